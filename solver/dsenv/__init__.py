@@ -1,0 +1,51 @@
+"""Solve, lock and prove a DeepSpeed environment for a GPU and driver.
+
+The names in `__all__` are the public API, which docs/api.md describes. Everything else may change.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dsenv.api import create, detect, plan, solve, target, verify
+    from dsenv.errors import DsenvError, InputError, NoFitError, SurroundingsError
+    from dsenv.lock.model import Lock
+    from dsenv.lock.read import read_lock
+    from dsenv.lock.write import write_lock
+    from dsenv.machine.profile import Machine, Target
+    from dsenv.progress import Progress
+    from dsenv.smoke.report import Report
+    from dsenv.sources.site import Site
+    from dsenv.stack.model import Plan, Stack
+    from dsenv.stack.request import Request
+
+__all__ = [
+    "DsenvError", "InputError", "Lock", "Machine", "NoFitError", "Plan", "Progress", "Report", "Request", "Site",
+    "Stack", "SurroundingsError", "Target", "create", "detect", "plan", "read_lock", "solve", "target", "verify",
+    "write_lock",
+]  # fmt: skip
+
+# Imported on first use, which keeps `dsenv run` and `dsenv --help` quick.
+_HOMES = {
+    "api": "create detect plan solve target verify",
+    "errors": "DsenvError InputError NoFitError SurroundingsError",
+    "lock.model": "Lock",
+    "lock.read": "read_lock",
+    "lock.write": "write_lock",
+    "machine.profile": "Machine Target",
+    "progress": "Progress",
+    "smoke.report": "Report",
+    "sources.site": "Site",
+    "stack.model": "Plan Stack",
+    "stack.request": "Request",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _HOMES.items():
+            if name in names.split():
+                return getattr(importlib.import_module(f"dsenv.{module}"), name)
+        raise AttributeError(f"module 'dsenv' has no attribute {name!r}")

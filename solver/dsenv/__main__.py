@@ -1,0 +1,3 @@
+from dsenv.cli.main import main
+
+main()

@@ -1,0 +1,38 @@
+"""Read a toolkit row from an installed nvcc."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from packaging.version import Version
+
+from dsenv import process
+from dsenv.errors import InputError
+from dsenv.machine.profile import Capability
+
+
+def nvcc_version(home: Path) -> Version:
+    result = process.run([home / "bin/nvcc", "--version"], timeout=60)
+    found = re.search(r"release (\d+\.\d+)", result.stdout)
+    if not found:
+        raise InputError(
+            "bad-cuda-home",
+            f"{home} is not a CUDA toolkit: {result.tail(1) or 'bin/nvcc gives no version'}.",
+            "--cuda-home takes the folder that holds bin/nvcc. Load the site's CUDA module first.",
+        )
+    return Version(found[1])
+
+
+def read_row(home: Path) -> dict[str, str]:
+    """Its targets and g++ ceiling; a column that cannot be read is left out."""
+    row = {}
+    listed = process.run([home / "bin/nvcc", "--list-gpu-code"], timeout=60)
+    if not listed.ok:  # before CUDA 11.1
+        listed = process.run([home / "bin/nvcc", "--help"], timeout=60)
+    if targets := sorted({Capability.parse(code) for code in re.findall(r"\bsm_\d+\b", listed.stdout)}):
+        row["targets"] = " ".join(map(str, targets))
+    for header in (*home.glob("include/crt/host_config.h"), *home.glob("targets/*/include/crt/host_config.h")):
+        if ceiling := re.search(r"#if __GNUC__ > (\d+)\s+#error", header.read_text(errors="replace")):
+            row["gxx"] = ceiling[1]
+    return row

@@ -1,0 +1,77 @@
+"""Find releases on a site's registries, and read their rows."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from packaging.version import Version
+
+from dsenv.artifacts import deepspeed_sdist, nvcc, torch_wheel
+from dsenv.errors import NoFitError
+from dsenv.sources import conda
+from dsenv.sources.http import Http
+from dsenv.sources.index import IndexFile, project_files
+from dsenv.sources.site import Site
+from dsenv.sources.store import Store
+from dsenv.table.rows import PYPI
+
+_NVCC = "cuda-nvcc-impl"
+
+
+class Reader:
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self.http = Http(site)
+        self.store = Store(self.http)
+
+    def torch_releases(self, platform: str, index: str = PYPI) -> dict[Version, list[IndexFile]]:
+        return torch_wheel.releases(project_files(self.http, self.site.index(index), "torch"), platform)
+
+    def torch_row(self, wheels: list[IndexFile]) -> dict[str, Any]:
+        return torch_wheel.read_row(self.http, wheels)
+
+    def deepspeed_releases(self) -> dict[Version, IndexFile]:
+        return deepspeed_sdist.releases(project_files(self.http, self.site.index(PYPI), "deepspeed"))
+
+    def deepspeed_sources(self, sdist: IndexFile) -> deepspeed_sdist.Sources:
+        sha256 = sdist.sha256 or self.store.add(sdist.url, sdist.name)
+        return deepspeed_sdist.read_sources(self.store.fetch(sdist.url, sdist.name, sha256))
+
+    def deepspeed_row(self, sdist: IndexFile) -> dict[str, Any]:
+        released = {"released": sdist.uploaded} if sdist.uploaded else {}
+        return deepspeed_sdist.read_row(self.deepspeed_sources(sdist)) | released
+
+    @cached_property
+    def _channels(self) -> conda.Channels:
+        from dsenv.machine.host import host_platform
+
+        return conda.Channels(self.site, host_platform() or "linux-64")
+
+    def nvcc_releases(self) -> list[Version]:
+        """Those that can be installed: a new one's parts do not all appear at once."""
+        versions = (Version(str(record.version)) for record in self._channels.records(conda.CONDA_FORGE, [_NVCC]))
+        installable = []
+        for version in sorted({Version(f"{version.major}.{version.minor}") for version in versions}):
+            with contextlib.suppress(NoFitError):
+                self._nvcc_packages(version)
+                installable.append(version)
+        return installable
+
+    def _nvcc_packages(self, version: Version) -> list[Any]:
+        return self._channels.solve([conda.CONDA_FORGE], [f"{_NVCC} {version}.*"], Version("2.28"))
+
+    def nvcc_row(self, version: Version) -> dict[str, Any]:
+        """Installs that compiler, without g++, in a temporary folder."""
+        channel = self.site.channel(conda.CONDA_FORGE)
+        archives = [
+            (self.store.fetch(record.url, record.file_name, record.sha256.hex()), channel)
+            for record in self._nvcc_packages(version)
+            if record.sha256
+        ]
+        with tempfile.TemporaryDirectory() as folder:
+            conda.link(archives, Path(folder), Path(folder))
+            return nvcc.read_row(Path(folder))

@@ -1,0 +1,67 @@
+"""The one place where exceptions become messages and exit statuses."""
+
+from __future__ import annotations
+
+import errno
+import os
+import signal
+import sys
+import traceback
+from typing import NoReturn
+
+import click
+
+from dsenv.cli.terminal import print_json, say
+from dsenv.errors import DsenvError, InputError, SurroundingsError, redact
+
+INTERRUPTED = 130
+
+
+def _as_dsenv_error(error: Exception) -> DsenvError:
+    if isinstance(error, DsenvError):
+        return error
+    if isinstance(error, click.ClickException):
+        context = getattr(error, "ctx", None)
+        return InputError("usage", error.format_message(), f"See `{context.command_path} --help`." if context else "")
+    if isinstance(error, OSError):
+        where = f": {error.filename}" if error.filename else ""
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            hint = "Free some space, or move the cache with DSENV_CACHE_DIR. Running again resumes."
+            return SurroundingsError("disk-full", f"{error.strerror}{where}.", hint)
+        code = "permission-denied" if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS) else "system-error"
+        return SurroundingsError(code, f"{error.strerror or error}{where}.")
+    hint = "This is a fault in dsenv. Please report it, with the output of the same command under DSENV_DEBUG=1."
+    return SurroundingsError("internal", f"{type(error).__name__}: {error}", hint)
+
+
+def _terminated(number: int, frame: object) -> NoReturn:
+    raise SystemExit(128 + number)  # unwinds, so that children are stopped and drafts removed
+
+
+def run_guarded(command: click.Command, name: str) -> NoReturn:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:  # not under nohup
+            signal.signal(number, _terminated)
+    try:
+        status = command.main(prog_name=name, standalone_mode=False)
+        sys.stdout.flush()
+    except (KeyboardInterrupt, click.Abort):
+        say("error", "Interrupted.")
+        status = INTERRUPTED
+    except click.exceptions.NoArgsIsHelpError as help_only:
+        help_only.show()
+        status = InputError.exit_status
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 128 + signal.SIGPIPE
+    except Exception as raised:
+        if os.environ.get("DSENV_DEBUG"):
+            click.echo(redact(traceback.format_exc()), err=True)
+        error = _as_dsenv_error(raised)
+        say(f"error[{error.code}]", error.message)
+        if error.hint:
+            say("hint", error.hint)
+        if "--json" in sys.argv[1:]:
+            print_json({"error": {"code": error.code, "message": error.message, "hint": error.hint}})
+        status = error.exit_status
+    sys.exit(status or 0)

@@ -1,0 +1,96 @@
+"""create, verify and run."""
+
+from __future__ import annotations
+
+import os
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from dsenv.cli import options, render
+from dsenv.cli.terminal import Terminal, print_json, say
+
+if TYPE_CHECKING:
+    from dsenv.smoke.report import Report
+    from dsenv.sources.site import Site
+
+
+def _show(report: Report, as_json: bool) -> int:
+    if as_json:
+        print_json(report.to_json())
+    else:
+        click.echo("\n".join(render.report_lines(report)))
+    return 1 if report.failed else 0
+
+
+@click.command()
+@options.lock
+@options.prefix
+@click.option("--smoke/--no-smoke", default=True, help="Run the smoke build (the default), or prove nothing.")
+@options.ignore_gpu
+@click.option("--cuda-home", type=click.Path(), help="Where the site's toolkit is here, if the lock was solved around one.")
+@options.site
+@options.table
+@options.as_json
+def create(
+    lock: str, prefix: str, smoke: bool, ignore_gpu: bool, cuda_home: str | None, site: Site, table: str | None, as_json: bool
+) -> int:
+    """Install LOCK (default env.lock), and prove it with the smoke build.
+
+    \b
+    Examples:
+      dsenv create
+      dsenv create envs/h100.lock -p /scratch/me/train
+    """
+    from dsenv import api
+
+    report = api.create(
+        lock, prefix, smoke=smoke, ignore_gpu=ignore_gpu, cuda_home=cuda_home, table=table, site=site, progress=Terminal()
+    )
+    status = _show(report, as_json)
+    if not report.failed:
+        where = "" if prefix == api.DEFAULT_PREFIX else f" -p {prefix}"
+        say("hint", f"Use it with `dsenv run{where} -- python train.py`, or `source {Path(prefix, 'bin/activate')}`.")
+    return status
+
+
+@click.command()
+@options.prefix
+@click.option("--gpu", multiple=True, metavar="GPU", help="Build for this GPU instead of the lock's. Repeatable.")
+@options.ignore_gpu
+@options.table
+@options.as_json
+def verify(prefix: str, gpu: tuple[str, ...], ignore_gpu: bool, table: str | None, as_json: bool) -> int:
+    """Run the smoke build again from an empty cache, and compare the packages with the lock.
+
+    \b
+    Example, on a GPU node:
+      dsenv verify -p /scratch/me/train
+    """
+    from dsenv import api
+
+    return _show(api.verify(prefix, gpu=gpu, ignore_gpu=ignore_gpu, table=table, progress=Terminal()), as_json)
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@options.prefix
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def run(prefix: str, command: tuple[str, ...]) -> None:
+    """Run COMMAND in the environment. Signals and the exit status are its own.
+
+    \b
+    Example:
+      dsenv run -- deepspeed train.py --deepspeed ds.json
+    """
+    from dsenv.prefix.layout import Prefix
+    from dsenv.prefix.swap import recover
+
+    place = Prefix(Path(prefix).expanduser().resolve())
+    recover(place)
+    place.require_installed()
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    words = [*place.launcher(), *command]
+    os.execv(words[0], words)

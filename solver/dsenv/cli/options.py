@@ -1,0 +1,138 @@
+"""The groups of options that several commands share. Each group arrives as one argument."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from dsenv.machine.profile import Target
+    from dsenv.sources.site import Site
+    from dsenv.stack.request import Request
+
+Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+prefix = click.option("-p", "--prefix", default=".dsenv", show_default=True, type=click.Path(), help="The environment's folder.")
+lock = click.argument("lock", default="env.lock", type=click.Path())
+table = click.option("--table", type=click.Path(), envvar="DSENV_TABLE", help="Your own rows, laid over the table.")
+ignore_gpu = click.option("--ignore-gpu", is_flag=True, help="Leave this machine's GPU out: the environment is for other nodes.")
+
+
+def _group(argument: str, build: Callable[..., Any], *parameters: click.Parameter) -> Decorator:
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def gather(**values: Any) -> Any:
+            own = {parameter.name: values.pop(parameter.name) for parameter in parameters if parameter.name}
+            return command(**values, **{argument: build(**own)})
+
+        gather.__click_params__ = [*getattr(command, "__click_params__", ()), *reversed(parameters)]  # type: ignore[attr-defined]
+        return gather
+
+    return decorate
+
+
+def _option(*names: str, metavar: str, help: str, **settings: Any) -> click.Option:
+    return click.Option(names, metavar=metavar, help=help, **settings)
+
+
+@dataclass(frozen=True)
+class TargetOptions:
+    gpu: tuple[str, ...]
+    driver: str | None
+    glibc: str | None
+    platform: str | None
+    machines: tuple[str, ...]
+
+    @property
+    def names_machines(self) -> bool:
+        return bool(self.gpu or self.machines)
+
+    @property
+    def given(self) -> bool:
+        return bool(self.names_machines or self.driver or self.glibc or self.platform)
+
+    def resolve(self, table: str | None, earlier: Target | None = None) -> Target:
+        """`earlier` stands in where no machine is named."""
+        from dsenv import api
+        from dsenv.cli.terminal import say
+
+        machines = earlier.machines if earlier and not self.names_machines else self.machines
+        found = api.target(self.gpu, driver=self.driver, glibc=self.glibc, platform=self.platform, machines=machines, table=table)
+        for assumption in found.assumptions:
+            say("note", assumption)
+        return found
+
+
+def _complete_gpu(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+    from dsenv.table.load import load_table
+
+    names = ["auto", "none", *(gpu.name.lower().replace(" ", "-") for gpu in load_table().models())]
+    return [name for name in names if name.startswith(start.lower())]
+
+
+target = _group(
+    "target",
+    TargetOptions,
+    _option("--gpu", metavar="GPU", multiple=True, shell_complete=_complete_gpu,
+            help="auto (the default), none, a name (h100) or a capability (8.9). Repeatable."),
+    _option("--driver", metavar="VERSION", help="The driver's version or branch."),
+    _option("--glibc", metavar="VERSION", help="The target's glibc. For a named GPU: 2.28, or this machine's if older."),
+    _option("--platform", metavar="PLATFORM", help="linux-64 or linux-aarch64."),
+    _option("--machine", "machines", metavar="FILE", multiple=True, type=click.Path(), help="A profile from `dsenv detect`. Repeatable."),
+)  # fmt: skip
+
+
+def _request(**values: Any) -> Request:
+    from dsenv.stack.request import Request
+
+    values["ops"] = [name.strip() for entry in values["ops"] for name in entry.split(",") if name.strip()]
+    values["cuda_home"] = values["cuda_home"] and os.path.abspath(values["cuda_home"])
+    return Request(**{name: value for name, value in values.items() if value})
+
+
+request = _group(
+    "request",
+    _request,
+    click.Argument(["requirements"], nargs=-1),
+    _option("--python", metavar="VERSION", help="The Python version, or a range."),
+    _option("--ops", metavar="OP,OP", multiple=True, help="DeepSpeed ops to provide for, besides cpu_adam and fused_adam."),
+    _option("--cuda", metavar="VERSION", help="The toolkit's version."),
+    _option("--gxx", metavar="VERSION", help="The g++ major version."),
+    _option("--torch-index", metavar="pypi|pytorch", type=click.Choice(["pypi", "pytorch"]), help="Where torch must come from."),
+    _option("--cuda-channel", metavar="conda-forge|nvidia", type=click.Choice(["conda-forge", "nvidia"]),
+            help="Where the toolkit must come from."),
+    _option("--cuda-home", metavar="DIR", type=click.Path(), help="Solve around this toolkit instead of installing one."),
+)  # fmt: skip
+
+
+def _site(indexes: tuple[str, ...], channels: tuple[str, ...], **values: Any) -> Site:
+    from dsenv.sources.site import Site, named_urls
+
+    for flag, entries in (("--index", indexes), ("--channel-url", channels)):
+        if any(not named_urls([entry]) for entry in entries):
+            raise click.UsageError(f"{flag} takes NAME=URL: the lock holds the name, never the address.")
+    if values["cert"]:
+        values["cert"] = str(Path(values["cert"]).resolve())
+    return Site(indexes=named_urls(indexes), channels=named_urls(channels), **{key: value for key, value in values.items() if value})
+
+
+site = _group(
+    "site",
+    _site,
+    _option("--index-url", metavar="URL", help="A mirror of PyPI."),
+    _option("--torch-index-url", metavar="URL", help="A mirror of the PyTorch index: the folder above cu118/."),
+    _option("--index", "indexes", metavar="NAME=URL", multiple=True, help="A private index. Repeatable."),
+    _option("--channel-alias", metavar="URL", help="A mirror that holds every conda channel."),
+    _option("--channel-url", "channels", metavar="NAME=URL", multiple=True, help="A mirror of one conda channel. Repeatable."),
+    _option("--cert", metavar="FILE", type=click.Path(exists=True, dir_okay=False), help="A CA bundle."),
+    _option("--proxy", metavar="URL", help="An HTTP proxy."),
+    click.Option(["--offline"], is_flag=True, envvar="DSENV_OFFLINE", help="Use only what is cached."),
+)  # fmt: skip

@@ -1,0 +1,92 @@
+"""detect, plan and solve."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from dsenv.cli import options, render
+from dsenv.cli.terminal import Terminal, print_json, say
+
+if TYPE_CHECKING:
+    from dsenv.sources.site import Site
+    from dsenv.stack.request import Request
+
+
+@click.command()
+@options.table
+@options.as_json
+def detect(table: str | None, as_json: bool) -> None:
+    """Print this machine's profile as TOML.
+
+    \b
+    Example, on a GPU node and then anywhere:
+      dsenv detect > gpu.toml
+      dsenv solve --machine gpu.toml -o env.lock
+    """
+    from dsenv.machine.detect import detect_machine
+    from dsenv.machine.profile import FORMAT, dump_machine, machine_to_data
+    from dsenv.table.load import load_table
+
+    notes: list[str] = []
+    machine = detect_machine(load_table(table), notes)
+    if not machine.gpus:
+        say("warning", f"No NVIDIA GPU was found ({'; '.join(notes)}). This profile gives an environment without GPU ops.")
+    if as_json:
+        print_json({"format": FORMAT} | machine_to_data(machine))
+    else:
+        click.echo(dump_machine(machine), nl=False)
+
+
+@click.command()
+@options.target
+@options.request
+@options.site
+@options.table
+@options.as_json
+def plan(target: options.TargetOptions, request: Request, site: Site, table: str | None, as_json: bool) -> None:
+    """Show the stack that fits, and why nothing newer does.
+
+    \b
+    Examples:
+      dsenv plan
+      dsenv plan --gpu "RTX 4090" --driver 535 "torch==2.4.*"
+      dsenv plan --gpu v100 --gpu h100 --json
+    """
+    from dsenv import api
+
+    found = api.plan(target.resolve(table), request, table=table, site=site, progress=Terminal())
+    for warning in found.warnings:
+        say("warning", warning)
+    if as_json:
+        print_json(found.to_json())
+    else:
+        click.echo("\n".join(render.plan_lines(found)))
+
+
+@click.command()
+@options.target
+@options.request
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write the lock here, not to stdout.")
+@options.site
+@options.table
+def solve(target: options.TargetOptions, request: Request, output: Path | None, site: Site, table: str | None) -> None:
+    """Pick the stack, and pin every conda and PyPI package in a lock.
+
+    \b
+    Examples:
+      dsenv solve --gpu auto > env.lock
+      dsenv solve --gpu h100 --driver 580.95.05 transformers -o env.lock
+    """
+    from dsenv import api
+    from dsenv.lock.write import dump_lock, write_lock
+
+    lock = api.solve(target.resolve(table), request, table=table, site=site, progress=Terminal())
+    click.echo("\n".join(render.stack_lines(lock.stack)), err=True)
+    if output:
+        write_lock(lock, output)
+    else:
+        click.echo(dump_lock(lock), nl=False)
+    click.echo(f"Locked {len(lock.conda)} conda and {len(lock.python_packages)} PyPI packages.", err=True)

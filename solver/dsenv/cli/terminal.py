@@ -1,0 +1,70 @@
+"""Messages and progress on stderr. Data goes to stdout, and nothing else does."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from dsenv.errors import redact
+from dsenv.progress import Progress
+
+_COLOURS = {"error": "red", "failed": "red", "warning": "yellow", "skipped": "yellow", "passed": "green", "hint": "cyan"}
+
+
+def styled(word: str, text: str = "") -> str:
+    """`text`, or `word` itself, in the colour that goes with `word`."""
+    return (text or word) if os.environ.get("NO_COLOR") else click.style(text or word, fg=_COLOURS.get(word), bold=True)
+
+
+def printable(text: str) -> str:
+    """Locks and logs come from other people, and must not drive the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", redact(text))
+
+
+def say(kind: str, message: str) -> None:
+    click.echo(f"{styled(kind.partition('[')[0], kind)}: {printable(message)}", err=True)
+
+
+def print_json(data: Any) -> None:
+    click.echo(json.dumps(data, indent=2))
+
+
+class Terminal(Progress):
+    """Bars on a terminal; one line for each step in a log."""
+
+    def warn(self, message: str) -> None:
+        say("warning", message)
+
+    @contextmanager
+    def step(self, title: str, total: int | None = None, unit: str = "") -> Iterator[Callable[[int], None]]:
+        if not sys.stderr.isatty():
+            click.echo(f"{title} ...", err=True)
+            yield lambda amount: None
+            return
+        from rich import progress
+        from rich.console import Console
+
+        columns: list[progress.ProgressColumn] = [progress.SpinnerColumn(), progress.TextColumn("{task.description}", markup=False)]
+        if unit == "bytes":
+            columns += [progress.BarColumn(), progress.DownloadColumn(), progress.TransferSpeedColumn()]
+        elif total:
+            columns += [progress.BarColumn(), progress.MofNCompleteColumn()]
+        start = time.monotonic()
+        with progress.Progress(*columns, progress.TimeElapsedColumn(), console=Console(stderr=True), transient=True) as bars:
+            task = bars.add_task(title, total=total)
+
+            def advance(amount: int) -> None:
+                # Some sizes are not known beforehand, so the total may have to grow.
+                done = bars.tasks[0].completed + amount
+                bars.update(task, advance=amount, total=max(total, done + 1) if total else None)
+
+            yield advance
+        click.echo(f"{title} ({time.monotonic() - start:.1f} s)", err=True)

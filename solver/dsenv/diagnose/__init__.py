@@ -1,0 +1,1 @@
+"""From error output to its root cause."""

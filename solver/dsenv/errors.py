@@ -1,0 +1,46 @@
+"""The errors that dsenv raises on purpose. Each has a stable code, a message and a hint."""
+
+from __future__ import annotations
+
+import re
+
+_SECRETS = (
+    (re.compile(r"(?<=://)[^/\s]{1,2048}@"), "***@"),
+    (re.compile(r"(?<=/t/)[\w-]{8,}(?=/)"), "***"),
+    (re.compile(r"(?i)(?<=[?&])([\w-]{0,40}(?:token|key|signature|credential|password|secret|sig))=[^&\s]+"), r"\1=***"),
+)
+
+
+def redact(text: str) -> str:
+    """Mask the credentials that URLs can carry: user info, conda tokens and signed queries."""
+    for pattern, mask in _SECRETS:
+        text = pattern.sub(mask, text)
+    return text
+
+
+class DsenvError(Exception):
+    """Base class. `exit_status` is what the command line exits with."""
+
+    exit_status = 1
+
+    def __init__(self, code: str, message: str, hint: str = "") -> None:
+        self.code = code
+        self.message = redact(message)
+        self.hint = redact(hint)
+        super().__init__(self.message)
+
+
+class NoFitError(DsenvError):
+    """The answer is no: nothing fits the request, or the lock does not fit the machine."""
+
+
+class InputError(DsenvError):
+    """Bad usage or a bad input file."""
+
+    exit_status = 2
+
+
+class SurroundingsError(DsenvError):
+    """The network, the disk, permissions or the driver failed."""
+
+    exit_status = 3

@@ -1,0 +1,95 @@
+"""Reading users' text files, writing files atomically, and finding dsenv's own."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import stat
+import sys
+from pathlib import Path
+from typing import Any
+
+from dsenv.errors import InputError, SurroundingsError
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+MAX_INPUT_BYTES = 4 << 20
+PACKAGE = Path(__file__).parent
+
+
+def data_file(name: str) -> Path:
+    """A file of `data/`: beside the sources in a checkout, inside the package once installed."""
+    checkout = PACKAGE.parent.parent
+    in_checkout = PACKAGE.parent.name == "solver" and (checkout / "data" / name).exists()
+    return (checkout if in_checkout else PACKAGE) / "data" / name
+
+
+def cache_dir() -> Path:
+    import platformdirs
+
+    return Path(os.environ.get("DSENV_CACHE_DIR") or platformdirs.user_cache_dir("dsenv")).absolute()
+
+
+def encoding_of(head: bytes) -> str:
+    """The encoding that a file's first bytes show. PowerShell's `>` writes UTF-16."""
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    start = head[:16]
+    if len(start) >= 4 and (all(start[::2]) and not any(start[1::2])):
+        return "utf-16-le"
+    if len(start) >= 4 and (all(start[1::2]) and not any(start[::2])):
+        return "utf-16-be"
+    return "utf-8-sig"
+
+
+def read_text(path: Path, what: str) -> str:
+    """A user's file as text with Unix line ends, however their editor saved it."""
+    try:
+        with path.open("rb") as stream:
+            raw = stream.read(MAX_INPUT_BYTES + 1)
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:
+        raise InputError("file-not-found", f"Cannot read the {what} {path}: {error.strerror}.") from error
+    if len(raw) > MAX_INPUT_BYTES:
+        raise InputError("file-too-large", f"The {what} {path} is over the limit of {MAX_INPUT_BYTES >> 20} MB.")
+    try:
+        text = raw.decode(encoding_of(raw))
+    except UnicodeDecodeError:
+        # Everything that matters is ASCII, so an 8-bit code page can only affect comments.
+        text = raw.decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise InputError("not-text", f"The {what} {path} is not a text file.")
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+
+def parse_toml(text: str, origin: str, code: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(code, f"{origin} is not valid TOML: {error}.") from error
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Replace `path` whole or not at all, keeping its permissions and any symlink to it."""
+    if path.exists() and not path.is_file() and not path.is_dir():
+        path.write_text(text, encoding="utf-8")  # a pipe or a device cannot be replaced
+        return
+    target = path.resolve()
+    draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        with draft.open("x", encoding="utf-8") as stream:
+            stream.write(text)
+            stream.flush()
+            os.fsync(stream.fileno())
+        if target.exists():
+            draft.chmod(stat.S_IMODE(target.stat().st_mode))
+        draft.replace(target)
+    except OSError as error:
+        raise SurroundingsError("cannot-write", f"Cannot write {path}: {error.strerror}.") from error
+    finally:
+        if draft.exists():
+            draft.unlink()

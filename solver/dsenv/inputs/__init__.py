@@ -1,0 +1,1 @@
+"""The files that users already have, read into one request."""

@@ -1,0 +1,1 @@
+"""The lock: its model, its text, and what reviewers ask of it."""

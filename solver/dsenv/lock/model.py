@@ -1,0 +1,126 @@
+"""What a lock holds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from packaging.utils import canonicalize_name
+
+from dsenv.machine.profile import Target
+from dsenv.stack.model import Stack
+from dsenv.stack.request import Request
+
+FORMAT = 1
+SDIST_ENDINGS = (".tar.gz", ".zip", ".tar.bz2", ".tgz", ".tar.xz")
+CONDA_ENDINGS = (".conda", ".tar.bz2")
+
+
+def _stem(file: str, endings: tuple[str, ...]) -> str:
+    return next((file.removesuffix(ending) for ending in endings if file.endswith(ending)), file)
+
+
+@dataclass(frozen=True, order=True)
+class CondaFile:
+    channel: str
+    subdir: str
+    file: str
+    sha256: str
+
+    @property
+    def name(self) -> str:
+        return self.file.rsplit("-", 2)[0]
+
+    @property
+    def version(self) -> str:
+        return self.file.rsplit("-", 2)[1]
+
+    @property
+    def build(self) -> str:
+        return _stem(self.file, CONDA_ENDINGS).rsplit("-", 2)[2]
+
+    @property
+    def source(self) -> str:
+        return self.channel
+
+
+@dataclass(frozen=True, order=True)
+class PypiFile:
+    index: str  # "pypi", "pytorch/cu118" or a private index's alias
+    file: str
+    sha256: str
+
+    @property
+    def is_wheel(self) -> bool:
+        return self.file.endswith(".whl")
+
+    @cached_property
+    def _name_and_version(self) -> list[str]:
+        return self.file.split("-")[:2] if self.is_wheel else _stem(self.file, SDIST_ENDINGS).rsplit("-", 1)
+
+    @property
+    def name(self) -> str:
+        return canonicalize_name(self._name_and_version[0])
+
+    @property
+    def version(self) -> str:
+        return self._name_and_version[1]
+
+    @property
+    def source(self) -> str:
+        return self.index
+
+
+@dataclass(frozen=True, kw_only=True)
+class Direct:
+    """A package that the user named by its place: a git commit, a folder or a file."""
+
+    name: str
+    version: str = ""
+    git: str = ""
+    ref: str = ""  # the branch or tag that was asked for
+    commit: str = ""
+    url: str = ""
+    path: str = ""  # relative to the lock
+    sha256: str = ""  # of a file at `url` or `path`
+    subdirectory: str = ""
+    editable: bool = False
+
+    @property
+    def source(self) -> str:
+        return f"{self.git}@{self.commit[:12]}" if self.git else self.url or self.path
+
+    @property
+    def is_wheel(self) -> bool:
+        return (self.url or self.path).partition("?")[0].endswith(".whl")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a package that has no wheel is built."""
+
+    package: str
+    tools: tuple[PypiFile, ...]
+    with_environment: bool = False  # it compiles against torch, so it is built last and sees the environment
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lock:
+    target: Target
+    request: Request
+    inputs_digest: str  # of what the request's files held; "" without files
+    stack: Stack
+    min_glibc: str
+    conda: tuple[CondaFile, ...]
+    pypi: tuple[PypiFile, ...]
+    direct: tuple[Direct, ...] = ()
+    recipes: tuple[Recipe, ...] = ()
+
+    @property
+    def pypi_files(self) -> tuple[PypiFile, ...]:
+        """What is installed, and the tools that build it."""
+        return tuple(dict.fromkeys((*self.pypi, *(tool for recipe in self.recipes for tool in recipe.tools))))
+
+    @property
+    def python_packages(self) -> tuple[PypiFile | Direct, ...]:
+        return (*self.pypi, *self.direct)

@@ -1,0 +1,1 @@
+"""What a lock is for: machine profiles, detected or named."""

@@ -1,0 +1,1 @@
+"""From a stack to one exact file for each conda and PyPI package."""

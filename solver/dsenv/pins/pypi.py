@@ -1,0 +1,199 @@
+"""Resolve PyPI packages for the target with uv, and pick one file for each."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from dsenv import process
+from dsenv.artifacts.project import Project, read_project
+from dsenv.errors import DsenvError, NoFitError, SurroundingsError
+from dsenv.files import parse_toml
+from dsenv.machine.profile import Target
+from dsenv.pins.tags import best_wheel, uv_platform
+from dsenv.sources.direct import fetch_source
+from dsenv.sources.http import NETWORK_HINT
+from dsenv.sources.index import IndexFile, file_name, project_files
+from dsenv.sources.store import Store
+from dsenv.sources.uv import run_uv
+from dsenv.stack.request import Request, latest_patch, parse_requirement
+from dsenv.table.rows import PYPI
+
+CONFLICT = "pypi-conflict"
+_MOST_SDISTS = 60
+_NOT_BUILT = re.compile(r"Failed to (?:download and )?build `([\w.-]+)(?:==([^`]+)| @ ([^`]+))`")
+_UNREACHABLE = re.compile(r"Failed to (fetch|download)|error sending request|Git operation failed|network was disabled|40[13] (Unauth|Forb)")
+
+
+@dataclass(frozen=True)
+class Resolved:
+    name: str
+    version: str
+    index: str = ""  # with `file`, for a package from an index
+    file: IndexFile | None = None
+    entry: Mapping[str, Any] = field(default_factory=dict)  # uv's record, for any other
+
+
+Resolution = dict[str, Resolved]
+
+
+@dataclass(frozen=True)
+class Query:
+    python: Version
+    requirements: Sequence[str]
+    constraints: Sequence[str] = ()
+    sources: Mapping[str, str] = field(default_factory=dict)  # packages that must come from a certain index
+    prefer: Mapping[str, str] = field(default_factory=dict)  # versions to keep where they fit
+
+
+class Resolver:
+    def __init__(self, store: Store, target: Target, request: Request) -> None:
+        self.store, self.site = store, store.http.site
+        self.target, self.request = target, request
+        self.metadata: list[dict[str, Any]] = []
+        self._pages: dict[tuple[str, str], list[IndexFile]] = {}
+
+    def declare(self, name: str, version: str, requires: Sequence[str], requires_python: str = "") -> None:
+        """Tell uv a source package's requirements, so that it does not build it to learn them."""
+        extras = sorted({extra for entry in requires for extra in re.findall(r"extra *== *['\"]([^'\"]+)", entry)})
+        entry = {"name": name, "version": version, "requires-dist": list(requires), "provides-extras": extras}
+        self.metadata = [known for known in self.metadata if (known["name"], known["version"]) != (name, version)]
+        self.metadata.append(entry | ({"requires-python": requires_python} if requires_python else {}))
+
+    def resolve(self, query: Query) -> Resolution:
+        listed = parse_toml(self._compile(query, "pylock.toml"), "uv's answer", "uv-failed").get("packages", [])
+        return {entry["name"]: self._pick(entry, query) for entry in listed}
+
+    def dependents(self, query: Query, package: str) -> list[str]:
+        """The packages that require `package`, with their versions."""
+        lines = self._compile(query, "requirements.txt", "--annotation-style", "line").splitlines()
+        pins = {re.split(r"==| @ ", line)[0]: line.partition("#") for line in lines}
+        names = re.split(r",\s*", pins.get(package, ("", "", ""))[2].strip().removeprefix("via "))
+        return [pins[name][0].strip().partition(" @ ")[0] for name in names if name in pins]
+
+    def files(self, index: str, name: str) -> list[IndexFile]:
+        if (index, name) not in self._pages:
+            self._pages[index, name] = project_files(self.store.http, self.site.index(index), name)
+        return self._pages[index, name]
+
+    def sha256(self, file: IndexFile) -> str:
+        return file.sha256 or self.store.add(file.url, file.name)
+
+    def project(self, file: IndexFile) -> Project:
+        return read_project(self.store.fetch(file.url, file.name, self.sha256(file)))
+
+    def _compile(self, query: Query, output: str, *options: str) -> str:
+        """Setup scripts answer for the machine that runs them, so one is run only where nothing else tells."""
+        may_build, tried = False, set()
+        while len(tried) < _MOST_SDISTS:
+            result, text = self._run(query, output, options, may_build)
+            if result.ok:
+                return text
+            failed = _NOT_BUILT.search(result.stderr)
+            if not failed or (failed[0], may_build) in tried or _UNREACHABLE.search(result.stderr.replace(failed[0], "")):
+                break
+            tried.add((failed[0], may_build))
+            project = self._source_project(failed[1], failed[2], failed[3], query)
+            if project and project.requires is not None and (version := failed[2] or project.version):
+                self.declare(failed[1], version, project.requires, project.requires_python)
+            elif project and project.imports_torch and may_build:
+                self.declare(failed[1], failed[2] or project.version or "0", ["torch"])
+            else:
+                may_build = True
+        raise _failure(result)
+
+    def _source_project(self, name: str, version: str | None, address: str | None, query: Query) -> Project | None:
+        if address:  # uv's message masks credentials, so the user's own spelling is preferred
+            asked = (need.url for need in map(parse_requirement, query.requirements) if need.name == name and need.url)
+            return read_project(*fetch_source(self.store, next(asked, address)))
+        ending = re.compile(rf"-{re.escape(version or '')}(\.0)*\.(tar\.\w+|zip|tgz)$")
+        sdist = next((file for file in self.files(self._index_of(name, query), name) if ending.search(file.name)), None)
+        return self.project(sdist) if sdist else None
+
+    def _run(self, query: Query, output: str, options: Sequence[str], may_build: bool) -> tuple[process.Result, str]:
+        with tempfile.TemporaryDirectory(prefix="dsenv-") as name:
+            folder = Path(name)
+            self._write_project(folder, query)
+            if query.prefer and output == "pylock.toml":
+                kept = [{"name": name, "version": version} for name, version in query.prefer.items()]
+                (folder / output).write_text(tomli_w.dumps({"lock-version": "1.0", "created-by": "dsenv", "packages": kept}))
+            result = run_uv(
+                *("pip", "compile", "pyproject.toml", "-c", "constraints.txt", "-o", output, "--no-header", *options),
+                *("--python-version", latest_patch(query.python)),
+                *("--python-platform", uv_platform(self.target.platform, self.target.glibc)),
+                *(("-p", sys.executable) if may_build else ("-p", _bare_python(folder), "--no-build-isolation")),
+                *(("--offline",) if self.site.offline else ()),
+                *(("--exclude-newer", f"{day}T23:59:59Z") if (day := self.request.exclude_newer) else ()),
+                cwd=folder,
+                config=folder / "uv.toml",
+                env=self.site.environment(),
+            )
+            return result, (folder / output).read_text(encoding="utf-8") if result.ok else ""
+
+    def _write_project(self, folder: Path, query: Query) -> None:
+        sources = {**dict(pair.split("=", 1) for pair in self.request.pinned_indexes), **query.sources}
+        explicit = {index: f"index-{number}" for number, index in enumerate(sorted(set(sources.values())))}
+        project = {
+            "project": {"name": "your-request", "version": "0", "dependencies": list(query.requirements)},
+            "tool": {
+                "uv": {
+                    "sources": {name: {"index": explicit[index]} for name, index in sources.items()},
+                    "index": [{"name": key, "url": self.site.index(index), "explicit": True} for index, key in explicit.items()],
+                }
+            },
+        }
+        indexes: list[dict[str, Any]] = [{"url": self.site.index(alias)} for alias in self.request.indexes]
+        settings = {"index": [*indexes, {"url": self.site.index(PYPI), "default": True}], "dependency-metadata": self.metadata}
+        (folder / "pyproject.toml").write_text(tomli_w.dumps(project), encoding="utf-8")
+        (folder / "uv.toml").write_text(tomli_w.dumps(settings), encoding="utf-8")
+        (folder / "constraints.txt").write_text("".join(f"{line}\n" for line in query.constraints), encoding="utf-8")
+
+    def _index_of(self, name: str, query: Query) -> str:
+        """uv takes a package from the first index that has it, and never looks further."""
+        pinned = dict(pair.split("=", 1) for pair in self.request.pinned_indexes)
+        private = (alias for alias in self.request.indexes if self.files(alias, name))
+        return query.sources.get(name) or pinned.get(name) or next(private, PYPI)
+
+    def _pick(self, entry: Mapping[str, Any], query: Query) -> Resolved:
+        name, version = canonicalize_name(entry["name"]), entry.get("version", "")
+        if "wheels" not in entry and "sdist" not in entry:
+            return Resolved(name, version, entry=entry)
+        wheels = {file.name: file for file in map(_index_file, entry.get("wheels", ()))}
+        best = best_wheel(wheels, self.target.platform, self.target.glibc, query.python)
+        if not best and "sdist" not in entry:
+            raise NoFitError(CONFLICT, f"{name} {version} has no file for Python {query.python} on {self.target.platform}.")
+        return Resolved(name, version, self._index_of(name, query), wheels[best] if best else _index_file(entry["sdist"]))
+
+
+def _index_file(record: Mapping[str, Any]) -> IndexFile:
+    url = record.get("url") or Path(os.path.abspath(record["path"])).as_uri()
+    return IndexFile(record.get("name") or file_name(url), url, record.get("hashes", {}).get("sha256", ""))
+
+
+def _bare_python(folder: Path) -> Path:
+    """A Python with no build backend, in which any attempt to run a setup.py fails at once."""
+    import venv
+
+    venv.create(folder / "bare", symlinks=True)
+    return folder / "bare/bin/python"
+
+
+def _failure(result: process.Result) -> DsenvError:
+    said = re.sub(r"(?m)^warning: .*\n|your-request(==0)? depends on", lambda found: "" if found[0].endswith("\n") else "you require", result.tail(40) + "\n").strip()
+    if _UNREACHABLE.search(_NOT_BUILT.sub("", said)):
+        return SurroundingsError("network", f"uv could not read a package index:\n{said}", NETWORK_HINT)
+    if "No solution found" in said:
+        return NoFitError(CONFLICT, f"The PyPI packages cannot be resolved together:\n{said}")
+    if failed := _NOT_BUILT.search(said):
+        return NoFitError("no-metadata", f"{failed[1]} has no wheel, and its setup.py fails to give its requirements:\n{said}")
+    return SurroundingsError("uv-failed", f"uv failed:\n{said}")

@@ -1,0 +1,228 @@
+"""Find a stack that the user's other packages can live with, by their metadata."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+
+from dsenv.errors import NoFitError
+from dsenv.pins.pypi import CONFLICT, Query, Resolution, Resolved, Resolver
+from dsenv.pins.tags import best_wheel
+from dsenv.stack.checks import pin
+from dsenv.stack.choose import choose, describe
+from dsenv.stack.problem import Problem
+from dsenv.stack.refusal import refuse
+from dsenv.stack.request import applies
+from dsenv.stack.search import Check
+from dsenv.table.rows import PYPI, Release
+from dsenv.table.rules import Binding, fill
+
+# torch's cpp_extension and DeepSpeed import setuptools without declaring it. pip keeps `pip install` in the environment.
+ALWAYS = ("setuptools", "pip")
+_STEERED = ("torch", "deepspeed")
+_MOST_STACKS = 8
+
+
+@dataclass(frozen=True)
+class Fit:
+    problem: Problem  # with what the packages demand added
+    answer: Binding
+    resolution: Resolution
+
+
+@dataclass
+class Steering:
+    resolver: Resolver
+    prefer: Mapping[str, str] = field(default_factory=dict)  # an earlier lock's versions
+    kept: Binding | None = None  # an earlier lock's stack, if it still passes the rules
+    provided: Callable[[Problem, Binding], Mapping[str, str]] = lambda problem, answer: {}  # what conda installs
+
+    def fit(self, problem: Problem) -> Fit:
+        answer = choose(problem)
+        if self.kept and (fit := self._try(problem, self.kept)):
+            return fit
+        if all(wanted.name in _STEERED and not wanted.extras for wanted in problem.request.wanted):
+            return Fit(problem, answer, self._pinned(problem, answer))
+        failures: list[NoFitError] = []
+        on_pypi = [torch for torch in problem.pools["torch"] if torch.index == PYPI]
+        for narrowed in (problem.among(torch=on_pypi), problem):
+            if narrowed.any_answer() and (fit := self._steer(problem, narrowed, failures)):
+                return fit
+        raise self._explain(problem, answer, failures[0])
+
+    def _steer(self, problem: Problem, narrowed: Problem, failures: list[NoFitError]) -> Fit | None:
+        """Try each Python in turn. One for which a pinned package has no wheel is only a last resort."""
+        first = choose(narrowed)["python"]
+        pythons = [first, *(python for python in problem.pools["python"] if python is not first)]
+        last_resort = None
+        while pythons:
+            python = pythons.pop(0)
+            try:
+                fit = self._with_python(problem, narrowed.among(python=[python]))
+            except NoFitError as error:
+                if error.code not in (CONFLICT, "no-metadata", "conda-conflict"):
+                    raise
+                failures.append(error)
+                continue
+            if fit is None:
+                continue
+            unbuilt = {name: found for name, package in fit.resolution.items() if (found := self._wheels_for(package, problem))}
+            if not unbuilt:
+                return fit
+            last_resort = last_resort or fit
+            pythons = [other for other in pythons if all(other in found for found in unbuilt.values())]
+        return last_resort
+
+    def _with_python(self, problem: Problem, narrowed: Problem) -> Fit | None:
+        """Let uv pick torch among the releases that the table allows; then pin the stack, or try the next."""
+        failure = None
+        for _ in range(_MOST_STACKS):
+            planned = narrowed.best_answer()
+            if planned is None:
+                break
+            query = self._query(narrowed, planned, (), [_allowed(narrowed, part) for part in _STEERED])
+            free = self.resolver.resolve(query)
+            fit = self._try(problem, planned)
+            if fit and _same_versions(fit.resolution, free, problem):
+                return fit
+            demands = list(self._demands(free, query))
+            answer = narrowed.adding(*demands).best_answer()
+            if answer is None:  # its torch and its DeepSpeed do not go together
+                answer = narrowed.adding(*demands[:1]).best_answer() or planned
+            try:
+                return Fit(problem.adding(*demands), answer, self._pinned(narrowed, answer))
+            except NoFitError as error:
+                failure = failure or error
+            narrowed = _without_likes_of(narrowed, answer)
+        if failure:
+            raise failure
+        return None
+
+    def _try(self, problem: Problem, answer: Binding) -> Fit | None:
+        try:
+            return Fit(problem, answer, self._pinned(problem, answer))
+        except NoFitError:
+            return None
+
+    def _pinned(self, problem: Problem, answer: Binding) -> Resolution:
+        stack, torch = describe(problem, answer), answer["torch"]
+        forked = any(wanted.name == "deepspeed" and wanted.url for wanted in problem.request.wanted)
+        pins = [f"torch=={torch.release if torch.index == PYPI else torch}", *ALWAYS]
+        pins += [] if forked else [f"deepspeed=={answer['deepspeed']}"]
+        family = {"torch"} | {wanted.name for wanted in problem.request.wanted} & set(problem.table.torch_family)
+        while True:
+            sources = {} if torch.index == PYPI else dict.fromkeys(sorted(family), stack.torch_source)
+            query = self._query(problem, answer, [*pins, *sources], stack.constraints, sources)
+            resolution = self.resolver.resolve(query)
+            # uv applies a source only to a direct requirement, so members that others pulled in need a second round.
+            pulled_in = resolution.keys() & set(problem.table.torch_family) - family
+            if not sources or not pulled_in:
+                break
+            family |= pulled_in
+        for defect in problem.table.defects:
+            if defect.package in resolution and defect.when.applies(answer):
+                raise NoFitError(CONFLICT, f"Your packages pull in {defect.package}, and {fill(defect.reason, answer)}.")
+        return resolution
+
+    def _query(
+        self,
+        problem: Problem,
+        answer: Binding,
+        pins: Iterable[str],
+        constraints: Iterable[str],
+        sources: Mapping[str, str] | None = None,
+    ) -> Query:
+        python, request = answer["python"].version, problem.request
+
+        def lines(requirements: Iterable[Requirement]) -> list[str]:
+            return [
+                _spelt(requirement, problem)
+                for requirement in requirements
+                if applies(requirement.marker, problem.target.platform, python)
+            ]
+
+        from_conda = [f"{name}=={version}" for name, version in self.provided(problem, answer).items()]
+        limits = lines(request.limits[len(request.wanted) :])
+        return Query(python, [*lines(request.wanted), *pins], [*limits, *constraints, *from_conda], sources or {}, self.prefer)
+
+    def _demands(self, free: Resolution, query: Query) -> Iterable[Check]:
+        for part in _STEERED:
+            if part in free and free[part].version and (dependents := self.resolver.dependents(query, part)):
+                version = Version(Version(free[part].version).public)
+                label = f"{part} {version} (for {', '.join(dependents[:4])}{' and more' * (len(dependents) > 4)})"
+                yield pin(part, label, lambda row, version=version: Version(row.version.public) == version, "package")  # type: ignore[misc]
+
+    def _wheels_for(self, package: Resolved, problem: Problem) -> list[Release]:
+        """For a package that would be compiled: the Pythons for which it would not have to be."""
+        if not package.file or package.file.name.endswith(".whl") or package.name == "deepspeed":
+            return []
+        names = [file.name for file in self.resolver.files(package.index, package.name) if _is_wheel_of(file.name, package)]
+        target = problem.target
+        return [row for row in problem.pools["python"] if best_wheel(names, target.platform, target.glibc, row.version)]
+
+    def _explain(self, problem: Problem, answer: Binding, failure: NoFitError) -> NoFitError:
+        """If the packages fit each other, say which torch they need and why that cannot be had."""
+        pinned = {wanted.name for wanted in problem.request.limits if wanted.specifier} & set(_STEERED)
+        for python in (answer["python"], *problem.pools["python"]):
+            query = self._query(problem, {**answer, "python": python}, (), ())
+            try:
+                demands = list(self._demands(self.resolver.resolve(query), query))
+            except NoFitError as error:
+                if python is answer["python"] and (pinned or "torch" not in failure.message):
+                    failure = error  # without dsenv's own ranges in it
+                continue
+            if not problem.adding(*demands).any_answer():
+                return refuse(problem.adding(*demands))
+            break
+        return failure
+
+
+def _spelt(requirement: Requirement, problem: Problem) -> str:
+    """Markers are already applied, and the stack decides the torch family's variant."""
+    extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
+    if requirement.url:
+        return f"{requirement.name}{extras} @ {requirement.url}"
+    specifier = requirement.specifier
+    if requirement.name in problem.table.torch_family:
+        specifier = SpecifierSet(",".join(str(spec).partition("+")[0] for spec in specifier if not str(spec).startswith("!=") or "+" not in str(spec)))
+    return f"{requirement.name}{extras}{specifier}"
+
+
+def _allowed(problem: Problem, part: str) -> str:
+    """A constraint that admits the releases of `part` that some stack has."""
+    rows: dict[Version, list[object]] = {}
+    for row in problem.pools[part]:
+        rows.setdefault(Version(row.version.public), []).append(row)
+    fitting = [version for version, group in rows.items() if problem.among(**{part: group}).any_answer()]
+    gaps = [f"!={version}" for version in sorted(rows) if min(fitting) < version < max(fitting) and version not in fitting]
+    return ",".join([f"{part}>={min(fitting)}", f"<={max(fitting)}", *gaps])
+
+
+def _same_versions(pinned: Resolution, free: Resolution, problem: Problem) -> bool:
+    """Whether pinning the preferred stack cost none of the user's packages a release. The torch family follows torch."""
+    names = {wanted.name for wanted in problem.request.wanted} - {*_STEERED, *problem.table.torch_family}
+    return all(pinned[name].version == free[name].version for name in names & pinned.keys() & free.keys())
+
+
+def _without_likes_of(problem: Problem, failed: Binding) -> Problem:
+    """Rule out this torch with every DeepSpeed that would ask uv the same question."""
+
+    def question(binding: Binding) -> tuple[object, ...]:
+        caps = [cap for cap in problem.table.caps if cap.when.applies(binding)]
+        return binding["torch"].release, binding["deepspeed"].requires, caps
+
+    asked = question({part: failed[part] for part in _STEERED})
+    parts = frozenset(_STEERED)
+    return problem.adding(Check("tried", parts, lambda binding: question({part: binding[part] for part in parts}) != asked))
+
+
+def _is_wheel_of(name: str, package: Resolved) -> bool:
+    try:
+        return parse_wheel_filename(name)[1] == Version(package.version)
+    except ValueError:
+        return False

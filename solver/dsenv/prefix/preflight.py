@@ -1,0 +1,90 @@
+"""What `create` checks before it downloads anything."""
+
+from __future__ import annotations
+
+import re
+import shutil
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from dsenv.artifacts.nvcc import nvcc_version
+from dsenv.errors import InputError, NoFitError, SurroundingsError
+from dsenv.lock.fit import misfits
+from dsenv.lock.model import Lock
+from dsenv.machine.detect import detect_machine
+from dsenv.machine.host import host_glibc, host_platform
+from dsenv.machine.profile import Machine
+from dsenv.prefix.layout import Prefix
+from dsenv.prefix.swap import beside
+from dsenv.table.model import Table
+
+# conda packages have 255 bytes of room for the prefix in their binaries.
+_LONGEST_PREFIX = 200
+# Wheels of compiled libraries unpack to about this many times their size.
+UNPACKED = 1.8
+
+
+def check_folder(prefix: Prefix) -> None:
+    if odd := re.search(r"[^\w./+@~-]", str(prefix.root)):
+        raise InputError(
+            "bad-prefix",
+            f"The path {prefix.root} holds {odd[0]!r}. g++, nvcc and torch's build files split or misread such paths.",
+            "Choose another place with -p.",
+        )
+    if len(bytes(prefix.root)) > _LONGEST_PREFIX:
+        message = f"The path {prefix.root} is over {_LONGEST_PREFIX} bytes, more than conda packages can be moved to."
+        raise InputError("bad-prefix", message, "Choose a shorter one with -p.")
+    for place in (prefix, beside(prefix, "new"), beside(prefix, "old")):
+        if place.root.exists() and not place.is_ours and (not place.root.is_dir() or any(place.root.iterdir())):
+            message = f"{place.root} is not empty, and dsenv did not make it. Nothing was changed."
+            raise InputError("prefix-not-empty", message, "Choose another place with -p, or remove it yourself.")
+
+
+def check_machine(lock: Lock, table: Table, *, ignore_gpu: bool) -> None:
+    platform, glibc = host_platform(), host_glibc()
+    if not platform or not glibc:
+        raise NoFitError("wrong-machine", f"The lock is for {lock.target.platform} with glibc, which this machine is not.")
+    bare = Machine(platform, glibc)
+    if problems := misfits(lock, bare, table):
+        raise NoFitError("wrong-machine", _listed(problems), "Solve again on this machine, or with its --platform and --glibc.")
+    if lock.stack.cuda and not ignore_gpu:
+        hint = "Solve again for this machine. To create the environment for other nodes, pass --ignore-gpu."
+        try:
+            problems = misfits(lock, detect_machine(table), table)
+        except (InputError, SurroundingsError) as error:
+            raise type(error)(error.code, error.message, "To create the environment all the same, pass --ignore-gpu.") from error
+        if problems:
+            raise NoFitError("wrong-machine", _listed(problems), hint)
+
+
+def _listed(problems: list[str]) -> str:
+    return "The lock does not fit this machine:" + "".join(f"\n  - {problem}" for problem in problems)
+
+
+def check_site_toolkit(lock: Lock, cuda_home: str) -> None:
+    found = nvcc_version(Path(cuda_home))
+    if str(found) != lock.stack.cuda:
+        raise NoFitError(
+            "toolkit-changed",
+            f"The lock was solved around nvcc {lock.stack.cuda}, and {cuda_home} now holds nvcc {found}.",
+            f"Point --cuda-home at a {lock.stack.cuda} toolkit, or solve again.",
+        )
+
+
+def check_space(needs: Iterable[tuple[Path, float]]) -> None:
+    """Each need is a place and its bytes. Those on one filesystem add up."""
+    totals: Counter[int] = Counter()
+    places = {}
+    for path, size in needs:
+        existing = next(folder for folder in (path, *path.parents) if folder.exists())
+        totals[existing.stat().st_dev] += int(size)
+        places[existing.stat().st_dev] = existing
+    for device, total in totals.items():
+        free = shutil.disk_usage(places[device]).free
+        if free < total:
+            raise SurroundingsError(
+                "disk-full",
+                f"About {total / 1e9:.2f} GB are needed at {places[device]}, and {free / 1e9:.2f} GB are free.",
+                "Free some space, or move the cache with DSENV_CACHE_DIR and the environment with -p.",
+            )

@@ -1,0 +1,1 @@
+"""The smoke build, which proves an environment."""

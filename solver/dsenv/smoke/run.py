@@ -1,0 +1,153 @@
+"""Run the probe in an environment: on its GPU if it has one, and once for each target GPU."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from dsenv import process
+from dsenv.diagnose.first_error import first_error
+from dsenv.diagnose.paste import diagnose_text
+from dsenv.files import PACKAGE, cache_dir
+from dsenv.lock.model import Lock
+from dsenv.machine.host import system_path
+from dsenv.machine.profile import Capability
+from dsenv.prefix.layout import Prefix
+from dsenv.progress import Progress
+from dsenv.smoke.report import FAILED, PASSED, SKIPPED, Report, Step
+
+_SECONDS_FOR_EACH_OP = 1800
+_NUMBERS = "cpu_adam steps"
+_JOB: dict[str, Any] = {
+    "pretend": "", "arch_list": "", "extensions": "",
+    "find_gpu": False, "zero": False, "without_cuda": False, "hide_triton": False,
+}  # fmt: skip
+
+
+class Smoke:
+    """One smoke build. It stops at the first step that fails."""
+
+    def __init__(self, python: Path, ops: Mapping[str, str], scratch: Path, progress: Progress) -> None:
+        self.python, self.ops, self.scratch, self.progress = python, ops, scratch, progress
+        self.steps: dict[str, Step] = {}
+        self.output = ""
+        self.failed_output = ""
+
+    def status(self, name: str) -> str:
+        return self.steps[name].status if name in self.steps else ""
+
+    def probe(self, title: str, **changes: Any) -> None:
+        if self.failed_output:
+            return
+        report = self.scratch / "report.jsonl"
+        report.write_text("")
+        job = _JOB | {"ops": dict(self.ops), "report": str(report)} | changes
+        env = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"} | {"PYTHONUNBUFFERED": "1"}
+        command = [self.python, PACKAGE / "standalone/probe.py", json.dumps(job)]
+        with self.progress.step(title):
+            result = process.run(command, env=env, cwd=self.scratch, merge=True, timeout=_SECONDS_FOR_EACH_OP * len(job["ops"]))
+        output = result.stdout + result.stderr
+        self.output += f"######## {title}\n{output}\n"
+        if not result.ok and "0 active drivers" in output and not job["find_gpu"] and not job["hide_triton"]:
+            # triton 3.2 cannot even be imported without a GPU. That says nothing about a node that has one.
+            self.probe(f"{title}, without triton", **changes, hide_triton=True)
+            return
+        steps = {step.name: step for step in (Step(**json.loads(line)) for line in report.read_text().splitlines())}
+        if not result.ok and all(step.status != FAILED for step in steps.values()):
+            name = next((step.name for step in steps.values() if step.status == "started"), "start")
+            steps[name] = Step(name, FAILED, _death(result))
+            output += f"\n{_death(result)}\n"
+        for name, step in steps.items():
+            if step.status == FAILED or self.status(name) != PASSED:
+                self.steps[name] = step
+        self.failed_output = "" if result.ok else output
+
+    def run(self, targets: Sequence[Capability], *, extensions: str, use_gpu: bool, arch_list: bool = False) -> None:
+        """`extensions` is where ops are built; "" for the environment's own cache."""
+        if not targets:
+            self.probe("Building ops for the CPU", extensions=extensions)
+            return
+        if use_gpu and _may_have_gpu():
+            self.probe("Building and running ops on this machine's GPU", extensions=extensions, find_gpu=True, zero=True)
+        else:
+            self.steps["gpu"] = Step("gpu", SKIPPED, "this machine has no GPU" if use_gpu else "this machine's GPU was left out")
+        on_gpu = self.status("gpu") == PASSED
+        for target in targets:
+            if not (on_gpu and self.steps["gpu"].detail.endswith(f"({target})")):
+                # Builds for other nodes must not displace this node's own.
+                folder = extensions or (str(self.scratch / "other-nodes") if on_gpu else "")
+                title = f"Building ops for compute capability {target}"
+                self.probe(title, pretend=str(target), extensions=folder, arch_list=str(target) if arch_list else "")
+        if self.status(_NUMBERS) == SKIPPED and not self.failed_output:
+            self._check_cpu_flavour()
+
+    def _check_cpu_flavour(self) -> None:
+        """Before 0.14.3, cpu_adam's CUDA build cannot start without a GPU. Its CPU build does the same arithmetic."""
+        other = Smoke(self.python, {"cpu_adam": self.ops["cpu_adam"]}, self.scratch, self.progress)
+        other.probe("Building cpu_adam without CUDA, to check its steps", without_cuda=True, extensions=str(self.scratch / "cpu"))
+        self.output += other.output
+        if step := other.steps.get(_NUMBERS):  # before 0.8.1 there is no such build
+            self.steps[_NUMBERS] = replace(step, detail=f"{step.detail} (built without CUDA)")
+            self.failed_output = other.failed_output
+
+    def level(self, targets: Sequence[Capability]) -> tuple[str, tuple[str, ...]]:
+        """The level that was proven, and what was not."""
+        if self.failed_output:
+            return "none", ("anything: the smoke build failed",)
+        if not targets:
+            return "cpu", ("GPU ops: the lock has no GPU target",)
+        gaps = [f"cpu_adam's arithmetic: {self.steps[_NUMBERS].detail}"] if self.status(_NUMBERS) != PASSED else []
+        gpu = self.steps["gpu"]
+        if gpu.status != PASSED:
+            return "build", (*gaps, f"running on a GPU (fused_adam, a ZeRO offload step): {gpu.detail}")
+        others = [str(target) for target in targets if not gpu.detail.endswith(f"({target})")]
+        return "gpu", (*gaps, *(f"running on compute capability {other}: only compiled for it" for other in others))
+
+
+def _may_have_gpu() -> bool:
+    """Saves importing torch only to learn that there is none. /dev/dxg is WSL2's."""
+    return any(system_path(path).exists() for path in ("dev/nvidiactl", "dev/dxg", "proc/driver/nvidia"))
+
+
+def _death(result: process.Result) -> str:
+    if result.timed_out:
+        return "no result in time"
+    if result.status < 0:
+        return f"Python was ended by {signal.Signals(-result.status).name} ({signal.strsignal(-result.status)})"
+    return result.tail(1) or f"Python exited with status {result.status}"
+
+
+def keep_log(text: str, name: str) -> Path:
+    log = cache_dir() / "logs" / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}.log"
+    log.parent.mkdir(parents=True, exist_ok=True)
+    log.write_text(text, encoding="utf-8")
+    return log
+
+
+def smoke_build(
+    prefix: Prefix, lock: Lock, progress: Progress, *, fresh: bool, use_gpu: bool = True, gpus: Sequence[Capability] = ()
+) -> Report:
+    """With `fresh`, build from an empty cache. `gpus` replaces the lock's targets."""
+    targets = list(gpus) or [gpu.capability for gpu in lock.target.gpus]
+    with tempfile.TemporaryDirectory(prefix="dsenv-smoke-") as scratch:
+        smoke = Smoke(prefix.python, lock.stack.ops, Path(scratch), progress)
+        extensions = f"{scratch}/extensions" if fresh else ""
+        smoke.run(targets, extensions=extensions, use_gpu=use_gpu and not gpus, arch_list=bool(gpus))
+    level, not_proven = smoke.level(targets)
+    return Report(
+        prefix=prefix.root,
+        stack=lock.stack,
+        steps=tuple(sorted(smoke.steps.values(), key=lambda step: step.name == "gpu" and step.status == SKIPPED)),
+        level=level,
+        not_proven=not_proven,
+        error=first_error(smoke.failed_output),
+        findings=diagnose_text(smoke.failed_output) if smoke.failed_output else (),
+        log=keep_log(smoke.output, "smoke"),
+    )

@@ -1,0 +1,1 @@
+"""Where packages come from: site settings, HTTP, indexes, channels and the file store."""

@@ -1,0 +1,121 @@
+"""HTTP with retries and time-outs, and remote files that can be read in pieces."""
+
+from __future__ import annotations
+
+import io
+import os
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+from urllib.parse import unquote, urlsplit
+
+import requests
+from requests.adapters import HTTPAdapter
+from urllib3.util.retry import Retry
+
+from dsenv.errors import SurroundingsError
+from dsenv.sources.site import Site
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+RETRIES = 4
+NETWORK_HINT = "Check the connection and your mirror, proxy and certificate settings (docs/sites.md)."
+
+
+def backoff() -> float:
+    return float(os.environ.get("DSENV_HTTP_BACKOFF", "0.5"))
+
+
+def local_path(url: str) -> Path | None:
+    """The file that a file: URL names."""
+    return Path(unquote(urlsplit(url).path)) if url.startswith("file:") else None
+
+
+class Http:
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self._local = threading.local()
+
+    def _session(self) -> requests.Session:
+        if not hasattr(self._local, "session"):
+            transient = (408, 429, 500, 502, 503, 504)
+            retry = Retry(RETRIES, backoff_factor=backoff(), status_forcelist=transient, raise_on_status=False)
+            self._local.session = requests.Session()
+            for scheme in ("http://", "https://"):
+                self._local.session.mount(scheme, HTTPAdapter(max_retries=retry))
+        session: requests.Session = self._local.session
+        return session
+
+    def get(
+        self, url: str, headers: Mapping[str, str] | None = None, *, stream: bool = False, allow: tuple[int, ...] = ()
+    ) -> requests.Response:
+        """A response whose status is a success or in `allow`."""
+        if self.site.offline:
+            raise SurroundingsError("offline", f"{url} is needed and is not in the cache.", "Run without --offline.")
+        try:
+            response = self._session().get(
+                url,
+                headers=headers,
+                stream=stream,
+                timeout=(15, float(os.environ.get("DSENV_HTTP_TIMEOUT", "120"))),
+                auth=self.site.credentials(url),
+                verify=self.site.cert or True,
+                proxies=self.site.proxies(url),
+            )
+        except (requests.RequestException, OSError) as error:
+            raise SurroundingsError("network", f"Cannot fetch {url}: {_root_cause(error)}.", NETWORK_HINT) from error
+        if not response.ok and response.status_code not in allow:
+            response.close()
+            code = "access-denied" if response.status_code in (401, 403) else "network"
+            raise SurroundingsError(code, f"{url} answered {response.status_code} {response.reason}.", NETWORK_HINT)
+        return response
+
+    def open(self, url: str) -> BinaryIO:
+        """A seekable view of a remote file, so that one member of a wheel costs only its own bytes."""
+        if path := local_path(url):
+            return path.open("rb")
+        return io.BufferedReader(_Remote(self, url), 1 << 19)
+
+
+class _Remote(io.RawIOBase):
+    def __init__(self, http: Http, url: str) -> None:
+        self._http, self._url, self._position = http, url, 0
+        self._size = int(self._range(0, 0).headers["Content-Range"].rpartition("/")[2])
+
+    def _range(self, first: int, last: int) -> requests.Response:
+        response = self._http.get(self._url, {"Range": f"bytes={first}-{last}"}, stream=True)
+        if response.status_code != 206:
+            response.close()
+            raise SurroundingsError("no-ranges", f"The server of {self._url} does not answer range requests.")
+        return response
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}[whence]
+        return self._position
+
+    def readinto(self, buffer: WriteableBuffer) -> int:
+        view = memoryview(buffer)
+        end = min(self._size, self._position + len(view))
+        if end <= self._position:
+            return 0
+        data = self._range(self._position, end - 1).content
+        view[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+def _root_cause(error: BaseException) -> str:
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return str(error).rstrip(".")

@@ -1,0 +1,58 @@
+"""Run the uv that was installed with dsenv, with dsenv's settings only."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+from dsenv import process
+from dsenv.errors import SurroundingsError
+from dsenv.files import cache_dir
+
+# Settings about how to connect and link. The others would change what is resolved or installed.
+_KEPT = re.compile(r"UV_(HTTP_\w+|CONCURRENT_\w+|LINK_MODE|NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOST)")
+
+
+def run_uv(
+    *arguments: str | Path,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    stdin: str = "",
+    config: Path | None = None,
+    launcher: tuple[str, ...] = (),
+) -> process.Result:
+    from uv import find_uv_bin
+
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        # DS_BUILD_* would make DeepSpeed's setup.py compile ops, or change its version.
+        if _KEPT.fullmatch(name) or not name.startswith(("UV_", "DS_BUILD_", "PYTHONPATH", "PYTHONHOME"))
+    }
+    own = {"UV_CACHE_DIR": str(cache_dir() / "uv"), "UV_PYTHON_DOWNLOADS": "never", "UV_NO_WRAP": "1"}
+    settings: list[str | Path] = ["--config-file", config] if config else ["--no-config"]
+    command = [*launcher, find_uv_bin(), "--color", "never", *settings, *arguments]
+    return process.run(command, env=inherited | own | dict(env or {}), cwd=cwd, stdin=stdin)
+
+
+def _ask(pattern: str, variable: str, stdin: str, *arguments: str) -> str:
+    result = run_uv("pip", "compile", "-", "--offline", "--no-cache", "-p", sys.executable, *arguments, stdin=stdin)
+    found = re.search(pattern, result.stdout + result.stderr)
+    if not found:
+        raise SurroundingsError("no-index-url", "uv did not say where its default index is.", f"Set {variable}.")
+    return found[1]
+
+
+@cache
+def default_index_url() -> str:
+    return _ask(r"--index-url (\S+)", "DSENV_INDEX_URL", "", "--emit-index-url", "--no-header")
+
+
+@cache
+def default_torch_index_url() -> str:
+    """uv shows this address only in its log; offline, it contacts nothing."""
+    return _ask(r"(https://\S+)/cpu/torch/", "DSENV_TORCH_INDEX_URL", "torch", "--torch-backend", "cpu", "-v")

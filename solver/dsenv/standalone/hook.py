@@ -1,0 +1,178 @@
+"""The build settings of a dsenv environment.
+
+A copy lives in the environment as `_dsenv_hook`. A .pth file calls `apply` whenever that Python starts, and
+`bin/activate` evaluates what `print_shell` prints. Everything is worked out from where this file is and from the node
+that it runs on, so the settings also reach processes that a scheduler starts. It imports little: every start pays.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+SITE_PACKAGES = os.path.dirname(os.path.abspath(__file__))
+PREFIX = os.path.realpath(os.path.join(SITE_PACKAGES, "..", "..", ".."))
+OWN = os.path.join(PREFIX, "dsenv")
+
+# Each of these would slip another compiler, toolkit or Python into a build.
+_CLEARED = (
+    "COMPILER_PATH CUDA_INC_PATH CUDNN_HOME CUDNN_PATH GCC_EXEC_PREFIX NVCC_APPEND_FLAGS NVCC_PREPEND_FLAGS "
+    "PYTHONHOME PYTORCH_NVCC"
+)
+# A host folder that holds one of these belongs to another toolchain. Others (MPI, for one) stay on the path.
+_FOREIGN_HEADERS = ("cuda_runtime.h", "Python.h", "stdio.h", "iostream")
+_FOREIGN_LIBRARIES = ("libcudart.so", "libstdc++.so", "libc.so")
+_ACTIVE = "_DSENV_RESTARTED"
+
+
+def _read(path: str, size: int = 8192) -> str:
+    try:
+        with open(path, "rb") as stream:
+            return stream.read(size).decode("utf-8", "replace")
+    except OSError:
+        return ""
+
+
+def _list(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
+
+
+def _entries(name: str) -> list[str]:
+    return [entry for entry in os.environ.get(name, "").split(":") if entry]
+
+
+def _ahead(ours: list[str], name: str, foreign: tuple[str, ...] = ()) -> str:
+    hosts = [entry for entry in _entries(name) if not any(os.path.exists(f"{entry}/{file}") for file in foreign)]
+    return ":".join(dict.fromkeys(ours + hosts))
+
+
+def node_key() -> str:
+    """Ops are compiled with -march=native and for the node's GPUs, so each kind of node has its own cache."""
+    import zlib
+
+    root = os.environ.get("DSENV_SYSTEM_ROOT", "")
+    wanted = ("flags", "Features", "CPU part")
+    cpu = [line for line in _read(f"{root}/proc/cpuinfo").split("\n\n")[0].splitlines() if line.startswith(wanted)]
+    driver = f"{root}/sys/bus/pci/drivers/nvidia"
+    gpus = {_read(f"{driver}/{slot}/device").strip()[2:] for slot in _list(driver) if ":" in slot}
+    return "cpu-{:08x}-gpu-{}".format(zlib.crc32("".join(cpu).encode()), "-".join(sorted(gpus)) or "none")
+
+
+def _extensions(identity: str) -> str:
+    folder = f"{OWN}/extensions/{node_key()}"
+    if os.access(folder if os.path.isdir(folder) else f"{OWN}/extensions", os.W_OK):
+        return folder
+    import zlib
+
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    cache = os.environ.get("DSENV_CACHE_DIR") or f"{cache}/dsenv"
+    return f"{cache}/extensions/{identity[:16]}-{zlib.crc32(os.fsencode(PREFIX)):08x}/{node_key()}"
+
+
+def _runtime_path() -> str:
+    """LD_LIBRARY_PATH outranks the search path inside NVIDIA's libraries, so ours must lead it.
+
+    The host's entries stay, as the driver is often among them. Without any, the variable is not needed.
+    """
+    if not _entries("LD_LIBRARY_PATH"):
+        return ""
+    site = os.path.realpath(SITE_PACKAGES)
+    wheels = [f"{site}/nvidia/{name}/lib" for name in _list(f"{site}/nvidia")]
+    ours = [f"{OWN}/runtime", f"{site}/torch/lib", *wheels]
+    return _ahead([folder for folder in ours if os.path.isdir(folder)], "LD_LIBRARY_PATH")
+
+
+def settings() -> dict[str, str]:
+    """The variables to set; an empty value means unset. Those named in DSENV_KEEP are left alone."""
+    fixed = dict(line.split("=", 1) for line in _read(f"{OWN}/settings").splitlines())
+    if not fixed:
+        return {}
+    gcc, gxx = (f"{PREFIX}/bin/{fixed['triplet']}-{name}" for name in ("gcc", "g++"))
+    cuda = fixed["cuda_home"] or PREFIX
+    values = dict.fromkeys(_CLEARED.split(), "")
+    values.update(
+        DSENV_PREFIX=PREFIX,
+        PATH=_ahead([f"{PREFIX}/bin", f"{cuda}/bin"], "PATH") + ("" if _entries("PATH") else f":{os.defpath}"),
+        CC=gcc,
+        CXX=gxx,
+        CUDA_HOME=cuda,
+        CUDA_PATH=cuda,
+        CUDACXX=f"{cuda}/bin/nvcc",
+        CUDAHOSTCXX=gxx,
+        NVCC_CCBIN=gxx,
+        TORCH_CUDA_ARCH_LIST=fixed["arch_list"],
+        TORCH_EXTENSIONS_DIR=_extensions(fixed["identity"]),
+        CPATH=_ahead([f"{OWN}/include", f"{OWN}/include/cccl", f"{PREFIX}/include"], "CPATH", _FOREIGN_HEADERS),
+        C_INCLUDE_PATH=_ahead([], "C_INCLUDE_PATH", _FOREIGN_HEADERS),
+        CPLUS_INCLUDE_PATH=_ahead([], "CPLUS_INCLUDE_PATH", _FOREIGN_HEADERS),
+        LIBRARY_PATH=_ahead([f"{OWN}/lib", f"{PREFIX}/lib"], "LIBRARY_PATH", _FOREIGN_LIBRARIES),
+        LD_LIBRARY_PATH=_runtime_path(),
+        PYTHONNOUSERSITE="1",
+    )
+    kept = os.environ.get("DSENV_KEEP", "").replace(",", " ").split()
+    return {name: value for name, value in values.items() if name not in kept}
+
+
+def apply() -> None:
+    values = settings()
+    restarted = os.environ.pop(_ACTIVE, "")
+    searched = _entries("LD_LIBRARY_PATH")
+    for name, value in values.items():
+        if value:
+            os.environ[name] = value
+        else:
+            os.environ.pop(name, None)
+    if _entries("LD_LIBRARY_PATH") != searched and not restarted:
+        _restart()
+    if "PYTHONNOUSERSITE" in values:
+        _drop_user_site()
+    _load_own_libstdcxx()
+
+
+def _restart() -> None:
+    """The loader reads LD_LIBRARY_PATH only once, before Python starts. No user code has run yet."""
+    program = os.path.realpath("/proc/self/exe")
+    if os.path.dirname(program) != f"{PREFIX}/bin" or not os.path.basename(program).startswith("python"):
+        return  # Python is embedded in another program
+    with open("/proc/self/cmdline", "rb") as stream:
+        arguments = stream.read().split(b"\0")[1:-1]
+    os.execve(sys.executable, [os.fsencode(sys.executable), *arguments], {**os.environ, _ACTIVE: "1"})
+
+
+def _drop_user_site() -> None:
+    """`site` has already added it, followed by whatever its .pth files name."""
+    import site
+
+    site.ENABLE_USER_SITE = False
+    if site.USER_SITE in sys.path and SITE_PACKAGES in sys.path:
+        del sys.path[sys.path.index(site.USER_SITE) : sys.path.index(SITE_PACKAGES)]
+
+
+def _load_own_libstdcxx() -> None:
+    """The first libstdc++ that a process loads serves all of it, and the host's may be older than our g++."""
+    try:  # noqa: SIM105 (contextlib is slow to import)
+        __import__("_ctypes").dlopen(f"{OWN}/runtime/libstdc++.so.6", os.RTLD_LOCAL)
+    except (ImportError, OSError):
+        pass
+
+
+def print_shell() -> None:
+    """POSIX shell code that applies the settings, and leaves in _DSENV_UNDO the code that takes them back."""
+    import shlex
+
+    def assign(name: str, value: str | None) -> str:
+        return f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}"
+
+    values = settings()
+    # conda takes its own entry out of PATH when it deactivates.
+    undone = [name for name in values if name != "PATH" or "--conda" not in sys.argv]
+    print(assign("_DSENV_UNDO", "; ".join(assign(name, os.environ.get(name)) for name in undone)))
+    for name, value in values.items():
+        print(assign(name, value or None))
+
+
+if __name__ == "__main__":
+    print_shell()

@@ -1,0 +1,229 @@
+"""The smoke build. The environment's Python runs it with a job as JSON, and each step appends a line to job["report"].
+
+With job["pretend"], a capability, it takes the code path of a node that has such a GPU. Left alone on a machine
+without one, DeepSpeed would pick its CPU accelerator and never look at nvcc.
+"""
+
+from __future__ import annotations
+
+import copy
+import json
+import os
+import re
+import socket
+import sys
+import time
+import traceback
+import types
+
+from functools import partial
+from typing import Any, Callable
+
+TOLERANCE = 1e-5
+
+
+class Skipped(Exception):
+    pass
+
+
+class Probe:
+    def __init__(self, job: dict[str, Any]) -> None:
+        self.job = job
+        self.pretended: tuple[int, ...] = tuple(map(int, job["pretend"].split("."))) if job["pretend"] else ()
+
+    def step(self, name: str, work: Callable[[], str]) -> None:
+        """A step that starts and never ends has crashed the process."""
+        print(f"\n==== {name}", flush=True)
+        self._report(name, "started", "", 0)
+        start = time.time()
+        try:
+            status, detail = "passed", work()
+        except Skipped as reason:
+            status, detail = "skipped", str(reason)
+        except Exception as error:
+            traceback.print_exc()
+            status, detail = "failed", f"{type(error).__name__}: {error}".splitlines()[0][:500]
+        self._report(name, status, detail, time.time() - start)
+        if status == "failed":
+            leave(1)
+
+    def _report(self, name: str, status: str, detail: str, seconds: float) -> None:
+        with open(self.job["report"], "a") as stream:
+            stream.write(json.dumps({"name": name, "status": status, "detail": detail, "seconds": round(seconds, 1)}) + "\n")
+
+    def run(self) -> None:
+        if self.job["extensions"]:
+            os.environ["TORCH_EXTENSIONS_DIR"] = self.job["extensions"]
+        if self.job["arch_list"]:
+            os.environ["TORCH_CUDA_ARCH_LIST"] = self.job["arch_list"]
+        if self.job["find_gpu"]:
+            self.step("gpu", self.find_gpu)
+        self.step("import", self.import_deepspeed)
+        suffix = f" for {self.job['pretend']}" if self.pretended else ""
+        for op, builder in self.job["ops"].items():
+            self.step(op + suffix, partial(self.build, op, builder))
+            if op == "cpu_adam":
+                self.step("cpu_adam steps", self.check_cpu_adam)
+        if self.pretended:
+            self.step("torch code" + suffix, self.check_torch_code)
+        if self.job["find_gpu"]:
+            self.step("fused_adam steps", self.check_fused_adam)
+        if self.job["zero"]:
+            self.step("ZeRO offload step", self.check_zero)
+
+    def find_gpu(self) -> str:
+        import torch
+
+        if not torch.cuda.is_available():
+            self._report("gpu", "skipped", "torch sees no GPU on this machine", 0)
+            leave(0)
+        return "{} ({}.{})".format(torch.cuda.get_device_name(0), *torch.cuda.get_device_capability(0))
+
+    def import_deepspeed(self) -> str:
+        if self.pretended:
+            os.environ["DS_ACCELERATOR"] = "cuda"
+        else:
+            os.environ.pop("DS_ACCELERATOR", None)
+        if self.job["hide_triton"]:
+            sys.modules["triton"] = None  # type: ignore[assignment]
+        if self.job["without_cuda"]:
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        import torch
+        import torch.utils.cpp_extension
+
+        if self.job["without_cuda"]:
+            torch.utils.cpp_extension.CUDA_HOME = None
+        import deepspeed
+
+        return f"torch {torch.__version__}, DeepSpeed {deepspeed.__version__}"
+
+    def _pretend(self) -> dict[str, Any]:
+        """Patch what the builders ask about the GPU; return what was there."""
+        import torch
+
+        major, minor = self.pretended
+        device = types.SimpleNamespace(major=major, minor=minor, name="target", total_memory=1 << 34)
+        answers = {
+            "is_available": lambda: True,
+            "device_count": lambda: 1,
+            "get_device_capability": lambda *_, **__: (major, minor),
+            "get_device_properties": lambda *_, **__: device,
+        }
+        before = {name: getattr(torch.cuda, name) for name in answers}
+        vars(torch.cuda).update(answers)
+        return before
+
+    def build(self, op: str, class_name: str) -> str:
+        import deepspeed.ops.op_builder
+        import torch
+
+        builder = getattr(deepspeed.ops.op_builder, class_name)()
+        before = self._pretend() if self.pretended else {}
+        try:
+            module = builder.load(verbose=True)
+            if self.pretended and getattr(builder, "build_for_cpu", False):
+                # Some releases swallow this error, and build an op that has no CUDA in it.
+                deepspeed.ops.op_builder.builder.assert_no_cuda_mismatch()
+                raise RuntimeError(f"DeepSpeed built {op} without CUDA")
+            has_kernels = any(source.endswith(".cu") for source in builder.sources())
+        finally:
+            vars(torch.cuda).update(before)
+        if op == "cpu_adam":
+            self.cpu_adam, self.cpu_adam_has_kernels = module, has_kernels
+        if not (has_kernels and self.pretended):
+            return "compiled and loaded"
+        with open(os.path.join(os.path.dirname(module.__file__), "build.ninja")) as stream:
+            code = self._runnable(re.findall(r"code=sm_(\d+)", stream.read()))
+        if not code:
+            raise RuntimeError(f"{op} was compiled, but not for compute capability {self.job['pretend']}")
+        return f"compiled for sm_{code}, linked and loaded"
+
+    def _runnable(self, codes: list[str]) -> int:
+        major, minor = self.pretended
+        return max((int(code) for code in codes if int(code) // 10 == major and int(code) % 10 <= minor), default=0)
+
+    def check_torch_code(self) -> str:
+        import torch
+
+        flags = getattr(torch._C, "_cuda_getArchFlags", str)() or ""
+        code = self._runnable(re.findall(r"sm_(\d+)", flags))
+        if not code:
+            raise RuntimeError(f"torch has no machine code for compute capability {self.job['pretend']}, only: {flags}")
+        return f"has sm_{code}"
+
+    def check_cpu_adam(self) -> str:
+        import torch
+        from deepspeed.ops.adam import DeepSpeedCPUAdam, cpu_adam
+
+        if self.cpu_adam_has_kernels and not torch.cuda.is_available():
+            raise Skipped("this DeepSpeed's cpu_adam opens the GPU when it starts")
+        # Hand over the op that was just built: a second load, no longer pretending, could build another.
+        cpu_adam.CPUAdamBuilder = lambda: types.SimpleNamespace(load=lambda: self.cpu_adam)
+        return compare_with_adamw(DeepSpeedCPUAdam, "cpu")
+
+    def check_fused_adam(self) -> str:
+        from deepspeed.ops.adam import FusedAdam
+
+        return compare_with_adamw(FusedAdam, "cuda")
+
+    def check_zero(self) -> str:
+        import deepspeed
+        import torch
+        from deepspeed.ops.adam import DeepSpeedCPUAdam
+
+        with socket.socket() as listener:
+            listener.bind(("127.0.0.1", 0))
+            port = str(listener.getsockname()[1])
+        os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1", MASTER_PORT=port)
+        torch.manual_seed(0)
+        model = torch.nn.Linear(16, 16)
+        start = copy.deepcopy(model.weight.detach())
+        config = {
+            "train_batch_size": 4,
+            "optimizer": {"type": "AdamW", "params": {"lr": 0.01}},
+            "zero_optimization": {"stage": 2, "offload_optimizer": {"device": "cpu"}, "reduce_bucket_size": 4096},
+        }
+        engine, optimizer, _, _ = deepspeed.initialize(model=model, model_parameters=model.parameters(), config=config)
+        if not isinstance(optimizer.optimizer, DeepSpeedCPUAdam):
+            raise RuntimeError(f"ZeRO offload used {type(optimizer.optimizer).__name__}, not DeepSpeedCPUAdam")
+        batch, losses = torch.randn(4, 16).to(engine.device), []
+        for _ in range(3):
+            loss = engine(batch).pow(2).mean()
+            engine.backward(loss)
+            engine.step()
+            losses.append(loss.item())
+        if not losses[-1] < losses[0] or torch.equal(model.weight.detach().cpu(), start):
+            raise RuntimeError(f"three ZeRO steps did not lower the loss: {losses}")
+        return f"loss {losses[0]:.3f} to {losses[-1]:.3f}"
+
+
+def compare_with_adamw(optimizer_class: Any, device: str) -> str:
+    import torch
+
+    torch.manual_seed(0)
+    start = torch.randn(4099)  # not a multiple of any SIMD width, so that the scalar tail runs too
+    ours, theirs = (torch.nn.Parameter(start.clone().to(device)) for _ in range(2))
+    options = {"lr": 0.01, "weight_decay": 0.1, "eps": 1e-8}
+    optimizers = optimizer_class([ours], **options), torch.optim.AdamW([theirs], **options)
+    for _ in range(5):
+        ours.grad = torch.randn(4099).to(device)
+        theirs.grad = ours.grad.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    error = (ours - theirs).abs().max().item()
+    if not error <= TOLERANCE:
+        raise RuntimeError(f"after 5 steps it differs from torch.optim.AdamW by {error:.1e}")
+    return f"5 steps match torch.optim.AdamW to {error:.0e}"
+
+
+def leave(status: int) -> None:
+    """Skip destructors: a half-built optimizer's would print the misleading `ds_opt_adam` error."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
+
+
+if __name__ == "__main__":
+    del sys.path[0]  # dsenv's folder is not the environment's business
+    Probe(json.loads(sys.argv[1])).run()
+    leave(0)

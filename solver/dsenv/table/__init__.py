@@ -1,0 +1,1 @@
+"""The compatibility table: its rows, its rules and the recorded builds."""

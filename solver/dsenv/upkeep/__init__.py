@@ -1,0 +1,1 @@
+"""Maintainer commands: refresh the table, and run the build matrix."""

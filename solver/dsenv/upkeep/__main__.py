@@ -1,0 +1,53 @@
+"""`python -m dsenv.upkeep`, run from the root of a checkout."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from dsenv.artifacts.reader import Reader
+from dsenv.cli.boundary import run_guarded
+from dsenv.cli.terminal import Terminal
+from dsenv.files import write_atomically
+from dsenv.sources.settings import load_site
+from dsenv.table.load import parse_table, read_data
+from dsenv.upkeep.matrix import run_matrix
+from dsenv.upkeep.page import builds_page
+from dsenv.upkeep.refresh import refresh as refresh_table
+
+_PATH = click.Path(path_type=Path)
+
+
+@click.group()
+def upkeep() -> None:
+    """Keep the table true."""
+
+
+@upkeep.command()
+@click.option("--table", type=_PATH, default="data/compat.toml", show_default=True)
+@click.option("--check", is_flag=True, help="Write nothing, and exit with 1 if anything would change.")
+@click.option("--only-new", is_flag=True, help="Read only the releases that the table lacks.")
+def refresh(table: Path, check: bool, only_new: bool) -> int:
+    """Read torch, DeepSpeed and nvcc from the registries into the table, and print the diff."""
+    diff = refresh_table(table, Reader(load_site()), Terminal(), write=not check, only_new=only_new)
+    click.echo(diff, nl=False)
+    click.echo("Review the diff, then run `make matrix`." if diff else "The table is current.", err=True)
+    return int(check and bool(diff))
+
+
+@upkeep.command()
+@click.argument("names", nargs=-1)
+@click.option("--data", type=_PATH, default="data", show_default=True)
+@click.option("--page", type=_PATH, default="docs/builds.md", show_default=True)
+@click.option("--work", type=_PATH, default="build/matrix", show_default=True, help="Needs about 25 GB.")
+def matrix(names: tuple[str, ...], data: Path, page: Path, work: Path) -> int:
+    """Build the entries of matrix.toml that have no result yet, or those that match the patterns NAMES."""
+    table = parse_table(read_data(data / "compat.toml"), "compat.toml")
+    try:
+        return int(bool(run_matrix(data, table, work.resolve(), names, Terminal())))
+    finally:
+        write_atomically(page, builds_page(read_data(data / "builds.toml")))
+
+
+run_guarded(upkeep, "python -m dsenv.upkeep")

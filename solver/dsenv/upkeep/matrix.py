@@ -1,0 +1,139 @@
+"""Really create each stack of `matrix.toml`, run its smoke build, and record the result in `builds.toml`."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from dsenv.errors import NoFitError
+from dsenv.files import write_atomically
+from dsenv.inputs.expand import Inputs
+from dsenv.machine.target import make_target
+from dsenv.pins.locking import Locker
+from dsenv.prefix.create import Creation
+from dsenv.prefix.layout import Prefix
+from dsenv.progress import Progress
+from dsenv.shape import Node
+from dsenv.sources.settings import load_site
+from dsenv.stack.choose import choose
+from dsenv.stack.problem import Problem
+from dsenv.stack.request import Request
+from dsenv.table.load import FORMAT, read_data
+from dsenv.table.model import Table
+
+KINDS = ("stack", "forbidden")
+_HEADER = "# Written by `make matrix` from real builds. Do not edit.\n"
+
+
+@dataclass(frozen=True)
+class Entry:
+    kind: str
+    name: str
+    problem: Problem
+    fails: str  # for a forbidden stack: a pattern that its log must hold
+
+    def facts(self) -> dict[str, str]:
+        """What a record must say for the entry to count as done."""
+        parts = {part: str(row) for part, row in choose(self.problem).items()}
+        target = self.problem.target
+        gpus = " ".join(str(gpu.capability) for gpu in target.gpus)
+        ops = " ".join(op.name for op in self.problem.ops)
+        return {"platform": target.platform, "cuda": "", **parts, "gpu": gpus, "glibc": str(target.glibc), "ops": ops}
+
+    def agrees(self, record: dict[str, Any]) -> bool:
+        expected = record.get("failed-as-expected") if self.fails else record.get("passed")
+        return bool(expected) and self.facts().items() <= record.items()
+
+
+def read_entries(path: Path, table: Table) -> Iterator[Entry]:
+    root = Node(read_data(path), str(path), "bad-table").only("format", *KINDS)
+    for kind in KINDS:
+        for key, row in root[kind].items():
+            row.only("gpu", "driver", "glibc", "requirements", "cuda", "gxx", "python", "ops", "without", "fails")
+            without = {name.choice([known.name for known in (*table.rules, *table.caps)]) for name in row["without"]}
+            own = replace(
+                table,
+                builds=(),  # earlier results must not steer what is built next
+                rules=tuple(rule for rule in table.rules if rule.name not in without),
+                caps=tuple(cap for cap in table.caps if cap.name not in without),
+            )
+            target = make_target(own, [row["gpu"].text()], row["driver"].maybe(str), row["glibc"].text("2.28"), "linux-64")
+            request = Request(
+                requirements=row["requirements"].texts(),
+                ops=row["ops"].texts(),
+                cuda=row["cuda"].text(""),
+                gxx=row["gxx"].text(""),
+                python=row["python"].text(""),
+            )
+            yield Entry(kind, key.text(), Problem.of(own, target, request), row["fails"].text() if without else "")
+
+
+def run_matrix(data: Path, table: Table, work: Path, patterns: Sequence[str], progress: Progress) -> list[str]:
+    """Build what has no matching record yet. Return the names whose result disagrees with the table."""
+    entries = list(read_entries(data / "matrix.toml", table))
+    os.environ["DSENV_CACHE_DIR"] = str(work / "cache")
+    disagreeing, last_cuda = [], None
+    for entry in entries:
+        recorded = read_data(data / "builds.toml").get(entry.kind, {}).get(entry.name, {})
+        if entry.agrees(recorded) or not any(fnmatch.fnmatch(entry.name, pattern) for pattern in patterns or ["*"]):
+            continue
+        cuda = entry.facts()["torch"].partition("+")[2]
+        if last_cuda not in (None, cuda):
+            _clean(work)
+        last_cuda = cuda
+        with progress.step(f"==== {entry.kind} {entry.name}"):
+            record = entry.facts() | _build(entry, Prefix(work / "env"), progress)
+        _save(data / "builds.toml", entries, entry, record)
+        if not entry.agrees(record):
+            progress.warn(f"{entry.name} disagrees with the table: {record.get('error') or 'it was built'}")
+            disagreeing.append(entry.name)
+    _clean(work)
+    return disagreeing
+
+
+def _clean(work: Path) -> None:
+    for heavy in ("files", "uv", "conda"):  # logs stay
+        shutil.rmtree(work / "cache" / heavy, ignore_errors=True)
+
+
+def _build(entry: Entry, prefix: Prefix, progress: Progress) -> dict[str, Any]:
+    request, start = entry.problem.request, time.monotonic()
+    try:
+        locker = Locker(entry.problem, load_site(), progress)
+        lock = locker.lock(locker.fit(), Inputs(request, request, prefix.root.parent))
+        prefix.remove()
+        creation = Creation(lock=lock, base=Path(), store=locker.store, table=entry.problem.table, progress=progress, ignore_gpu=True)
+        report = creation.create(prefix)
+        log = report.log.read_text(encoding="utf-8") if report.log else ""
+        record: dict[str, Any] = {"passed": report.passed, "level": report.level}
+        error = report.error or next((step.detail for step in report.steps if step.status == "failed"), "")
+    except NoFitError as refusal:
+        log, record, error = "", {"passed": False, "level": "none"}, refusal.message
+    finally:
+        prefix.remove()
+    record |= {"date": time.strftime("%Y-%m-%d"), "seconds": round(time.monotonic() - start)}
+    if not record["passed"]:
+        record["error"] = re.sub(r"(?<![\w.])/(?:[^\s/'\"]+/)+", "", error)  # no path of this machine
+    if entry.fails:
+        record["failed-as-expected"] = not record["passed"] and bool(re.search(entry.fails, error or log))
+    return record
+
+
+def _save(path: Path, entries: list[Entry], done: Entry, record: dict[str, Any]) -> None:
+    """In the order of `matrix.toml`, and without records whose entry is gone."""
+    before = read_data(path)
+    before.setdefault(done.kind, {})[done.name] = record
+    after: dict[str, Any] = {"format": FORMAT}
+    for entry in entries:
+        if entry.name in before.get(entry.kind, {}):
+            after.setdefault(entry.kind, {})[entry.name] = before[entry.kind][entry.name]
+    write_atomically(path, _HEADER + tomli_w.dumps(after))

@@ -1,0 +1,58 @@
+"""The docs page that shows `builds.toml`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+_INTRODUCTION = """\
+# Recorded builds
+
+`make matrix` writes this page from `data/builds.toml`. For each row it solved a lock from PyPI and conda-forge,
+created the environment and ran the smoke build, on Linux x86_64 with no GPU. So "build" means that the ops compiled,
+linked and loaded for that compute capability; nothing here ran on a GPU. [The table](table.md) says how to add a row.
+
+## Stacks
+
+These are the stacks that `dsenv plan` calls `built`, and prefers.
+"""
+_FORBIDDEN = """\
+## Forbidden stacks
+
+Each was solved with its rule taken out of the table, to see that it really fails.
+"""
+_PARTS = ("torch", "deepspeed", "cuda", "gxx", "python", "gpu")
+_TITLES = ("torch", "DeepSpeed", "nvcc", "g++", "Python", "for GPU")
+
+
+def _table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = (titles, ["---"] * len(titles), *rows)
+    return "".join(f"| {' | '.join(cell.replace('|', '/') or '-' for cell in line)} |\n" for line in lines)
+
+
+def _error(record: dict[str, Any]) -> str:
+    return "`" + " ".join(record.get("error", "").replace("`", "'").split())[:170] + "`"
+
+
+def builds_page(builds: dict[str, Any]) -> str:
+    stacks = [
+        [
+            *(record[part] for part in _PARTS),
+            record["ops"].replace(" ", ", "),
+            f"passed ({record['level']})" if record["passed"] else f"**failed**: {_error(record)}",
+            record["date"],
+        ]
+        for record in builds.get("stack", {}).values()
+    ]
+    forbidden = [
+        [name, *(record[part] for part in _PARTS), _error(record) if record["failed-as-expected"] else "**did not fail as expected**"]
+        for name, record in builds.get("forbidden", {}).items()
+    ]
+    return "\n".join(
+        (
+            _INTRODUCTION,
+            _table((*_TITLES, "ops", "result", "date"), stacks),
+            _FORBIDDEN,
+            _table(("rule", *_TITLES, "first error"), forbidden),
+        )
+    )

@@ -1,0 +1,59 @@
+"""Rewrite the lower half of `compat.toml` from the packages on the registries."""
+
+from __future__ import annotations
+
+import difflib
+import json
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+from packaging.version import Version
+
+from dsenv.artifacts.reader import Reader
+from dsenv.errors import InputError
+from dsenv.files import parse_toml, read_text, write_atomically
+from dsenv.machine.profile import PLATFORMS
+from dsenv.progress import Progress
+from dsenv.table.load import parse_table
+
+MARK = "# ==== Everything below is written by `make refresh`. ====\n"
+OLDEST_TORCH = Version("1.12")
+OLDEST_DEEPSPEED = Version("0.6.5")
+T = TypeVar("T")
+
+
+def refresh(path: Path, reader: Reader, progress: Progress, *, write: bool, only_new: bool) -> str:
+    """Return the diff. With `only_new`, rows that the table has are not read again."""
+    before = read_text(path, "table")
+    written, mark, _ = before.partition(MARK)
+    if not mark:
+        raise InputError("bad-table", f"{path} lacks the line that marks its generated half: {MARK.strip()}")
+    known = parse_toml(before, str(path), "bad-table") if only_new else {}
+
+    def section(
+        title: str, have: Mapping[str, Any], releases: Mapping[Version, T], read: Callable[[T], Any], workers: int = 4
+    ) -> str:
+        versions = sorted(version for version in releases if not version.is_prerelease)
+        with progress.step(f"Reading {title}", len(versions)) as advance, ThreadPoolExecutor(workers) as pool:
+            rows = pool.map(lambda version: have.get(str(version)) or read(releases[version]), versions)
+            lines = [f"\n[{title}]\n"]
+            for version, row in zip(versions, rows, strict=True):
+                cells = ", ".join(f"{key} = {json.dumps(value)}" for key, value in row.items())
+                lines.append(f'"{version}" = {{ {cells} }}\n')
+                advance(1)
+        return "".join(lines)
+
+    compilers = {version: version for version in reader.nvcc_releases()}
+    after = written + mark + section("nvcc", known.get("nvcc", {}), compilers, reader.nvcc_row, workers=1)
+    for platform in PLATFORMS:
+        wheels = {key: files for key, files in reader.torch_releases(platform).items() if key >= OLDEST_TORCH}
+        after += section(f"torch.{platform}", known.get("torch", {}).get(platform, {}), wheels, reader.torch_row)
+    sdists = {key: file for key, file in reader.deepspeed_releases().items() if key >= OLDEST_DEEPSPEED}
+    after += section("deepspeed", known.get("deepspeed", {}), sdists, reader.deepspeed_row)
+
+    parse_table(parse_toml(after, str(path), "bad-table"), f"the refreshed {path}")
+    if write and after != before:
+        write_atomically(path, after)
+    return "".join(difflib.unified_diff(before.splitlines(True), after.splitlines(True), str(path), str(path), n=0))
