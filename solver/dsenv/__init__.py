@@ -9,7 +9,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dsenv.api import create, detect, plan, solve, target, verify
+    from dsenv.api import check, create, detect, export, plan, solve, target, verify
     from dsenv.errors import DsenvError, InputError, NoFitError, SurroundingsError
     from dsenv.lock.model import Lock
     from dsenv.lock.read import read_lock
@@ -22,14 +22,34 @@ if TYPE_CHECKING:
     from dsenv.stack.request import Request
 
 __all__ = [
-    "DsenvError", "InputError", "Lock", "Machine", "NoFitError", "Plan", "Progress", "Report", "Request", "Site",
-    "Stack", "SurroundingsError", "Target", "create", "detect", "plan", "read_lock", "solve", "target", "verify",
+    "DsenvError",
+    "InputError",
+    "Lock",
+    "Machine",
+    "NoFitError",
+    "Plan",
+    "Progress",
+    "Report",
+    "Request",
+    "Site",
+    "Stack",
+    "SurroundingsError",
+    "Target",
+    "check",
+    "create",
+    "detect",
+    "export",
+    "plan",
+    "read_lock",
+    "solve",
+    "target",
+    "verify",
     "write_lock",
-]  # fmt: skip
+]
 
 # Imported on first use, which keeps `dsenv run` and `dsenv --help` quick.
 _HOMES = {
-    "api": "create detect plan solve target verify",
+    "api": "check create detect export plan solve target verify",
     "errors": "DsenvError InputError NoFitError SurroundingsError",
     "lock.model": "Lock",
     "lock.read": "read_lock",

@@ -5,24 +5,22 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from dsenv.errors import InputError
 from dsenv.machine.profile import Machine, Target
 from dsenv.progress import SILENT, Progress
 from dsenv.stack.request import Request
 from dsenv.table.load import load_table
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from dsenv.inputs.expand import Inputs
+    from dsenv.lock.check import Objection
     from dsenv.lock.model import Lock
     from dsenv.smoke.report import Report
     from dsenv.sources.site import Site
+    from dsenv.sources.store import Store
     from dsenv.stack.model import Plan
-    from dsenv.stack.problem import Problem
 
 DEFAULT_LOCK = "env.lock"
 DEFAULT_PREFIX = ".dsenv"
@@ -60,17 +58,9 @@ def plan(
     progress: Progress = SILENT,
 ) -> Plan:
     """Pick the stack. The network is used only to read the metadata of requested packages."""
-    from dsenv.stack.choose import choose, make_plan
+    from dsenv.pins.question import Question
 
-    settings = _settings(site)
-    problem, _, warnings = _problem(target, request, Path.cwd(), table, settings)
-    answer = choose(problem)
-    if problem.request.conda or any(wanted.name not in ("torch", "deepspeed") for wanted in problem.request.wanted):
-        from dsenv.pins.locking import Locker
-
-        fit = Locker(problem, settings(), progress).fit()
-        problem, answer = fit.problem, fit.answer
-    return make_plan(problem, answer, warnings)
+    return Question(target, request or Request(), Path.cwd(), load_table(table), site, progress).plan()
 
 
 def solve(
@@ -89,24 +79,11 @@ def solve(
     The pins of `keep` stay where they still fit, apart from the packages in `upgrade`. `base` is the folder that the
     lock will lie in: relative paths, in `request` and in the lock, start there.
     """
-    from dsenv.lock.read import parse_lock
-    from dsenv.lock.write import dump_lock
-    from dsenv.pins.locking import Earlier, Locker
-    from dsenv.stack.choose import choose, stack_warnings
+    from dsenv.pins.question import Question
 
-    settings = _settings(site)
-    earlier = Earlier(keep, upgrade) if keep else None
-    hold = earlier.at_locked_commits if earlier else lambda request: request
-    problem, inputs, warnings = _problem(target, request, Path(base).resolve(), table, settings, hold)
-    choose(problem)  # a refusal comes before any download
-    for warning in warnings:
-        progress.warn(warning)
-    locker = Locker(problem, settings(), progress, earlier)
-    fit = locker.fit()
-    for warning in stack_warnings(fit.problem, fit.answer):
-        progress.warn(warning)
-    # Through its own text, so that no lock is handed out that could not be read again.
-    return parse_lock(dump_lock(locker.lock(fit, inputs)), "the new lock")
+    return Question(target, request or Request(), Path(base).resolve(), load_table(table), site, progress).solve(
+        keep, upgrade
+    )
 
 
 def create(
@@ -121,17 +98,14 @@ def create(
     progress: Progress = SILENT,
 ) -> Report:
     """Install the lock at `prefix` and run the smoke build. A failed smoke build is a report, not an exception."""
-    from dsenv.lock.read import read_lock
     from dsenv.prefix.create import Creation
     from dsenv.prefix.layout import Prefix
-    from dsenv.sources.http import Http
-    from dsenv.sources.store import Store
 
-    from_file = isinstance(lock, str | Path)
+    found, base = _opened(lock)
     return Creation(
-        lock=read_lock(lock) if isinstance(lock, str | Path) else lock,
-        base=Path(str(lock)).resolve().parent if from_file else Path.cwd(),
-        store=Store(Http(_settings(site)())),
+        lock=found,
+        base=base,
+        store=_store_for(found, base, site),
         table=load_table(table),
         progress=progress,
         cuda_home=os.path.abspath(cuda_home) if cuda_home else "",
@@ -167,33 +141,40 @@ def verify(
     return replace(report, steps=(packages, *report.steps), added=drift.added)
 
 
-def _settings(flags: Site | None) -> Callable[[], Site]:
-    """The site's settings with `flags` on top, read only if they turn out to be needed."""
+def check(
+    lock: PathLike = DEFAULT_LOCK, target: Target | None = None, *, table: PathLike | None = None
+) -> list[Objection]:
+    """What is wrong with the lock, if anything: against its inputs, the table, and its own and `target`'s machines."""
+    from dsenv.lock.check import check_lock
 
-    @cache
-    def load() -> Site:
-        from dsenv.sources.settings import load_site
-
-        return load_site(flags)
-
-    return load
+    return check_lock(*_opened(lock), load_table(table), target)
 
 
-def _problem(
-    machines: Target | Machine,
-    request: Request | None,
-    base: Path,
-    table: PathLike | None,
-    settings: Callable[[], Site],
-    adjust: Callable[[Request], Request] = lambda request: request,
-) -> tuple[Problem, Inputs, tuple[str, ...]]:
-    from dsenv.artifacts.derive import Deriver
+def export(lock: Lock | PathLike, format: str, *, site: Site | None = None, progress: Progress = SILENT) -> str:
+    """The lock in another tool's format."""
+    from dsenv.formats.job import Job
+
+    found, base = _opened(lock)
+    name = Path(lock).name if isinstance(lock, str | Path) else DEFAULT_LOCK
+    return Job(found, name, _store_for(found, base, site), progress).run(format)
+
+
+def _opened(lock: Lock | PathLike) -> tuple[Lock, Path]:
+    """The lock, and the folder where its relative paths start."""
+    from dsenv.lock.read import read_lock
+
+    return (read_lock(lock), Path(lock).resolve().parent) if isinstance(lock, str | Path) else (lock, Path.cwd())
+
+
+def _store_for(lock: Lock, base: Path, flags: Site | None) -> Store:
+    """The lock's input files may give the address of a private index that the site's settings do not."""
     from dsenv.inputs.expand import expand
-    from dsenv.stack.problem import Problem
+    from dsenv.sources.http import Http
+    from dsenv.sources.settings import load_site
+    from dsenv.sources.store import Store
 
-    where = machines if isinstance(machines, Target) else Target((machines,))
-    inputs = expand(request or Request(), base)
-    wanted = adjust(inputs.request)
-    deriver = Deriver(load_table(table), settings)
-    problem = Problem.of(deriver.extend(where, wanted), where, wanted)
-    return problem, inputs, (*inputs.warnings, *deriver.warnings)
+    try:
+        project = expand(lock.request, base, lock.target.platform).site
+    except InputError:
+        project = None  # a lock installs without its inputs
+    return Store(Http(load_site(flags, project)))

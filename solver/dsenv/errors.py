@@ -7,7 +7,10 @@ import re
 _SECRETS = (
     (re.compile(r"(?<=://)[^/\s]{1,2048}@"), "***@"),
     (re.compile(r"(?<=/t/)[\w-]{8,}(?=/)"), "***"),
-    (re.compile(r"(?i)(?<=[?&])([\w-]{0,40}(?:token|key|signature|credential|password|secret|sig))=[^&\s]+"), r"\1=***"),
+    (
+        re.compile(r"(?i)(?<=[?&])([\w-]{0,40}(?:token|key|signature|credential|password|secret|sig))=[^&\s]+"),
+        r"\1=***",
+    ),
 )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 import yaml
@@ -29,8 +30,10 @@ def parse_yaml(text: str, origin: str, code: str) -> Node:
     stack: list[tuple[list[Any], Any, int]] = [([], None, 0)]  # values so far, opening event, count at its start
     anchors: dict[str, tuple[Any, int]] = {}
     count = 0
+    value: Any
     try:
-        for event in yaml.parse(text, Loader=_Loader):
+        events: Iterable[Any] = yaml.parse(text, Loader=_Loader)
+        for event in events:
             line, opening, before = event.start_mark.line + 1, event, count
             if isinstance(event, yaml.CollectionStartEvent):
                 stack.append(([], event, count))

@@ -46,7 +46,9 @@ def read_row(sources: Sources) -> dict[str, Any]:
         if (mixes := _mixes(builder)) is not None:
             row["mixes"] = mixes
     except (KeyError, ValueError, SyntaxError) as error:
-        raise SurroundingsError("unreadable-artifact", f"This DeepSpeed is not laid out as expected: {error}.") from error
+        raise SurroundingsError(
+            "unreadable-artifact", f"This DeepSpeed is not laid out as expected: {error}."
+        ) from error
     if standards := _host_standards(builder):
         row["std"] = str(max(standards))
     return row

@@ -87,7 +87,9 @@ class Deriver:
             self.table = replace(self.table, toolkits=(*self.table.toolkits, replace(toolkit, conda_forge=True)))
             self.warnings.append(f"nvcc {cuda} {_DERIVED.format('the compiler')}")
         if cuda.major not in self.table.floors:
-            self.warnings.append(f"The table does not know which driver CUDA {cuda.major} needs. Check that yours runs it.")
+            self.warnings.append(
+                f"The table does not know which driver CUDA {cuda.major} needs. Check that yours runs it."
+            )
 
     def _toolkit_row(self, version: Version, read: Mapping[str, str]) -> Toolkit:
         known = next((toolkit for toolkit in self.table.toolkits if toolkit.version == version), None)
@@ -106,7 +108,9 @@ class Deriver:
 
     def deepspeed(self, requirement: Requirement) -> None:
         versions = [row.version for row in self.table.deepspeeds]
-        if any(version in requirement.specifier for version in versions) or not _may_be_unlisted(requirement, min(versions)):
+        if any(version in requirement.specifier for version in versions) or not _may_be_unlisted(
+            requirement, min(versions)
+        ):
             return
         releases = self.reader.deepspeed_releases()
         if (version := max(requirement.specifier.filter(releases), default=None)) is not None:
@@ -128,5 +132,9 @@ class Deriver:
 
 def _may_be_unlisted(requirement: Requirement, above: Version) -> bool:
     """Releases from before the table's range are not supported, so they are not looked up."""
-    bounds = [Version(spec.version.removesuffix(".*")) for spec in requirement.specifier if spec.operator in ("==", ">=", ">", "~=")]
+    bounds = [
+        Version(spec.version.removesuffix(".*"))
+        for spec in requirement.specifier
+        if spec.operator in ("==", ">=", ">", "~=")
+    ]
     return any(Version(bound.public) >= above for bound in bounds)

@@ -133,16 +133,16 @@ def _setup_arguments(source: str) -> dict[str, Any]:
         module = ast.parse(source)
     except (SyntaxError, ValueError):
         return {}
-    assigned = {
-        ast.unparse(node.targets[0]): node.value for node in module.body if isinstance(node, ast.Assign)
-    }
+    assigned = {ast.unparse(node.targets[0]): node.value for node in module.body if isinstance(node, ast.Assign)}
     arguments: dict[str, Any] = {}
     for call in ast.walk(module):
         if isinstance(call, ast.Call) and ast.unparse(call.func) in ("setup", "setuptools.setup"):
             for keyword in call.keywords:
                 name = keyword.arg or "install_requires"  # **arguments may hold anything
                 written = ast.unparse(keyword.value)
-                changed_later = keyword.arg is None or re.search(rf"\b{re.escape(written)}( \+=|\.append|\.extend)", source)
+                changed_later = keyword.arg is None or re.search(
+                    rf"\b{re.escape(written)}( \+=|\.append|\.extend)", source
+                )
                 try:
                     arguments[name] = None if changed_later else ast.literal_eval(assigned.get(written, keyword.value))
                 except (ValueError, TypeError):

@@ -30,12 +30,21 @@ def _show(report: Report, as_json: bool) -> int:
 @options.prefix
 @click.option("--smoke/--no-smoke", default=True, help="Run the smoke build (the default), or prove nothing.")
 @options.ignore_gpu
-@click.option("--cuda-home", type=click.Path(), help="Where the site's toolkit is here, if the lock was solved around one.")
+@click.option(
+    "--cuda-home", type=click.Path(), help="Where the site's toolkit is here, if the lock was solved around one."
+)
 @options.site
 @options.table
 @options.as_json
 def create(
-    lock: str, prefix: str, smoke: bool, ignore_gpu: bool, cuda_home: str | None, site: Site, table: str | None, as_json: bool
+    lock: str,
+    prefix: str,
+    smoke: bool,
+    ignore_gpu: bool,
+    cuda_home: str | None,
+    site: Site,
+    table: str | None,
+    as_json: bool,
 ) -> int:
     """Install LOCK (default env.lock), and prove it with the smoke build.
 
@@ -47,7 +56,14 @@ def create(
     from dsenv import api
 
     report = api.create(
-        lock, prefix, smoke=smoke, ignore_gpu=ignore_gpu, cuda_home=cuda_home, table=table, site=site, progress=Terminal()
+        lock,
+        prefix,
+        smoke=smoke,
+        ignore_gpu=ignore_gpu,
+        cuda_home=cuda_home,
+        table=table,
+        site=site,
+        progress=Terminal(),
     )
     status = _show(report, as_json)
     if not report.failed:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from dsenv.cli import environment, solving
+from dsenv.cli import environment, review, solving
 from dsenv.cli.boundary import run_guarded
 
 
@@ -22,7 +22,17 @@ def dsenv() -> None:
     """
 
 
-for command in (solving.detect, solving.plan, solving.solve, environment.create, environment.verify, environment.run):
+for command in (
+    solving.detect,
+    solving.plan,
+    solving.solve,
+    environment.create,
+    environment.verify,
+    environment.run,
+    review.check,
+    review.diff,
+    review.export,
+):
     dsenv.add_command(command)
 
 

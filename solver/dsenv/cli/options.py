@@ -20,10 +20,14 @@ Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-prefix = click.option("-p", "--prefix", default=".dsenv", show_default=True, type=click.Path(), help="The environment's folder.")
+prefix = click.option(
+    "-p", "--prefix", default=".dsenv", show_default=True, type=click.Path(), help="The environment's folder."
+)
 lock = click.argument("lock", default="env.lock", type=click.Path())
 table = click.option("--table", type=click.Path(), envvar="DSENV_TABLE", help="Your own rows, laid over the table.")
-ignore_gpu = click.option("--ignore-gpu", is_flag=True, help="Leave this machine's GPU out: the environment is for other nodes.")
+ignore_gpu = click.option(
+    "--ignore-gpu", is_flag=True, help="Leave this machine's GPU out: the environment is for other nodes."
+)
 
 
 def _group(argument: str, build: Callable[..., Any], *parameters: click.Parameter) -> Decorator:
@@ -65,7 +69,9 @@ class TargetOptions:
         from dsenv.cli.terminal import say
 
         machines = earlier.machines if earlier and not self.names_machines else self.machines
-        found = api.target(self.gpu, driver=self.driver, glibc=self.glibc, platform=self.platform, machines=machines, table=table)
+        found = api.target(
+            self.gpu, driver=self.driver, glibc=self.glibc, platform=self.platform, machines=machines, table=table
+        )
         for assumption in found.assumptions:
             say("note", assumption)
         return found
@@ -81,13 +87,27 @@ def _complete_gpu(context: click.Context, parameter: click.Parameter, start: str
 target = _group(
     "target",
     TargetOptions,
-    _option("--gpu", metavar="GPU", multiple=True, shell_complete=_complete_gpu,
-            help="auto (the default), none, a name (h100) or a capability (8.9). Repeatable."),
+    _option(
+        "--gpu",
+        metavar="GPU",
+        multiple=True,
+        shell_complete=_complete_gpu,
+        help="auto (the default), none, a name (h100) or a capability (8.9). Repeatable.",
+    ),
     _option("--driver", metavar="VERSION", help="The driver's version or branch."),
-    _option("--glibc", metavar="VERSION", help="The target's glibc. For a named GPU: 2.28, or this machine's if older."),
+    _option(
+        "--glibc", metavar="VERSION", help="The target's glibc. For a named GPU: 2.28, or this machine's if older."
+    ),
     _option("--platform", metavar="PLATFORM", help="linux-64 or linux-aarch64."),
-    _option("--machine", "machines", metavar="FILE", multiple=True, type=click.Path(), help="A profile from `dsenv detect`. Repeatable."),
-)  # fmt: skip
+    _option(
+        "--machine",
+        "machines",
+        metavar="FILE",
+        multiple=True,
+        type=click.Path(),
+        help="A profile from `dsenv detect`. Repeatable.",
+    ),
+)
 
 
 def _request(**values: Any) -> Request:
@@ -102,26 +122,80 @@ request = _group(
     "request",
     _request,
     click.Argument(["requirements"], nargs=-1),
+    _option(
+        "-r",
+        "--requirement",
+        "files",
+        metavar="FILE",
+        multiple=True,
+        type=click.Path(),
+        help="requirements.txt, environment.yml, pyproject.toml, conda-lock.yml, or a pip or conda listing.",
+    ),
+    _option(
+        "-c",
+        "--constraint",
+        "constraint_files",
+        metavar="FILE",
+        multiple=True,
+        type=click.Path(),
+        help="A constraints file.",
+    ),
+    _option(
+        "-e",
+        "--editable",
+        "editables",
+        metavar="DIR",
+        multiple=True,
+        type=click.Path(),
+        help="A folder to install in place.",
+    ),
+    _option("--extra", "extras", metavar="NAME", multiple=True, help="An extra of the pyproject.toml."),
+    _option("--group", "groups", metavar="NAME", multiple=True, help="A dependency group of the pyproject.toml."),
+    _option("--conda", metavar="SPEC", multiple=True, help="A further conda package."),
+    _option("--channel", "channels", metavar="NAME", multiple=True, help="A further conda channel."),
+    _option(
+        "--exclude-newer", metavar="DATE", help="Use only PyPI releases up to this day, torch and DeepSpeed included."
+    ),
+    click.Option(
+        ["--default-sources-only"], is_flag=True, help="Leave out, and name, what is not from PyPI or conda-forge."
+    ),
     _option("--python", metavar="VERSION", help="The Python version, or a range."),
-    _option("--ops", metavar="OP,OP", multiple=True, help="DeepSpeed ops to provide for, besides cpu_adam and fused_adam."),
+    _option(
+        "--ops", metavar="OP,OP", multiple=True, help="DeepSpeed ops to provide for, besides cpu_adam and fused_adam."
+    ),
     _option("--cuda", metavar="VERSION", help="The toolkit's version."),
     _option("--gxx", metavar="VERSION", help="The g++ major version."),
-    _option("--torch-index", metavar="pypi|pytorch", type=click.Choice(["pypi", "pytorch"]), help="Where torch must come from."),
-    _option("--cuda-channel", metavar="conda-forge|nvidia", type=click.Choice(["conda-forge", "nvidia"]),
-            help="Where the toolkit must come from."),
-    _option("--cuda-home", metavar="DIR", type=click.Path(), help="Solve around this toolkit instead of installing one."),
-)  # fmt: skip
+    _option(
+        "--torch-index",
+        metavar="pypi|pytorch",
+        type=click.Choice(["pypi", "pytorch"]),
+        help="Where torch must come from.",
+    ),
+    _option(
+        "--cuda-channel",
+        metavar="conda-forge|nvidia",
+        type=click.Choice(["conda-forge", "nvidia"]),
+        help="Where the toolkit must come from.",
+    ),
+    _option(
+        "--cuda-home", metavar="DIR", type=click.Path(), help="Solve around this toolkit instead of installing one."
+    ),
+)
 
 
-def _site(indexes: tuple[str, ...], channels: tuple[str, ...], **values: Any) -> Site:
+def _site(indexes: tuple[str, ...], channel_urls: tuple[str, ...], **values: Any) -> Site:
     from dsenv.sources.site import Site, named_urls
 
-    for flag, entries in (("--index", indexes), ("--channel-url", channels)):
+    for flag, entries in (("--index", indexes), ("--channel-url", channel_urls)):
         if any(not named_urls([entry]) for entry in entries):
             raise click.UsageError(f"{flag} takes NAME=URL: the lock holds the name, never the address.")
     if values["cert"]:
         values["cert"] = str(Path(values["cert"]).resolve())
-    return Site(indexes=named_urls(indexes), channels=named_urls(channels), **{key: value for key, value in values.items() if value})
+    return Site(
+        indexes=named_urls(indexes),
+        channels=named_urls(channel_urls),
+        **{key: value for key, value in values.items() if value},
+    )
 
 
 site = _group(
@@ -131,8 +205,14 @@ site = _group(
     _option("--torch-index-url", metavar="URL", help="A mirror of the PyTorch index: the folder above cu118/."),
     _option("--index", "indexes", metavar="NAME=URL", multiple=True, help="A private index. Repeatable."),
     _option("--channel-alias", metavar="URL", help="A mirror that holds every conda channel."),
-    _option("--channel-url", "channels", metavar="NAME=URL", multiple=True, help="A mirror of one conda channel. Repeatable."),
+    _option(
+        "--channel-url",
+        "channel_urls",
+        metavar="NAME=URL",
+        multiple=True,
+        help="A mirror of one conda channel. Repeatable.",
+    ),
     _option("--cert", metavar="FILE", type=click.Path(exists=True, dir_okay=False), help="A CA bundle."),
     _option("--proxy", metavar="URL", help="An HTTP proxy."),
     click.Option(["--offline"], is_flag=True, envvar="DSENV_OFFLINE", help="Use only what is cached."),
-)  # fmt: skip
+)

@@ -33,7 +33,9 @@ def columns(rows: Sequence[Sequence[str]], indent: str = "  ") -> Iterator[str]:
 
 
 def stack_lines(stack: Stack) -> Iterator[str]:
-    toolkit = f"{stack.cuda_channel}, or {stack.cuda_label}" if stack.cuda_channel == "conda-forge" else stack.cuda_channel
+    toolkit = (
+        f"{stack.cuda_channel}, or {stack.cuda_label}" if stack.cuda_channel == "conda-forge" else stack.cuda_channel
+    )
     parts = [
         ("torch", "torch", "PyPI" if stack.torch_index == "pypi" else "PyTorch index"),
         ("deepspeed", "DeepSpeed", ""),

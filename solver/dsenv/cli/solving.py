@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,7 +34,10 @@ def detect(table: str | None, as_json: bool) -> None:
     notes: list[str] = []
     machine = detect_machine(load_table(table), notes)
     if not machine.gpus:
-        say("warning", f"No NVIDIA GPU was found ({'; '.join(notes)}). This profile gives an environment without GPU ops.")
+        say(
+            "warning",
+            f"No NVIDIA GPU was found ({'; '.join(notes)}). This profile gives an environment without GPU ops.",
+        )
     if as_json:
         print_json({"format": FORMAT} | machine_to_data(machine))
     else:
@@ -57,9 +61,10 @@ def plan(target: options.TargetOptions, request: Request, site: Site, table: str
     """
     from dsenv import api
 
-    found = api.plan(target.resolve(table), request, table=table, site=site, progress=Terminal())
+    progress = Terminal()
+    found = api.plan(target.resolve(table), _searching(request, site), table=table, site=site, progress=progress)
     for warning in found.warnings:
-        say("warning", warning)
+        progress.warn(warning)
     if as_json:
         print_json(found.to_json())
     else:
@@ -69,24 +74,67 @@ def plan(target: options.TargetOptions, request: Request, site: Site, table: str
 @click.command()
 @options.target
 @options.request
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write the lock here, not to stdout.")
+@click.option(
+    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write the lock here, not to stdout."
+)
+@click.option("-U", "--upgrade", is_flag=True, help="Keep no pin of the lock at -o.")
+@click.option(
+    "-P", "--upgrade-package", "packages", metavar="NAME", multiple=True, help="Let this package move. Repeatable."
+)
 @options.site
 @options.table
-def solve(target: options.TargetOptions, request: Request, output: Path | None, site: Site, table: str | None) -> None:
+def solve(
+    target: options.TargetOptions,
+    request: Request,
+    output: Path | None,
+    upgrade: bool,
+    packages: tuple[str, ...],
+    site: Site,
+    table: str | None,
+) -> None:
     """Pick the stack, and pin every conda and PyPI package in a lock.
+
+    Over an existing lock, -o keeps every pin that still fits, and its target and inputs unless you give new ones.
 
     \b
     Examples:
       dsenv solve --gpu auto > env.lock
-      dsenv solve --gpu h100 --driver 580.95.05 transformers -o env.lock
+      dsenv solve --gpu h100 --driver 580.95.05 -r requirements.txt -o env.lock
+      dsenv solve -o env.lock --upgrade-package transformers
     """
     from dsenv import api
+    from dsenv.inputs.expand import rebased
+    from dsenv.lock.earlier import carried_over, read_earlier
     from dsenv.lock.write import dump_lock, write_lock
 
-    lock = api.solve(target.resolve(table), request, table=table, site=site, progress=Terminal())
+    progress = Terminal()
+    if output and not output.absolute().parent.is_dir():
+        raise click.UsageError(f"The folder of -o {output} does not exist.")
+    base = output.resolve().parent if output and (output.is_file() or not output.exists()) else Path.cwd()
+    earlier = read_earlier(output, progress) if output else None
+    request = rebased(request, Path.cwd(), base)
+    if earlier:
+        request = carried_over(request, earlier.request, progress)
+    machines = target.resolve(table, earlier.target if earlier else None)
+    keep = None if upgrade else earlier
+    lock = api.solve(
+        machines,
+        _searching(request, site),
+        keep=keep,
+        upgrade=packages,
+        base=base,
+        table=table,
+        site=site,
+        progress=progress,
+    )
     click.echo("\n".join(render.stack_lines(lock.stack)), err=True)
     if output:
         write_lock(lock, output)
     else:
         click.echo(dump_lock(lock), nl=False)
     click.echo(f"Locked {len(lock.conda)} conda and {len(lock.python_packages)} PyPI packages.", err=True)
+
+
+def _searching(request: Request, site: Site) -> Request:
+    """An index that is named on the command line is also searched."""
+    return replace(request, indexes=tuple(dict.fromkeys((*request.indexes, *site.indexes))))

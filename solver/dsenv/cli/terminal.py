@@ -16,7 +16,14 @@ import click
 from dsenv.errors import redact
 from dsenv.progress import Progress
 
-_COLOURS = {"error": "red", "failed": "red", "warning": "yellow", "skipped": "yellow", "passed": "green", "hint": "cyan"}
+_COLOURS = {
+    "error": "red",
+    "failed": "red",
+    "warning": "yellow",
+    "skipped": "yellow",
+    "passed": "green",
+    "hint": "cyan",
+}
 
 
 def styled(word: str, text: str = "") -> str:
@@ -40,8 +47,13 @@ def print_json(data: Any) -> None:
 class Terminal(Progress):
     """Bars on a terminal; one line for each step in a log."""
 
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+
     def warn(self, message: str) -> None:
-        say("warning", message)
+        if message not in self._said:
+            self._said.add(message)
+            say("warning", message)
 
     @contextmanager
     def step(self, title: str, total: int | None = None, unit: str = "") -> Iterator[Callable[[int], None]]:
@@ -52,13 +64,18 @@ class Terminal(Progress):
         from rich import progress
         from rich.console import Console
 
-        columns: list[progress.ProgressColumn] = [progress.SpinnerColumn(), progress.TextColumn("{task.description}", markup=False)]
+        columns: list[progress.ProgressColumn] = [
+            progress.SpinnerColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+        ]
         if unit == "bytes":
             columns += [progress.BarColumn(), progress.DownloadColumn(), progress.TransferSpeedColumn()]
         elif total:
             columns += [progress.BarColumn(), progress.MofNCompleteColumn()]
         start = time.monotonic()
-        with progress.Progress(*columns, progress.TimeElapsedColumn(), console=Console(stderr=True), transient=True) as bars:
+        with progress.Progress(
+            *columns, progress.TimeElapsedColumn(), console=Console(stderr=True), transient=True
+        ) as bars:
             task = bars.add_task(title, total=total)
 
             def advance(amount: int) -> None:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 _TOOL_ERROR = re.compile(
-    r"\berror(?: #\d+(?:-D)?)?: |\bfatal\s*: |#error |: cannot find -l|: undefined reference to |: (?:command )?not found$"
+    r"\berror(?: #\d+(?:-D)?)?: |\bfatal\s*: |#error "
+    r"|: cannot find -l|: undefined reference to |: (?:command )?not found$"
 )
 _EXCEPTION = re.compile(r"\s*(?:[\w.]+\.)?\w*(?:Error|Exception): ")
 # What follows from any failed build, and wrappers' summaries of it.

@@ -16,8 +16,14 @@ def locked_rows(lock: Lock, table: Table) -> dict[str, Any]:
     """The table's row for each part of the lock's stack, where it has one."""
     stack = lock.stack
     torches = [row for row in table.torches if (row.platform, row.index) == (lock.target.platform, stack.torch_index)]
-    pools = {"torch": torches, "deepspeed": table.deepspeeds, "cuda": table.toolkits, "gxx": table.gxxs, "python": table.pythons}
-    return {part: row for part, rows in pools.items() for row in rows if str(row) == getattr(stack, part)}  # type: ignore[attr-defined]
+    pools = {
+        "torch": torches,
+        "deepspeed": table.deepspeeds,
+        "cuda": table.toolkits,
+        "gxx": table.gxxs,
+        "python": table.pythons,
+    }
+    return {part: row for part, rows in pools.items() for row in rows if str(row) == getattr(stack, part)}
 
 
 def broken_rules(lock: Lock, target: Target, table: Table, *, of_machine: bool) -> list[str]:

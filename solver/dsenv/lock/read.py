@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -79,10 +79,8 @@ def _sha256(node: Node) -> str:
 
 def _request(node: Node) -> Request:
     node.only("digest", *(field.name for field in fields(Request)))
-    values: dict[str, Any] = {
-        field.name: node[field.name].texts() if field.default == () else node[field.name].text("")
-        for field in fields(Request)
-    }
+    readers: dict[type, Callable[[Node], Any]] = {tuple: Node.texts, bool: Node.flag, str: lambda value: value.text("")}
+    values = {field.name: readers[type(field.default)](node[field.name]) for field in fields(Request)}
     if node["cuda_home"]:
         node["cuda_home"].matching(r"/[\w.+@/-]*", "an absolute path without spaces")
     try:
@@ -111,7 +109,10 @@ def _stack(node: Node) -> Stack:
         min_driver=str(node["min_driver"].parse(Driver)) if node["cuda"] else None,
         torch_archs=tuple(str(entry.parse(Capability.parse)) for entry in node["torch_archs"]),
         arch_list=tuple(str(entry.parse(Capability.parse)) for entry in node["arch_list"]),
-        ops={key.matching(r"\w+", "an op"): value.matching(r"\w+Builder", "a builder") for key, value in node["ops"].items()},
+        ops={
+            key.matching(r"\w+", "an op"): value.matching(r"\w+Builder", "a builder")
+            for key, value in node["ops"].items()
+        },
         reasons={key.text(): value.text() for key, value in node["reasons"].items()},
     )
 

@@ -24,7 +24,9 @@ def _scalar(text: str) -> str:
     reserved = text.lower() in ("true", "false", "null", "yes", "no", "on", "off", "y", "n")
     if plain and not reserved:
         return text
-    return '"' + "".join(json.dumps(char)[1:-1] if ord(char) < 0x10000 else f"\\U{ord(char):08x}" for char in text) + '"'
+    return (
+        '"' + "".join(json.dumps(char)[1:-1] if ord(char) < 0x10000 else f"\\U{ord(char):08x}" for char in text) + '"'
+    )
 
 
 def _flow(value: Any) -> str:
@@ -52,7 +54,7 @@ def _lines(lock: Lock) -> Iterator[str]:
     yield from (f"  - {_flow(machine_to_data(machine))}" for machine in lock.target.machines)
     yield ""
     yield from _block("inputs", asdict(lock.request) | {"digest": lock.inputs_digest})
-    stack = asdict(lock.stack) | {"min_glibc": lock.min_glibc}
+    stack: dict[str, Any] = asdict(lock.stack) | {"min_glibc": lock.min_glibc}
     reasons = stack.pop("reasons")
     yield ""
     yield from _block("stack", stack)
@@ -64,7 +66,10 @@ def _lines(lock: Lock) -> Iterator[str]:
     yield from ("", "pypi:")
     yield from _pypi(lock.pypi, "  ")
     yield ""
-    places = {entry.name: {key: value for key, value in asdict(entry).items() if value and key != "name"} for entry in lock.direct}
+    places = {
+        entry.name: {key: value for key, value in asdict(entry).items() if value and key != "name"}
+        for entry in lock.direct
+    }
     yield from _block("direct", places)
     yield from ("", "# Tools that build the packages that have no wheel. They are not installed in the environment.")
     yield "build:"

@@ -27,7 +27,9 @@ def detect_machine(table: Table, notes: list[str] | None = None) -> Machine:
     """This machine. It has no GPUs, and no driver, if none is found."""
     name, glibc = host_platform(), host_glibc()
     if not name or not glibc:
-        message = f"DeepSpeed environments need Linux with glibc on x86_64 or aarch64, and this is {platform.platform()}."
+        message = (
+            f"DeepSpeed environments need Linux with glibc on x86_64 or aarch64, and this is {platform.platform()}."
+        )
         raise InputError("unsupported-platform", message, NAME_A_TARGET)
     reading = read_driver([] if notes is None else notes)
     if reading is None:

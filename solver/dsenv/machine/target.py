@@ -55,7 +55,9 @@ def make_target(
     if named or "none" in special:
         where = given_platform or (found[0].platform if found else host_platform()) or "linux-64"
         libc = given_glibc or min(ASSUMED_GLIBC, (where == host_platform() and host_glibc()) or ASSUMED_GLIBC)
-        found += [Machine(where, libc, given_driver or _assume_driver(table, gpu, assumptions), (gpu,)) for gpu in named]
+        found += [
+            Machine(where, libc, given_driver or _assume_driver(table, gpu, assumptions), (gpu,)) for gpu in named
+        ]
         found += [] if named else [Machine(where, libc)]
     return Target(tuple(dict.fromkeys(found)), tuple(assumptions))
 
@@ -102,12 +104,16 @@ def _assume_driver(table: Table, gpu: Gpu, assumptions: list[str]) -> Driver:
         reading = read_driver([])
         here = Driver(reading.driver, is_wsl()) if reading else None
         if here and (generation is None or generation.runs_on(here)):
-            assumptions.append(f"Using this machine's driver, {here}, for {gpu}. Pass --driver if the target's differs.")
+            assumptions.append(
+                f"Using this machine's driver, {here}, for {gpu}. Pass --driver if the target's differs."
+            )
             return here
     # A GPU that the table lacks is taken to be like its relatives, and a new kind to need the newest driver.
     family = [known for known in table.generations if any(cc.major == gpu.capability.major for cc in known.models)]
     like = generation or next(reversed(family), None)
-    fitting = [branch for branch in table.branches if like and like.runs_on(Driver(str(branch)))] or [table.branches[-1]]
+    fitting = [branch for branch in table.branches if like and like.runs_on(Driver(str(branch)))] or [
+        table.branches[-1]
+    ]
     branch = min(fitting, key=lambda branch: abs(branch - table.assumed_branch))
     assumptions.append(f"Assuming driver branch {branch} for {gpu}. Pass --driver if you know it.")
     return Driver(str(branch))

@@ -41,8 +41,10 @@ class CondaPinner:
         target = problem.target
         # Ops are linked against the sysroot's glibc, which also hides the host's headers from nvcc.
         sysroot = Version("2.28" if target.glibc >= Version("2.28") else "2.17")
+        # Not PyPy, and not the free-threaded build.
+        build = "cpython" if Version(stack.python) < Version("3.13") else f"cp{stack.python.replace('.', '')}"
         specs = [
-            f"python {stack.python}.* *_cp{'ython' if Version(stack.python) < Version('3.13') else stack.python.replace('.', '')}",
+            f"python {stack.python}.* *_{build}",
             f"gxx {stack.gxx}.*",
             f"sysroot_{target.platform} {sysroot}.*",
             *self._toolkit(problem, stack, wheels),
@@ -50,7 +52,9 @@ class CondaPinner:
             *problem.request.conda,
         ]
         # The label comes first, so that every CUDA package is the label's, and the rest falls through.
-        label = [stack.cuda_channel] if stack.cuda_channel and stack.cuda_channel not in (CONDA_FORGE, SITE_TOOLKIT) else []
+        label = (
+            [stack.cuda_channel] if stack.cuda_channel and stack.cuda_channel not in (CONDA_FORGE, SITE_TOOLKIT) else []
+        )
         named = [spec.partition("::")[0] for spec in problem.request.conda if "::" in spec]
         names = list(dict.fromkeys([*label, CONDA_FORGE, *problem.request.channels, *named]))
         records = self.channels.solve(
@@ -61,11 +65,20 @@ class CondaPinner:
             keep=self._kept(names),
             constraints=[re.sub(r"(?=[<>=!])", " ", cap, count=1) for cap in stack.constraints],
         )
-        floors = [found[1] for record in records for need in record.depends if (found := re.match(r"__glibc >=([\d.]+)", need))]
+        floors = [
+            found[1]
+            for record in records
+            for need in record.depends
+            if (found := re.match(r"__glibc >=([\d.]+)", need))
+        ]
         return CondaPins(
             tuple(sorted(self._file(record, names) for record in records)),
             max([sysroot, *map(Version, floors)]),
-            {canonicalize_name(record.name.normalized): str(record.version) for record in records if _is_python_package(record)},
+            {
+                canonicalize_name(record.name.normalized): str(record.version)
+                for record in records
+                if _is_python_package(record)
+            },
         )
 
     def _toolkit(self, problem: Problem, stack: Stack, wheels: Collection[str]) -> list[str]:
@@ -87,10 +100,12 @@ class CondaPinner:
             if not needed & present:
                 message = f"The channel {stack.cuda_channel} has no {min(needed)} for {problem.target.platform}."
                 raise NoFitError("conda-conflict", message, "If you use a mirror, check that it carries this label.")
-        return [f"{name} {stack.cuda}.*" if name.startswith("cuda-nvcc") else name for name in wanted if name in present]
+        return [
+            f"{name} {stack.cuda}.*" if name.startswith("cuda-nvcc") else name for name in wanted if name in present
+        ]
 
     def _kept(self, channels: Sequence[str]) -> list[RepoDataRecord]:
-        kept = []
+        kept: list[RepoDataRecord] = []
         for channel in channels:
             files = {file.file: file.name for file in self.earlier if file.channel == channel}
             records = self.channels.records(channel, files.values()) if files else []
@@ -106,5 +121,7 @@ class CondaPinner:
 
 
 def _is_python_package(record: RepoDataRecord) -> bool:
-    needs_python = any(parse_spec(need).name.normalized == "python" for need in record.depends if need.startswith("python"))
+    needs_python = any(
+        parse_spec(need).name.normalized == "python" for need in record.depends if need.startswith("python")
+    )
     return needs_python and record.name.normalized != "python_abi"

@@ -23,9 +23,9 @@ from dsenv.pins.steer import Fit, Steering
 from dsenv.pins.tags import wheel_glibc
 from dsenv.progress import Progress
 from dsenv.sources.direct import fetch_source
-from dsenv.sources.git import GitUrl, without_credentials
-from dsenv.sources.http import Http, local_path
-from dsenv.sources.site import Site
+from dsenv.sources.git import GitUrl
+from dsenv.sources.http import Http
+from dsenv.sources.site import Site, local_path, without_credentials
 from dsenv.sources.store import Store, file_digest
 from dsenv.stack.choose import describe
 from dsenv.stack.problem import Problem
@@ -44,14 +44,23 @@ class Earlier:
     def keeps(self, name: str) -> bool:
         return canonicalize_name(name) not in map(canonicalize_name, self.upgrade)
 
+    def unknown_upgrades(self) -> list[str]:
+        locked = [*(file.name for file in self.lock.conda), *(file.name for file in self.lock.pypi_files)]
+        known = set(map(canonicalize_name, ["cuda", *locked, *(entry.name for entry in self.lock.direct)]))
+        return [name for name in self.upgrade if canonicalize_name(name) not in known]
+
     def at_locked_commits(self, request: Request) -> Request:
         """Hold each git requirement at its commit, unless it now names another branch or tag."""
-        locked = {(entry.name, entry.git, entry.ref): entry.commit for entry in self.lock.direct if self.keeps(entry.name)}
+        locked = {
+            (entry.name, entry.git, entry.ref): entry.commit for entry in self.lock.direct if self.keeps(entry.name)
+        }
         requirements = []
         for wanted in map(parse_requirement, request.requirements):
             if wanted.url and wanted.url.startswith("git+"):
                 git = GitUrl.parse(wanted.url)
-                wanted.url = str(replace(git, ref=locked.get((wanted.name, without_credentials(git.url), git.ref), git.ref)))
+                wanted.url = str(
+                    replace(git, ref=locked.get((wanted.name, without_credentials(git.url), git.ref), git.ref))
+                )
             requirements.append(str(wanted))
         return replace(request, requirements=tuple(requirements))
 
@@ -68,11 +77,13 @@ class Locker:
         kept = [file for file in self.earlier.lock.conda if self.earlier.keeps(file.name)] if self.earlier else []
         return CondaPinner(self.store, self.problem.target.platform, kept)
 
-    def fit(self) -> Fit:
+    def fit(self, *, torch_from_index: bool = True) -> Fit:
         with self.progress.step("Resolving PyPI packages"):
             self._declare_deepspeed()
             versions = self._versions(self.earlier.lock.pypi if self.earlier else ())
-            return Steering(self.resolver, versions, self._kept_stack(), self._from_conda).fit(self.problem)
+            return Steering(self.resolver, versions, self._kept_stack(), torch_from_index, self._from_conda).fit(
+                self.problem
+            )
 
     def lock(self, fit: Fit, inputs: Inputs) -> Lock:
         stack = describe(fit.problem, fit.answer)
@@ -131,7 +142,9 @@ class Locker:
                 sources = deepspeed_sdist.read_sources(*fetch_source(self.store, asked[0].url))
             else:
                 sdist = deepspeed_sdist.releases(self.resolver.files(PYPI, "deepspeed"))[row.version]
-                sources = deepspeed_sdist.read_sources(self.store.fetch(sdist.url, sdist.name, self.resolver.sha256(sdist)))
+                sources = deepspeed_sdist.read_sources(
+                    self.store.fetch(sdist.url, sdist.name, self.resolver.sha256(sdist))
+                )
             extras = {canonicalize_name(name): needs for name, needs in deepspeed_sdist.read_extras(sources).items()}
             added = []
             for extra in sorted({canonicalize_name(extra) for wanted in asked for extra in wanted.extras}):
@@ -153,7 +166,7 @@ class Locker:
             if "pytorch" in found:
                 raise NoFitError(
                     "conda-torch",
-                    "One of your conda packages depends on conda's own pytorch, which would overwrite the stack's torch.",
+                    "One of your conda packages needs conda's pytorch, which would overwrite the stack's torch.",
                     "Take the packages that need torch from PyPI: move them under `pip:`.",
                 )
             self._provided[key] = {name: version for name, version in found.items() if _is_version(version)}
@@ -167,7 +180,9 @@ class Locker:
         """Where uv found a package that is on no index, with the user's credentials and at the resolved commit."""
         asked = next((need.url for need in self.problem.request.wanted if need.name == package.name and need.url), "")
         if vcs := package.entry.get("vcs"):
-            return str(GitUrl(GitUrl.parse(asked).url if asked else vcs["url"], vcs["commit-id"], vcs.get("subdirectory", "")))
+            return str(
+                GitUrl(GitUrl.parse(asked).url if asked else vcs["url"], vcs["commit-id"], vcs.get("subdirectory", ""))
+            )
         place = package.entry.get("archive") or package.entry["directory"]
         return asked or place.get("url") or Path(place["path"]).as_uri()
 
@@ -178,9 +193,13 @@ class Locker:
             named = replace(named, version=str(self.problem.table.deepspeeds[0]))
         if address.startswith("git+"):
             git = GitUrl.parse(address)
-            asked = (GitUrl.parse(need.url).ref for need in inputs.request.wanted if need.name == package.name and need.url)
+            asked = (
+                GitUrl.parse(need.url).ref for need in inputs.request.wanted if need.name == package.name and need.url
+            )
             ref = next(asked, "")
-            return replace(named, git=without_credentials(git.url), ref=ref, commit=git.ref, subdirectory=git.subdirectory)
+            return replace(
+                named, git=without_credentials(git.url), ref=ref, commit=git.ref, subdirectory=git.subdirectory
+            )
         path, subdirectory = fetch_source(self.store, address)
         named = replace(named, subdirectory=subdirectory, sha256=file_digest(path) if path.is_file() else "")
         if not local_path(address):
@@ -190,20 +209,28 @@ class Locker:
 
     def _recipe(self, package: Resolved, fit: Fit) -> Recipe:
         project: Project = (
-            self.resolver.project(package.file) if package.file else read_project(*fetch_source(self.store, self._address(package)))
+            self.resolver.project(package.file)
+            if package.file
+            else read_project(*fetch_source(self.store, self._address(package)))
         )
         python = fit.answer["python"].version
         needs = [parse_requirement(text) for text in project.build_requires]
         needs = [need for need in needs if applies(need.marker, fit.problem.target.platform, python)]
         # DeepSpeed's setup.py only tries torch. Without it, the wheel is the same on every machine.
-        with_torch = package.name != "deepspeed" and (project.imports_torch or any(need.name == "torch" for need in needs))
+        with_torch = package.name != "deepspeed" and (
+            project.imports_torch or any(need.name == "torch" for need in needs)
+        )
         tools = [str(need) for need in needs if not (with_torch and need.name in fit.resolution)]
-        earlier = [recipe for recipe in self.earlier.lock.recipes if recipe.package == package.name] if self.earlier else []
+        earlier = (
+            [recipe for recipe in self.earlier.lock.recipes if recipe.package == package.name] if self.earlier else []
+        )
         prefer = self._versions(earlier[0].tools if earlier else ())
         # Many an old setup.py imports pkg_resources, which setuptools 82 removed.
         query = Query(python, tools, ["setuptools<82"] if project.imports_pkg_resources else [], prefer=prefer)
         if with_torch:  # what the environment has already is used as it is
-            query = replace(query, constraints=[f"{name}=={found.version}" for name, found in fit.resolution.items() if found.file])
+            query = replace(
+                query, constraints=[f"{name}=={found.version}" for name, found in fit.resolution.items() if found.file]
+            )
         resolution = self.resolver.resolve(query) if tools else {}
         chosen = [tool for name, tool in sorted(resolution.items()) if not (with_torch and name in fit.resolution)]
         for tool in chosen:

@@ -23,7 +23,8 @@ from dsenv.machine.profile import Target
 from dsenv.pins.tags import best_wheel, uv_platform
 from dsenv.sources.direct import fetch_source
 from dsenv.sources.http import NETWORK_HINT
-from dsenv.sources.index import IndexFile, file_name, project_files
+from dsenv.sources.index import IndexFile, project_files
+from dsenv.sources.site import file_name
 from dsenv.sources.store import Store
 from dsenv.sources.uv import run_uv
 from dsenv.stack.request import Request, latest_patch, parse_requirement
@@ -32,7 +33,9 @@ from dsenv.table.rows import PYPI
 CONFLICT = "pypi-conflict"
 _MOST_SDISTS = 60
 _NOT_BUILT = re.compile(r"Failed to (?:download and )?build `([\w.-]+)(?:==([^`]+)| @ ([^`]+))`")
-_UNREACHABLE = re.compile(r"Failed to (fetch|download)|error sending request|Git operation failed|network was disabled|40[13] (Unauth|Forb)")
+_UNREACHABLE = re.compile(
+    r"Failed to (fetch|download)|error sending request|Git operation failed|network was disabled|40[13] (Unauth|Forb)"
+)
 
 
 @dataclass(frozen=True)
@@ -94,13 +97,18 @@ class Resolver:
 
     def _compile(self, query: Query, output: str, *options: str) -> str:
         """Setup scripts answer for the machine that runs them, so one is run only where nothing else tells."""
-        may_build, tried = False, set()
+        may_build = False
+        tried: set[tuple[str, bool]] = set()
         while len(tried) < _MOST_SDISTS:
             result, text = self._run(query, output, options, may_build)
             if result.ok:
                 return text
             failed = _NOT_BUILT.search(result.stderr)
-            if not failed or (failed[0], may_build) in tried or _UNREACHABLE.search(result.stderr.replace(failed[0], "")):
+            if (
+                not failed
+                or (failed[0], may_build) in tried
+                or _UNREACHABLE.search(result.stderr.replace(failed[0], ""))
+            ):
                 break
             tried.add((failed[0], may_build))
             project = self._source_project(failed[1], failed[2], failed[3], query)
@@ -126,7 +134,9 @@ class Resolver:
             self._write_project(folder, query)
             if query.prefer and output == "pylock.toml":
                 kept = [{"name": name, "version": version} for name, version in query.prefer.items()]
-                (folder / output).write_text(tomli_w.dumps({"lock-version": "1.0", "created-by": "dsenv", "packages": kept}))
+                (folder / output).write_text(
+                    tomli_w.dumps({"lock-version": "1.0", "created-by": "dsenv", "packages": kept})
+                )
             result = run_uv(
                 *("pip", "compile", "pyproject.toml", "-c", "constraints.txt", "-o", output, "--no-header", *options),
                 *("--python-version", latest_patch(query.python)),
@@ -148,12 +158,18 @@ class Resolver:
             "tool": {
                 "uv": {
                     "sources": {name: {"index": explicit[index]} for name, index in sources.items()},
-                    "index": [{"name": key, "url": self.site.index(index), "explicit": True} for index, key in explicit.items()],
+                    "index": [
+                        {"name": key, "url": self.site.index(index), "explicit": True}
+                        for index, key in explicit.items()
+                    ],
                 }
             },
         }
         indexes: list[dict[str, Any]] = [{"url": self.site.index(alias)} for alias in self.request.indexes]
-        settings = {"index": [*indexes, {"url": self.site.index(PYPI), "default": True}], "dependency-metadata": self.metadata}
+        settings = {
+            "index": [*indexes, {"url": self.site.index(PYPI), "default": True}],
+            "dependency-metadata": self.metadata,
+        }
         (folder / "pyproject.toml").write_text(tomli_w.dumps(project), encoding="utf-8")
         (folder / "uv.toml").write_text(tomli_w.dumps(settings), encoding="utf-8")
         (folder / "constraints.txt").write_text("".join(f"{line}\n" for line in query.constraints), encoding="utf-8")
@@ -171,8 +187,12 @@ class Resolver:
         wheels = {file.name: file for file in map(_index_file, entry.get("wheels", ()))}
         best = best_wheel(wheels, self.target.platform, self.target.glibc, query.python)
         if not best and "sdist" not in entry:
-            raise NoFitError(CONFLICT, f"{name} {version} has no file for Python {query.python} on {self.target.platform}.")
-        return Resolved(name, version, self._index_of(name, query), wheels[best] if best else _index_file(entry["sdist"]))
+            raise NoFitError(
+                CONFLICT, f"{name} {version} has no file for Python {query.python} on {self.target.platform}."
+            )
+        return Resolved(
+            name, version, self._index_of(name, query), wheels[best] if best else _index_file(entry["sdist"])
+        )
 
 
 def _index_file(record: Mapping[str, Any]) -> IndexFile:
@@ -189,11 +209,17 @@ def _bare_python(folder: Path) -> Path:
 
 
 def _failure(result: process.Result) -> DsenvError:
-    said = re.sub(r"(?m)^warning: .*\n|your-request(==0)? depends on", lambda found: "" if found[0].endswith("\n") else "you require", result.tail(40) + "\n").strip()
+    said = re.sub(
+        r"(?m)^warning: .*\n|your-request(==0)? depends on",
+        lambda found: "" if found[0].endswith("\n") else "you require",
+        result.tail(40) + "\n",
+    ).strip()
     if _UNREACHABLE.search(_NOT_BUILT.sub("", said)):
         return SurroundingsError("network", f"uv could not read a package index:\n{said}", NETWORK_HINT)
     if "No solution found" in said:
         return NoFitError(CONFLICT, f"The PyPI packages cannot be resolved together:\n{said}")
     if failed := _NOT_BUILT.search(said):
-        return NoFitError("no-metadata", f"{failed[1]} has no wheel, and its setup.py fails to give its requirements:\n{said}")
+        return NoFitError(
+            "no-metadata", f"{failed[1]} has no wheel, and its setup.py fails to give its requirements:\n{said}"
+        )
     return SurroundingsError("uv-failed", f"uv failed:\n{said}")

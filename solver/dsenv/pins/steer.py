@@ -22,7 +22,8 @@ from dsenv.stack.search import Check
 from dsenv.table.rows import PYPI, Release
 from dsenv.table.rules import Binding, fill
 
-# torch's cpp_extension and DeepSpeed import setuptools without declaring it. pip keeps `pip install` in the environment.
+# torch's cpp_extension and DeepSpeed import setuptools without declaring it.
+# pip keeps `pip install` in the environment.
 ALWAYS = ("setuptools", "pip")
 _STEERED = ("torch", "deepspeed")
 _MOST_STACKS = 8
@@ -40,6 +41,7 @@ class Steering:
     resolver: Resolver
     prefer: Mapping[str, str] = field(default_factory=dict)  # an earlier lock's versions
     kept: Binding | None = None  # an earlier lock's stack, if it still passes the rules
+    torch_from_index: bool = True  # PyPI's torch has the same needs, which is enough for a plan
     provided: Callable[[Problem, Binding], Mapping[str, str]] = lambda problem, answer: {}  # what conda installs
 
     def fit(self, problem: Problem) -> Fit:
@@ -71,7 +73,9 @@ class Steering:
                 continue
             if fit is None:
                 continue
-            unbuilt = {name: found for name, package in fit.resolution.items() if (found := self._wheels_for(package, problem))}
+            unbuilt = {
+                name: found for name, package in fit.resolution.items() if (found := self._wheels_for(package, problem))
+            }
             if not unbuilt:
                 return fit
             last_resort = last_resort or fit
@@ -112,11 +116,12 @@ class Steering:
     def _pinned(self, problem: Problem, answer: Binding) -> Resolution:
         stack, torch = describe(problem, answer), answer["torch"]
         forked = any(wanted.name == "deepspeed" and wanted.url for wanted in problem.request.wanted)
-        pins = [f"torch=={torch.release if torch.index == PYPI else torch}", *ALWAYS]
+        on_pypi = torch.index == PYPI or not self.torch_from_index
+        pins = [f"torch=={torch.release if on_pypi else torch}", *ALWAYS]
         pins += [] if forked else [f"deepspeed=={answer['deepspeed']}"]
         family = {"torch"} | {wanted.name for wanted in problem.request.wanted} & set(problem.table.torch_family)
         while True:
-            sources = {} if torch.index == PYPI else dict.fromkeys(sorted(family), stack.torch_source)
+            sources = {} if on_pypi else dict.fromkeys(sorted(family), stack.torch_source)
             query = self._query(problem, answer, [*pins, *sources], stack.constraints, sources)
             resolution = self.resolver.resolve(query)
             # uv applies a source only to a direct requirement, so members that others pulled in need a second round.
@@ -126,7 +131,9 @@ class Steering:
             family |= pulled_in
         for defect in problem.table.defects:
             if defect.package in resolution and defect.when.applies(answer):
-                raise NoFitError(CONFLICT, f"Your packages pull in {defect.package}, and {fill(defect.reason, answer)}.")
+                raise NoFitError(
+                    CONFLICT, f"Your packages pull in {defect.package}, and {fill(defect.reason, answer)}."
+                )
         return resolution
 
     def _query(
@@ -148,7 +155,9 @@ class Steering:
 
         from_conda = [f"{name}=={version}" for name, version in self.provided(problem, answer).items()]
         limits = lines(request.limits[len(request.wanted) :])
-        return Query(python, [*lines(request.wanted), *pins], [*limits, *constraints, *from_conda], sources or {}, self.prefer)
+        return Query(
+            python, [*lines(request.wanted), *pins], [*limits, *constraints, *from_conda], sources or {}, self.prefer
+        )
 
     def _demands(self, free: Resolution, query: Query) -> Iterable[Check]:
         for part in _STEERED:
@@ -161,7 +170,9 @@ class Steering:
         """For a package that would be compiled: the Pythons for which it would not have to be."""
         if not package.file or package.file.name.endswith(".whl") or package.name == "deepspeed":
             return []
-        names = [file.name for file in self.resolver.files(package.index, package.name) if _is_wheel_of(file.name, package)]
+        names = [
+            file.name for file in self.resolver.files(package.index, package.name) if _is_wheel_of(file.name, package)
+        ]
         target = problem.target
         return [row for row in problem.pools["python"] if best_wheel(names, target.platform, target.glibc, row.version)]
 
@@ -189,7 +200,13 @@ def _spelt(requirement: Requirement, problem: Problem) -> str:
         return f"{requirement.name}{extras} @ {requirement.url}"
     specifier = requirement.specifier
     if requirement.name in problem.table.torch_family:
-        specifier = SpecifierSet(",".join(str(spec).partition("+")[0] for spec in specifier if not str(spec).startswith("!=") or "+" not in str(spec)))
+        specifier = SpecifierSet(
+            ",".join(
+                str(spec).partition("+")[0]
+                for spec in specifier
+                if not str(spec).startswith("!=") or "+" not in str(spec)
+            )
+        )
     return f"{requirement.name}{extras}{specifier}"
 
 
@@ -199,12 +216,14 @@ def _allowed(problem: Problem, part: str) -> str:
     for row in problem.pools[part]:
         rows.setdefault(Version(row.version.public), []).append(row)
     fitting = [version for version, group in rows.items() if problem.among(**{part: group}).any_answer()]
-    gaps = [f"!={version}" for version in sorted(rows) if min(fitting) < version < max(fitting) and version not in fitting]
+    gaps = [
+        f"!={version}" for version in sorted(rows) if min(fitting) < version < max(fitting) and version not in fitting
+    ]
     return ",".join([f"{part}>={min(fitting)}", f"<={max(fitting)}", *gaps])
 
 
 def _same_versions(pinned: Resolution, free: Resolution, problem: Problem) -> bool:
-    """Whether pinning the preferred stack cost none of the user's packages a release. The torch family follows torch."""
+    """Whether the preferred stack cost none of the user's packages a release. The torch family follows torch."""
     names = {wanted.name for wanted in problem.request.wanted} - {*_STEERED, *problem.table.torch_family}
     return all(pinned[name].version == free[name].version for name in names & pinned.keys() & free.keys())
 
@@ -218,7 +237,9 @@ def _without_likes_of(problem: Problem, failed: Binding) -> Problem:
 
     asked = question({part: failed[part] for part in _STEERED})
     parts = frozenset(_STEERED)
-    return problem.adding(Check("tried", parts, lambda binding: question({part: binding[part] for part in parts}) != asked))
+    return problem.adding(
+        Check("tried", parts, lambda binding: question({part: binding[part] for part in parts}) != asked)
+    )
 
 
 def _is_wheel_of(name: str, package: Resolved) -> bool:

@@ -27,11 +27,16 @@ def uv_platform(platform: str, glibc: Version) -> str:
 @cache
 def _ranks(platform: str, glibc: Version, python: Version) -> dict[tags.Tag, int]:
     cpu = PLATFORMS[platform]
-    names = [name for minor in range(_usable_minor(glibc), 4, -1) for name in (f"manylinux_2_{minor}", _LEGACY.get(minor))]
+    names = [
+        name for minor in range(_usable_minor(glibc), 4, -1) for name in (f"manylinux_2_{minor}", _LEGACY.get(minor))
+    ]
     platforms = [f"{name}_{cpu}" for name in (*filter(None, names), "linux")]
     interpreter = f"cp{python.major}{python.minor}"
     abi = interpreter + ("m" if python < Version("3.8") else "")
-    ordered = (*tags.cpython_tags(python.release, [abi], platforms), *tags.compatible_tags(python.release, interpreter, platforms))
+    ordered = (
+        *tags.cpython_tags(python.release, [abi], platforms),
+        *tags.compatible_tags(python.release, interpreter, platforms),
+    )
     return {tag: rank for rank, tag in reversed(list(enumerate(ordered)))}
 
 

@@ -87,7 +87,9 @@ class Creation:
             return False
         drift = find_drift(prefix, self.lock)
         if differences := [*drift.changed, *(f"{name} was added" for name in drift.added)]:
-            self.progress.warn(f"The environment has drifted from the lock, so it is made anew: {'; '.join(differences[:5])}.")
+            self.progress.warn(
+                f"The environment has drifted from the lock, so it is made anew: {'; '.join(differences[:5])}."
+            )
         return not differences
 
     def _fetch(self, prefix: Prefix) -> None:

@@ -38,7 +38,9 @@ def altered_files(site_packages: Path) -> dict[str, str]:
     claims: dict[str, dict[str, str]] = defaultdict(dict)  # two wheels may ship the same path
     for name, (_, folder) in _distributions(site_packages).items():
         if (folder / "RECORD").is_file():
-            for path, recorded, *_ in filter(lambda row: len(row) > 1, csv.reader((folder / "RECORD").read_text("utf-8").splitlines())):
+            for path, recorded, *_ in filter(
+                lambda row: len(row) > 1, csv.reader((folder / "RECORD").read_text("utf-8").splitlines())
+            ):
                 # Scripts are rewritten for the environment's path, and bytecode whenever Python likes.
                 if recorded.startswith("sha256=") and not path.startswith("..") and not path.endswith(".pyc"):
                     claims[path][name] = recorded.removeprefix("sha256=").rstrip("=")
@@ -65,16 +67,22 @@ def find_drift(prefix: Prefix, lock: Lock) -> Drift:
         found = installed.pop(package.name, None)
         if found is None:
             changed.append(f"{package.name} is gone")
-        elif not isinstance(package, Direct) and _plain(found, package.version) != canonicalize_version(package.version):
+        elif not isinstance(package, Direct) and _plain(found, package.version) != canonicalize_version(
+            package.version
+        ):
             changed.append(f"{package.name} is {found}, and the lock has {package.version}")
     locked = {package.name for package in lock.python_packages}
     shipped_so = prefix.misrecorded.read_text("utf-8").splitlines() if prefix.misrecorded.exists() else []
-    edited = {name: path for path, name in altered_files(site_packages).items() if name in locked and path not in shipped_so}
+    edited = {
+        name: path for path, name in altered_files(site_packages).items() if name in locked and path not in shipped_so
+    }
     changed += [f"{name}: {path} was edited or removed" for name, path in sorted(edited.items())]
     records = {path.stem for path in prefix.root.glob("conda-meta/*.json")}
     wanted = {f"{file.name}-{file.version}-{file.build}" for file in lock.conda}
     changed += [f"{name} (conda) is gone or replaced" for name in sorted(wanted - records)]
-    added = [f"{name} {version}" for name, version in installed.items()] + [f"{name} (conda)" for name in sorted(records - wanted)]
+    added = [f"{name} {version}" for name, version in installed.items()] + [
+        f"{name} (conda)" for name in sorted(records - wanted)
+    ]
     return Drift(tuple(changed), tuple(added))
 
 

@@ -12,7 +12,8 @@ from typing import TypeVar
 from dsenv.errors import SurroundingsError
 from dsenv.lock.model import CondaFile, Direct, Lock, PypiFile
 from dsenv.progress import Progress
-from dsenv.sources.index import file_name, project_files
+from dsenv.sources.index import project_files
+from dsenv.sources.site import file_name
 from dsenv.sources.store import Store
 
 _WORKERS = 8
@@ -87,7 +88,9 @@ def download(store: Store, remotes: list[Remote], progress: Progress) -> None:
     if not remotes:
         return
     stop = Event()
-    with progress.step(f"Downloading {len(remotes)} files", sum(remote.size for remote in remotes) or None, "bytes") as advance:
+    with progress.step(
+        f"Downloading {len(remotes)} files", sum(remote.size for remote in remotes) or None, "bytes"
+    ) as advance:
 
         def fetch(remote: Remote) -> Path:
             def moved(amount: int) -> None:

@@ -44,16 +44,22 @@ def check_folder(prefix: Prefix) -> None:
 def check_machine(lock: Lock, table: Table, *, ignore_gpu: bool) -> None:
     platform, glibc = host_platform(), host_glibc()
     if not platform or not glibc:
-        raise NoFitError("wrong-machine", f"The lock is for {lock.target.platform} with glibc, which this machine is not.")
+        raise NoFitError(
+            "wrong-machine", f"The lock is for {lock.target.platform} with glibc, which this machine is not."
+        )
     bare = Machine(platform, glibc)
     if problems := misfits(lock, bare, table):
-        raise NoFitError("wrong-machine", _listed(problems), "Solve again on this machine, or with its --platform and --glibc.")
+        raise NoFitError(
+            "wrong-machine", _listed(problems), "Solve again on this machine, or with its --platform and --glibc."
+        )
     if lock.stack.cuda and not ignore_gpu:
         hint = "Solve again for this machine. To create the environment for other nodes, pass --ignore-gpu."
         try:
             problems = misfits(lock, detect_machine(table), table)
         except (InputError, SurroundingsError) as error:
-            raise type(error)(error.code, error.message, "To create the environment all the same, pass --ignore-gpu.") from error
+            raise type(error)(
+                error.code, error.message, "To create the environment all the same, pass --ignore-gpu."
+            ) from error
         if problems:
             raise NoFitError("wrong-machine", _listed(problems), hint)
 

@@ -31,7 +31,9 @@ def exclusively(prefix: Prefix, progress: Progress) -> Iterator[None]:
                 with progress.step(f"Waiting for another dsenv that works on {prefix.root}"):
                     fcntl.flock(stream, fcntl.LOCK_EX)
             except OSError:
-                progress.warn("This filesystem has no file locks. Do not run two `dsenv create` on this prefix at once.")
+                progress.warn(
+                    "This filesystem has no file locks. Do not run two `dsenv create` on this prefix at once."
+                )
             if not path.exists() or not os.path.samestat(path.stat(), os.fstat(stream.fileno())):
                 continue  # the holder removed the file that we waited on
             try:

@@ -41,7 +41,11 @@ _CONDA_DEACTIVATE = 'eval "${_DSENV_UNDO:-}"\nunset _DSENV_UNDO\n'
 
 def write_settings(prefix: Prefix, lock: Lock, identity: str, cuda_home: str) -> None:
     site_packages = prefix.site_packages(lock.stack.python)
-    for folder in (site_packages, prefix.own / "extensions", *(prefix.root / "etc/conda" / f"{way}activate.d" for way in ("", "de"))):
+    for folder in (
+        site_packages,
+        prefix.own / "extensions",
+        *(prefix.root / "etc/conda" / f"{way}activate.d" for way in ("", "de")),
+    ):
         folder.mkdir(parents=True, exist_ok=True)
     fixed = {
         "identity": identity,
@@ -76,7 +80,9 @@ def link_cuda(prefix: Prefix, lock: Lock, cuda_home: str) -> None:
     _link_all(prefix.own / "include", ((path.name, path) for path in headers if not path.name.startswith("__")))
     # The wheels' libraries come first, as they are the ones that torch loads.
     libraries = [path for root in wheels for path in sorted(root.glob("lib/lib*.so*"))]
-    libraries += [path for root in with_headers for lib in ("lib", "lib64") for path in sorted(root.glob(f"{lib}/libcu*.so"))]
+    libraries += [
+        path for root in with_headers for lib in ("lib", "lib64") for path in sorted(root.glob(f"{lib}/libcu*.so"))
+    ]
     libraries += [path for root in roots for path in root.glob("lib*/stubs/libcuda.so")]
     _link_all(prefix.own / "lib", ((re.sub(r"\.so(\.\d+)*$", ".so", path.name), path) for path in libraries))
 

@@ -75,7 +75,9 @@ class Wheels:
         with self._tools(recipe) as (_, env):
             options = ("-p", self.prefix.python, *_LOCAL, "--no-build-isolation", "--no-cache")
             source = self.path(package) / package.subdirectory
-            self._check(recipe, run_uv("pip", "install", *options, "-e", source, env=env, launcher=self.prefix.launcher()))
+            self._check(
+                recipe, run_uv("pip", "install", *options, "-e", source, env=env, launcher=self.prefix.launcher())
+            )
 
     def _wheel(self, recipe: Recipe, out: Path) -> Path:
         kept = self._kept_at(recipe)
@@ -85,7 +87,10 @@ class Wheels:
         with self._tools(recipe) as (folder, env):
             options = ("-p", self.prefix.python, "--no-build-isolation", "--offline", "--no-cache", "-o", out)
             source = self._source(self.packages[recipe.package], folder)
-            self._check(recipe, run_uv("build", "--wheel", *options, source, cwd=folder, env=env, launcher=self.prefix.launcher()))
+            self._check(
+                recipe,
+                run_uv("build", "--wheel", *options, source, cwd=folder, env=env, launcher=self.prefix.launcher()),
+            )
         wheel = next(out.glob("*.whl"))
         if kept and wheel.name.endswith("-none-any.whl"):
             copy = kept / file_digest(wheel) / wheel.name
@@ -96,7 +101,9 @@ class Wheels:
     def _kept_at(self, recipe: Recipe) -> Path | None:
         """Where a pure wheel of a fixed source is kept for the next environment."""
         package = self.packages[recipe.package]
-        identity = package.sha256 or (package.commit + package.subdirectory if isinstance(package, Direct) and package.git else "")
+        identity = package.sha256 or (
+            package.commit + package.subdirectory if isinstance(package, Direct) and package.git else ""
+        )
         if recipe.with_environment or not identity:
             return None
         key = " ".join((identity, self.lock.stack.python, *(tool.sha256 for tool in recipe.tools)))

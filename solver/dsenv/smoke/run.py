@@ -50,9 +50,11 @@ class Smoke:
         report.write_text("")
         job = _JOB | {"ops": dict(self.ops), "report": str(report)} | changes
         env = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"} | {"PYTHONUNBUFFERED": "1"}
-        command = [self.python, PACKAGE / "standalone/probe.py", json.dumps(job)]
+        command: list[str | Path] = [self.python, PACKAGE / "standalone/probe.py", json.dumps(job)]
         with self.progress.step(title):
-            result = process.run(command, env=env, cwd=self.scratch, merge=True, timeout=_SECONDS_FOR_EACH_OP * len(job["ops"]))
+            result = process.run(
+                command, env=env, cwd=self.scratch, merge=True, timeout=_SECONDS_FOR_EACH_OP * len(job["ops"])
+            )
         output = result.stdout + result.stderr
         self.output += f"######## {title}\n{output}\n"
         if not result.ok and "0 active drivers" in output and not job["find_gpu"] and not job["hide_triton"]:
@@ -75,9 +77,13 @@ class Smoke:
             self.probe("Building ops for the CPU", extensions=extensions)
             return
         if use_gpu and _may_have_gpu():
-            self.probe("Building and running ops on this machine's GPU", extensions=extensions, find_gpu=True, zero=True)
+            self.probe(
+                "Building and running ops on this machine's GPU", extensions=extensions, find_gpu=True, zero=True
+            )
         else:
-            self.steps["gpu"] = Step("gpu", SKIPPED, "this machine has no GPU" if use_gpu else "this machine's GPU was left out")
+            self.steps["gpu"] = Step(
+                "gpu", SKIPPED, "this machine has no GPU" if use_gpu else "this machine's GPU was left out"
+            )
         on_gpu = self.status("gpu") == PASSED
         for target in targets:
             if not (on_gpu and self.steps["gpu"].detail.endswith(f"({target})")):
@@ -91,7 +97,11 @@ class Smoke:
     def _check_cpu_flavour(self) -> None:
         """Before 0.14.3, cpu_adam's CUDA build cannot start without a GPU. Its CPU build does the same arithmetic."""
         other = Smoke(self.python, {"cpu_adam": self.ops["cpu_adam"]}, self.scratch, self.progress)
-        other.probe("Building cpu_adam without CUDA, to check its steps", without_cuda=True, extensions=str(self.scratch / "cpu"))
+        other.probe(
+            "Building cpu_adam without CUDA, to check its steps",
+            without_cuda=True,
+            extensions=str(self.scratch / "cpu"),
+        )
         self.output += other.output
         if step := other.steps.get(_NUMBERS):  # before 0.8.1 there is no such build
             self.steps[_NUMBERS] = replace(step, detail=f"{step.detail} (built without CUDA)")
@@ -132,7 +142,13 @@ def keep_log(text: str, name: str) -> Path:
 
 
 def smoke_build(
-    prefix: Prefix, lock: Lock, progress: Progress, *, fresh: bool, use_gpu: bool = True, gpus: Sequence[Capability] = ()
+    prefix: Prefix,
+    lock: Lock,
+    progress: Progress,
+    *,
+    fresh: bool,
+    use_gpu: bool = True,
+    gpus: Sequence[Capability] = (),
 ) -> Report:
     """With `fresh`, build from an empty cache. `gpus` replaces the lock's targets."""
     targets = list(gpus) or [gpu.capability for gpu in lock.target.gpus]

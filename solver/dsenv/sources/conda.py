@@ -44,7 +44,7 @@ class Channels:
 
     def __init__(self, site: Site, platform: str) -> None:
         self.site = site
-        self.subdirs = [rattler.Subdir(platform), rattler.Subdir("noarch")]  # type: ignore[arg-type]
+        self.subdirs = [rattler.Subdir(platform), rattler.Subdir("noarch")]
         before = dict(os.environ)
         os.environ.update(site.environment())  # read once, when the client is made
         try:
@@ -66,7 +66,8 @@ class Channels:
 
     def records(self, channel: str, packages: Iterable[str]) -> list[rattler.RepoDataRecord]:
         found = _asking(
-            [channel], lambda: self.gateway.query([self.channel(channel)], self.subdirs, list(packages), recursive=False)
+            [channel],
+            lambda: self.gateway.query([self.channel(channel)], self.subdirs, list(packages), recursive=False),
         )
         return [record for subdir in found for record in subdir]
 
@@ -152,10 +153,12 @@ def link(
             records,
             place,
             # Full validation: these files are hard-linked into environments, where someone may have edited them.
-            package_cache=rattler.PackageCache.new_layered([cache_dir() / "conda"], False, rattler.ValidationMode.full()),
+            package_cache=rattler.PackageCache.new_layered(
+                [cache_dir() / "conda"], False, rattler.ValidationMode.full()
+            ),
             alternative_target_prefix=prefix,
             execute_link_scripts=False,
-            reporter=_Linked(advance),
+            reporter=_Linked(advance),  # type: ignore[abstract]
         )
 
     try:

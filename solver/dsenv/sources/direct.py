@@ -7,8 +7,7 @@ from urllib.parse import parse_qs, urldefrag
 
 from dsenv.errors import InputError
 from dsenv.sources.git import GitUrl, checkout
-from dsenv.sources.http import local_path
-from dsenv.sources.index import file_name
+from dsenv.sources.site import file_name, local_path
 from dsenv.sources.store import Store
 
 

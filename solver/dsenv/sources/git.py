@@ -15,6 +15,7 @@ from filelock import FileLock
 from dsenv import process
 from dsenv.errors import InputError, SurroundingsError
 from dsenv.files import cache_dir
+from dsenv.sources.site import without_credentials
 
 _COMMIT = r"[0-9a-f]{40}|[0-9a-f]{64}"
 
@@ -32,18 +33,15 @@ class GitUrl:
         parts = urlsplit(text.removeprefix("git+"))
         path, _, ref = parts.path.partition("@")
         if parts.scheme not in ("https", "http", "ssh", "git", "file") or ref.startswith("-"):
-            raise InputError("bad-requirement", f"{text} is not a git address such as git+https://example.org/a.git@v1.")
+            raise InputError(
+                "bad-requirement", f"{text} is not a git address such as git+https://example.org/a.git@v1."
+            )
         subdirectory = parse_qs(parts.fragment).get("subdirectory", [""])[0]
         return cls(urlunsplit((parts.scheme, parts.netloc, path, "", "")), unquote(ref), subdirectory)
 
     def __str__(self) -> str:
         fragment = f"#subdirectory={self.subdirectory}" if self.subdirectory else ""
         return f"git+{self.url}{'@' if self.ref else ''}{self.ref}{fragment}"
-
-
-def without_credentials(url: str) -> str:
-    """`git@` is ssh's account for everyone, not a secret."""
-    return re.sub(r"(?<=://)(?!git@)[^/]*@", "", url)
 
 
 def checkout(url: str, ref: str = "", *, offline: bool = False) -> tuple[Path, str]:

@@ -6,16 +6,14 @@ import io
 import os
 import threading
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
-from urllib.parse import unquote, urlsplit
 
 import requests
 from requests.adapters import HTTPAdapter
 from urllib3.util.retry import Retry
 
 from dsenv.errors import SurroundingsError
-from dsenv.sources.site import Site
+from dsenv.sources.site import Site, local_path
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -26,11 +24,6 @@ NETWORK_HINT = "Check the connection and your mirror, proxy and certificate sett
 
 def backoff() -> float:
     return float(os.environ.get("DSENV_HTTP_BACKOFF", "0.5"))
-
-
-def local_path(url: str) -> Path | None:
-    """The file that a file: URL names."""
-    return Path(unquote(urlsplit(url).path)) if url.startswith("file:") else None
 
 
 class Http:

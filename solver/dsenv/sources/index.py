@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from html.parser import HTMLParser
-from urllib.parse import unquote, urldefrag, urljoin, urlsplit
+from urllib.parse import urldefrag, urljoin
 
 from packaging.utils import canonicalize_name
 
 from dsenv.errors import SurroundingsError
-from dsenv.sources.http import Http, local_path
+from dsenv.sources.http import Http
+from dsenv.sources.site import file_name, local_path
 
 _JSON = "application/vnd.pypi.simple.v1+json"
 
@@ -22,11 +23,6 @@ class IndexFile:
     size: int = 0
     uploaded: str = ""  # the day
     yanked: bool = False
-
-
-def file_name(url: str) -> str:
-    """The last part of a URL's path, decoded: the PyTorch index writes + as %2B."""
-    return unquote(urlsplit(url).path.rpartition("/")[2])
 
 
 class _Links(HTMLParser):

@@ -19,10 +19,10 @@ from dsenv.sources.site import Site, named_urls
 _CODE = "bad-settings"
 
 
-def load_site(flags: Site | None = None) -> Site:
-    """Each layer overrides the ones before it: files, then variables, then `flags`."""
+def load_site(flags: Site | None = None, project: Site | None = None) -> Site:
+    """Each layer overrides the ones before it: the project's input files, settings files, variables, `flags`."""
     site = Site()
-    for layer in (*_conda_files(), *_pip_files(), *_uv_files(), *_variables(), flags or Site()):
+    for layer in (project or Site(), *_conda_files(), *_pip_files(), *_uv_files(), *_variables(), flags or Site()):
         changes = {field.name: value for field in fields(Site) if (value := getattr(layer, field.name))}
         changes |= {"indexes": {**site.indexes, **layer.indexes}, "channels": {**site.channels, **layer.channels}}
         site = replace(site, **changes)
@@ -41,7 +41,9 @@ def _url(text: str) -> str:
         return Path(text).expanduser().resolve().as_uri()
     try:
         parts = urlsplit(text)
-        valid = parts.scheme == "file" or (parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0)
+        valid = parts.scheme == "file" or (
+            parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+        )
     except ValueError:
         valid = False
     if text and not valid:
@@ -83,8 +85,12 @@ def _conda_files() -> Iterator[Site]:
         # conda appends the name to a custom channel's address; mamba's mirrors and plain URLs are whole.
         urls = [url.rstrip("/") for url in root["channels"].texts() if "://" in url]
         channels = {url.rpartition("/")[2]: url for url in urls}
-        channels |= {key.text(): f"{url.text().rstrip('/')}/{key.text()}" for key, url in root["custom_channels"].items()}
-        channels |= {key.text(): mirrors.texts()[0] for key, mirrors in root["mirrored_channels"].items() if mirrors.value}
+        channels |= {
+            key.text(): f"{url.text().rstrip('/')}/{key.text()}" for key, url in root["custom_channels"].items()
+        }
+        channels |= {
+            key.text(): mirrors.texts()[0] for key, mirrors in root["mirrored_channels"].items() if mirrors.value
+        }
         verify = root["ssl_verify"].text("")
         yield Site(
             channel_alias=root["channel_alias"].text(""),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from dsenv.errors import InputError
@@ -62,15 +63,20 @@ class Site:
         same_host = [
             known
             for known in configured
-            if known.username and (known.scheme, known.hostname, known.port) == (wanted.scheme, wanted.hostname, wanted.port)
+            if known.username
+            and (known.scheme, known.hostname, known.port) == (wanted.scheme, wanted.hostname, wanted.port)
         ]
-        best = max(same_host, key=lambda known: wanted.path.startswith(re.sub(r"\+?simple/?$", "", known.path)), default=None)
+        best = max(
+            same_host, key=lambda known: wanted.path.startswith(re.sub(r"\+?simple/?$", "", known.path)), default=None
+        )
         return (unquote(best.username or ""), unquote(best.password or "")) if best else None
 
     def proxies(self, url: str) -> dict[str, str] | None:
         from requests.utils import should_bypass_proxies
 
-        return {"http": self.proxy, "https": self.proxy} if self.proxy and not should_bypass_proxies(url, None) else None
+        return (
+            {"http": self.proxy, "https": self.proxy} if self.proxy and not should_bypass_proxies(url, None) else None
+        )
 
     def environment(self) -> dict[str, str]:
         """The same connection settings, as the variables that uv and py-rattler read."""
@@ -81,3 +87,18 @@ class Site:
 def named_urls(entries: Iterable[str]) -> dict[str, str]:
     """The NAME=URL entries; a bare URL has no name that a lock could use."""
     return dict(entry.split("=", 1) for entry in entries if re.match(r"[A-Za-z0-9][\w./-]*=", entry))
+
+
+def local_path(url: str) -> Path | None:
+    """The file that a file: URL names."""
+    return Path(unquote(urlsplit(url).path)) if url.startswith("file:") else None
+
+
+def file_name(url: str) -> str:
+    """The last part of a URL's path, decoded: the PyTorch index writes + as %2B."""
+    return unquote(urlsplit(url).path.rpartition("/")[2])
+
+
+def without_credentials(url: str) -> str:
+    """`git@` is ssh's account for everyone, not a secret."""
+    return re.sub(r"(?<=://)(?!git@)[^/\s]*@", "", url)

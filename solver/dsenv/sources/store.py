@@ -14,7 +14,8 @@ from filelock import FileLock
 
 from dsenv.errors import SurroundingsError
 from dsenv.files import cache_dir
-from dsenv.sources.http import NETWORK_HINT, RETRIES, Http, backoff, local_path
+from dsenv.sources.http import NETWORK_HINT, RETRIES, Http, backoff
+from dsenv.sources.site import local_path
 
 Advance = Callable[[int], None]
 _CHUNK = 1 << 18

@@ -27,7 +27,9 @@ def wanted_ops(table: Table, target: Target, request: Request) -> list[Op]:
     asked = [name.lower().replace("-", "_") for name in request.ops]
     for name in asked:
         if name not in table.ops:
-            raise InputError("unknown-op", f"DeepSpeed op {name!r} is not in the table.", f"Known: {', '.join(table.ops)}.")
+            raise InputError(
+                "unknown-op", f"DeepSpeed op {name!r} is not in the table.", f"Known: {', '.join(table.ops)}."
+            )
         if table.ops[name].cuda and not target.gpus:
             raise NoFitError("no-stack", f"{name} is a CUDA op, and the target has no GPU.", "Name a GPU with --gpu.")
     ops = (table.ops[name] for name in dict.fromkeys((*ALWAYS_BUILT, *asked)))

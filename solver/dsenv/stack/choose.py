@@ -76,7 +76,9 @@ def _reason(problem: Problem, answer: Binding, part: str) -> str:
     torch, toolkit = answer["torch"], answer.get("cuda")
     gpus = listing(gpu.capability for gpu in problem.target.gpus)
     if part == "torch":
-        reason = f"has machine code for {gpus}, and its CUDA runs on driver {torch.floor.linux} or newer" if toolkit else ""
+        reason = (
+            f"has machine code for {gpus}, and its CUDA runs on driver {torch.floor.linux} or newer" if toolkit else ""
+        )
         reason = reason or "runs on the CPU"
     elif part == "deepspeed":
         reason = f"works with torch {torch.release}" + (f" and accepts nvcc {toolkit} beside it" if toolkit else "")
@@ -107,7 +109,9 @@ def _not_newer(problem: Problem, answer: Binding) -> Iterator[str]:
     newer = [row for row in problem.pools["torch"] if row.release > torch.release]
     same_index = [row for row in newer if row.index == torch.index] or newer
     for release in sorted({row.release for row in same_index[-1:] + same_index[:1]}):
-        yield from _why_not(problem.among(torch=[row for row in same_index if row.release == release]), "torch", release)
+        yield from _why_not(
+            problem.among(torch=[row for row in same_index if row.release == release]), "torch", release
+        )
     elsewhere = problem.among(torch=[row for row in newer if row.index != PYPI]).any_answer()
     on_pypi = problem.among(torch=[row for row in newer if row.index == PYPI]).any_answer()
     if torch.index == PYPI and elsewhere and not (on_pypi and on_pypi["torch"].release >= elsewhere["torch"].release):
@@ -135,4 +139,4 @@ def stack_warnings(problem: Problem, answer: Binding) -> Iterator[str]:
             yield f"{fill(defect.reason, answer)}."
     for gpu in problem.target.gpus:
         if (relative := compiled_as(problem.table, gpu)) != gpu:
-            yield f"{gpu} is newer than the table. Ops are compiled for {relative.capability}, whose code it should run."
+            yield f"{gpu} is newer than the table. Ops are built for {relative.capability}, whose code it should run."

@@ -38,6 +38,10 @@ def check_machines(table: Table, target: Target) -> None:
 
 def smallest_clash(problem: Problem) -> Problem:
     """The same dead end with only the checks that it takes. Whole facts go first, then single rules."""
+    # CPU builds would add a sentence to every refusal. They matter only if nothing else was asked for.
+    with_cuda = problem.among(torch=[torch for torch in problem.pools["torch"] if torch.cuda])
+    if problem.target.gpus and with_cuda.keeping(check for check in problem.checks if not check.explain).any_answer():
+        problem = with_cuda
     for fact in reversed(_facts(problem)):
         without = problem.keeping(check for check in problem.checks if check.fact != fact)
         problem = problem if without.any_answer() else without
@@ -114,7 +118,7 @@ def _nearest_version(relaxed: Problem, fact: Fact, pins: list[Check]) -> str:
     pinned = [row for row in rows if relaxed.among(**{part: [row]}).keeping(pins).any_answer()]
     # Where the pin matches no row, the number in its label says where it would stand.
     places = [versions.index(_release(row)) for row in pinned] or [_place(versions, fact.label)]
-    for version in sorted(reversed(versions), key=lambda version: min(abs(versions.index(version) - at) for at in places)):
+    for version in sorted(versions[::-1], key=lambda version: min(abs(versions.index(version) - at) for at in places)):
         if answer := relaxed.among(**{part: [row for row in rows if _release(row) == version]}).best_answer():
             break
     assert answer  # `relaxed` has an answer, and it has one of these versions
@@ -125,7 +129,6 @@ def _nearest_version(relaxed: Problem, fact: Fact, pins: list[Check]) -> str:
 
 
 def _place(versions: list[Version], label: str) -> int:
-
 
     number = re.search(r"\d+(\.\d+)*", label)
     return sum(version < Version(number[0]) for version in versions) if number else len(versions)

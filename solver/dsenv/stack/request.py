@@ -33,6 +33,7 @@ class Request:
     indexes: tuple[str, ...] = ()  # private indexes, by alias, searched before PyPI
     pinned_indexes: tuple[str, ...] = ()  # PACKAGE=ALIAS: that package comes from there only
     files: tuple[str, ...] = ()  # requirements.txt, environment.yml, pyproject.toml or conda-lock.yml
+    constraint_files: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()  # of a pyproject.toml in `files`, like `groups`
     groups: tuple[str, ...] = ()
     ops: tuple[str, ...] = ()  # beyond cpu_adam and fused_adam
@@ -44,6 +45,7 @@ class Request:
     cuda_channel: str = ""  # "conda-forge" or "nvidia"; by default conda-forge where it has the toolkit
     cuda_home: str = ""  # a site's own toolkit, used instead of installing one
     exclude_newer: str = ""  # a day, such as "2023-06-30"
+    default_sources_only: bool = False  # leave out, and name, whatever is not from PyPI or conda-forge
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -55,10 +57,15 @@ class Request:
         for name, choices in (("torch_index", TORCH_INDEXES), ("cuda_channel", CUDA_CHANNELS)):
             if getattr(self, name) not in ("", *choices):
                 raise InputError("bad-request", f"{name} must be {' or '.join(choices)}, not {getattr(self, name)!r}.")
+        for alias in (*self.indexes, *(pair.partition("=")[2] for pair in self.pinned_indexes)):
+            if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", alias) or alias in TORCH_INDEXES:
+                raise InputError("bad-request", f"{alias!r} cannot be the name of a private index.")
         if not re.fullmatch(r"(cpu|cu\d{3})?", self.torch_variant):
             raise InputError("bad-request", f"{self.torch_variant!r} is not a torch variant such as cu118 or cpu.")
         if self.cuda_home and self.cuda_channel:
-            raise InputError("bad-request", "--cuda-home uses the site's toolkit, so --cuda-channel has nothing to install.")
+            raise InputError(
+                "bad-request", "--cuda-home uses the site's toolkit, so --cuda-channel has nothing to install."
+            )
         try:
             if self.exclude_newer and datetime.date.fromisoformat(self.exclude_newer).isoformat() != self.exclude_newer:
                 raise ValueError
@@ -80,7 +87,9 @@ def parse_requirement(text: str) -> Requirement:
     try:
         requirement = Requirement(text.strip())
     except InvalidRequirement as error:
-        hint = "Write == for an exact version." if re.search(r"\w=\d", text) else 'Write it as pip would: "torch==2.4.*".'
+        hint = (
+            "Write == for an exact version." if re.search(r"\w=\d", text) else 'Write it as pip would: "torch==2.4.*".'
+        )
         problem = str(error).splitlines()[0]
         raise InputError("bad-requirement", f"{text!r} is not a requirement: {problem}.", hint) from error
     requirement.name = canonicalize_name(requirement.name)

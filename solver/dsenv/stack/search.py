@@ -70,7 +70,10 @@ class _Provider(resolvelib.AbstractProvider[_Need, _Chosen, str]):
         return self.order.index(identifier)
 
     def find_matches(
-        self, identifier: str, requirements: Mapping[str, Iterator[_Need]], incompatibilities: Mapping[str, Iterator[_Chosen]]
+        self,
+        identifier: str,
+        requirements: Mapping[str, Iterator[_Need]],
+        incompatibilities: Mapping[str, Iterator[_Chosen]],
     ) -> Callable[[], Iterator[_Chosen]]:
         needs, failed = list(requirements[identifier]), set(incompatibilities[identifier])
         chosen = max((need.chosen for need in needs), key=len)
@@ -100,7 +103,9 @@ def _narrowed(pools: Pools, checks: Sequence[Check]) -> dict[str, Sequence[Any]]
             left[part] = [row for row in left[part] if check.holds({part: row})]
         elif len(check.parts) == 2 and first not in check.parts:
             early, late = (part for part in pools if part in check.parts)
-            left[early] = [row for row in left[early] if any(check.holds({early: row, late: mate}) for mate in left[late])]
+            left[early] = [
+                row for row in left[early] if any(check.holds({early: row, late: mate}) for mate in left[late])
+            ]
     return left
 
 

@@ -15,7 +15,6 @@ import sys
 import time
 import traceback
 import types
-
 from functools import partial
 from typing import Any, Callable
 
@@ -49,7 +48,9 @@ class Probe:
 
     def _report(self, name: str, status: str, detail: str, seconds: float) -> None:
         with open(self.job["report"], "a") as stream:
-            stream.write(json.dumps({"name": name, "status": status, "detail": detail, "seconds": round(seconds, 1)}) + "\n")
+            stream.write(
+                json.dumps({"name": name, "status": status, "detail": detail, "seconds": round(seconds, 1)}) + "\n"
+            )
 
     def run(self) -> None:
         if self.job["extensions"]:

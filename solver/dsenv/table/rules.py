@@ -87,7 +87,10 @@ TESTS: dict[str, tuple[tuple[str, ...], Callable[..., bool]]] = {
     "glibc-runs-torch": (("torch", "glibc"), lambda torch, glibc: glibc >= torch.glibc),
     "nvcc-targets-gpu": (("cuda", "gpu"), lambda cuda, gpu: gpu.capability in cuda.targets),
     "nvcc-accepts-gxx": (("cuda", "gxx"), lambda cuda, gxx: gxx.version.major <= cuda.gxx.major),
-    "same-cuda-major": (("torch", "cuda"), lambda torch, cuda: not torch.cuda or torch.cuda.major == cuda.version.major),
+    "same-cuda-major": (
+        ("torch", "cuda"),
+        lambda torch, cuda: not torch.cuda or torch.cuda.major == cuda.version.major,
+    ),
     "deepspeed-accepts-nvcc": (("deepspeed", "torch", "cuda"), _accepts),
 }
 

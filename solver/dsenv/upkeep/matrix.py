@@ -56,17 +56,20 @@ class Entry:
 
 def read_entries(path: Path, table: Table) -> Iterator[Entry]:
     root = Node(read_data(path), str(path), "bad-table").only("format", *KINDS)
+    names = [rule.name for rule in table.rules] + [cap.name for cap in table.caps]
     for kind in KINDS:
         for key, row in root[kind].items():
             row.only("gpu", "driver", "glibc", "requirements", "cuda", "gxx", "python", "ops", "without", "fails")
-            without = {name.choice([known.name for known in (*table.rules, *table.caps)]) for name in row["without"]}
+            without = {name.choice(names) for name in row["without"]}
             own = replace(
                 table,
                 builds=(),  # earlier results must not steer what is built next
                 rules=tuple(rule for rule in table.rules if rule.name not in without),
                 caps=tuple(cap for cap in table.caps if cap.name not in without),
             )
-            target = make_target(own, [row["gpu"].text()], row["driver"].maybe(str), row["glibc"].text("2.28"), "linux-64")
+            target = make_target(
+                own, [row["gpu"].text()], row["driver"].maybe(str), row["glibc"].text("2.28"), "linux-64"
+            )
             request = Request(
                 requirements=row["requirements"].texts(),
                 ops=row["ops"].texts(),
@@ -111,7 +114,9 @@ def _build(entry: Entry, prefix: Prefix, progress: Progress) -> dict[str, Any]:
         locker = Locker(entry.problem, load_site(), progress)
         lock = locker.lock(locker.fit(), Inputs(request, request, prefix.root.parent))
         prefix.remove()
-        creation = Creation(lock=lock, base=Path(), store=locker.store, table=entry.problem.table, progress=progress, ignore_gpu=True)
+        creation = Creation(
+            lock=lock, base=Path(), store=locker.store, table=entry.problem.table, progress=progress, ignore_gpu=True
+        )
         report = creation.create(prefix)
         log = report.log.read_text(encoding="utf-8") if report.log else ""
         record: dict[str, Any] = {"passed": report.passed, "level": report.level}

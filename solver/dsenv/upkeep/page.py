@@ -45,7 +45,11 @@ def builds_page(builds: dict[str, Any]) -> str:
         for record in builds.get("stack", {}).values()
     ]
     forbidden = [
-        [name, *(record[part] for part in _PARTS), _error(record) if record["failed-as-expected"] else "**did not fail as expected**"]
+        [
+            name,
+            *(record[part] for part in _PARTS),
+            _error(record) if record["failed-as-expected"] else "**did not fail as expected**",
+        ]
         for name, record in builds.get("forbidden", {}).items()
     ]
     return "\n".join(

@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-real test-peers lint refresh matrix clean
+
+# Solve, create and prove an environment in build/demo: for this machine's GPU, or else for an example one.
+demo: .venv/installed
+	@mkdir -p build/demo
+	@if $(BIN)/dsenv detect --json 2>/dev/null | grep -q capability; then \
+		echo "Target: this machine's GPU."; target="--gpu auto"; \
+	else \
+		echo "No GPU found. Target: an example H100 on driver 580.95.05."; target="--gpu h100 --driver 580.95.05"; \
+	fi; \
+	$(BIN)/dsenv solve $$target -o build/demo/env.lock
+	$(BIN)/dsenv create build/demo/env.lock -p build/demo/env
+
+# Quick: real py-rattler and uv, against tiny registries on loopback.
+test: .venv/installed-dev
+	$(BIN)/pytest -n 2
+
+# One real environment from the real registries, and real faults in it.
+test-real: .venv/installed-dev
+	$(BIN)/pytest -m real --durations=5
+
+# The exports, judged by the tools that read them.
+test-peers: .venv/installed-dev
+	$(BIN)/pytest -m peers
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+refresh: .venv/installed
+	$(BIN)/python -m dsenv.upkeep refresh $(ARGS)
+
+matrix: .venv/installed
+	$(BIN)/python -m dsenv.upkeep matrix $(ARGS)
+
+clean:
+	rm -rf .venv build
+
+.venv/installed: pyproject.toml
+	$(PYTHON) tools/make_venv.py .venv
+	$(BIN)/python -m pip install --quiet -e .
+	@touch $@
+
+.venv/installed-dev: .venv/installed requirements-dev.txt
+	$(BIN)/python -m pip install --quiet -r requirements-dev.txt
+	@touch $@

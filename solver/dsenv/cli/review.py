@@ -1,0 +1,126 @@
+"""check, diff and export."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from dsenv.cli import options, render
+from dsenv.cli.terminal import Terminal, print_json, printable, say
+from dsenv.formats import FORMATS
+
+if TYPE_CHECKING:
+    from dsenv.lock.diff import Difference
+    from dsenv.sources.site import Site
+
+
+@click.command()
+@options.lock
+@options.target
+@options.table
+@options.as_json
+def check(lock: str, target: options.TargetOptions, table: str | None, as_json: bool) -> int:
+    """Is LOCK whole, in step with its inputs, and consistent with the table? Offline.
+
+    With a target, it must also fit those machines. Without one, no GPU is looked for.
+
+    \b
+    Examples:
+      dsenv check
+      dsenv check envs/train.lock --gpu auto
+    """
+    from dsenv import api
+    from dsenv.lock.read import read_lock
+
+    machines = target.resolve(table, read_lock(lock).target) if target.given else None
+    objections = api.check(lock, machines, table=table)
+    if as_json:
+        print_json({"ok": not objections, "problems": [asdict(objection) for objection in objections]})
+    elif objections:
+        click.echo("\n".join(f"{objection.code}: {printable(objection.message)}" for objection in objections))
+        say("hint", f"Solve again: dsenv solve -o {lock}")
+    else:
+        click.echo(
+            f"{lock} is whole, in step with its inputs and consistent with the table"
+            + (", and fits." if machines else ".")
+        )
+    return int(bool(objections))
+
+
+def _text(difference: Difference) -> Iterator[str]:
+    yield from (f"! {headline}" for headline in difference.headlines)
+    for title, changes in difference.sections.items():
+        yield f"{title}:"
+        marks = {(True, True): "~", (False, True): "+", (True, False): "-"}
+        rows = [(marks[bool(c.old), bool(c.new)], c.name, " -> ".join(filter(None, (c.old, c.new)))) for c in changes]
+        yield from render.columns([[" ".join(cell.split()) for cell in row] for row in rows])
+
+
+def _escaped(text: str) -> str:
+    """A lock's words must stay words: no links, images, mentions, tags or table cells."""
+    return re.sub(
+        r"[\\`*_\[\]<>|~&@#!$]|:(?=/|\w+:)|(?<=www)\.", lambda found: f"&#{ord(found[0])};", " ".join(text.split())
+    )
+
+
+def _markdown(difference: Difference) -> Iterator[str]:
+    yield from (f"- **{_escaped(headline)}**" for headline in difference.headlines)
+    for title, changes in difference.sections.items():
+        rows = [f"| {_escaped(change.name)} | {_escaped(change.old)} | {_escaped(change.new)} |" for change in changes]
+        table = [f"| {title} | before | after |", "|---|---|---|", *rows]
+        folded = [f"<details><summary>{title}: {len(rows)} changes</summary>", "", *table, "", "</details>"]
+        yield from ("", *(folded if len(rows) > 12 else table))
+
+
+@click.command()
+@click.argument("old", type=click.Path())
+@click.argument("new", type=click.Path())
+@click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request.")
+@options.table
+@options.as_json
+def diff(old: str, new: str, markdown: bool, table: str | None, as_json: bool) -> None:
+    """Show what changed from the lock OLD to NEW, most important first.
+
+    \b
+    Example:
+      dsenv diff <(git show main:env.lock) env.lock --markdown
+    """
+    from dsenv.lock.diff import compare
+    from dsenv.lock.read import read_lock
+    from dsenv.table.load import load_table
+
+    difference = compare(read_lock(old), read_lock(new), load_table(table))
+    if as_json:
+        print_json({"changed": bool(difference)} | asdict(difference))
+    else:
+        click.echo(printable("\n".join((_markdown if markdown else _text)(difference)).lstrip("\n")) or "No changes.")
+
+
+@click.command()
+@options.lock
+@click.option("-f", "--format", "name", type=click.Choice(list(FORMATS)), required=True)
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write here, not to stdout.")
+@options.site
+def export(lock: str, name: str, output: Path | None, site: Site) -> None:
+    """Write LOCK in another tool's format, with this site's addresses and no credentials.
+
+    \b
+    Examples:
+      dsenv export --format conda-lock -o conda-lock.yml
+      dsenv export --format dockerfile -o Dockerfile
+    """
+    from dsenv import api
+    from dsenv.files import write_atomically
+
+    if output and output.resolve() == Path(lock).resolve():
+        raise click.UsageError(f"-o {output} would overwrite the lock itself.")
+    text = api.export(lock, name, site=site, progress=Terminal())
+    if output:
+        write_atomically(output, text)
+    else:
+        click.echo(text, nl=False)

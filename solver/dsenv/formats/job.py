@@ -1,0 +1,70 @@
+"""What every format needs: the lock, and where this site serves its files."""
+
+from __future__ import annotations
+
+import importlib
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from dsenv.errors import InputError
+from dsenv.formats import FORMATS
+from dsenv.lock.model import Direct, Lock, PypiFile
+from dsenv.prefix.fetch import LockedFile, in_parallel, locate
+from dsenv.progress import Progress
+from dsenv.sources.git import GitUrl
+from dsenv.sources.site import without_credentials
+from dsenv.sources.store import Store
+
+NO_SETTINGS = (
+    "This format has no room for the build settings. Set CUDA_HOME, CPATH and the rest yourself (docs/export.md)."
+)
+
+
+def public(url: str) -> str:
+    """Exports are shared, so they hold no user, password, token or signature."""
+    return re.sub(r"(?<=[^/])/t/[\w-]{8,}(?=/)", "", without_credentials(url)).partition("?")[0]
+
+
+@dataclass
+class Job:
+    lock: Lock
+    lock_name: str
+    store: Store
+    progress: Progress
+
+    def run(self, name: str) -> str:
+        if name not in FORMATS:
+            raise InputError("unknown-format", f"There is no format {name!r}.", f"Known: {', '.join(FORMATS)}.")
+        module, _, function = FORMATS[name].partition(":")
+        text: str = getattr(importlib.import_module(f"dsenv.formats.{module}"), function)(self)
+        return text
+
+    def url(self, file: LockedFile) -> str:
+        return self._pypi_urls[file] if isinstance(file, PypiFile) else public(locate(self.store, file).url)
+
+    @cached_property
+    def _pypi_urls(self) -> dict[PypiFile, str]:
+        urls = in_parallel(lambda file: public(locate(self.store, file).url), self.lock.pypi)
+        return dict(zip(self.lock.pypi, urls, strict=True))
+
+    def pip_line(self, package: PypiFile | Direct) -> str:
+        """What is not on PyPI gets its full address, so that pip cannot take a namesake from there."""
+        if isinstance(package, PypiFile):
+            if package.index == "pypi":
+                return f"{package.name}=={package.version}"
+            return f"{package.name} @ {public(locate(self.store, package).url)}"
+        return (
+            f"-e {address(package)}"
+            if package.editable
+            else address(package)
+            if package.path
+            else f"{package.name} @ {address(package)}"
+        )
+
+
+def address(package: Direct) -> str:
+    if package.git:
+        return str(GitUrl(package.git, package.commit, package.subdirectory))
+    fragment = f"#subdirectory={package.subdirectory}" if package.subdirectory else ""
+    return (package.url or (package.path if package.path.startswith((".", "/")) else f"./{package.path}")) + fragment

@@ -1,0 +1,113 @@
+"""From what the user gave to a plan or a lock. Settings and the network are touched only when they are needed."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from dsenv.artifacts.derive import Deriver
+from dsenv.errors import InputError
+from dsenv.inputs.expand import Inputs, expand
+from dsenv.lock.model import Lock
+from dsenv.machine.profile import Machine, Target
+from dsenv.progress import Progress
+from dsenv.sources.site import Site
+from dsenv.stack.choose import choose, make_plan, stack_warnings
+from dsenv.stack.model import Plan
+from dsenv.stack.problem import Problem
+from dsenv.stack.request import Request
+from dsenv.table.model import Table
+
+
+@dataclass
+class Question:
+    machines: Target | Machine
+    given: Request
+    base: Path
+    table: Table
+    flags: Site | None
+    progress: Progress
+    warnings: list[str] = field(default_factory=list)
+
+    def plan(self) -> Plan:
+        problem = self._problem(self.inputs.request)
+        answer = choose(problem)
+        if problem.request.conda or any(wanted.name not in ("torch", "deepspeed") for wanted in problem.request.wanted):
+            from dsenv.pins.locking import Locker
+
+            fit = Locker(problem, self.site, self.progress).fit(torch_from_index=False)
+            problem, answer = fit.problem, fit.answer
+        return make_plan(problem, answer, tuple(self.warnings))
+
+    def solve(self, keep: Lock | None, upgrade: Collection[str]) -> Lock:
+        from dsenv.lock.read import parse_lock
+        from dsenv.lock.write import dump_lock
+        from dsenv.pins.locking import Earlier, Locker
+
+        earlier = Earlier(keep, upgrade) if keep else None
+        for name in earlier.unknown_upgrades() if earlier else ():
+            self.progress.warn(f"{name} is not in the lock, so there is nothing of that name to upgrade.")
+        problem = self._problem(earlier.at_locked_commits(self.inputs.request) if earlier else self.inputs.request)
+        choose(problem)  # a refusal comes before any download
+        locker = Locker(problem, self.site, self.progress, earlier)
+        fit = locker.fit()
+        for warning in stack_warnings(fit.problem, fit.answer):
+            self.progress.warn(warning)
+        # Through its own text, so that no lock is handed out that could not be read again.
+        return parse_lock(dump_lock(locker.lock(fit, self.inputs)), "the new lock")
+
+    @cached_property
+    def target(self) -> Target:
+        return self.machines if isinstance(self.machines, Target) else Target((self.machines,))
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        return expand(self.given, self.base, self.target.platform, self._name_of)
+
+    @cached_property
+    def site(self) -> Site:
+        from dsenv.sources.settings import load_site
+
+        return load_site(self.flags, self.inputs.site)
+
+    def _name_of(self, address: str) -> str:
+        from dsenv.artifacts.project import read_project
+        from dsenv.sources.direct import fetch_source
+        from dsenv.sources.http import Http
+        from dsenv.sources.settings import load_site
+        from dsenv.sources.store import Store
+
+        name = read_project(*fetch_source(Store(Http(load_site(self.flags))), address)).name
+        if not name:
+            raise InputError(
+                "bad-requirement", f"The package at {address} does not state its name.", f'Write "NAME @ {address}".'
+            )
+        return name
+
+    def _warn(self, warnings: Collection[str]) -> None:
+        """At once, as a refusal may follow that they explain."""
+        self.warnings += warnings
+        for warning in warnings:
+            self.progress.warn(warning)
+
+    def _problem(self, request: Request) -> Problem:
+        self._warn(self.inputs.warnings)
+        if request.conda:
+            from dsenv.pins.torch_dependents import move_to_pypi
+
+            request, moved = move_to_pypi(request, self.site, self.target.platform)
+            self._warn(moved)
+        if request.indexes:  # files often list PyPI itself as an extra index
+            from dsenv.sources.uv import default_index_url
+
+            usual = {url.rstrip("/") for url in (default_index_url(), self.site.index("pypi"))}
+            request = replace(
+                request,
+                indexes=tuple(name for name in request.indexes if self.site.index(name).rstrip("/") not in usual),
+            )
+        deriver = Deriver(self.table, lambda: self.site)
+        table = deriver.extend(self.target, request)
+        self._warn(deriver.warnings)
+        return Problem.of(table, self.target, request)

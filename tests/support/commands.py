@@ -1,0 +1,66 @@
+"""Run dsenv as a user does, and stand in for a GPU's driver."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+SAMPLES = ROOT / "tests/samples"
+DSENV = [sys.executable, "-m", "dsenv"]
+
+
+def run(*command, status=0, env=None, **options):
+    result = subprocess.run(
+        [*map(str, command)], capture_output=True, text=True, env={**os.environ, **(env or {})}, **options
+    )
+    assert status is None or result.returncode == status, f"exit {result.returncode}\n{result.stdout}\n{result.stderr}"
+    return result
+
+
+def cli(*arguments, **options):
+    result = run(*DSENV, *arguments, **options)
+    assert "Traceback" not in result.stderr and "error[internal]" not in result.stderr, result.stderr
+    return result
+
+
+def cli_json(*arguments, **options):
+    return json.loads(cli(*arguments, "--json", **options).stdout)
+
+
+def write(path, text, executable=False):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    path.chmod(0o755 if executable else 0o644)
+    return path
+
+
+def stand_in_smi(folder, gpus, driver, unknown_fields=(), before=""):
+    """An nvidia-smi that answers --query-gpu. `gpus` are (name, capability) or (name, capability, MIG mode)."""
+    rows = [
+        dict(zip(("name", "compute_cap", "mig.mode.current"), (*gpu, "[N/A]"), strict=False), driver_version=driver)
+        for gpu in gpus
+    ]
+    script = f"""#!{sys.executable}
+import sys
+fields = sys.argv[1].removeprefix("--query-gpu=").split(",")
+for field in set(fields) & set({list(unknown_fields)!r}):
+    print(f'Field "{{field}}" is not a valid field to query.')
+    sys.exit(2)
+print({before!r}, end="")
+for row in {rows!r}:
+    print(", ".join(row[field] for field in fields))
+"""
+    return write(Path(folder) / "nvidia-smi", script, executable=True)
+
+
+def hide_real_gpu(monkeypatch, folder):
+    """Return a folder that leads PATH. An empty library makes NVML fail to load, in child processes too."""
+    write(folder / "lib/libnvidia-ml.so.1", "")
+    write(folder / "bin/nvidia-smi", "#!/bin/sh\necho No devices were found\nexit 6\n", executable=True)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(folder / "lib"), prepend=":")
+    monkeypatch.setenv("PATH", str(folder / "bin"), prepend=":")
+    monkeypatch.setenv("DSENV_SYSTEM_ROOT", str(folder / "root"))
+    return folder / "bin"

@@ -1,0 +1,75 @@
+"""A file server on loopback with range requests, a request log, passwords and injected faults."""
+
+import base64
+import re
+import threading
+from collections import defaultdict
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+
+class Server:
+    def __init__(self, root, password=None, tls=None):
+        self.root, self.password = root, password
+        self.log = []  # (path, first byte, bytes sent)
+        self.faults = defaultdict(list)  # part of a path -> what its next requests get: a status, "drop" or "corrupt"
+        self.httpd = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self.httpd.owner = self
+        self.httpd.handle_error = lambda *_: None
+        if tls:
+            self.httpd.socket = tls.wrap_socket(self.httpd.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.httpd.server_port}"
+        threading.Thread(target=self.httpd.serve_forever, args=(0.02,), daemon=True).start()
+
+    def close(self):
+        self.httpd.shutdown()
+        self.httpd.server_close()
+
+    def asked(self, part):
+        return [entry for entry in self.log if part in entry[0]]
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def _refuse(self, status):
+        self.send_response(status)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+    def do_HEAD(self):
+        self.do_GET()
+
+    def do_GET(self):
+        owner = self.server.owner
+        path = unquote(urlsplit(self.path).path)
+        expected = owner.password and "Basic " + base64.b64encode(f"user:{owner.password}".encode()).decode()
+        if expected and self.headers.get("Authorization") != expected:
+            return self._refuse(401)
+        fault = next((queue.pop(0) for part, queue in owner.faults.items() if part in path and queue), None)
+        file = owner.root / path.lstrip("/")
+        file = file / "index.html" if file.is_dir() else file
+        if isinstance(fault, int) or not file.is_file():
+            owner.log.append((path, 0, 0))
+            return self._refuse(fault or 404)
+        data = file.read_bytes()
+        data = data[:-1] + bytes([data[-1] ^ 1]) if fault == "corrupt" else data
+        first, last = 0, len(data) - 1
+        if wanted := re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers.get("Range", "")):
+            first = int(wanted[1]) if wanted[1] else max(0, len(data) - int(wanted[2]))
+            last = min(last, int(wanted[2])) if wanted[1] and wanted[2] else last
+        if first >= len(data):
+            return self._refuse(416)
+        body = data[first : last + 1]
+        self.send_response(206 if wanted else 200)
+        if wanted:
+            self.send_header("Content-Range", f"bytes {first}-{last}/{len(data)}")
+        self.send_header("Content-Type", "text/html" if file.suffix == ".html" else "application/octet-stream")
+        self.send_header("Accept-Ranges", "bytes")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        body = b"" if self.command == "HEAD" else body[: len(body) // 2] if fault == "drop" else body
+        owner.log.append((path, first, len(body)))
+        self.wfile.write(body)
+        return None

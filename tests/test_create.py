@@ -1,0 +1,290 @@
+"""From a lock to an environment, and what happens when that goes wrong."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import dsenv
+from dsenv.prefix import preflight, swap
+from dsenv.prefix.layout import Prefix
+from tests.support.commands import DSENV, SAMPLES, cli, cli_json, run, stand_in_smi, write
+from tests.support.registry import PYTHON
+
+SHOW = "import json, os; print(json.dumps(dict(os.environ)))"
+
+
+def plain_version(prefix=".dsenv"):
+    return cli("run", "-p", prefix, "python", "-c", "import plain; print(plain.__version__)").stdout.strip()
+
+
+def test_exactly_the_lock_is_installed(solve, create):
+    lock = solve("plain==1.0")
+    prefix = create(lock)
+    installed = {path.stem for path in prefix.glob(f"lib/python{PYTHON}/site-packages/*.dist-info")}
+    assert installed == {f"{file.name.replace('-', '_')}-{file.version}" for file in lock.pypi}
+    assert {path.stem for path in prefix.glob("conda-meta/*.json")} == {
+        file.file.removesuffix(".tar.bz2") for file in lock.conda
+    }
+    assert sorted(os.listdir()) == [".dsenv"]
+
+
+def test_headers_come_from_the_toolkit_first_then_from_torchs_wheels(create):
+    own = create() / "dsenv"
+    origins = {name: (own / "include" / name).read_text() for name in ("cuda_runtime.h", "curand.h", "cusparse.h")}
+    assert origins == {"cuda_runtime.h": "toolkit", "curand.h": "toolkit", "cusparse.h": "wheel"}
+    assert (own / "lib/libcublas.so").resolve().name == "libcublas.so.12"
+
+
+@pytest.mark.skipif(PYTHON > "3.13", reason="torch 2.7 has no wheel for this Python")
+def test_a_label_and_the_pytorch_index_install(solve, create):
+    prefix = create(solve("torch==2.7.1+cu118"))
+    assert (prefix / "dsenv/include/cublas.h").read_text() == (prefix / "dsenv/lib/libcurand.so").read_text() == "label"
+    assert cli("run", "python", "-c", "import torch; print(torch.__version__)").stdout == "2.7.1+cu118\n"
+    assert "release 11.8" in cli("run", "nvcc", "--version").stdout
+
+
+class TestSettings:
+    @pytest.fixture
+    def hostile(self, tmp_path):
+        write(tmp_path / "cuda/include/cuda_runtime.h", "")
+        (tmp_path / "mpi").mkdir()
+        return {
+            "CUDA_HOME": f"{tmp_path}/cuda",
+            "CXX": "clang++",
+            "TORCH_CUDA_ARCH_LIST": "10.1",
+            "TORCH_EXTENSIONS_DIR": "/shared",
+            "NVCC_PREPEND_FLAGS": "-ccbin=icpc",
+            "CPATH": f"{tmp_path}/cuda/include:{tmp_path}/mpi",
+            "LD_LIBRARY_PATH": f"{tmp_path}/cuda/lib64",
+        }
+
+    @pytest.mark.parametrize(
+        "way",
+        [
+            [*DSENV, "run", "--", "/usr/bin/env", "-0"],
+            ["sh", "-c", ". .dsenv/bin/activate && exec /usr/bin/env -0"],
+            ["bash", "-euc", "source .dsenv/etc/conda/activate.d/zz-dsenv.sh && exec /usr/bin/env -0"],
+            [".dsenv/bin/python", "-c", "import os; os.execv('/usr/bin/env', ['env', '-0'])"],
+        ],
+        ids=["run", "source", "conda", "python"],
+    )
+    def test_they_win_over_the_hosts(self, create, hostile, tmp_path, way):
+        prefix = create()
+        found = dict(entry.split("=", 1) for entry in run(*way, env=hostile).stdout.split("\0") if entry)
+        assert found["CUDA_HOME"] == str(prefix) and found["PATH"].startswith(f"{prefix}/bin:")
+        assert found["CXX"] == f"{prefix}/bin/x86_64-conda-linux-gnu-g++"
+        assert found["TORCH_CUDA_ARCH_LIST"] == "8.9" and "NVCC_PREPEND_FLAGS" not in found
+        assert found["TORCH_EXTENSIONS_DIR"].startswith(f"{prefix}/dsenv/extensions/")
+        assert found["CPATH"].endswith(f"{prefix}/include:{tmp_path}/mpi")
+        assert found["LD_LIBRARY_PATH"].endswith(f"nvidia/cusparse/lib:{tmp_path}/cuda/lib64")
+
+    def test_python_restarts_so_that_the_loader_sees_them(self, create, hostile):
+        prefix = create()
+        code = "import sys; print(open('/proc/self/environ').read().count('nvidia/cublas/lib'), sys.argv[1:], input())"
+        assert (
+            run(prefix / "bin/python", "-c", code, "a b", "", env=hostile, input="kept\n").stdout
+            == "1 ['a b', ''] kept\n"
+        )
+
+    def test_dsenv_keep_leaves_a_variable_alone(self, create, hostile):
+        found = json.loads(
+            run(create() / "bin/python", "-c", SHOW, env=hostile | {"DSENV_KEEP": "CXX,LD_LIBRARY_PATH"}).stdout
+        )
+        assert (found["CXX"], found["LD_LIBRARY_PATH"], found["TORCH_CUDA_ARCH_LIST"]) == (
+            "clang++",
+            hostile["LD_LIBRARY_PATH"],
+            "8.9",
+        )
+
+    def test_deactivate_takes_everything_back(self, solve, create, hostile):
+        create(solve(conda=["hmmer"]))
+        script = "env | sort; echo =====; . .dsenv/bin/activate; echo $HMMER; deactivate; echo =====; env | sort"
+        before, during, after = run("sh", "-c", script, env=hostile).stdout.split("=====\n")
+        assert during == "on\n" and before == after
+
+    def test_each_kind_of_node_has_its_own_extensions_cache(self, create, host):
+        prefix, caches = create(), []
+        for flags, device in (("avx2", "0x2330"), ("avx2", "0x2330"), ("avx2 avx512f", "0x2330"), ("avx2", "0x20b2")):
+            write(host / "root/proc/cpuinfo", f"cpu MHz : {len(caches)}\nflags : {flags}\n")
+            write(host / "root/sys/bus/pci/drivers/nvidia/0000:01:00.0/device", device)
+            caches.append(json.loads(run(prefix / "bin/python", "-c", SHOW).stdout)["TORCH_EXTENSIONS_DIR"])
+        assert caches[0] == caches[1] and len(set(caches)) == 3
+
+
+class TestRun:
+    def test_the_exit_status_and_arguments_are_passed_on(self, create):
+        create()
+        assert (
+            cli("run", "--", "sh", "-c", 'echo "$1"; exit 42', "-", "--json $HOME", status=42).stdout
+            == "--json $HOME\n"
+        )
+        cli("run", "no-such-command", status=127)
+
+    def test_signals_reach_the_command(self, create):
+        create()
+        script = "trap 'exit 7' TERM; echo ready; while :; do sleep 0.05; done"
+        with subprocess.Popen([*DSENV, "run", "sh", "-c", script], stdout=subprocess.PIPE) as child:
+            child.stdout.readline()
+            child.terminate()
+            assert child.wait(30) == 7
+
+    def test_there_must_be_an_environment(self):
+        assert "error[no-environment]" in cli("run", "true", status=2).stderr
+
+
+class TestRefusals:
+    def test_a_folder_that_dsenv_did_not_make(self, solve, create, mirror):
+        lock, thesis = solve(), write("mine/thesis.tex", "years")
+        mirror.log.clear()
+        with pytest.raises(dsenv.InputError, match="dsenv did not make it"):
+            create(lock, "mine")
+        assert os.listdir("mine") == ["thesis.tex"] and thesis.read_text() == "years" and not mirror.log
+
+    def test_a_path_that_compilers_would_split(self, create):
+        with pytest.raises(dsenv.InputError, match="holds ' '"):
+            create(prefix="my env")
+
+    def test_a_gpu_that_the_lock_does_not_fit(self, solve, create, host, mirror):
+        lock = solve(gpu="h100", driver="580")
+        stand_in_smi(host / "bin", [("NVIDIA H100", "9.0")], "535.183.01")
+        mirror.log.clear()
+        with pytest.raises(dsenv.NoFitError, match="needs driver 580"):
+            create(lock)
+        assert not mirror.log
+        assert Prefix(create(lock, ignore_gpu=True)).is_installed
+
+    def test_a_newer_glibc(self, solve, create):
+        with pytest.raises(dsenv.NoFitError, match=r"need glibc 2\.99"):
+            create(replace(solve(), min_glibc="2.99"))
+
+    def test_too_little_space(self, tmp_path):
+        free = shutil.disk_usage(tmp_path).free
+        preflight.check_space([(tmp_path / "a", free * 0.6)])
+        with pytest.raises(dsenv.SurroundingsError, match="GB are needed"):
+            preflight.check_space([(tmp_path / "a", free * 0.6), (tmp_path / "b", free * 0.6)])
+
+
+class TestDownloads:
+    @pytest.mark.parametrize("part", ["cuda-nvcc-impl-", "nvidia_cublas"])
+    def test_a_file_with_the_wrong_hash_is_not_installed(self, solve, create, mirror, part):
+        lock = solve()
+        mirror.faults[part].append("corrupt")
+        with pytest.raises(dsenv.SurroundingsError, match="has sha256"):
+            create(lock)
+        assert not Path(".dsenv").exists()
+
+    def test_nor_is_one_from_a_cache(self, solve, create, tmp_path):
+        lock = solve("plain")
+        first = create(lock, "first")
+        for path in (
+            first / f"lib/python{PYTHON}/site-packages/plain/__init__.py",
+            first / "share/gxx",
+            *tmp_path.glob("cache/files/*/tqdm*"),
+        ):
+            with path.open("a") as stream:  # in place, so that it reaches the cache through hard links
+                stream.write("\n__version__ = 'edited'")
+        assert (create(lock) / "share/gxx").read_text() == "13.1.0"
+        assert plain_version() == "2.0"
+
+    def test_errors_are_retried_and_broken_downloads_resumed(self, solve, create, mirror):
+        lock = solve()
+        mirror.log.clear()
+        mirror.faults["nvidia_cublas"] += [503, "drop", 500]
+        create(lock)
+        _, first_byte, _ = mirror.asked("nvidia_cublas")[-1]
+        assert first_byte > 0
+
+    def test_a_second_try_fetches_only_what_is_missing(self, solve, create, mirror):
+        lock = solve()
+        mirror.faults["cuda-nvcc-impl-"] += [404]
+        with pytest.raises(dsenv.SurroundingsError, match="404"):
+            create(lock)
+        done = {path.name for path in Path(os.environ["DSENV_CACHE_DIR"]).glob("files/*/*.*")}
+        mirror.log.clear()
+        create(lock)
+        assert done and not done & {path.rpartition("/")[2] for path, _, _ in mirror.log}
+
+    def test_offline_works_from_the_cache_and_only_from_it(self, solve, create, mirror):
+        lock, offline = solve(), dsenv.Site(offline=True)
+        with pytest.raises(dsenv.SurroundingsError, match="not in the cache"):
+            create(lock, site=offline)
+        create(lock, "first")
+        mirror.log.clear()
+        assert Prefix(create(lock, site=offline)).is_installed and not mirror.log
+
+
+class TestReplacing:
+    def test_the_successor_takes_the_same_path(self, solve, create):
+        create(solve("plain==1.0"))
+        prefix = create(solve("plain==2.0", "tool"))
+        assert plain_version() == "2.0" and os.listdir() == [".dsenv"]
+        assert run(prefix / "bin/tool").stdout.strip() == str(prefix)
+
+    def test_the_same_lock_is_not_installed_twice_unless_it_drifted(self, solve, create):
+        lock = solve("plain")
+        inode = create(lock).stat().st_ino
+        assert create(lock).stat().st_ino == inode
+        shutil.rmtree(f".dsenv/lib/python{PYTHON}/site-packages/plain")
+        create(lock)
+        assert plain_version() == "2.0"
+
+    def test_a_failed_smoke_build_leaves_the_previous_environment(self, solve, create):
+        create(solve("plain==1.0"))
+        dsenv.write_lock(solve("plain==2.0"), "env.lock")
+        report = cli_json("create", status=1)
+        assert (report["passed"], report["level"], report["kept_previous"]) == (False, "none", True)
+        assert "No module named 'torch.utils'" in report["error"] and report["error"] in Path(report["log"]).read_text()
+        assert plain_version() == "1.0"
+
+    @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+    @pytest.mark.parametrize("moment", ["Installing conda", "wheels"])
+    def test_an_interrupted_create_loses_nothing(self, solve, create, how, moment):
+        create(solve("plain==1.0"))
+        dsenv.write_lock(solve("plain==2.0", "kernels"), "env.lock")
+        with subprocess.Popen([*DSENV, "create", "--no-smoke"], stderr=subprocess.PIPE, text=True) as child:
+            next(line for line in child.stderr if moment in line)
+            child.send_signal(how)
+            assert child.wait(60) in (-signal.SIGKILL, 130)
+        assert plain_version() == "1.0"
+        time.sleep(0.5 * (how == signal.SIGKILL))  # its orphaned uv
+        cli("create", "--no-smoke")
+        assert plain_version() == "2.0" and sorted(os.listdir()) == [".dsenv", "env.lock"]
+
+    def test_a_crash_between_the_two_renames_is_undone(self, solve, create):
+        prefix = Prefix(create(solve("plain==1.0")))
+        prefix.root.rename(swap.beside(prefix, "old").root)
+        assert plain_version() == "1.0"
+
+    def test_two_at_once_take_turns(self, solve):
+        for version in ("1.0", "2.0"):
+            dsenv.write_lock(solve(f"plain=={version}"), f"{version}.lock")
+        children = [subprocess.Popen([*DSENV, "create", "--no-smoke", f"{version}.lock"]) for version in ("1.0", "2.0")]
+        assert [child.wait(120) for child in children] == [0, 0]
+        assert dsenv.read_lock(".dsenv/dsenv/env.lock") == dsenv.read_lock(f"{plain_version()}.lock")
+        assert dsenv.verify().steps[0].detail == "as locked"
+
+
+def test_verify_notices_drift(solve, create):
+    packages = create(solve("plain", "other")) / f"lib/python{PYTHON}/site-packages"
+    (packages / "plain-2.0.dist-info").rename(packages / "plain-3.0.dist-info")
+    (packages / "other/__init__.py").unlink()
+    (packages / "extra-1.0.dist-info").mkdir()
+    report = dsenv.verify()
+    assert (
+        report.steps[0].detail == "plain is 3.0, and the lock has 2.0; other: other/__init__.py was edited or removed"
+    )
+    assert report.added == ("extra 1.0",)
+
+
+def test_an_environment_of_format_1_opens():
+    shutil.copytree(SAMPLES / "environment-1", ".dsenv")
+    assert cli("run", "sh", "-c", "echo $SAMPLE").stdout == "activated\n"
+    write(".dsenv/dsenv.json", '{"format": 2}')
+    assert "Upgrade dsenv" in cli("run", "true", status=2).stderr
