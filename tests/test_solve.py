@@ -90,7 +90,9 @@ class TestOtherSources:
         found = conda_names(solve("torch==1.13.1", "deepspeed==0.9.3", python="3.10"))
         from_label = {name for name, channel in found.items() if channel == "nvidia/label/cuda-11.8.0"}
         libraries = {f"lib{name}{ending}" for name in ("curand", "cusolver", "cusparse") for ending in ("", "-dev")}
-        assert from_label == {"cuda-nvcc", "cuda-cudart", "cuda-cudart-dev", "cuda-cccl"} | libraries
+        assert (
+            from_label == {"cuda-nvcc", "cuda-cudart", "cuda-cudart-dev", "cuda-cccl", "cuda-profiler-api"} | libraries
+        )
         assert found["gxx"] == "conda-forge"
 
     def test_an_old_label_has_other_names(self, solve):

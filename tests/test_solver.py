@@ -192,7 +192,7 @@ def test_the_arch_list_holds_only_what_this_torch_accepts():
         ("5090", "535", [], {}, "need at least branch 570", "--driver 570"),
         ("k80", "535", [], {}, "up to branch 470", "--driver 470"),
         ("k40", "470", [], {}, "none of it runs on K40", "No release"),
-        ("a100", "450.51.06", [], {}, "needs driver 450.80.02", "--driver 450.80.02"),
+        ("a100", "450.51.06", [], {}, "need driver 450.80.02", "--driver 450.80.02"),
     ],
 )  # fmt: skip
 def test_a_refusal_names_the_clash_and_the_nearest_request(gpu, driver, pins, options, said, way_out):

@@ -83,6 +83,7 @@ def nvidia_labels(root):
         channel, cuda = Channel(root / f"label/cuda-{label}"), label[:4]
         ending = "" if cuda == "11.3" else "-dev"
         channel.add("cuda-nvcc", f"{cuda}.89", {"bin/nvcc": nvcc_script(cuda)})
+        channel.add("cuda-nvprof" if cuda < "11.8" else "cuda-profiler-api", f"{cuda}.86")
         channel.add("cuda-thrust" if cuda == "11.3" else "cuda-cccl", f"{cuda}.89")
         for name in ("cuda-cudart", *(f"lib{name}" for name in LIBRARIES)):
             header = "cuda_runtime" if name == "cuda-cudart" else name[3:]

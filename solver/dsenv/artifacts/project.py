@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from email.parser import HeaderParser
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from dsenv.errors import SurroundingsError
 from dsenv.files import parse_toml
@@ -65,6 +65,12 @@ def read_project(path: Path, subdirectory: str = "") -> Project:
 
 def _imports(files: Mapping[str, str], module: str) -> bool:
     return bool(re.search(rf"^[ \t]*(import|from) {module}\b", files.get("setup.py", ""), re.MULTILINE))
+
+
+def wheel_requirements(wheel: BinaryIO) -> list[str]:
+    with zipfile.ZipFile(wheel) as archive:
+        name = next(name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
+        return HeaderParser().parsestr(archive.read(name).decode(errors="replace")).get_all("Requires-Dist") or []
 
 
 def read_files(path: Path, wanted: re.Pattern[str], subdirectory: str = "") -> dict[str, str]:

@@ -64,14 +64,16 @@ class Reader:
     def _nvcc_packages(self, version: Version) -> list[Any]:
         return self._channels.solve([conda.CONDA_FORGE], [f"{_NVCC} {version}.*"], Version("2.28"))
 
-    def nvcc_row(self, version: Version) -> dict[str, Any]:
-        """Installs that compiler, without g++, in a temporary folder."""
+    def install_nvcc(self, version: Version, folder: Path) -> None:
+        """That compiler alone, without g++."""
         channel = self.site.channel(conda.CONDA_FORGE)
         archives = [
             (self.store.fetch(record.url, record.file_name, record.sha256.hex()), channel)
             for record in self._nvcc_packages(version)
-            if record.sha256
         ]
+        conda.link(archives, folder, folder)
+
+    def nvcc_row(self, version: Version) -> dict[str, Any]:
         with tempfile.TemporaryDirectory() as folder:
-            conda.link(archives, Path(folder), Path(folder))
+            self.install_nvcc(version, Path(folder))
             return nvcc.read_row(Path(folder))

@@ -21,6 +21,8 @@ from dsenv.stack.problem import Problem
 _FORGE_TOOLKIT = ("cuda-nvcc-impl", "cuda-cudart-dev")
 # Labels differ in how they split and name their packages, so each of these is taken where the label has it.
 _LABEL_TOOLKIT = ("cuda-cudart", "cuda-cudart-dev", "cuda-cccl", "cuda-thrust")
+# Where a label has the newer package, the older one is only a wrapper, or no longer holds the header.
+_SUCCESSORS = {"cuda-nvcc": "cuda-nvcc-impl", "cuda-nvprof": "cuda-profiler-api"}
 
 
 @dataclass(frozen=True)
@@ -93,9 +95,10 @@ class CondaPinner:
             libraries = (f"{library}-dev" for library in missing)
             return [f"cuda-version {stack.cuda}.*", f"{nvcc} {stack.cuda}.*", *runtime, *libraries, *for_ops]
         split = (name for library in missing for name in (library, f"{library}-dev"))
-        wanted = ["cuda-nvcc-impl", "cuda-nvcc", *_LABEL_TOOLKIT, *split, *for_ops]
+        wanted = [*_LABEL_TOOLKIT, *_SUCCESSORS, *_SUCCESSORS.values(), *split, *for_ops]
+        wanted = list(dict.fromkeys(wanted))
         present = {record.name.normalized for record in self.channels.records(stack.cuda_channel, wanted)}
-        present -= {"cuda-nvcc"} if "cuda-nvcc-impl" in present else set()
+        present -= {old for old, new in _SUCCESSORS.items() if new in present}
         for needed in ({"cuda-nvcc", "cuda-nvcc-impl"}, *({library, f"{library}-dev"} for library in missing)):
             if not needed & present:
                 message = f"The channel {stack.cuda_channel} has no {min(needed)} for {problem.target.platform}."

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import sys
 import tempfile
+import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +18,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from dsenv import process
-from dsenv.artifacts.project import Project, read_project
+from dsenv.artifacts.project import Project, read_project, wheel_requirements
 from dsenv.errors import DsenvError, NoFitError, SurroundingsError
 from dsenv.files import parse_toml
 from dsenv.machine.profile import Target
@@ -78,11 +80,26 @@ class Resolver:
         return {entry["name"]: self._pick(entry, query) for entry in listed}
 
     def dependents(self, query: Query, package: str) -> list[str]:
-        """The packages that require `package`, with their versions."""
-        lines = self._compile(query, "requirements.txt", "--annotation-style", "line").splitlines()
-        pins = {re.split(r"==| @ ", line)[0]: line.partition("#") for line in lines}
-        names = re.split(r",\s*", pins.get(package, ("", "", ""))[2].strip().removeprefix("via "))
-        return [pins[name][0].strip().partition(" @ ")[0] for name in names if name in pins]
+        """The names of the packages that require `package`."""
+        text = self._compile(query, "requirements.txt", "--annotation-style", "line")
+        via = re.search(rf"^{re.escape(package)}(?:==| @ ).*# via (.*)", text, re.MULTILINE)
+        return via[1].split(", ") if via else []
+
+    def rules_out(self, package: Resolved, other: str, version: Version) -> bool:
+        """Whether `package` itself requires another release of `other`."""
+        requires = [
+            need
+            for entry in self.metadata
+            if (entry["name"], entry["version"]) == (package.name, package.version)
+            for need in entry["requires-dist"]
+        ]
+        if package.file and package.file.name.endswith(".whl"):
+            with contextlib.suppress(SurroundingsError, zipfile.BadZipFile):  # only a message depends on this
+                requires = wheel_requirements(self.store.http.open(package.file.url))
+        needs = (parse_requirement(need) for need in requires if need.lower().startswith(other))
+        return any(
+            need.name == other and "extra" not in str(need.marker) and version not in need.specifier for need in needs
+        )
 
     def files(self, index: str, name: str) -> list[IndexFile]:
         if (index, name) not in self._pages:

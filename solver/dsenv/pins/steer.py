@@ -94,10 +94,11 @@ class Steering:
             fit = self._try(problem, planned)
             if fit and _same_versions(fit.resolution, free, problem):
                 return fit
-            demands = list(self._demands(free, query))
+            demands = list(self._demands(free, query, planned))
             answer = narrowed.adding(*demands).best_answer()
-            if answer is None:  # its torch and its DeepSpeed do not go together
-                answer = narrowed.adding(*demands[:1]).best_answer() or planned
+            while answer is None:  # its torch and its DeepSpeed do not go together
+                demands.pop()
+                answer = narrowed.adding(*demands).best_answer()
             try:
                 return Fit(problem.adding(*demands), answer, self._pinned(narrowed, answer))
             except NoFitError as error:
@@ -159,12 +160,18 @@ class Steering:
             python, [*lines(request.wanted), *pins], [*limits, *constraints, *from_conda], sources or {}, self.prefer
         )
 
-    def _demands(self, free: Resolution, query: Query) -> Iterable[Check]:
+    def _demands(self, free: Resolution, query: Query, planned: Binding) -> Iterable[Check]:
+        """Where uv's free choice differs from the plan because a package needs it so."""
         for part in _STEERED:
-            if part in free and free[part].version and (dependents := self.resolver.dependents(query, part)):
-                version = Version(Version(free[part].version).public)
-                label = f"{part} {version} (for {', '.join(dependents[:4])}{' and more' * (len(dependents) > 4)})"
-                yield pin(part, label, lambda row, version=version: Version(row.version.public) == version, "package")  # type: ignore[misc]
+            wanted = Version(planned[part].version.public)
+            if part not in free or not free[part].version or Version(Version(free[part].version).public) == wanted:
+                continue
+            version = Version(Version(free[part].version).public)
+            dependents = [free[name] for name in self.resolver.dependents(query, part) if name in free]
+            # With no objector among them, the cause lies deeper, such as a pinned triton or nvidia-* wheel.
+            objectors = [package for package in dependents if self.resolver.rules_out(package, part, wanted)]
+            names = ", ".join(f"{package.name}=={package.version}" for package in objectors) or "your other packages"
+            yield _release_pin(part, version, f"{part} {version} (for {names})")
 
     def _wheels_for(self, package: Resolved, problem: Problem) -> list[Release]:
         """For a package that would be compiled: the Pythons for which it would not have to be."""
@@ -182,7 +189,7 @@ class Steering:
         for python in (answer["python"], *problem.pools["python"]):
             query = self._query(problem, {**answer, "python": python}, (), ())
             try:
-                demands = list(self._demands(self.resolver.resolve(query), query))
+                demands = list(self._demands(self.resolver.resolve(query), query, answer))
             except NoFitError as error:
                 if python is answer["python"] and (pinned or "torch" not in failure.message):
                     failure = error  # without dsenv's own ranges in it
@@ -191,6 +198,10 @@ class Steering:
                 return refuse(problem.adding(*demands))
             break
         return failure
+
+
+def _release_pin(part: str, version: Version, label: str) -> Check:
+    return pin(part, label, lambda row: Version(row.version.public) == version, "package")
 
 
 def _spelt(requirement: Requirement, problem: Problem) -> str:

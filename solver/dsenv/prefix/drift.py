@@ -63,6 +63,7 @@ def find_drift(prefix: Prefix, lock: Lock) -> Drift:
     site_packages = prefix.site_packages(lock.stack.python)
     installed = {name: version for name, (version, _) in _distributions(site_packages).items()}
     changed = []
+    locked = set()  # present, and in the locked version
     for package in lock.python_packages:
         found = installed.pop(package.name, None)
         if found is None:
@@ -71,7 +72,8 @@ def find_drift(prefix: Prefix, lock: Lock) -> Drift:
             package.version
         ):
             changed.append(f"{package.name} is {found}, and the lock has {package.version}")
-    locked = {package.name for package in lock.python_packages}
+        else:
+            locked.add(package.name)
     shipped_so = prefix.misrecorded.read_text("utf-8").splitlines() if prefix.misrecorded.exists() else []
     edited = {
         name: path for path, name in altered_files(site_packages).items() if name in locked and path not in shipped_so

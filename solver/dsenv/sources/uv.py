@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+import threading
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -15,6 +16,7 @@ from dsenv.files import cache_dir
 
 # Settings about how to connect and link. The others would change what is resolved or installed.
 _KEPT = re.compile(r"UV_(HTTP_\w+|CONCURRENT_\w+|LINK_MODE|NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOST)")
+_ASKING = threading.Lock()
 
 
 def run_uv(
@@ -40,6 +42,13 @@ def run_uv(
 
 
 def _ask(pattern: str, variable: str, stdin: str, *arguments: str) -> str:
+    # Download threads all ask at once, and the sysconfig that finds uv is not safe to start from several.
+    with _ASKING:
+        return _answer(pattern, variable, stdin, *arguments)
+
+
+@cache
+def _answer(pattern: str, variable: str, stdin: str, *arguments: str) -> str:
     result = run_uv("pip", "compile", "-", "--offline", "--no-cache", "-p", sys.executable, *arguments, stdin=stdin)
     found = re.search(pattern, result.stdout + result.stderr)
     if not found:
@@ -47,12 +56,10 @@ def _ask(pattern: str, variable: str, stdin: str, *arguments: str) -> str:
     return found[1]
 
 
-@cache
 def default_index_url() -> str:
     return _ask(r"--index-url (\S+)", "DSENV_INDEX_URL", "", "--emit-index-url", "--no-header")
 
 
-@cache
 def default_torch_index_url() -> str:
     """uv shows this address only in its log; offline, it contacts nothing."""
     return _ask(r"(https://\S+)/cpu/torch/", "DSENV_TORCH_INDEX_URL", "torch", "--torch-backend", "cpu", "-v")

@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from dsenv.errors import NoFitError
 from dsenv.machine.profile import Driver, Machine, Target
-from dsenv.stack.checks import rule_checks
+from dsenv.stack.checks import NAMES, rule_checks
 from dsenv.stack.problem import Problem
 from dsenv.stack.search import Check, Fact
 from dsenv.table.model import Table
@@ -67,10 +67,15 @@ def _facts(problem: Problem) -> list[Fact]:
 
 def refuse(problem: Problem) -> NoFitError:
     clash = smallest_clash(problem)
-    facts, sentences = _facts(clash), reasons(clash)
+    facts = _facts(clash)
+    if [fact.kind for fact in facts] == ["driver"]:  # too old for everything: the oldest toolkit shows by how much
+        clash = clash.among(cuda=[min(clash.pools["cuda"], key=_release)])
+    sentences = reasons(clash)
     names = " and ".join(fact.label for fact in facts) or "this platform"
     if len(facts) == 1 and not sentences:
         message = f"The table has nothing that matches {names} on {problem.target.platform}."
+        if known := sorted(map(_release, problem.pools.get(facts[0].kind, ()))):
+            message += f" It covers {NAMES[facts[0].kind]} {known[0]} to {known[-1]}."
     else:
         headline = f"No stack fits {names}{' together' if len(facts) > 1 else ''}"
         message = headline + (":" + "".join(f"\n  - {sentence}" for sentence in sentences) if sentences else ".")
@@ -83,7 +88,9 @@ def refuse(problem: Problem) -> NoFitError:
 
 def _may_be_newer(problem: Problem, fact: Fact) -> bool:
     unknown = [str(gpu) for gpu in problem.target.gpus if not problem.table.generation(gpu.capability)]
-    return fact.kind in PARTS or fact.label in unknown
+    if fact.kind not in PARTS:
+        return fact.label in unknown
+    return _place(sorted(map(_release, problem.pools.get(fact.kind, ()))), fact.label) > 0
 
 
 def _summary(answer: Binding) -> str:

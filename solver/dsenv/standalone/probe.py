@@ -6,7 +6,9 @@ without one, DeepSpeed would pick its CPU accelerator and never look at nvcc.
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import importlib.util
 import json
 import os
 import re
@@ -16,7 +18,7 @@ import time
 import traceback
 import types
 from functools import partial
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 TOLERANCE = 1e-5
 
@@ -61,7 +63,8 @@ class Probe:
             self.step("gpu", self.find_gpu)
         self.step("import", self.import_deepspeed)
         suffix = f" for {self.job['pretend']}" if self.pretended else ""
-        for op, builder in self.job["ops"].items():
+        # fused_adam first: it is the one that fails on a wrong nvcc.
+        for op, builder in sorted(self.job["ops"].items(), key=lambda entry: entry[0] != "fused_adam"):
             self.step(op + suffix, partial(self.build, op, builder))
             if op == "cpu_adam":
                 self.step("cpu_adam steps", self.check_cpu_adam)
@@ -81,7 +84,8 @@ class Probe:
         return "{} ({}.{})".format(torch.cuda.get_device_name(0), *torch.cuda.get_device_capability(0))
 
     def import_deepspeed(self) -> str:
-        if self.pretended:
+        # Earlier releases pick CUDA anyway, and 0.12 recurses for ever if it is told to.
+        if self.pretended and deepspeed_version() >= (0, 14, 1):
             os.environ["DS_ACCELERATOR"] = "cuda"
         else:
             os.environ.pop("DS_ACCELERATOR", None)
@@ -94,15 +98,18 @@ class Probe:
 
         if self.job["without_cuda"]:
             torch.utils.cpp_extension.CUDA_HOME = None
-        import deepspeed
+        # Some releases ask for the capability on import. Told that there is a GPU, others would try to open it.
+        with self._pretending("get_device_capability"):
+            import deepspeed
 
         return f"torch {torch.__version__}, DeepSpeed {deepspeed.__version__}"
 
-    def _pretend(self) -> dict[str, Any]:
-        """Patch what the builders ask about the GPU; return what was there."""
+    @contextlib.contextmanager
+    def _pretending(self, *only: str) -> Iterator[None]:
+        """Answer torch.cuda's questions about the GPU, or `only` those, for the target."""
         import torch
 
-        major, minor = self.pretended
+        major, minor = self.pretended or (0, 0)
         device = types.SimpleNamespace(major=major, minor=minor, name="target", total_memory=1 << 34)
         answers = {
             "is_available": lambda: True,
@@ -110,25 +117,24 @@ class Probe:
             "get_device_capability": lambda *_, **__: (major, minor),
             "get_device_properties": lambda *_, **__: device,
         }
-        before = {name: getattr(torch.cuda, name) for name in answers}
-        vars(torch.cuda).update(answers)
-        return before
+        before = {name: getattr(torch.cuda, name) for name in only or answers if self.pretended}
+        vars(torch.cuda).update({name: answers[name] for name in before})
+        try:
+            yield
+        finally:
+            vars(torch.cuda).update(before)
 
     def build(self, op: str, class_name: str) -> str:
         import deepspeed.ops.op_builder
-        import torch
 
         builder = getattr(deepspeed.ops.op_builder, class_name)()
-        before = self._pretend() if self.pretended else {}
-        try:
+        with self._pretending():
             module = builder.load(verbose=True)
             if self.pretended and getattr(builder, "build_for_cpu", False):
                 # Some releases swallow this error, and build an op that has no CUDA in it.
                 deepspeed.ops.op_builder.builder.assert_no_cuda_mismatch()
                 raise RuntimeError(f"DeepSpeed built {op} without CUDA")
             has_kernels = any(source.endswith(".cu") for source in builder.sources())
-        finally:
-            vars(torch.cuda).update(before)
         if op == "cpu_adam":
             self.cpu_adam, self.cpu_adam_has_kernels = module, has_kernels
         if not (has_kernels and self.pretended):
@@ -196,6 +202,16 @@ class Probe:
         if not losses[-1] < losses[0] or torch.equal(model.weight.detach().cpu(), start):
             raise RuntimeError(f"three ZeRO steps did not lower the loss: {losses}")
         return f"loss {losses[0]:.3f} to {losses[-1]:.3f}"
+
+
+def deepspeed_version() -> tuple[int, ...]:
+    """Without importing it. A source tree that was never built counts as new."""
+    spec = importlib.util.find_spec("deepspeed")
+    try:
+        with open(os.path.join(os.path.dirname(spec and spec.origin or ""), "git_version_info_installed.py")) as stream:
+            return tuple(map(int, re.findall(r"\d+", stream.readline())[:3]))
+    except OSError:
+        return (999,)
 
 
 def compare_with_adamw(optimizer_class: Any, device: str) -> str:

@@ -127,7 +127,7 @@ def _build(entry: Entry, prefix: Prefix, progress: Progress) -> dict[str, Any]:
         prefix.remove()
     record |= {"date": time.strftime("%Y-%m-%d"), "seconds": round(time.monotonic() - start)}
     if not record["passed"]:
-        record["error"] = re.sub(r"(?<![\w.])/(?:[^\s/'\"]+/)+", "", error)  # no path of this machine
+        record["error"] = re.sub(r"(?<![\w.:/])/(?:[^\s/'\"]+/)+", "", error)  # no path of this machine
     if entry.fails:
         record["failed-as-expected"] = not record["passed"] and bool(re.search(entry.fails, error or log))
     return record

@@ -1,0 +1,124 @@
+"""One real environment from the real registries, made on a hostile host, and real faults in it."""
+
+import json
+import os
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from packaging.version import Version
+
+import dsenv
+from dsenv.artifacts.reader import Reader
+from dsenv.progress import SILENT
+from dsenv.smoke.run import Smoke
+from dsenv.sources.settings import load_site
+from tests.support.commands import SAMPLES, cli, cli_json, hide_real_gpu, run, stand_in_smi, write
+
+pytestmark = pytest.mark.real
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """A folder in which the two main commands were run, for a stand-in RTX 4090 on driver 535."""
+    root = tmp_path_factory.mktemp("real") / "café"
+    root.mkdir()
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.chdir(root)
+        tools = hide_real_gpu(monkeypatch, root / "host")
+        stand_in_smi(tools, [("NVIDIA GeForce RTX 4090", "8.9")], "535.183.01")
+        # Whatever of the host's is used, fails.
+        for name in ("cc", "c++", "gcc", "g++", "nvcc", "as", "ld", "ninja", "conda", "micromamba"):
+            write(tools / name, f"#!/bin/sh\necho error: the host {name} was used >&2\nexit 1\n", executable=True)
+        for name in ("libnvJitLink.so.12", "libcublas.so.12", "libcudart.so.12", "libstdc++.so.6"):
+            write(root / "host/lib" / name, "not a library")
+        write(root / "host/cuda/include/cuda_runtime.h", "#error the host's CUDA was used")
+        write(
+            root / "host/user/lib/python3.12/site-packages/torch/__init__.py",
+            "raise SystemExit('the user site was used')",
+        )
+        hostile = {
+            "CUDA_HOME": root / "host/cuda",
+            "CPATH": root / "host/cuda/include",
+            "CXX": tools / "c++",
+            "CC": tools / "cc",
+            "TORCH_CUDA_ARCH_LIST": "10.1",
+            "PYTHONUSERBASE": root / "host/user",
+            "DS_BUILD_OPS": "1",
+            "DSENV_CACHE_DIR": os.environ.get("DSENV_CACHE_DIR", root / "cache"),
+        }
+        for name, value in hostile.items():
+            monkeypatch.setenv(name, str(value))
+        shutil.copytree(SAMPLES / "cuda-extension", "extension")
+        try:
+            write("env.lock", cli("solve", "--gpu", "auto", "./extension").stdout)
+            write("report.json", cli("create", "--json").stdout)
+            yield root
+        finally:
+            shutil.rmtree(root)
+
+
+@contextmanager
+def nvcc_replaced(project, script=None):
+    nvcc = project / ".dsenv/bin/nvcc"
+    kept = nvcc.rename(nvcc.with_name("nvcc-kept"))
+    try:
+        if script:
+            write(nvcc, script, executable=True)
+        yield
+    finally:
+        kept.replace(nvcc)
+
+
+def failure(*arguments):
+    report = cli_json("verify", *arguments, status=1)
+    assert (report["passed"], report["level"]) == (False, "none")
+    assert report["error"] in Path(report["log"]).read_text() and "ds_opt_adam" not in report["error"]
+    return report["findings"][0]["code"], report["error"]
+
+
+def test_the_smoke_build_passes_and_says_what_it_did_not_prove(project):
+    report = json.loads((project / "report.json").read_text())
+    steps = {step["name"]: step for step in report["steps"]}
+    assert (report["passed"], report["level"], report["stack"]["evidence"]) == (True, "build", "built")
+    assert "sm_89" in steps["fused_adam for 8.9"]["detail"] and "sm_86" in steps["torch code for 8.9"]["detail"]
+    assert steps["cpu_adam steps"]["status"] == "passed" and steps["gpu"]["status"] == "skipped"
+    assert "running on a GPU" in report["not_proven"][0]
+
+
+def test_the_lock_is_short_and_the_toolchain_lean(project):
+    assert len((project / "env.lock").read_text().splitlines()) < 250
+    assert not [
+        file.name for file in dsenv.read_lock("env.lock").conda if file.name.startswith(("libcublas", "libcus"))
+    ]
+
+
+def test_an_extension_that_needs_torch_was_built_with_the_environments_toolchain(project):
+    said = run(project / ".dsenv/bin/python", "-c", "import torch, tiny_cuda; print(tiny_cuda.built_with())")
+    stack = dsenv.read_lock("env.lock").stack
+    assert said.stdout.strip() == f"nvcc {stack.cuda}, g++ {stack.gxx}, torch {stack.torch.partition('+')[0]}"
+
+
+def test_the_zero_step_of_the_gpu_level_runs_on_the_cpu(project, tmp_path):
+    smoke = Smoke(project / ".dsenv/bin/python", {"cpu_adam": "CPUAdamBuilder"}, tmp_path, SILENT)
+    smoke.probe("ZeRO", zero=True)
+    assert smoke.status("ZeRO offload step") == "passed", smoke.output
+
+
+def test_it_fails_without_nvcc(project):
+    with nvcc_replaced(project):
+        code, error = failure()
+    assert code == "nvcc-missing" and "nvcc" in error
+
+
+def test_it_fails_with_an_nvcc_of_another_major_version(project):
+    Reader(load_site()).install_nvcc(Version("13.0"), project / "cuda-13")
+    with nvcc_replaced(project, f'#!/bin/sh\nexec {project}/cuda-13/bin/nvcc "$@"\n'):
+        code, error = failure()
+    assert code == "nvcc-torch-mismatch" and "CUDA version 13.0 does not match" in error
+
+
+def test_it_fails_for_a_target_that_nvcc_cannot_compile_for(project):
+    code, error = failure("--gpu", "b300")
+    assert code == "nvcc-too-old-for-gpu" and "Unsupported gpu architecture 'compute_103'" in error
