@@ -9,7 +9,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dsenv.api import check, create, detect, export, plan, solve, target, verify
+    from dsenv.api import check, create, detect, doctor, export, plan, solve, target, verify
     from dsenv.errors import DsenvError, InputError, NoFitError, SurroundingsError
     from dsenv.lock.model import Lock
     from dsenv.lock.read import read_lock
@@ -38,6 +38,7 @@ __all__ = [
     "check",
     "create",
     "detect",
+    "doctor",
     "export",
     "plan",
     "read_lock",
@@ -49,7 +50,7 @@ __all__ = [
 
 # Imported on first use, which keeps `dsenv run` and `dsenv --help` quick.
 _HOMES = {
-    "api": "check create detect export plan solve target verify",
+    "api": "check create detect doctor export plan solve target verify",
     "errors": "DsenvError InputError NoFitError SurroundingsError",
     "lock.model": "Lock",
     "lock.read": "read_lock",

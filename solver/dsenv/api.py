@@ -6,7 +6,7 @@ import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 from dsenv.errors import InputError
 from dsenv.machine.profile import Machine, Target
@@ -15,6 +15,7 @@ from dsenv.stack.request import Request
 from dsenv.table.load import load_table
 
 if TYPE_CHECKING:
+    from dsenv.clinic.diagnosis import Diagnosis
     from dsenv.lock.check import Objection
     from dsenv.lock.model import Lock
     from dsenv.smoke.report import Report
@@ -136,7 +137,7 @@ def verify(
     gpus = [parse_gpu(load_table(table), name).capability for name in ([gpu] if isinstance(gpu, str) else gpu)]
     with progress.step("Comparing the packages with the lock"):
         drift = find_drift(place, lock)
-    report = smoke_build(place, lock, progress, fresh=True, use_gpu=not ignore_gpu, gpus=gpus)
+    report = smoke_build(place, lock, load_table(table), progress, fresh=True, use_gpu=not ignore_gpu, gpus=gpus)
     packages = Step("packages", FAILED if drift.changed else PASSED, "; ".join(drift.changed) or "as locked")
     return replace(report, steps=(packages, *report.steps), added=drift.added)
 
@@ -157,6 +158,49 @@ def export(lock: Lock | PathLike, format: str, *, site: Site | None = None, prog
     found, base = _opened(lock)
     name = Path(lock).name if isinstance(lock, str | Path) else DEFAULT_LOCK
     return Job(found, name, _store_for(found, base, site), progress).run(format)
+
+
+def doctor(
+    log: BinaryIO | PathLike | None = None,
+    *,
+    python: PathLike | None = None,
+    target: Target | None = None,
+    build: bool = False,
+    table: PathLike | None = None,
+    progress: Progress = SILENT,
+) -> Diagnosis:
+    """Name the root cause in a log, in the environment of `python`, or in both. With neither: the `python` on PATH."""
+    from dsenv.clinic.diagnosis import diagnose
+
+    return diagnose(log, str(python) if python else None, target, build, load_table(table), progress)
+
+
+def twin(
+    diagnosis: Diagnosis,
+    *,
+    base: PathLike = ".",
+    table: PathLike | None = None,
+    site: Site | None = None,
+    progress: Progress = SILENT,
+) -> Lock:
+    """A lock for the nearest stack that works, with the packages of the examined environment if there was one."""
+    from dsenv.clinic.twin import twin_lock
+
+    remedy = diagnosis.remedy
+    if not remedy:
+        raise InputError(
+            "no-twin", "Too little is known to write a lock.", "Examine the environment itself, with --python."
+        )
+    machines = remedy.target or target(table=table)
+
+    def lock_for(request: Request) -> Lock:
+        return solve(machines, request, base=base, table=table, site=site, progress=progress)
+
+    return (
+        twin_lock(diagnosis.environment, remedy, lock_for, progress)
+        if diagnosis.environment
+        else lock_for(remedy.request)
+    )
 
 
 def _opened(lock: Lock | PathLike) -> tuple[Lock, Path]:

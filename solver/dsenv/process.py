@@ -65,6 +65,15 @@ def run(
     return Result(child.returncode, stdout, stderr or "")
 
 
+def ending(result: Result) -> str:
+    """How a failed process ended, in a line."""
+    if result.timed_out:
+        return "it gave no result in time"
+    if result.status < 0:
+        return f"it was ended by signal {-result.status} ({signal.strsignal(-result.status)})"
+    return result.tail(1) or f"it exited with status {result.status}"
+
+
 def _stop(child: subprocess.Popen[str]) -> tuple[str, str]:
     """End the child's process group, gently first: ninja passes SIGTERM on to its compilers."""
     for how in (signal.SIGTERM, signal.SIGKILL):

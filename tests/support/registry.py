@@ -28,7 +28,7 @@ def _python_files():
     }
 
 
-def conda_forge(root):
+def conda_forge(root, pip_files=None):
     table, channel = shipped_table(), Channel(root)
     for subdir, target in (("linux-64", "x86_64-linux"), ("linux-aarch64", "sbsa-linux")):
         for python in table.pythons:
@@ -63,7 +63,7 @@ def conda_forge(root):
     channel.add("cuda-nvcc", "99.0", {"bin/nvcc": "a wrapper from the wrong channel"})
     channel.add("cuda-cudart", "99.0")
     channel.add("libaio", "0.3.113")
-    channel.add("pip", "25.0", depends=["python"])
+    channel.add("pip", "25.0", pip_files, ["python"])
     channel.add(
         "hmmer",
         "3.3",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from dsenv.cli import environment, review, solving
+from dsenv.cli import doctor, environment, review, solving
 from dsenv.cli.boundary import run_guarded
 
 
@@ -32,6 +32,7 @@ for command in (
     review.check,
     review.diff,
     review.export,
+    doctor.doctor,
 ):
     dsenv.add_command(command)
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from dsenv.errors import InputError
 from dsenv.sources.site import without_credentials
@@ -27,6 +27,12 @@ class Place:
 
     def fail(self, problem: str, hint: str = "") -> NoReturn:
         raise InputError("bad-input", f"{self}: {problem}.", hint)
+
+    def split_url(self, url: str) -> SplitResult:
+        try:
+            return urlsplit(url)
+        except ValueError:
+            self.fail(f"{url!r} is not a valid address")
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,7 @@ class Collected:
 
     def torch_index(self, url: str, place: Place) -> bool:
         """If `url` is the PyTorch index or a mirror of it, take it as a request for that build of torch."""
-        parts = urlsplit(url)
+        parts = place.split_url(url)
         if "pytorch" not in f"{parts.hostname}{parts.path}".lower() and not parts.path.startswith("/whl"):
             return False
         if re.search(r"nightly|/test/|rocm|xpu", parts.path):

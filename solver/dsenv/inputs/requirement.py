@@ -63,6 +63,7 @@ def _absolute(address: str, place: Place) -> str:
     address = re.sub(r"^git\+git@([^:/]+):", r"git+ssh://git@\1/", address)  # scp's spelling
     address = re.sub(r"^git://", "git+git://", address)
     if "://" in address:
+        place.split_url(address)
         return address
     path, mark, fragment = address.removeprefix("file:").partition("#")
     return (place.folder / Path(path.replace("\\", "/")).expanduser()).resolve().as_uri() + mark + fragment

@@ -129,4 +129,4 @@ class Creation:
     def _prove(self, prefix: Prefix) -> Report:
         if not self.smoke:
             return Report(prefix=prefix.root, stack=self.lock.stack)
-        return smoke_build(prefix, self.lock, self.progress, fresh=False, use_gpu=not self.ignore_gpu)
+        return smoke_build(prefix, self.lock, self.table, self.progress, fresh=False, use_gpu=not self.ignore_gpu)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import csv
 from collections import defaultdict
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,6 +34,15 @@ def _distributions(site_packages: Path) -> dict[str, tuple[str, Path]]:
     return found
 
 
+def matches_record(path: Path, recorded: Iterable[str]) -> bool:
+    """RECORD files spell a sha256 in base64, and a few in hex."""
+    try:
+        digest = file_digest(path)
+    except OSError:
+        return False
+    return not {digest, base64.urlsafe_b64encode(bytes.fromhex(digest)).decode().rstrip("=")}.isdisjoint(recorded)
+
+
 def altered_files(site_packages: Path) -> dict[str, str]:
     """The files that differ from their package's RECORD, and that package's name."""
     claims: dict[str, dict[str, str]] = defaultdict(dict)  # two wheels may ship the same path
@@ -46,12 +56,7 @@ def altered_files(site_packages: Path) -> dict[str, str]:
                     claims[path][name] = recorded.removeprefix("sha256=").rstrip("=")
 
     def intact(path: str) -> bool:
-        try:
-            digest = file_digest(site_packages / path)
-        except OSError:
-            return False
-        spellings = {digest, base64.urlsafe_b64encode(bytes.fromhex(digest)).decode().rstrip("=")}
-        return not spellings.isdisjoint(claims[path].values())
+        return matches_record(site_packages / path, claims[path].values())
 
     paths = list(claims)
     with ThreadPoolExecutor(4) as pool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import signal
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
@@ -13,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from dsenv import process
+from dsenv.diagnose.case import Case
+from dsenv.diagnose.facts import Facts
 from dsenv.diagnose.first_error import first_error
-from dsenv.diagnose.paste import diagnose_text
 from dsenv.files import PACKAGE, cache_dir
 from dsenv.lock.model import Lock
 from dsenv.machine.host import system_path
@@ -22,6 +22,7 @@ from dsenv.machine.profile import Capability
 from dsenv.prefix.layout import Prefix
 from dsenv.progress import Progress
 from dsenv.smoke.report import FAILED, PASSED, SKIPPED, Report, Step
+from dsenv.table.model import Table
 
 _SECONDS_FOR_EACH_OP = 1800
 _NUMBERS = "cpu_adam steps"
@@ -34,8 +35,16 @@ _JOB: dict[str, Any] = {
 class Smoke:
     """One smoke build. It stops at the first step that fails."""
 
-    def __init__(self, python: Path, ops: Mapping[str, str], scratch: Path, progress: Progress) -> None:
+    def __init__(
+        self,
+        python: Path,
+        ops: Mapping[str, str],
+        scratch: Path,
+        progress: Progress,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
         self.python, self.ops, self.scratch, self.progress = python, ops, scratch, progress
+        self.env = {"PYTHONUNBUFFERED": "1", **(env or {})}
         self.steps: dict[str, Step] = {}
         self.output = ""
         self.failed_output = ""
@@ -49,7 +58,7 @@ class Smoke:
         report = self.scratch / "report.jsonl"
         report.write_text("")
         job = _JOB | {"ops": dict(self.ops), "report": str(report)} | changes
-        env = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"} | {"PYTHONUNBUFFERED": "1"}
+        env = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"} | self.env
         command: list[str | Path] = [self.python, PACKAGE / "standalone/probe.py", json.dumps(job)]
         with self.progress.step(title):
             result = process.run(
@@ -64,8 +73,8 @@ class Smoke:
         steps = {step.name: step for step in (Step(**json.loads(line)) for line in report.read_text().splitlines())}
         if not result.ok and all(step.status != FAILED for step in steps.values()):
             name = next((step.name for step in steps.values() if step.status == "started"), "start")
-            steps[name] = Step(name, FAILED, _death(result))
-            output += f"\n{_death(result)}\n"
+            steps[name] = Step(name, FAILED, process.ending(result))
+            output += f"\n{process.ending(result)}\n"
         for name, step in steps.items():
             if step.status == FAILED or self.status(name) != PASSED:
                 self.steps[name] = step
@@ -96,7 +105,7 @@ class Smoke:
 
     def _check_cpu_flavour(self) -> None:
         """Before 0.14.3, cpu_adam's CUDA build cannot start without a GPU. Its CPU build does the same arithmetic."""
-        other = Smoke(self.python, {"cpu_adam": self.ops["cpu_adam"]}, self.scratch, self.progress)
+        other = Smoke(self.python, {"cpu_adam": self.ops["cpu_adam"]}, self.scratch, self.progress, self.env)
         other.probe(
             "Building cpu_adam without CUDA, to check its steps",
             without_cuda=True,
@@ -126,14 +135,6 @@ def _may_have_gpu() -> bool:
     return any(system_path(path).exists() for path in ("dev/nvidiactl", "dev/dxg", "proc/driver/nvidia"))
 
 
-def _death(result: process.Result) -> str:
-    if result.timed_out:
-        return "no result in time"
-    if result.status < 0:
-        return f"Python was ended by {signal.Signals(-result.status).name} ({signal.strsignal(-result.status)})"
-    return result.tail(1) or f"Python exited with status {result.status}"
-
-
 def keep_log(text: str, name: str) -> Path:
     log = cache_dir() / "logs" / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}.log"
     log.parent.mkdir(parents=True, exist_ok=True)
@@ -144,6 +145,7 @@ def keep_log(text: str, name: str) -> Path:
 def smoke_build(
     prefix: Prefix,
     lock: Lock,
+    table: Table,
     progress: Progress,
     *,
     fresh: bool,
@@ -157,6 +159,8 @@ def smoke_build(
         extensions = f"{scratch}/extensions" if fresh else ""
         smoke.run(targets, extensions=extensions, use_gpu=use_gpu and not gpus, arch_list=bool(gpus))
     level, not_proven = smoke.level(targets)
+    case = Case(Facts(table))
+    case.read_text(smoke.failed_output)
     return Report(
         prefix=prefix.root,
         stack=lock.stack,
@@ -164,6 +168,6 @@ def smoke_build(
         level=level,
         not_proven=not_proven,
         error=first_error(smoke.failed_output),
-        findings=diagnose_text(smoke.failed_output) if smoke.failed_output else (),
+        findings=tuple(case.findings()),
         log=keep_log(smoke.output, "smoke"),
     )

@@ -208,7 +208,9 @@ def deepspeed_version() -> tuple[int, ...]:
     """Without importing it. A source tree that was never built counts as new."""
     spec = importlib.util.find_spec("deepspeed")
     try:
-        with open(os.path.join(os.path.dirname(spec and spec.origin or ""), "git_version_info_installed.py")) as stream:
+        with open(
+            os.path.join(os.path.dirname((spec and spec.origin) or ""), "git_version_info_installed.py")
+        ) as stream:
             return tuple(map(int, re.findall(r"\d+", stream.readline())[:3]))
     except OSError:
         return (999,)

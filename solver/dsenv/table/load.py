@@ -22,7 +22,7 @@ from dsenv.table.rules import FACTS, KEYS, TESTS, WORDS, Cap, Condition, Defect,
 FORMAT = 1
 LABEL = r"nvidia/label/cuda-\d+\.\d+\.\d+"
 _SECTIONS = (
-    "format", "prefer", "drivers", "cuda", "gpu", "toolkit", "pytorch-index", "library", "op",
+    "format", "prefer", "drivers", "cuda", "gpu", "toolkit", "retired-toolkit", "pytorch-index", "library", "op",
     "rule", "cap", "defect", "nvcc", "torch", "deepspeed",
 )  # fmt: skip
 
@@ -99,7 +99,10 @@ def parse_table(data: dict[str, Any], origin: str) -> Table:
     on_index = [torch for _, row in root["pytorch-index"].items() for torch in _index_torches(table, row, on_pypi)]
     names = dict.fromkeys(key.text() for section in ("toolkit", "nvcc") for key, _ in root[section].items())
     toolkits = tuple(_toolkit(table, name, root["toolkit"][name], root["nvcc"][name]) for name in names)
-    return replace(table, torches=(*on_pypi, *on_index), toolkits=toolkits)
+    retired = tuple(
+        _toolkit(table, key.text(), row, root["nvcc"][key.text()]) for key, row in root["retired-toolkit"].items()
+    )
+    return replace(table, torches=(*on_pypi, *on_index), toolkits=toolkits, retired_toolkits=retired)
 
 
 def _date(node: Node) -> str:
@@ -195,7 +198,7 @@ def _op(key: Node, row: Node) -> rows.Op:
     )
 
 
-def _condition(node: Node) -> Condition:
+def parse_condition(node: Node) -> Condition:
     for key, specifier in node.items():
         key.choice(KEYS)
         specifier.parse(SpecifierSet)
@@ -217,8 +220,8 @@ def _rule(key: Node, row: Node) -> Rule:
     row.only("code", "reason", "source", "when", "needs", "test", "ops", "newer-gpu", "precaution")
     rule = Rule(
         *_described(key, row),
-        when=_condition(row["when"]),
-        needs=_condition(row["needs"]),
+        when=parse_condition(row["when"]),
+        needs=parse_condition(row["needs"]),
         test=row["test"].choice(TESTS) if row["test"] else "",
         ops=row["ops"].texts(),
         newer_gpu=row["newer-gpu"].flag(),
@@ -231,7 +234,7 @@ def _rule(key: Node, row: Node) -> Rule:
 
 
 def _when_parts(row: Node) -> Condition:
-    when = _condition(row["when"])
+    when = parse_condition(row["when"])
     if not when.parties or when.parties & set(FACTS):
         row["when"].fail("must name parts of the stack only")
     _check_reason(row["reason"], when.parties)
@@ -239,8 +242,8 @@ def _when_parts(row: Node) -> Condition:
 
 
 def _cap(key: Node, row: Node) -> Cap:
-    row.only("code", "reason", "source", "when", "requirement")
-    return Cap(*_described(key, row), _when_parts(row), row["requirement"].parse(Requirement))
+    row.only("code", "reason", "source", "when", "requirement", "precaution")
+    return Cap(*_described(key, row), _when_parts(row), row["requirement"].parse(Requirement), row["precaution"].flag())
 
 
 def _defect(key: Node, row: Node) -> Defect:

@@ -42,6 +42,7 @@ class Table:
     libraries: tuple[Library, ...]
     torch_family: tuple[str, ...]
     builds: tuple[Build, ...] = ()
+    retired_toolkits: tuple[Toolkit, ...] = ()  # never picked; the doctor meets them
 
     def floor(self, cuda: Version) -> DriverFloor:
         """A CUDA major that is newer than the table needs at least what the newest known one does."""

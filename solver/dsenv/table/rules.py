@@ -164,6 +164,7 @@ class Cap:
     source: str
     when: Condition
     requirement: Requirement
+    precaution: bool = False
 
 
 @dataclass(frozen=True, eq=False)

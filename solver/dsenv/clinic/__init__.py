@@ -1,0 +1,1 @@
+"""`dsenv doctor`: examine a paste or a live environment, and find the nearest stack that works."""

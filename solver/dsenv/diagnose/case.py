@@ -1,0 +1,154 @@
+"""Gather the error lines and the facts from text, and weigh them into findings."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections import deque
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+from dsenv.diagnose.clashes import candidates, find_clashes, torch_cuda
+from dsenv.diagnose.facts import LISTED, ROW_WORDS, Facts
+from dsenv.diagnose.finding import ERROR, NOTE, WARNING, Finding
+from dsenv.diagnose.lines import Line, interesting_lines, words_of
+from dsenv.diagnose.signatures import Signature, knowledge
+from dsenv.errors import redact
+
+_MOST_EVIDENCE = 3
+_ADVICE_REACH = 15  # lines after advice that ends in a colon
+_ADVICE_WORDS = "try worked works fixed solved recommend suggest should"
+_NOT_CAUSES = ("symptom", "unrelated", "built")
+
+
+@dataclass
+class Case:
+    facts: Facts
+    hits: dict[Signature, list[str]] = field(default_factory=dict)  # in the order of their first lines
+    observed: list[Finding] = field(default_factory=list)  # from looking at a live environment
+    unexplained: list[Finding] = field(default_factory=list)  # failures, reported if nothing names their cause
+
+    def read_text(self, text: str, *, facts: bool = True) -> None:
+        if re.search(r"\w", text):
+            self.read(io.BytesIO(text.encode(errors="replace")), "the output", numbered=False, facts=facts)
+
+    def read(self, stream: BinaryIO, origin: str, *, numbered: bool = True, facts: bool = True) -> None:
+        known = knowledge()
+        recent: deque[Line] = deque(maxlen=8)
+        advice_until = 0
+        for line in interesting_lines(
+            stream, origin, known.words | set(words_of(f"{ROW_WORDS} {_ADVICE_WORDS}").split())
+        ):
+            evidence = (f"line {line.number}: " if numbered else "") + redact(_shortened(line.text))
+            if known.advice.match(line.folded):
+                advice_until = line.number + _ADVICE_REACH if line.folded.endswith(":") else advice_until
+                continue
+            for signature in dict.fromkeys(signature for signature, _ in known.signatures.matches(line)):
+                if _counts(signature, line, recent):
+                    lines = self.hits.setdefault(signature, [])
+                    said = evidence.partition(": ")[2] if numbered else evidence
+                    if len(lines) < _MOST_EVIDENCE and not any(earlier.endswith(said) for earlier in lines):
+                        lines.append(evidence)
+            if facts and line.number > advice_until:
+                for rank, found in known.facts.matches(line):
+                    for name, value in found.groupdict().items():
+                        if value:
+                            self.facts.state(name, value.strip(), evidence, rank)
+                self.facts.read_row(line.folded, evidence)
+            recent.append(line)
+
+    def _lines_of(self, code: str) -> list[str]:
+        return [line for signature, lines in self.hits.items() if signature.code == code for line in lines]
+
+    def findings(self) -> list[Finding]:
+        """Root cause first: what a tool said outranks what the versions imply, and that outranks an ambiguous line."""
+        symptoms = self._lines_of("symptom")
+        causes = {signature: lines for signature, lines in self.hits.items() if signature.code not in _NOT_CAUSES}
+        if symptoms:  # then the paste did not end in a hang
+            causes = {signature: lines for signature, lines in causes.items() if not signature.last}
+        # Versions that clash did no harm where ops were built, or where the run died of something else.
+        harmless = not symptoms and not causes and bool(self._lines_of("built") or self._lines_of("unrelated"))
+        clashes = [
+            explained(clash.code, ERROR if clash.certain and not harmless else WARNING, clash.evidence, clash.sentence)
+            for clash in find_clashes(self.facts)
+            if clash.certain or symptoms
+        ]
+        stated = [explained(signature.code, ERROR, lines) for signature, lines in causes.items() if not signature.weak]
+        gpus = [{"gpu": gpu} for gpu, _ in self.facts.gpus.values()]
+        weak = [
+            explained(signature.code, ERROR, lines)
+            for signature, lines in sorted(causes.items(), key=lambda hit: not hit[0].when.ranges)
+            if signature.weak and (not signature.when.ranges or any(map(signature.when.applies, gpus)))
+        ]
+        found = _merged([*self.observed, *stated, *clashes])
+        if not any(finding.severity == ERROR for finding in found):
+            found = _merged([*(weak or self.unexplained)[:1], *found])
+        found.sort(key=lambda finding: (ERROR, WARNING, NOTE).index(finding.severity))
+        solved = any(finding.severity == ERROR for finding in found)
+        return [*found, *self._remarks(symptoms, solved)]
+
+    def _remarks(self, symptoms: list[str], solved: bool) -> list[Finding]:
+        remarks = []
+        if symptoms and not solved:
+            remarks.append(
+                Finding(
+                    "cause-not-shown",
+                    WARNING,
+                    "An op failed to build, and nothing here says why.",
+                    "",
+                    self._next_step(),
+                )
+            )
+        if symptoms:
+            message = "These lines are symptoms: any failed build ends in them."
+            remarks.append(Finding("symptom", NOTE, message, "\n".join(symptoms), ""))
+        if unrelated := self._lines_of("unrelated"):
+            message = "The run ran out of memory, which is no fault of the toolchain."
+            remarks.append(Finding("out-of-memory", NOTE, message, unrelated[0], ""))
+        banner, nvcc = self.facts.known.get("banner"), self.facts.version("nvcc")
+        if banner and not solved and nvcc and banner.value != str(nvcc):
+            agree = f" nvcc and torch agree on {nvcc}." if nvcc == torch_cuda(self.facts) else ""
+            message = f"nvidia-smi's CUDA {banner.value} is only the newest that the driver runs, not a toolkit.{agree}"
+            remarks.append(Finding("driver-ceiling", NOTE, message, banner.evidence, ""))
+        return remarks
+
+    def _next_step(self) -> str:
+        steps = ["Run `dsenv doctor --build` in that environment, or paste the log from the first `FAILED:` line on."]
+        if toolkits := candidates(self.facts).get("cuda"):
+            if "gxx" not in self.facts.known:
+                steps.append(f"No g++ is listed: nvcc {toolkits[0]} needs g++ {toolkits[0].gxx} or older.")
+            if self.facts.known["nvcc"].rank == LISTED:
+                steps.append("conda puts CUDA's libraries in lib, and older DeepSpeeds look only in lib64.")
+        missing = [
+            what
+            for what, name in (("ds_report", "deepspeed"), ("nvcc --version", "nvcc"), ("nvidia-smi", "driver"))
+            if name not in self.facts.known
+        ]
+        return "\n".join([*steps, *([f"The output of {' and '.join(missing)} would help too."] if missing else [])])
+
+
+def explained(code: str, severity: str, evidence: list[str] | tuple[str, ...], sentence: str = "") -> Finding:
+    means, fix = knowledge().codes.get(code, ("", ""))
+    return Finding(code, severity, f"{sentence}." if sentence else means, "\n".join(evidence), fix)
+
+
+def _counts(signature: Signature, line: Line, recent: deque[Line]) -> bool:
+    if signature.last != line.last or (signature.unless and re.search(signature.unless, line.folded)):
+        return False
+    near = (earlier for earlier in recent if line.number - earlier.number <= 8)
+    return not signature.after or any(re.search(signature.after, earlier.folded) for earlier in near)
+
+
+def _merged(findings: list[Finding]) -> list[Finding]:
+    """One for each code. A later one adds its evidence."""
+    merged: dict[str, Finding] = {}
+    for finding in findings:
+        first = merged.setdefault(finding.code, finding)
+        lines = dict.fromkeys((*first.evidence.splitlines(), *finding.evidence.splitlines()))
+        severity = ERROR if ERROR in (first.severity, finding.severity) else first.severity
+        merged[finding.code] = Finding(first.code, severity, first.message, "\n".join(list(lines)[:6]), first.fix)
+    return list(merged.values())
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= 320 else f"{text[:120]} ... {text[-190:]}"

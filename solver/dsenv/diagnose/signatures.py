@@ -1,0 +1,97 @@
+"""`signatures.toml`, parsed. Patterns are compiled only when a line holds their word."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Generic, TypeVar
+
+from dsenv.diagnose.lines import Line, words_of
+from dsenv.files import data_file
+from dsenv.shape import Node
+from dsenv.table.load import parse_condition, read_data
+from dsenv.table.rules import Condition
+
+T = TypeVar("T")
+_compiled = cache(re.compile)
+
+
+@dataclass(frozen=True, eq=False)
+class Signature:
+    code: str
+    unless: str
+    after: str
+    last: bool
+    weak: bool
+    when: Condition
+
+
+def trigger(pattern: str) -> bytes:
+    """The longest whole word that every match holds; nothing if there is none."""
+    text = re.sub(r"\\[+]", "\0", pattern)
+    text = re.sub(r"\\[^\w]", " ", text)  # escaped punctuation ends a word, as it does in a line
+    text = re.sub(r"\\d(?:[+*]|\{[\d,]+\})?", "", text)  # digits are dropped from a line's words
+    text = re.sub(r"\[[^\]]*\]|\\\w|\.", "~", text)
+    # A group that ends in a space, or starts with one, leaves its neighbour whole.
+    while (simpler := re.sub(r"\((?:\?[:!=]|\?P<\w+>)?([^()]*)\)(\??)", _group, text)) != text:
+        text = simpler
+    text = re.sub(r".(?:[?*]|\{[\d,]+\})|[+]", "~", text).replace("\0", "+")
+    words = [word for word in re.split(r"[^a-z0-9+~]", text) if "~" not in word]
+    return max((words_of(word) for word in words), key=len, default=b"")
+
+
+def _group(found: re.Match[str]) -> str:
+    options = found[1].split("|")
+    before = " " if all(option.startswith(" ") for option in options) and not found[2] else ""
+    after = " " if all(option.endswith(" ") for option in options) and found.string[found.start() - 1] in " ^" else ""
+    return f"{before}~{after}"
+
+
+class Patterns(Generic[T]):
+    """Patterns, each with a value, looked up by the words of a line."""
+
+    def __init__(self, entries: Iterable[tuple[str, T]]) -> None:
+        self.by_word: dict[bytes, list[tuple[int, str, T]]] = defaultdict(list)
+        for rank, (pattern, value) in enumerate(entries):
+            self.by_word[trigger(pattern)].append((rank, pattern, value))
+
+    def matches(self, line: Line) -> Iterator[tuple[T, re.Match[str]]]:
+        """In the order of the file. A pattern without a word is tried on every line that is looked at."""
+        entries = (entry for word in (b"", *line.words) for entry in self.by_word.get(word, ()))
+        for _, pattern, value in sorted(entries, key=lambda entry: entry[0]):
+            if found := _compiled(pattern).search(line.folded):
+                yield value, found
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    signatures: Patterns[Signature]
+    facts: Patterns[int]  # each pattern's rank
+    codes: dict[str, tuple[str, str]]  # what it means, and its fix
+    advice: re.Pattern[str]
+    words: frozenset[bytes]
+
+
+@cache
+def knowledge() -> Knowledge:
+    root = Node(read_data(data_file("signatures.toml")), "signatures.toml", "bad-table")
+    entries = []
+    for row in root["signature"]:
+        row.only("code", "lines", "unless", "after", "last", "weak", "when")
+        flags = row["last"].flag(), row["weak"].flag()
+        signature = Signature(
+            row["code"].text(), row["unless"].text(""), row["after"].text(""), *flags, parse_condition(row["when"])
+        )
+        entries += [(pattern, signature) for pattern in row["lines"].texts()]
+    signatures = Patterns(entries)
+    facts = Patterns((pattern, rank) for rank, pattern in enumerate(root["facts"]["lines"].texts()))
+    return Knowledge(
+        signatures,
+        facts,
+        {key.text(): (row["means"].text(), row["fix"].text()) for key, row in root["code"].items()},
+        re.compile(root["facts"]["advice"].text()),
+        frozenset((*signatures.by_word, *facts.by_word, *words_of(root["facts"]["words"].text()).split())) - {b""},
+    )

@@ -1,0 +1,104 @@
+"""The lock's text: it round-trips, and a damaged or hostile one is refused."""
+
+import random
+from dataclasses import replace
+
+import pytest
+import yaml
+
+import dsenv
+from dsenv.lock.model import Direct, Recipe
+from dsenv.lock.read import parse_lock
+from dsenv.lock.write import dump_lock
+from tests.support.commands import ROOT, SAMPLES
+
+TEXT = (SAMPLES / "format-1.lock").read_text()
+
+
+def test_format_1_opens_whole():
+    lock = parse_lock(TEXT)
+    assert dump_lock(lock) == TEXT
+    assert str(lock.stack) == "torch 2.7.1+cu118, DeepSpeed 0.20.3, nvcc 11.8, g++ 11, Python 3.10"
+    assert (len(lock.conda), len(lock.pypi), len(lock.direct), len(lock.recipes)) == (3, 4, 3, 3)
+    assert lock.request.files == ("requirements.txt",) and lock.direct[1].editable and lock.recipes[1].with_environment
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("envs/*.lock")), ids=lambda path: path.name)
+def test_the_example_locks_are_sound_and_short(path):
+    assert dsenv.check(path) == []
+    assert len(path.read_text().splitlines()) < 250 and "://" not in path.read_text()
+
+
+def test_any_text_round_trips_and_means_the_same_to_other_yaml_readers():
+    lock, dice = parse_lock(TEXT), random.Random(1)
+    pieces = [
+        *"ab \"'#:{}[],&*!|>%@`\\\n\t-?",
+        "é",
+        "😀",
+        "\x85",
+        "\u2028",
+        "null",
+        "no",
+        "3.10",
+        "1e3",
+        "~",
+        "<<<<<<< ",
+        "end: true",
+    ]
+    for _ in range(200):
+        words = ["".join(dice.choices(pieces, k=dice.randint(1, 6))) for _ in range(3)]
+        changed = replace(
+            lock,
+            request=replace(lock.request, requirements=words),
+            stack=replace(lock.stack, reasons={"torch": words[0]}),
+            direct=(Direct(name="a", path="x" + words[1].replace("\n", "").replace("\t", "")),),
+            recipes=(lock.recipes[0], Recipe("a", ())),
+        )
+        assert parse_lock(dump_lock(changed)) == changed
+        assert yaml.safe_load(dump_lock(changed))["inputs"]["requirements"] == words
+
+
+def test_a_lock_cut_anywhere_is_refused():
+    for end in range(0, len(TEXT.rstrip()), 7):
+        with pytest.raises(dsenv.InputError, match=r"is empty|not a dsenv lock|cut short"):
+            parse_lock(TEXT[:end])
+
+
+def test_a_damaged_lock_is_read_or_refused_but_never_crashes():
+    dice, refused = random.Random(2), 0
+    for _ in range(400):
+        at = dice.randrange(len(TEXT))
+        try:
+            parse_lock(TEXT[:at] + dice.choice(["", *'[]{}:\n-"*&! é/.']) + TEXT[at + dice.randrange(4) :])
+        except dsenv.InputError:
+            refused += 1
+    assert refused > 200
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("format: 1", "format: 2\nnew: thing", "has format 2"),
+        ("stack:", "<<<<<<< HEAD\nstack:", "merge conflict"),
+        ("  evidence:", "  python: x\n  evidence:", "repeats the key 'python'"),
+        ("python-3.10.5", "../../python-3.10.5", "is not a conda package's file name"),
+        ("conda-forge/linux-64", "../../etc/linux-64", "is not a channel name"),
+        ("conda-forge/linux-64", '"https://example.org/linux-64"', "is not a channel name"),
+        ("numpy-1.25.0", "--index-url=x-1.25.0", "is not a wheel's or sdist's file name"),
+        ("CPUAdamBuilder", '"os.system"', "is not a builder"),
+        ('arch_list: ["8.0"]', 'arch_list: ["8.0; rm -rf"]', "is not a compute capability"),
+        ("https://example.org/peft.git", "ext::sh -c id", "is not a git address"),
+        ("https://example.org/peft.git", "https://me:secret@example.org/peft.git", "without credentials"),
+        ("subdirectory: src", "subdirectory: src/../../..", "is not a folder inside"),
+        ("name: A100", 'name: "A100\\nRUN id"', "is not a GPU name"),
+        ('deepspeed: "0.20.3"', 'deepspeed: "0.20.2"', "says deepspeed 0.20.2, but its file is 0.20.3"),
+        ("torch-2.7.1+cu118", "torch-2.7.1+cpu", "but its file is 2.7.1[+]cpu"),
+        ("in_house-1.0", "numpy-1.0", "lists numpy 2 times"),
+        ("  deepspeed:\n    tools", "  other:\n    tools", "no tools to build deepspeed"),
+    ],
+)
+def test_refusals_name_the_cause(old, new, said):
+    assert old in TEXT
+    with pytest.raises(dsenv.InputError, match=said) as refusal:
+        parse_lock(TEXT.replace(old, new))
+    assert "secret" not in refusal.value.message

@@ -1,0 +1,139 @@
+"""Mirrors, private indexes, proxies, certificates and credentials."""
+
+import shutil
+import ssl
+from pathlib import Path
+
+import pytest
+
+import dsenv
+from dsenv.sources import uv
+from dsenv.sources.settings import load_site
+from tests.conftest import point_at
+from tests.support.commands import cli, run, write
+from tests.support.registry import PYTHON
+
+SOLVE = ("solve", "--gpu", "a100", "--python", PYTHON, "-o", "env.lock")
+
+
+@pytest.fixture
+def unset(monkeypatch):
+    """Only the settings under test say where the registries are. Nothing may be fetched before they do."""
+    for name in ("DSENV_INDEX_URL", "DSENV_CHANNEL_ALIAS"):
+        monkeypatch.delenv(name)
+    return Path.home()
+
+
+def test_a_lock_from_one_mirror_installs_from_another(solve, create, serve, mirror, monkeypatch, tmp_path):
+    lock, other = solve(), serve()
+    point_at(monkeypatch, other.url)
+    monkeypatch.setenv("DSENV_CACHE_DIR", str(tmp_path / "another-cache"))
+    mirror.log.clear()
+    create(lock)
+    assert not mirror.log and other.asked("torch-") and other.asked("gxx-")
+
+
+def test_each_layer_of_settings_overrides_the_last(unset, monkeypatch):
+    write(
+        unset / ".config/pip/pip.conf",
+        "[global]\nindex-url = https://example.org/pip\nproxy = http://example.org:3128\n",
+    )
+    assert (load_site().index("pypi"), load_site().proxy) == ("https://example.org/pip", "http://example.org:3128")
+    write(
+        unset / ".config/uv/uv.toml",
+        '[[index]]\nurl = "https://example.org/uv"\ndefault = true\n[[index]]\nname = "corp"\nurl = "https://example.org/corp"\n',
+    )
+    assert load_site().index("pypi") == "https://example.org/uv"
+    monkeypatch.setenv("PIP_INDEX_URL", "https://example.org/variable")
+    assert load_site().index("pypi") == "https://example.org/variable"
+    assert load_site(dsenv.Site(index_url="https://example.org/flag")).index("pypi") == "https://example.org/flag"
+    monkeypatch.setenv("UV_INDEX_CORP_USERNAME", "me")
+    monkeypatch.setenv("UV_INDEX_CORP_PASSWORD", "p@ss")
+    assert load_site().credentials("https://example.org/corp/a.whl") == ("me", "p@ss")
+    assert load_site().credentials("https://files.example.org/corp/a.whl") is None
+
+
+@pytest.mark.parametrize(
+    ("text", "url"),
+    [
+        ("channel_alias: https://example.org/all", "https://example.org/all/conda-forge"),
+        ("custom_channels:\n  conda-forge: https://example.org/cloud/", "https://example.org/cloud/conda-forge"),
+        ("mirrored_channels:\n  conda-forge: [https://example.org/forge]", "https://example.org/forge"),
+        ("channels:\n  - https://example.org/repo/conda-forge\n  - defaults", "https://example.org/repo/conda-forge"),
+    ],
+)
+def test_conda_settings(unset, text, url):
+    write(unset / ".condarc", text)
+    assert load_site().channel("conda-forge") == url
+
+
+def test_uv_knows_the_default_addresses():
+    assert uv.default_index_url().startswith("https://") and uv.default_index_url().endswith("/simple")
+    assert dsenv.Site().index("pytorch/cu118").startswith("https://") and dsenv.Site().index("pytorch/cu118").endswith(
+        "/whl/cu118"
+    )
+
+
+def test_a_private_package_never_falls_back_to_pypi(mirror, serve, monkeypatch, tmp_path):
+    private = serve(password="hunter2")
+    index = "corp=" + private.url.replace("//", "//user:hunter2@") + "/private/simple"
+    cli(*SOLVE, "in-house", "--index", index)
+    lock = dsenv.read_lock("env.lock")
+    assert [(file.index, file.version) for file in lock.pypi if file.name == "in-house"] == [("corp", "1.0")]
+    mirror.log.clear()
+    assert "error[unknown-index]" in cli("create", "--no-smoke", status=2).stderr
+    assert not mirror.asked("in-house") and not mirror.asked("in_house")
+    monkeypatch.setenv("UV_INDEX", index)
+    cli("create", "--no-smoke")
+
+
+def test_a_requirements_files_index_gets_an_alias(mirror):
+    write("r.txt", f"--extra-index-url {mirror.url}/private/simple\nin-house\n")
+    cli(*SOLVE, "-r", "r.txt")
+    assert "127.0.0.1" not in Path("env.lock").read_text()
+    cli("create", "--no-smoke")
+    assert cli("run", "python", "-c", "import in_house; print(in_house.__version__)").stdout == "1.0\n"
+
+
+def test_no_credential_reaches_a_lock_an_export_an_environment_or_an_error(serve, monkeypatch):
+    server = serve(password="hunter2")
+    url = server.url.replace("//", "//user:hunter2@")
+    point_at(monkeypatch, url)
+    results = [cli(*SOLVE, f"plain @ {url}/pypi/files/plain-1.0-py3-none-any.whl")]
+    results += [cli("create", "--no-smoke"), *(cli("export", "--format", name) for name in ("conda-lock", "pylock"))]
+    server.password = "changed"
+    results += [cli(*SOLVE, "other", status=3, env={"DSENV_DEBUG": ""}), cli("export", "--format", "pylock", status=3)]
+    assert "401" in results[-1].stderr
+    assert not any("hunter2" in result.stdout + result.stderr for result in results)
+    assert run("grep", "-rl", "hunter2", ".", status=1).stdout == ""
+
+
+def test_a_proxy_carries_every_request(serve, monkeypatch):
+    proxy = serve()  # it answers for any host
+    point_at(monkeypatch, "http://127.0.0.2:9")
+    cli(*SOLVE, "--proxy", proxy.url)
+    cli("create", "--no-smoke", "--proxy", proxy.url)
+    assert proxy.asked("repodata") and proxy.asked("/simple/torch") and proxy.asked("gxx-")
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
+def test_a_ca_bundle(serve, monkeypatch):
+    new = ("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-days", "2")
+    run(*new, "-subj", "/CN=test-ca", "-addext", "keyUsage=keyCertSign", "-keyout", "ca.key", "-out", "ca.pem")
+    leaf = (
+        "-addext",
+        "subjectAltName=IP:127.0.0.1",
+        "-addext",
+        "basicConstraints=CA:FALSE",
+        "-CA",
+        "ca.pem",
+        "-CAkey",
+        "ca.key",
+    )
+    run(*new, "-subj", "/CN=mirror", *leaf, "-keyout", "key.pem", "-out", "cert.pem")
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain("cert.pem", "key.pem")
+    point_at(monkeypatch, serve(tls=tls).url)
+    assert "certificate" in cli(*SOLVE, status=3).stderr
+    cli(*SOLVE, "--cert", "ca.pem")
+    cli("create", "--no-smoke", "--cert", "ca.pem")
