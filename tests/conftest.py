@@ -53,6 +53,7 @@ def sandbox(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "project")
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("DSENV_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("DSENV_HTTP_BACKOFF", "0.01")
     monkeypatch.setenv("UV_HTTP_RETRIES", "0")
     point_at(monkeypatch, "http://127.0.0.1:9")

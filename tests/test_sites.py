@@ -34,6 +34,7 @@ def test_a_lock_from_one_mirror_installs_from_another(solve, create, serve, mirr
 
 
 def test_each_layer_of_settings_overrides_the_last(unset, monkeypatch):
+    monkeypatch.delenv("PIP_CONFIG_FILE")
     write(
         unset / ".config/pip/pip.conf",
         "[global]\nindex-url = https://example.org/pip\nproxy = http://example.org:3128\n",
@@ -85,6 +86,12 @@ def test_a_private_package_never_falls_back_to_pypi(mirror, serve, monkeypatch, 
     assert not mirror.asked("in-house") and not mirror.asked("in_house")
     monkeypatch.setenv("UV_INDEX", index)
     cli("create", "--no-smoke")
+
+
+def test_pips_extra_index_keeps_its_own_packages_and_not_its_copies(solve, mirror, monkeypatch):
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", f"{mirror.url}/whl/cu118 {mirror.url}/private/simple")
+    private = {file.name: file.version for file in solve("only-here").pypi if file.index != "pypi"}
+    assert private == {"only-here": "1.0", "in-house": "1.0"} and not mirror.asked("/whl")
 
 
 def test_a_requirements_files_index_gets_an_alias(mirror):

@@ -148,11 +148,29 @@ def plan(gpu, driver, *requirements, glibc=None, **request):
         ("b300", "580", ["torch==2.10.0"], "2.10.0+cu128", "pypi", "12.9", "13", []),
         ("a100", "535", ["torch==2.4.1+cu121"], "2.4.1+cu121", "pypi", "12.1", "12", []),
         ("a100", "535", ["torch==2.4.1+cu118"], "2.4.1+cu118", "pytorch", "11.8", "11", []),
-        ("4090", "535", ["torch==1.13.1", "deepspeed==0.9.3"], "1.13.1+cu117", "pypi", "11.8", "11", ["numpy<2", "pydantic<2", "setuptools<70"]),
+        (
+            "4090",
+            "535",
+            ["torch==1.13.1", "deepspeed==0.9.3"],
+            "1.13.1+cu117",
+            "pypi",
+            "11.8",
+            "11",
+            ["numpy<2", "pydantic<2", "setuptools<70"],
+        ),
         ("3090", "535", ["torch==2.0.0"], "2.0.0+cu117", "pypi", "11.7", "11", ["numpy<2", "setuptools<70"]),
-        ("a100", "535", ["torch==1.12.0+cu116", "deepspeed==0.6.5"], "1.12.0+cu116", "pytorch", "11.6", "10", ["numpy<2", "setuptools<70"]),
+        (
+            "a100",
+            "535",
+            ["torch==1.12.0+cu116", "deepspeed==0.6.5"],
+            "1.12.0+cu116",
+            "pytorch",
+            "11.6",
+            "10",
+            ["numpy<2", "setuptools<70"],
+        ),
     ],
-)  # fmt: skip
+)
 def test_known_answers(gpu, driver, pins, torch, index, cuda, gxx, caps):
     stack = plan(gpu, driver, *pins).stack
     assert (stack.torch, stack.torch_index, stack.cuda, stack.gxx, list(stack.constraints)) == (
@@ -181,7 +199,14 @@ def test_the_arch_list_holds_only_what_this_torch_accepts():
         ("v100", "580", ["torch==2.16.0"], {}, "none of it runs on V100", '"torch==2.14.1+cu126"'),
         ("b200", "570", ["deepspeed==0.15.4"], {}, "misreads the two-digit capability", '"deepspeed==0.16.4"'),
         ("a100", "535", ["torch==2.4.1", "deepspeed==0.12.6"], {}, "elastic agent", '"torch==2.3.1"'),
-        ("a100", "535", ["torch==2.1.2"], {"python": "3.12"}, "has wheels for Python 3.8, 3.9, 3.10, 3.11", "--python 3.11"),
+        (
+            "a100",
+            "535",
+            ["torch==2.1.2"],
+            {"python": "3.12"},
+            "has wheels for Python 3.8, 3.9, 3.10, 3.11",
+            "--python 3.11",
+        ),
         ("a100", "535", ["torch==2.8.0"], {"glibc": "2.17"}, "needs glibc 2.28", "--glibc 2.28"),
         ("a100", "535", ["deepspeed==0.14.2", "numpy>=2"], {}, "numpy.BUFSIZE", '"deepspeed==0.14.4"'),
         ("a100", "535", ["deepspeed==0.8.2", "colossalai"], {}, "op_builder", '"deepspeed==0.8.3"'),
@@ -194,7 +219,7 @@ def test_the_arch_list_holds_only_what_this_torch_accepts():
         ("k40", "470", [], {}, "none of it runs on K40", "No release"),
         ("a100", "450.51.06", [], {}, "need driver 450.80.02", "--driver 450.80.02"),
     ],
-)  # fmt: skip
+)
 def test_a_refusal_names_the_clash_and_the_nearest_request(gpu, driver, pins, options, said, way_out):
     with pytest.raises(dsenv.NoFitError) as refusal:
         plan(gpu, driver, *pins, **options)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+import re
 import stat
 import sys
 from pathlib import Path
@@ -63,7 +64,9 @@ def read_text(path: Path, what: str) -> str:
         text = raw.decode("cp1252", errors="replace")
     if "\0" in text:
         raise InputError("not-text", f"The {what} {path} is not a text file.")
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    # What comes along when text is copied from a terminal, a web page or a chat. Line numbers stay.
+    return re.sub(r"(?m)\x1b\[[0-9;]*m|[\u200b\ufeff]|^```\w*$", "", text).replace("\xa0", " ")
 
 
 def parse_toml(text: str, origin: str, code: str) -> dict[str, Any]:

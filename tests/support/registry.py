@@ -14,7 +14,8 @@ DEEPSPEED_NEEDS = "einops hjson msgpack ninja nvidia-ml-py packaging psutil py-c
 
 
 def nvcc_script(version, targets="sm_70 sm_80 sm_86 sm_89 sm_90"):
-    return f'#!/bin/sh\n[ "$1" = --version ] && echo "Cuda compilation tools, release {version}, V{version}.1" || echo {targets}\n'
+    banner = f"Cuda compilation tools, release {version}, V{version}.1"
+    return f'#!/bin/sh\n[ "$1" = --version ] && echo "{banner}" || echo {targets}\n'
 
 
 def _python_files():
@@ -113,8 +114,12 @@ def pypi(root):
     table, index = shipped_table(), Index(root / "simple", root / "files", "/pypi/files")
     for torch in (row for row in table.torches if (row.platform, row.index) == ("linux-64", "pypi")):
         index.wheel("torch", str(torch.release), _torch_needs(torch), day=torch.released)
-        index.wheel("torchvision", f"0.{torch.release.minor + (15 if torch.release.major == 2 else 1)}.{torch.release.micro}",
-                    [f"torch=={torch.release}"], day=torch.released)  # fmt: skip
+        index.wheel(
+            "torchvision",
+            f"0.{torch.release.minor + (15 if torch.release.major == 2 else 1)}.{torch.release.micro}",
+            [f"torch=={torch.release}"],
+            day=torch.released,
+        )
     for row in table.deepspeeds:
         # Its own metadata is wrong on purpose: the lock must take the table's.
         files = {
@@ -184,3 +189,5 @@ def build(root, files_url):
     pytorch_index(root, files_url)
     private = Index(root / "private/simple", root / "private/files", "/private/files")
     private.wheel("in-house", "1.0", ["plain"])
+    private.wheel("only-here", "1.0", ["in-house"])
+    private.wheel("tqdm", "30.0")  # a copy of PyPI's

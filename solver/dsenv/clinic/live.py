@@ -1,4 +1,4 @@
-"""Examine a live environment. Tiny real builds go through the same signatures as a pasted log. Nothing in it is changed."""
+"""Examine a live environment, changing nothing. Tiny real builds go through the same signatures as a pasted log."""
 
 from __future__ import annotations
 
@@ -28,7 +28,11 @@ _LIBRARY = """
 #include <exception>
 #include <iostream>
 #include <vector>
-void use(std::size_t n) { std::vector<long> v(n); v.push_back(1); auto e = std::current_exception(); std::cout << v[0]; }
+void use(std::size_t n) {
+    std::vector<long> v(n);
+    v.push_back(1);
+    std::cout << v[0] << bool(std::current_exception());
+}
 """
 _KERNEL = "#include <cmath>\n#include <functional>\n__global__ void kernel() {}\n"
 _HEADERS = "".join(f"#include <{name}.h>\n" for name in ("cuda_runtime_api", "cublas_v2", "cusparse", "cusolverDn"))

@@ -21,8 +21,10 @@ _FOLLOWING = 3  # lines after an interesting one may need no word of their own
 
 _COLOUR = re.compile(r"(?:\x1b|\ufffd|\^\[|\\x1b|\\033)\[[0-9;?]{0,20}[A-Za-z]|\[\d{1,2}(?:;\d{1,2}){0,3}m")
 _PREFIX = re.compile(
-    r"(?:\s|>|│|e\s{2}|\[(?:rank|default) ?\d+\]:?|\[\d+,\d+\]<std\w+>:|\[pip3?\]|\[conda\]|#\d+ \d+\.\d+ |\d{1,5}: "
-    r"|\[?\d{4}[-/]\d\d[-/]\d\d[ t]\d\d:\d\d:\d\d[\d.,:+z-]{0,16}\]?|\[\d\d:\d\d:\d\d\]|\([\w ]{1,40}pid=\d+[^)]{0,60}\)"
+    r"(?:\s|>|│|e\s{2}|\[(?:rank|default) ?\d+\]:?|\[\d+,\d+\]<std\w+>:|\[pip3?\]|\[conda\]|#\d+ \d+\.\d+ "
+    r"|\d{1,5}: "
+    r"|\[?\d{4}[-/]\d\d[-/]\d\d[ t]\d\d:\d\d:\d\d[\d.,:+z-]{0,16}\]?|\[\d\d:\d\d:\d\d\]"
+    r"|\([\w ]{1,40}pid=\d+[^)]{0,60}\)"
     r"|(?:node|worker|gpu|host|localhost)[\w.-]{0,40}: (?=\S)|\d+\.\d+\.\d+\.\d+: ){0,12}"
 )
 _FOLD = str.maketrans(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -11,7 +10,7 @@ from typing import NoReturn
 from urllib.parse import SplitResult, urlsplit
 
 from dsenv.errors import InputError
-from dsenv.sources.site import without_credentials
+from dsenv.sources.site import index_alias, is_torch_index
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ class Collected:
     def torch_index(self, url: str, place: Place) -> bool:
         """If `url` is the PyTorch index or a mirror of it, take it as a request for that build of torch."""
         parts = place.split_url(url)
-        if "pytorch" not in f"{parts.hostname}{parts.path}".lower() and not parts.path.startswith("/whl"):
+        if not is_torch_index(url):
             return False
         if re.search(r"nightly|/test/|rocm|xpu", parts.path):
             place.fail(
@@ -83,6 +82,6 @@ class Collected:
         return True
 
     def private_index(self, url: str, alias: str = "") -> str:
-        alias = alias or "index-" + hashlib.sha256(without_credentials(url).rstrip("/").encode()).hexdigest()[:8]
+        alias = alias or index_alias(url)
         self.index_urls[alias] = url
         return alias

@@ -21,7 +21,7 @@ def _at(start: Place, node: Node) -> Place:
 
 
 def read_yaml(text: str, start: Place, into: Collected, include: Include) -> None:
-    parsed = parse_yaml(text.replace("\xa0", " "), start.file, "bad-input")
+    parsed = parse_yaml(text, start.file, "bad-input")
     root = replace(parsed, value={key.text().lower(): value.value for key, value in parsed.items()})
     if root["package"] and root["metadata"]:
         _read_conda_lock(root, start, into, include)

@@ -95,6 +95,8 @@ def _collect(given: Request, base: Path, platform: str) -> Collected:
             raise InputError(error.code, f"{named_at}: {error.message}" if named_at.file else error.message) from error
         reading.append(path.resolve())
         place = Place(path.parent, shown)
+        if not text.strip():
+            into.warn(place, "is empty")
         if path.suffix.lower() == ".toml" or re.search(r"^\[(project|tool|dependency-groups)\b", text, re.MULTILINE):
             offered.update(Pyproject(text, place, into, include).read(given.extras, given.groups))
         elif path.suffix.lower() in (".yml", ".yaml") or re.search(r"(?mi)^(dependencies|metadata):", text):

@@ -34,9 +34,7 @@ _NOT_HONOURED = {
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
     pending, start = "", 0
     for number, raw in enumerate([*text.split("\n"), ""], 1):
-        # Word processors and web pages put these in place of a space, or of nothing.
-        line = re.sub(r"[\u200b\ufeff]", "", raw).replace("\xa0", " ")
-        line = re.sub(r"(^|\s)#.*", "", line).strip()
+        line = re.sub(r"(^|\s)#.*", "", raw).strip()
         start = start if pending else number
         if line.endswith("\\"):
             pending += line[:-1] + " "

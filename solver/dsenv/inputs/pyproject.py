@@ -32,9 +32,7 @@ class Pyproject:
 
     def read(self, extras: Collection[str], groups: Collection[str]) -> set[tuple[str, str]]:
         """Return every extra and group that the file has."""
-        root = Node(
-            parse_toml(self.text.replace("\xa0", " "), self.start.file, "bad-input"), self.start.file, "bad-input"
-        )
+        root = Node(parse_toml(self.text, self.start.file, "bad-input"), self.start.file, "bad-input")
         self.project, self.uv, poetry = root["project"], root["tool"]["uv"], root["tool"]["poetry"]
         self.lists = {
             "extra": _by_name(self.project["optional-dependencies"]),

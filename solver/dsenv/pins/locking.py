@@ -69,7 +69,9 @@ class Locker:
     def __init__(self, problem: Problem, site: Site, progress: Progress, earlier: Earlier | None = None) -> None:
         self.problem, self.progress, self.earlier = problem, progress, earlier
         self.store = Store(Http(site))
-        self.resolver = Resolver(self.store, problem.target, problem.request)
+        self.resolver = Resolver(
+            self.store, problem.target, problem.request, ("deepspeed", *problem.table.torch_family)
+        )
         self._provided: dict[tuple[object, ...], Mapping[str, str]] = {}
 
     @cached_property

@@ -8,8 +8,10 @@ import re
 import sys
 import tempfile
 import zipfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,7 @@ from dsenv import process
 from dsenv.artifacts.project import Project, read_project, wheel_requirements
 from dsenv.errors import DsenvError, NoFitError, SurroundingsError
 from dsenv.files import parse_toml
+from dsenv.lock.model import PypiFile
 from dsenv.machine.profile import Target
 from dsenv.pins.tags import best_wheel, uv_platform
 from dsenv.sources.direct import fetch_source
@@ -62,10 +65,14 @@ class Query:
 
 
 class Resolver:
-    def __init__(self, store: Store, target: Target, request: Request) -> None:
+    def __init__(self, store: Store, target: Target, request: Request, stack: Collection[str]) -> None:
+        """`stack` names the packages whose source the stack decides."""
         self.store, self.site = store, store.http.site
-        self.target, self.request = target, request
+        self.target, self.request, self._stack = target, request, stack
         self.metadata: list[dict[str, Any]] = []
+        self._pinned = dict(pair.split("=", 1) for pair in request.pinned_indexes)
+        searched = () if request.default_sources_only else self.site.extra_indexes
+        self._extras = [alias for alias in searched if alias not in request.indexes]
         self._pages: dict[tuple[str, str], list[IndexFile]] = {}
 
     def declare(self, name: str, version: str, requires: Sequence[str], requires_python: str = "") -> None:
@@ -76,8 +83,29 @@ class Resolver:
         self.metadata.append(entry | ({"requires-python": requires_python} if requires_python else {}))
 
     def resolve(self, query: Query) -> Resolution:
-        listed = parse_toml(self._compile(query, "pylock.toml"), "uv's answer", "uv-failed").get("packages", [])
-        return {entry["name"]: self._pick(entry, query) for entry in listed}
+        self._claim(need.name for need in map(parse_requirement, query.requirements) if not need.url)
+        while True:
+            listed = parse_toml(self._compile(query, "pylock.toml"), "uv's answer", "uv-failed").get("packages", [])
+            names = [entry["name"] for entry in listed if "wheels" in entry or "sdist" in entry]
+            self._claim(names)
+            # uv applies a source only to a direct requirement.
+            direct = {parse_requirement(text).name for text in query.requirements}
+            if not (claimed := [name for name in names if name in self._pinned and name not in direct]):
+                return {entry["name"]: self._pick(entry, query) for entry in listed}
+            query = replace(query, requirements=[*query.requirements, *claimed])
+
+    def _claim(self, names: Iterable[str]) -> None:
+        """Tie each package that is a site's extra index's own to that index, so that PyPI's namesake cannot win."""
+        new = [name for name in names if name not in self._pinned and name not in self._stack]
+        for alias in self._extras:
+            with ThreadPoolExecutor(8) as pool:
+                for name, own in zip(new, pool.map(partial(self._is_own, alias), new), strict=True):
+                    if own:
+                        self._pinned.setdefault(name, alias)
+
+    def _is_own(self, alias: str, name: str) -> bool:
+        files = self.files(alias, name)
+        return bool(files) and not _copies(files, self.files(PYPI, name))
 
     def dependents(self, query: Query, package: str) -> list[str]:
         """The names of the packages that require `package`."""
@@ -168,7 +196,7 @@ class Resolver:
             return result, (folder / output).read_text(encoding="utf-8") if result.ok else ""
 
     def _write_project(self, folder: Path, query: Query) -> None:
-        sources = {**dict(pair.split("=", 1) for pair in self.request.pinned_indexes), **query.sources}
+        sources = {**self._pinned, **query.sources}
         explicit = {index: f"index-{number}" for number, index in enumerate(sorted(set(sources.values())))}
         project = {
             "project": {"name": "your-request", "version": "0", "dependencies": list(query.requirements)},
@@ -182,20 +210,17 @@ class Resolver:
                 }
             },
         }
-        indexes: list[dict[str, Any]] = [{"url": self.site.index(alias)} for alias in self.request.indexes]
-        settings = {
-            "index": [*indexes, {"url": self.site.index(PYPI), "default": True}],
-            "dependency-metadata": self.metadata,
-        }
+        *earlier, last = (self.site.index(name) for name in (*self.request.indexes, PYPI, *self._extras))
+        indexes = [*({"url": url} for url in earlier), {"url": last, "default": True}]
+        settings = {"index": indexes, "dependency-metadata": self.metadata}
         (folder / "pyproject.toml").write_text(tomli_w.dumps(project), encoding="utf-8")
         (folder / "uv.toml").write_text(tomli_w.dumps(settings), encoding="utf-8")
         (folder / "constraints.txt").write_text("".join(f"{line}\n" for line in query.constraints), encoding="utf-8")
 
     def _index_of(self, name: str, query: Query) -> str:
         """uv takes a package from the first index that has it, and never looks further."""
-        pinned = dict(pair.split("=", 1) for pair in self.request.pinned_indexes)
         private = (alias for alias in self.request.indexes if self.files(alias, name))
-        return query.sources.get(name) or pinned.get(name) or next(private, PYPI)
+        return query.sources.get(name) or self._pinned.get(name) or next(private, PYPI)
 
     def _pick(self, entry: Mapping[str, Any], query: Query) -> Resolved:
         name, version = canonicalize_name(entry["name"]), entry.get("version", "")
@@ -210,6 +235,16 @@ class Resolver:
         return Resolved(
             name, version, self._index_of(name, query), wheels[best] if best else _index_file(entry["sdist"])
         )
+
+
+def _copies(files: list[IndexFile], on_pypi: list[IndexFile]) -> bool:
+    """Whether an extra index only mirrors PyPI's releases of a package, so that the lock can stay portable."""
+
+    def version(file: IndexFile) -> str:
+        return PypiFile("", file.name, "").version if "-" in file.name else ""
+
+    hashes, versions = {file.name: file.sha256 for file in on_pypi}, set(map(version, on_pypi))
+    return all(version(file) in versions and file.sha256 in ("", hashes.get(file.name, file.sha256)) for file in files)
 
 
 def _index_file(record: Mapping[str, Any]) -> IndexFile:

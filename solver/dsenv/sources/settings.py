@@ -6,7 +6,7 @@ import configparser
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import fields, replace
 from pathlib import Path
 from urllib.parse import quote, urlsplit
@@ -14,7 +14,7 @@ from urllib.parse import quote, urlsplit
 from dsenv.errors import InputError
 from dsenv.files import parse_toml, read_text
 from dsenv.shape import Node
-from dsenv.sources.site import Site, named_urls
+from dsenv.sources.site import Site, index_alias, is_torch_index, local_path, named_urls
 
 _CODE = "bad-settings"
 
@@ -25,6 +25,7 @@ def load_site(flags: Site | None = None, project: Site | None = None) -> Site:
     for layer in (project or Site(), *_conda_files(), *_pip_files(), *_uv_files(), *_variables(), flags or Site()):
         changes = {field.name: value for field in fields(Site) if (value := getattr(layer, field.name))}
         changes |= {"indexes": {**site.indexes, **layer.indexes}, "channels": {**site.channels, **layer.channels}}
+        changes["extra_indexes"] = tuple(dict.fromkeys((*layer.extra_indexes, *site.extra_indexes)))
         site = replace(site, **changes)
     return replace(
         site,
@@ -56,6 +57,17 @@ def _with_credentials(name: str, url: str) -> str:
     stem = "UV_INDEX_" + re.sub(r"\W", "_", name).upper()
     user, password = (quote(os.environ.get(f"{stem}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD"))
     return url.replace("://", f"://{user or '__token__'}:{password}@", 1) if password and "@" not in url else url
+
+
+def _with_extras(site: Site, entries: Iterable[str]) -> Site:
+    """Each entry is URL or NAME=URL. The PyTorch index is the stack's business, and a missing folder is no index."""
+    named = {
+        name: url for entry in entries for name, url in (named_urls([entry]) or {index_alias(entry): entry}).items()
+    }
+    usable = {
+        name: url for name, url in named.items() if not is_torch_index(url) and (local_path(url) or Path()).exists()
+    }
+    return replace(site, indexes={**site.indexes, **usable}, extra_indexes=tuple(usable))
 
 
 def _existing(*paths: str | Path | None) -> Iterator[Path]:
@@ -113,7 +125,8 @@ def _pip_files() -> Iterator[Site]:
             raise InputError(_CODE, f"{path} is not a valid pip configuration file.") from error
         sections = [parser[section] for section in ("global", "install") if parser.has_section(section)]
         found = {key.replace("_", "-"): value.strip() for section in sections for key, value in section.items()}
-        yield Site(index_url=found.get("index-url", ""), cert=found.get("cert", ""), proxy=found.get("proxy", ""))
+        site = Site(index_url=found.get("index-url", ""), cert=found.get("cert", ""), proxy=found.get("proxy", ""))
+        yield _with_extras(site, found.get("extra-index-url", "").split())
 
 
 def _uv_files() -> Iterator[Site]:
@@ -123,13 +136,15 @@ def _uv_files() -> Iterator[Site]:
     for path in _existing(own) if own else _existing("/etc/uv/uv.toml", _config_home() / "uv/uv.toml", "uv.toml"):
         root = Node(parse_toml(read_text(path, "uv settings"), str(path), _CODE), str(path), _CODE)
         default = root["pip"]["index-url"].text(root["index-url"].text(""))
-        indexes = {}
+        indexes, extras = {}, [*root["extra-index-url"].texts(), *root["pip"]["extra-index-url"].texts()]
         for index in root["index"]:
             if index["default"].flag():
                 default = _with_credentials(index["name"].text(""), index["url"].text())
-            elif index["name"]:
+            elif not index["explicit"].flag():
+                extras.append(f"{index['name'].text(index_alias(index['url'].text()))}={index['url'].text()}")
+            else:
                 indexes[index["name"].text()] = index["url"].text()
-        yield Site(index_url=default, indexes=indexes, proxy=root["https-proxy"].text(""))
+        yield _with_extras(Site(index_url=default, indexes=indexes, proxy=root["https-proxy"].text("")), extras)
 
 
 def _variables() -> Iterator[Site]:
@@ -139,11 +154,12 @@ def _variables() -> Iterator[Site]:
     default = first("DSENV_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
     for name, url in named_urls([default]).items():
         default = _with_credentials(name, url)
-    yield Site(
+    site = Site(
         index_url=default,
         torch_index_url=first("DSENV_TORCH_INDEX_URL"),
-        indexes=named_urls(first("UV_INDEX").split()),
         channel_alias=first("DSENV_CHANNEL_ALIAS", "CONDA_CHANNEL_ALIAS", "MAMBA_CHANNEL_ALIAS"),
         cert=first("PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"),
         proxy=first("PIP_PROXY", "HTTPS_PROXY", "https_proxy"),
     )
+    extras = ("UV_INDEX", "UV_EXTRA_INDEX_URL", "PIP_EXTRA_INDEX_URL")
+    yield _with_extras(site, (entry for name in extras for entry in first(name).split()))

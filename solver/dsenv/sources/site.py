@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ class Site:
     index_url: str = ""
     torch_index_url: str = ""  # the folder that holds cu118/, cu126/ and so on
     indexes: Mapping[str, str] = field(default_factory=dict)  # private indexes, by alias
+    extra_indexes: tuple[str, ...] = ()  # those of `indexes` that the site searches for every project
     channel_alias: str = ""
     channels: Mapping[str, str] = field(default_factory=dict)  # a channel's own address, by name
     cert: str = ""
@@ -102,3 +104,13 @@ def file_name(url: str) -> str:
 def without_credentials(url: str) -> str:
     """`git@` is ssh's account for everyone, not a secret."""
     return re.sub(r"(?<=://)(?!git@)[^/\s]*@", "", url)
+
+
+def index_alias(url: str) -> str:
+    """A name for an index that has none. It gives neither the host nor the credentials away."""
+    return "index-" + hashlib.sha256(without_credentials(url).rstrip("/").encode()).hexdigest()[:8]
+
+
+def is_torch_index(url: str) -> bool:
+    """The PyTorch index, or a mirror of it."""
+    return bool(re.search(r"(?i)pytorch|://[^/]*/whl(/|$)", without_credentials(url)))

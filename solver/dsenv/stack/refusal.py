@@ -125,7 +125,8 @@ def _nearest_version(relaxed: Problem, fact: Fact, pins: list[Check]) -> str:
     pinned = [row for row in rows if relaxed.among(**{part: [row]}).keeping(pins).any_answer()]
     # Where the pin matches no row, the number in its label says where it would stand.
     places = [versions.index(_release(row)) for row in pinned] or [_place(versions, fact.label)]
-    for version in sorted(versions[::-1], key=lambda version: min(abs(versions.index(version) - at) for at in places)):
+    distance = {version: min(abs(position - at) for at in places) for position, version in enumerate(versions)}
+    for version in sorted(versions, key=lambda version: (-distance[version], version), reverse=True):
         if answer := relaxed.among(**{part: [row for row in rows if _release(row) == version]}).best_answer():
             break
     assert answer  # `relaxed` has an answer, and it has one of these versions
