@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-real test-peers lint refresh matrix clean
+.PHONY: demo test test-real test-faults test-peers lint refresh matrix clean
 
 # Solve, create and prove an environment in build/demo: for this machine's GPU, or else for an example one.
 demo: .venv/installed
@@ -21,6 +21,10 @@ test: .venv/installed-dev
 # One real environment from the real registries, and real faults in it.
 test-real: .venv/installed-dev
 	$(BIN)/pytest -m real --durations=5
+
+# Real faults in a real environment, for the doctor. Not part of CI.
+test-faults: .venv/installed-dev
+	$(BIN)/pytest -m faults
 
 # The exports, judged by the tools that read them.
 test-peers: .venv/installed-dev

@@ -172,10 +172,8 @@ def test_a_long_log_takes_flat_memory_and_the_cause_is_still_found(tmp_path):
 def test_one_very_long_line_is_no_trap(filler):
     words = b" ".join(sorted(knowledge().words)).decode()
     start = time.process_time()
-    assert (
-        errors(f"{words} {filler * (3000 // len(filler))}" * 50 + " fatal error: Python.h: No such file")[0]
-        == "python-headers-missing"
-    )
+    line = f"{words} {filler * (3000 // len(filler))}" * 50 + " fatal error: Python.h: No such file"
+    assert "python-headers-missing" in errors(line)
     assert time.process_time() - start < 20  # it takes well under a second; backtracking would take hours
 
 

@@ -81,7 +81,7 @@ def nearest_stack(facts: Facts, codes: Collection[str], target: Target | None = 
     torch = answer["torch"]
     pins = {"torch": torch.release if torch.index == PYPI else torch, "deepspeed": answer["deepspeed"]}
     stated = {
-        "torch": "torch" in facts.known or bool(torch_cuda(facts) and "deepspeed" in facts.known),
+        "torch": "torch" in facts.known or bool(torch_cuda(facts)),
         "deepspeed": "deepspeed" in facts.known,
     }
     request = Request(
