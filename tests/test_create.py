@@ -93,6 +93,14 @@ class TestSettings:
             == "1 ['a b', ''] kept\n"
         )
 
+    def test_without_a_gpu_torch_is_told_of_no_toolkit(self, solve, create, hostile):
+        prefix = create(solve(gpu="none"))
+        write(
+            prefix / f"lib/python{PYTHON}/site-packages/torch/utils/cpp_extension.py", "CUDA_HOME = '/usr/local/cuda'"
+        )
+        code = "import torch.utils.cpp_extension as module; print(module.CUDA_HOME)"
+        assert run(prefix / "bin/python", "-c", code, env=hostile).stdout == "None\n"
+
     def test_dsenv_keep_leaves_a_variable_alone(self, create, hostile):
         found = json.loads(
             run(create() / "bin/python", "-c", SHOW, env=hostile | {"DSENV_KEEP": "CXX,LD_LIBRARY_PATH"}).stdout

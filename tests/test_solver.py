@@ -272,6 +272,8 @@ def test_exclude_newer_covers_the_stack():
 def test_no_gpu_needs_no_toolkit():
     stack = plan("none", None).stack
     assert (stack.cuda, stack.cuda_label, list(stack.ops)) == (None, None, ["cpu_adam"])
+    with pytest.raises(dsenv.NoFitError, match="cannot build cpu_adam without nvcc"):
+        plan("none", None, "deepspeed==0.6.5")
 
 
 @pytest.mark.parametrize(

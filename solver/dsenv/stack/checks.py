@@ -113,6 +113,14 @@ def _op_checks(op: Op, target: Target) -> Iterator[Check]:
             lambda binding: f"DeepSpeed {binding['deepspeed']} has no {op.name} op; that needs {op.deepspeed}",
             Fact("op", f"--ops {op.name}"),
         )
+    if op.without_gpu and not target.gpus:
+        yield Check(
+            f"op-{op.name}-without-gpu",
+            frozenset({"deepspeed"}),
+            lambda binding: binding["deepspeed"].version in op.without_gpu,
+            lambda binding: f"DeepSpeed {binding['deepspeed']} cannot build {op.name} without nvcc and a GPU",
+            Fact("gpu", "a target without a GPU"),
+        )
     for gpu in target.gpus:
         if Version(str(gpu.capability)) not in op.gpu:
             message = f"{op.name} needs compute capability {op.gpu}, which {gpu} does not have."

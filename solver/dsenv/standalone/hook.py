@@ -10,6 +10,10 @@ from __future__ import annotations
 import os
 import sys
 
+TYPE_CHECKING = False  # typing is slow to import
+if TYPE_CHECKING:
+    from typing import Any
+
 SITE_PACKAGES = os.path.dirname(os.path.abspath(__file__))
 PREFIX = os.path.realpath(os.path.join(SITE_PACKAGES, "..", "..", ".."))
 OWN = os.path.join(PREFIX, "dsenv")
@@ -85,9 +89,14 @@ def _runtime_path() -> str:
     return _ahead([folder for folder in ours if os.path.isdir(folder)], "LD_LIBRARY_PATH")
 
 
+def _fixed() -> dict[str, str]:
+    """What `dsenv create` wrote down from the lock."""
+    return dict(line.split("=", 1) for line in _read(f"{OWN}/settings").splitlines())
+
+
 def settings() -> dict[str, str]:
     """The variables to set; an empty value means unset. Those named in DSENV_KEEP are left alone."""
-    fixed = dict(line.split("=", 1) for line in _read(f"{OWN}/settings").splitlines())
+    fixed = _fixed()
     if not fixed:
         return {}
     gcc, gxx = (f"{PREFIX}/bin/{fixed['triplet']}-{name}" for name in ("gcc", "g++"))
@@ -130,6 +139,26 @@ def apply() -> None:
     if "PYTHONNOUSERSITE" in values:
         _drop_user_site()
     _load_own_libstdcxx()
+    if values.get("CUDA_HOME") and not _fixed()["arch_list"]:
+        sys.meta_path.insert(0, _NoToolkit())
+
+
+class _NoToolkit:
+    """For an environment without GPUs. Some DeepSpeeds build their CPU op only if torch's CUDA_HOME is None.
+
+    No variable can say that: without one, torch finds the host's toolkit.
+    """
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+        if name != "torch.utils.cpp_extension":
+            return None
+        from importlib.machinery import PathFinder
+
+        spec: Any = PathFinder.find_spec(name, path)
+        if spec:
+            execute = spec.loader.exec_module
+            spec.loader.exec_module = lambda module: execute(module) or setattr(module, "CUDA_HOME", None)
+        return spec
 
 
 def _restart() -> None:

@@ -186,12 +186,13 @@ def _toolkit(table: Table, name: str, written: Node, read: Node) -> rows.Toolkit
 
 
 def _op(key: Node, row: Node) -> rows.Op:
-    row.only("builder", "cuda", "deepspeed", "gpu", "conda", "toolkit")
+    row.only("builder", "cuda", "deepspeed", "without-gpu", "gpu", "conda", "toolkit")
     return rows.Op(
         key.matching(r"\w+", "an op name"),
         row["builder"].matching(r"\w+", "a class name"),
         row["cuda"].flag(),
         row["deepspeed"].maybe(SpecifierSet) or SpecifierSet(),
+        row["without-gpu"].maybe(SpecifierSet) or SpecifierSet(),
         row["gpu"].maybe(SpecifierSet) or SpecifierSet(),
         row["conda"].texts(),
         row["toolkit"].texts(),

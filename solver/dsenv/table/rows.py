@@ -114,6 +114,7 @@ class Op:
     builder: str
     cuda: bool
     deepspeed: SpecifierSet
+    without_gpu: SpecifierSet  # the DeepSpeeds that can build it with no toolkit
     gpu: SpecifierSet
     conda: tuple[str, ...]
     toolkit: tuple[str, ...]  # conda packages that a site's own toolkit already has
