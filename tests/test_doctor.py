@@ -13,7 +13,7 @@ import pytest
 
 import dsenv
 from dsenv.clinic import live
-from dsenv.diagnose.signatures import knowledge, trigger
+from dsenv.diagnose.signatures import knowledge, whole_words
 from dsenv.files import parse_toml
 from tests.support.commands import ROOT, cli, cli_json, run, write
 
@@ -97,6 +97,16 @@ nvcc version ..................... {nvcc}
         ("PyTorch version: 2.4.0+cpu\nGPU models and configuration: GPU 0: NVIDIA A10G\n", ["torch-cpu-only"]),
         ("GPU 0: Tesla K80\nRuntimeError: CUDA error: no kernel image is available for execution on the device\n", ["torch-too-new-for-gpu"]),
         ("PyTorch version: 2.0.1+cu118\nCUDA runtime version: 12.2.140\ntorch.cuda.OutOfMemoryError: CUDA out of memory.\n", []),
+        ("torch==2.4.0\nnvidia-cuda-runtime-cu11==11.7.99\nnvidia-cuda-runtime-cu12==12.1.105\nCuda compilation tools, release 12.1, V12\n", []),
+        ("deepspeed==0.13.1\n - numpy==2.1.0\n + numpy==1.26.4\n", []),
+        ("torch==2.1.0+cu121\n| NVIDIA-SMI 470.82.01  Driver Version: 470.82.01  CUDA Version: 12.2 |\n", []),
+        ("bash: nvcc: command not found\nTime to load cpu_adam op: 2.1 seconds\n", []),
+        ('  File "/e/site-packages/timm/x.py", line 1, in <module>\nModuleNotFoundError: No module named \'torch._six\'\n', []),
+        ("#error C++17 or later compatible compiler is required\n#error too old version of GCC\n", ["gcc-too-old"]),
+        ("torch==2.4.0+cu121\nGPU 0: NVIDIA A100\nCUDA error: no kernel image is available\n", ["stale-extension-cache"]),
+        ("torch==2.1.0+cpu\nRuntimeError: Error building extension 'fused_adam'\n", ["torch-cpu-only"]),
+        ("x.h:1: 致命错误：Python.h: 没有那个文件或目录\n", ["python-headers-missing"]),  # noqa: RUF001
+        ("Using /c/torch_extensions as PyTorch extensions root...\n^C\n```\n", ["stale-build-lock"]),
     ],
 )  # fmt: skip
 def test_it_finds_clashes_that_no_line_states_and_no_others(text, expected):
@@ -126,7 +136,7 @@ def test_the_data_is_whole(table):
     }
     assert codes - {"", "symptom", "unrelated", "built"} == known.codes.keys()
     assert all(re.compile(pattern) and "_" not in pattern for _, pattern, _ in entries)
-    assert trigger(r"cannot find -l(?:curand|cudart)") == b"cannot" and trigger(r"a (?:long|longer)word") == b"a"
+    assert whole_words(r"cannot find -l(?:curand|cudart) a\w+ (?:long|longer)word") == {b"cannot", b"find"}
 
 
 def test_the_command_its_json_and_its_exit_status():
@@ -140,7 +150,8 @@ def test_the_command_its_json_and_its_exit_status():
 
 
 def test_markdown_holds_no_user_name_or_credential():
-    log = "/home/jdoe/env/x.h:1: fatal error: Python.h: No such file ``` https://jdoe:pw123@example.org HF_TOKEN=abc123 /data/jdoe/x\n"
+    log = "/home/jdoe/env/x.h:1: fatal error: Python.h: No such file ``` https://jdoe:pw123@example.org HF_TOKEN=abc123 /data/jdoe/x"
+    log += """ '--password', 'abc123' --token abc123 "api_key": "abc123" Authorization: Bearer abc123\n"""
     report = cli("doctor", "-", "--markdown", input=log, status=1).stdout
     assert "python-headers-missing" in report and report.count("````") == 2
     assert not re.search("jdoe|pw123|abc123", report)
@@ -170,7 +181,7 @@ def test_a_long_log_takes_flat_memory_and_the_cause_is_still_found(tmp_path):
 
 @pytest.mark.parametrize("filler", ["a", "/", ": ", "1.", "[", "'", "/bin/nvcc", "torch_extensions/", "://"])
 def test_one_very_long_line_is_no_trap(filler):
-    words = b" ".join(sorted(knowledge().words)).decode()
+    words = b" ".join(sorted(set().union(*knowledge().wanted("")))).decode()
     start = time.process_time()
     line = f"{words} {filler * (3000 // len(filler))}" * 50 + " fatal error: Python.h: No such file"
     assert "python-headers-missing" in errors(line)

@@ -79,9 +79,9 @@ def test_poetry():
 )
 def test_conda_list(text):
     inputs = read("list.txt", text)
-    assert inputs.request.requirements == ("torch==1.13.1", "deepspeed==0.9.3", "matplotlib==3.7.1")
+    assert inputs.request.requirements == ("deepspeed==0.9.3", "matplotlib==3.7.1", "torch==1.13.1")
     assert (inputs.request.python, inputs.request.torch_variant, inputs.request.conda) == ("==3.10.*", "cu117", ())
-    assert "libffi" in inputs.warnings[0]
+    assert "libffi" in "".join(inputs.warnings)
 
 
 def test_pip_freeze_and_pip_list():
@@ -126,7 +126,7 @@ def test_however_it_was_saved(name, way):
         ("r.txt", "-i https://example.org/pytorch/whl/rocm6.1\n", "r.txt:1: .* does not support"),
         (
             "r.txt",
-            "-i https://example.org/whl/cu118\n-f https://example.org/whl/cu121\n",
+            "-i https://example.org/pytorch/whl/cu118\n-f https://example.org/pytorch/whl/cu121\n",
             r"cu118 \(r.txt:1\) and cu121 \(r.txt:2\)",
         ),
         ("r.txt", "a\0b", "not a text file"),
@@ -159,6 +159,55 @@ def test_the_digest_follows_meaning_only(monkeypatch):
     digest = read("r.txt", "torch==2.4.1\na @ git+https://${TOKEN}@example.org/a\n").digest
     assert read("r.txt", "# why\nA@git+https://example.org/a\n\nTorch == 2.4.1\n").digest == digest
     assert read("r.txt", "torch==2.4.0\na @ git+https://example.org/a\n").digest != digest
+
+
+def test_a_token_in_an_indexs_path_changes_neither_alias_nor_digest(monkeypatch):
+    unset = read("r.txt", "--extra-index-url https://example.org/${TOKEN}/acme/\n")
+    monkeypatch.setenv("TOKEN", "secret")
+    inputs = read("r.txt")
+    assert (inputs.request, inputs.digest) == (unset.request, unset.digest)
+    assert list(inputs.site.indexes.values()) == ["https://example.org/secret/acme/"]
+    with pytest.raises(dsenv.InputError, match="would be written into the lock"):
+        read("r.txt", "a @ https://example.org/${TOKEN}/a-1-py3-none-any.whl\n")
+
+
+@pytest.mark.parametrize(
+    ("path", "variant"),
+    [
+        ("pytorch/whl/cu118/", "cu118"),
+        ("pytorch-wheels/cu121", "cu121"),
+        ("pytorch-team/simple", ""),
+        ("whl/cu124/torch2.6/", ""),
+    ],
+)
+def test_only_the_pytorch_index_is_taken_for_it(path, variant):
+    request = read("r.txt", f"--extra-index-url https://example.org/{path}\n").request
+    assert (request.torch_variant, len(request.indexes)) == (variant, 0 if variant else 1)
+
+
+def test_ranges_builds_and_brackets_in_conda_terms():
+    specs = ["cuda-nvcc>=12.1", "gxx_linux-64<12", "cudatoolkit=11.8", "pytorch-cuda=12.1", "numpy[version='>=1.2']"]
+    inputs = read("e.yml", "dependencies:\n" + "".join(f"  - {spec}\n" for spec in specs))
+    assert (inputs.request.cuda, inputs.request.gxx, inputs.request.torch_variant) == (">=12.1", "<12", "cu121")
+    assert inputs.request.conda == ("numpy >=1.2",) and "cudatoolkit" in inputs.warnings[0]
+    assert read("e.yml", "dependencies:\n  - pytorch=2.1.2=*cpu*\n").request.torch_variant == "cpu"
+
+
+def test_poetrys_markers_lists_and_sources():
+    text = """[tool.poetry.dependencies]
+        pywin32 = { version = "*", platform = "win32" }
+        numpy = [{ version = "1.24.4", python = "<3.9" }, { version = "^2", python = "^3.9" }]
+        [[tool.poetry.source]]
+        name = "corp"
+        url = "https://example.org/simple"
+    """
+    request = read("pyproject.toml", text).request
+    assert request.indexes == ("corp",)
+    assert request.requirements == (
+        'pywin32; sys_platform == "win32"',
+        'numpy==1.24.4; python_full_version < "3.9"',
+        'numpy<3,>=2; python_full_version >= "3.9" and python_full_version < "4"',
+    )
 
 
 def test_a_plan_from_a_file_needs_no_network_for_the_stack_alone():

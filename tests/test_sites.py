@@ -94,6 +94,11 @@ def test_pips_extra_index_keeps_its_own_packages_and_not_its_copies(solve, mirro
     assert private == {"only-here": "1.0", "in-house": "1.0"} and not mirror.asked("/whl")
 
 
+def test_a_files_main_index_keeps_its_own_packages_beside_a_sites_mirror(solve, mirror):
+    lock = solve(files=[str(write("r.txt", f"--index-url {mirror.url}/private/simple\nin-house\n"))])
+    assert [(file.name, file.version) for file in lock.pypi if file.index != "pypi"] == [("in-house", "1.0")]
+
+
 def test_a_requirements_files_index_gets_an_alias(mirror):
     write("r.txt", f"--extra-index-url {mirror.url}/private/simple\nin-house\n")
     cli(*SOLVE, "-r", "r.txt")

@@ -63,6 +63,11 @@ def test_the_wheel_suits_the_targets_glibc(mirror):
         assert lock.min_glibc == {"2.28": "2.28", "2.35": "2.34"}[glibc]
 
 
+def test_an_older_release_with_a_wheel_beats_compiling_the_newest(solve):
+    assert versions(solve("modern"))["modern"] == "1.0"
+    assert "modern-2.0.tar.gz" in [file.file for file in solve("modern>1").pypi]
+
+
 def test_a_refusal_asks_no_registry(mirror):
     assert "error[no-stack]" in cli("solve", "--gpu", "5090", "torch==2.4.*", status=1).stderr
     assert mirror.log == []

@@ -280,7 +280,7 @@ def test_no_gpu_needs_no_toolkit():
     ("gpu", "driver", "index"), [("gh200", "580", "pypi"), ("gb200", "580", "pypi"), ("gh200", "550", "pytorch")]
 )
 def test_arm_machines(gpu, driver, index):
-    stack = dsenv.plan(dsenv.target(gpu, driver=driver, platform="linux-aarch64")).stack
+    stack = dsenv.plan(dsenv.target(gpu, driver=driver)).stack
     assert (stack.torch_index, stack.evidence) == (index, "derived") and "+cu" in stack.torch
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 _SECRETS = (
-    (re.compile(r"(?<=://)[^/\s]{1,2048}@"), "***@"),
+    (re.compile(r"(?<=://)(?:[^/\s]{1,2048}|[\w.-]{1,64}:(?!\d+/)[^@\s]{1,256})@"), "***@"),
     (re.compile(r"(?<=/t/)[\w-]{8,}(?=/)"), "***"),
     (
         re.compile(r"(?i)(?<=[?&])([\w-]{0,40}(?:token|key|signature|credential|password|secret|sig))=[^&\s]+"),

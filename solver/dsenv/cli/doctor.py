@@ -31,10 +31,11 @@ def _text(diagnosis: Diagnosis) -> Iterator[str]:
 
 def _anonymous(text: str) -> str:
     text = text.replace(str(Path.home()) + "/", "~/") if len(Path.home().parts) > 1 else text
-    names = {*re.findall(r"/(?:home\d*|Users|users|u)/([\w.@-]+)", text), getpass.getuser()} - {"root", "user"}
+    names = {*re.findall(r"/(?:home\d*|Users|users|u|scratch)/([\w.@-]+)", text), getpass.getuser()} - {"root", "user"}
     for name in sorted(names, key=len, reverse=True):
         text = re.sub(rf"(?<![\w.-]){re.escape(name)}(?=[/@\s'\"]|$)", "USER", text)
-    text = re.sub(r"(?i)\b([\w-]{0,40}(?:token|secret|password|api_?key)[\w-]{0,20}[=:] ?)\S+", r"\1***", text)
+    key = r"(?:token|secret|passw(?:or)?d|api[_-]?key|access[_-]?key|authorization)[\w-]{0,20}"
+    text = re.sub(rf"(?i)({key}[\"']?\s*[=:, ]\s*[\"']?(?:(?:bearer|basic) )?)[^\s\"',]+", r"\1***", text)
     return re.sub(r"\b(?:hf_|ghp_|github_pat_|sk-)[\w-]{16,}", "***", text)
 
 

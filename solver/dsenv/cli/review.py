@@ -43,7 +43,9 @@ def check(lock: str, target: options.TargetOptions, table: str | None, as_json: 
         print_json({"ok": not objections, "problems": [asdict(objection) for objection in objections]})
     elif objections:
         click.echo("\n".join(f"{objection.code}: {printable(objection.message)}" for objection in objections))
-        say("hint", f"Solve again: dsenv solve -o {lock}")
+        say(
+            "hint", f"Solve again{', naming every machine that it must fit' if machines else ''}: dsenv solve -o {lock}"
+        )
     else:
         click.echo(
             f"{lock} is whole, in step with its inputs and consistent with the table"

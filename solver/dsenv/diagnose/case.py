@@ -8,16 +8,15 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import BinaryIO
 
-from dsenv.diagnose.clashes import candidates, find_clashes, torch_cuda
+from dsenv.diagnose.clashes import candidates, find_clashes, possible_torches, torch_cuda
 from dsenv.diagnose.facts import LISTED, ROW_WORDS, Facts
 from dsenv.diagnose.finding import ERROR, NOTE, WARNING, Finding
-from dsenv.diagnose.lines import Line, interesting_lines, words_of
+from dsenv.diagnose.lines import Line, interesting_lines
 from dsenv.diagnose.signatures import Signature, knowledge
 from dsenv.errors import redact
 
 _MOST_EVIDENCE = 3
 _ADVICE_REACH = 15  # lines after advice that ends in a colon
-_ADVICE_WORDS = "try worked works fixed solved recommend suggest should"
 _NOT_CAUSES = ("symptom", "unrelated", "built")
 
 
@@ -25,6 +24,7 @@ _NOT_CAUSES = ("symptom", "unrelated", "built")
 class Case:
     facts: Facts
     hits: dict[Signature, list[str]] = field(default_factory=dict)  # in the order of their first lines
+    last_seen: dict[str, int] = field(default_factory=dict)  # the place of each code's last hit among all hits
     observed: list[Finding] = field(default_factory=list)  # from looking at a live environment
     unexplained: list[Finding] = field(default_factory=list)  # failures, reported if nothing names their cause
 
@@ -36,26 +36,28 @@ class Case:
         known = knowledge()
         recent: deque[Line] = deque(maxlen=8)
         advice_until = 0
-        for line in interesting_lines(
-            stream, origin, known.words | set(words_of(f"{ROW_WORDS} {_ADVICE_WORDS}").split())
-        ):
-            evidence = (f"line {line.number}: " if numbered else "") + redact(_shortened(line.text))
-            if known.advice.match(line.folded):
-                advice_until = line.number + _ADVICE_REACH if line.folded.endswith(":") else advice_until
-                continue
+        for line in interesting_lines(stream, origin, known.wanted(ROW_WORDS)):
+            label = f"line {line.number}: " if numbered else ""
+            is_advice = bool(known.advice.match(line.folded))
+            if line.folded.endswith(":") and line.text[:1].isupper() and not line.folded.startswith("traceback"):
+                advice_until = line.number + _ADVICE_REACH if is_advice else 0
+            quoted = is_advice or line.number <= advice_until
             for signature in dict.fromkeys(signature for signature, _ in known.signatures.matches(line)):
-                if _counts(signature, line, recent):
-                    lines = self.hits.setdefault(signature, [])
-                    said = evidence.partition(": ")[2] if numbered else evidence
-                    if len(lines) < _MOST_EVIDENCE and not any(earlier.endswith(said) for earlier in lines):
-                        lines.append(evidence)
-            if facts and line.number > advice_until:
-                for rank, found in known.facts.matches(line):
-                    for name, value in found.groupdict().items():
-                        if value:
-                            self.facts.state(name, value.strip(), evidence, rank)
-                self.facts.read_row(line.folded, evidence)
+                if not quoted and _counts(signature, line, recent):
+                    self._hit(signature, label, line)
+            for rank, found in known.facts.matches(line) if facts and not quoted else ():
+                for name, value in found.groupdict().items():
+                    if value:
+                        self.facts.state(name, value.strip(), label + _shown(line), rank)
+            if facts and not quoted and len(line.text) < 320:
+                self.facts.read_row(line.folded, label + _shown(line))
             recent.append(line)
+
+    def _hit(self, signature: Signature, label: str, line: Line) -> None:
+        lines = self.hits.setdefault(signature, [])
+        self.last_seen[signature.code] = self.last_seen["anything"] = self.last_seen.get("anything", 0) + 1
+        if len(lines) < _MOST_EVIDENCE and not any(earlier.endswith(_shown(line)) for earlier in lines):
+            lines.append(label + _shown(line))
 
     def _lines_of(self, code: str) -> list[str]:
         return [line for signature, lines in self.hits.items() if signature.code == code for line in lines]
@@ -66,19 +68,32 @@ class Case:
         causes = {signature: lines for signature, lines in self.hits.items() if signature.code not in _NOT_CAUSES}
         if symptoms:  # then the paste did not end in a hang
             causes = {signature: lines for signature, lines in causes.items() if not signature.last}
-        # Versions that clash did no harm where ops were built, or where the run died of something else.
-        harmless = not symptoms and not causes and bool(self._lines_of("built") or self._lines_of("unrelated"))
+        # What came before a successful build, in a log without a failed one, did no harm. Nor did a clash of versions
+        # where ops were built, or where the run died of something else.
+        built = self.last_seen.get("built", 0) if not symptoms else 0
+        survived = {signature for signature in causes if self.last_seen[signature.code] < built}
+        harmless = not symptoms and causes.keys() <= survived and bool(built or self._lines_of("unrelated"))
         clashes = [
             explained(clash.code, ERROR if clash.certain and not harmless else WARNING, clash.evidence, clash.sentence)
             for clash in find_clashes(self.facts)
             if clash.certain or symptoms
         ]
-        stated = [explained(signature.code, ERROR, lines) for signature, lines in causes.items() if not signature.weak]
+        stated = [
+            explained(signature.code, WARNING if signature in survived else ERROR, lines)
+            for signature, lines in causes.items()
+            if not signature.weak and not any(other.code == signature.yields_to for other in causes)
+        ]
+        cuda = self.facts.known.get("torch_cuda")
+        if symptoms and cuda and cuda.value == "none":
+            clashes.append(explained("torch-cpu-only", ERROR, [cuda.evidence]))
         gpus = [{"gpu": gpu} for gpu, _ in self.facts.gpus.values()]
         weak = [
             explained(signature.code, ERROR, lines)
             for signature, lines in sorted(causes.items(), key=lambda hit: not hit[0].when.ranges)
-            if signature.weak and (not signature.when.ranges or any(map(signature.when.applies, gpus)))
+            if signature.weak
+            and signature not in survived
+            and not self._contradicted(signature)
+            and (not signature.when.ranges or any(map(signature.when.applies, gpus)))
         ]
         found = _merged([*self.observed, *stated, *clashes])
         if not any(finding.severity == ERROR for finding in found):
@@ -86,6 +101,12 @@ class Case:
         found.sort(key=lambda finding: (ERROR, WARNING, NOTE).index(finding.severity))
         solved = any(finding.severity == ERROR for finding in found)
         return [*found, *self._remarks(symptoms, solved)]
+
+    def _contradicted(self, signature: Signature) -> bool:
+        """A line cannot mean that torch lacks code for a GPU that the table says it has code for."""
+        torches, gpus = possible_torches(self.facts), self.facts.gpus
+        covered = all(any(arch.runs_on(gpu) for arch in torch.archs) for torch in torches for gpu in gpus)
+        return signature.code.startswith("torch-too-") and bool(torches and gpus) and covered
 
     def _remarks(self, symptoms: list[str], solved: bool) -> list[Finding]:
         remarks = []
@@ -135,6 +156,11 @@ def explained(code: str, severity: str, evidence: list[str] | tuple[str, ...], s
 def _counts(signature: Signature, line: Line, recent: deque[Line]) -> bool:
     if signature.last != line.last or (signature.unless and re.search(signature.unless, line.folded)):
         return False
+    if re.match(r"\W*\d*\W*(raise|assert) ", line.folded):  # source code that a traceback shows
+        return False
+    frames = [earlier.folded for earlier in recent if earlier.folded.startswith("file ")]
+    if signature.unless_after and frames and re.search(signature.unless_after, frames[-1]):
+        return False
     near = (earlier for earlier in recent if line.number - earlier.number <= 8)
     return not signature.after or any(re.search(signature.after, earlier.folded) for earlier in near)
 
@@ -150,5 +176,6 @@ def _merged(findings: list[Finding]) -> list[Finding]:
     return list(merged.values())
 
 
-def _shortened(text: str) -> str:
+def _shown(line: Line) -> str:
+    text = redact(line.text)
     return text if len(text) <= 320 else f"{text[:120]} ... {text[-190:]}"

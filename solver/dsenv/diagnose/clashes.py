@@ -36,8 +36,11 @@ class Clash:
 def possible_torches(facts: Facts) -> list[Torch]:
     """The table's builds that agree with what is known. A release that it lacks is taken to be like its nearest."""
     release, stated = facts.version("torch"), facts.known.get("torch_cuda")
-    cuda = facts.version("torch_cuda") if stated else facts.version("runtime_cuda") if release else None
     rows = [row for row in facts.table.torches if row.platform == "linux-64"]
+    # Runtime wheels are often left over from another torch. One tells only if it alone fits this release.
+    runtimes = {facts.version(name) for name in facts.known if name.startswith("runtime_cuda")}
+    runtimes &= {row.cuda for row in rows if row.release == release}
+    cuda = facts.version("torch_cuda") if stated else runtimes.pop() if len(runtimes) == 1 else None
     if stated or cuda:
         rows = [row for row in rows if row.cuda == cuda]
     elif not release:
@@ -68,6 +71,9 @@ def candidates(facts: Facts) -> dict[str, list[Any]]:
     for part in ("gxx", "python"):
         found[part] = [Release(version)] if (version := facts.version(part)) else []
     found["driver"] = [Driver(facts.known["driver"].value)] if facts.version("driver") and _is_driver(facts) else []
+    banner, cuda = facts.version("banner"), torch_cuda(facts)
+    if banner and cuda and banner.major >= cuda.major:  # forward compatibility libraries let an old driver run it
+        found["driver"] = []
     found["glibc"] = [version] if (version := facts.version("glibc")) else []
     return {party: rows for party, rows in found.items() if rows}
 

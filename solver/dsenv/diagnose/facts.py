@@ -74,6 +74,8 @@ class Facts:
     def read_row(self, folded: str, evidence: str) -> None:
         """One line of `pip freeze`, `pip list`, `conda list` or uv's output, if it is one."""
         row = _ROW.fullmatch(folded.removeprefix("- "))
+        if folded.startswith("+ ") and row:  # uv lists what it removed, with a minus, just before what it added
+            self.known = {name: fact for name, fact in self.known.items() if name != row["name"] or fact.rank != LISTED}
         # Prose has more than two columns too, but no build string.
         if row and (not row["build"] or re.search(r"\d|<pip>", row["build"])):
             self.package(row["name"], row["version"], evidence, row["build"] or "")
@@ -95,7 +97,7 @@ class Facts:
         elif re.fullmatch(r"gxx(impl)?(linux-\w+)?", name):
             self.state("gxx", version.partition(".")[0], evidence, LISTED)
         elif name == "pytorch-cuda" or re.fullmatch(r"nvidia-cuda-runtime(-cu\d+)?", name):
-            self.state("runtime_cuda", series, evidence, LISTED)
+            self.state(f"runtime_cuda {series.partition('.')[0][:2]}", series, evidence, LISTED)
 
 
 # Every row that `Facts.package` reads holds one of these words.

@@ -17,7 +17,7 @@ _WIDEST = 4000  # a longer line is read in overlapping pieces, which bounds what
 _OVERLAP = 400
 _SAME_SHAPE = 40  # a training log repeats a few lines with other numbers
 _MOST_SHAPES = 20_000
-_FOLLOWING = 3  # lines after an interesting one may need no word of their own
+_FOLLOWING = 4  # lines after an interesting one may need no word of their own
 
 _COLOUR = re.compile(r"(?:\x1b|\ufffd|\^\[|\\x1b|\\033)\[[0-9;?]{0,20}[A-Za-z]|\[\d{1,2}(?:;\d{1,2}){0,3}m")
 _PREFIX = re.compile(
@@ -27,6 +27,7 @@ _PREFIX = re.compile(
     r"|\([\w ]{1,40}pid=\d+[^)]{0,60}\)"
     r"|(?:node|worker|gpu|host|localhost)[\w.-]{0,40}: (?=\S)|\d+\.\d+\.\d+\.\d+: ){0,12}"
 )
+_OUTPUT = re.compile(r"\w\w|^\W*\d")  # not a closing fence, nor ^C
 _FOLD = str.maketrans(
     dict.fromkeys("_*`\\\u200b") | dict.fromkeys("\u2018\u2019", "'") | dict.fromkeys("\u201c\u201d", '"')
 )
@@ -76,9 +77,22 @@ def _blocks(stream: BinaryIO, origin: str) -> Iterator[str]:
     yield rest + decoder.decode(b"", True)
 
 
-def interesting_lines(stream: BinaryIO, origin: str, wanted: Collection[bytes]) -> Iterator[Line]:
-    """The lines that hold one of the `wanted` words or closely follow such a line, and finally the last line again."""
-    wanted, seen = frozenset(wanted), Counter[int]()
+def interesting_lines(stream: BinaryIO, origin: str, wanted: Collection[frozenset[bytes]]) -> Iterator[Line]:
+    """The lines that hold a `wanted` set of words, end in a colon, or closely follow such a line.
+
+    The last line of output comes once more at the end.
+    """
+    by_word: dict[bytes, list[frozenset[bytes]]] = {}
+    for words in wanted:
+        by_word.setdefault(max(words, key=len), []).append(words)
+    keys, seen = frozenset(by_word), Counter[int]()
+
+    def is_wanted(shape: bytes) -> bool:
+        present = shape.split()
+        return not keys.isdisjoint(present) and any(
+            words.issubset(present) for key in keys.intersection(present) for words in by_word[key]
+        )
+
     number, follow, last = 0, 0, (0, "")
     for block in _blocks(stream, origin):
         block = block.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "").removesuffix("\n")
@@ -88,15 +102,18 @@ def interesting_lines(stream: BinaryIO, origin: str, wanted: Collection[bytes]) 
             block = _COLOUR.sub("", block)
         texts = block.split("\n")
         for at, shape in enumerate(words_of(block).split(b"\n")):
-            if not follow and (seen[hash(shape)] >= _SAME_SHAPE or wanted.isdisjoint(shape.split())):
-                continue
-            seen[hash(shape)] += 1
             text = texts[at]
-            follow = follow - 1 if wanted.isdisjoint(shape.split()) or seen[hash(shape)] > _SAME_SHAPE else _FOLLOWING
+            if seen.get(hash(shape), 0) < _SAME_SHAPE and (is_wanted(shape) or text.endswith(":")):
+                seen[hash(shape)] += 1
+                follow = _FOLLOWING
+            elif follow:
+                follow -= 1
+            else:
+                continue
             for start in range(0, len(text), _WIDEST - _OVERLAP):
                 piece = text[start : start + _WIDEST]
                 yield _line(number + at + 1, piece, words_of(piece).split())
-        final = next((at for at in reversed(range(len(texts))) if re.search(r"\w", texts[at])), None)
+        final = next((at for at in reversed(range(len(texts))) if _OUTPUT.search(texts[at][:_WIDEST])), None)
         last = last if final is None else (number + final + 1, texts[final][-_WIDEST:])
         number += len(texts)
         if len(seen) > _MOST_SHAPES:

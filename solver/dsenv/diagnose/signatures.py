@@ -24,13 +24,15 @@ class Signature:
     code: str
     unless: str
     after: str
+    unless_after: str
     last: bool
     weak: bool
+    yields_to: str
     when: Condition
 
 
-def trigger(pattern: str) -> bytes:
-    """The longest whole word that every match holds; nothing if there is none."""
+def whole_words(pattern: str) -> frozenset[bytes]:
+    """The whole words that every match holds."""
     text = re.sub(r"\\[+]", "\0", pattern)
     text = re.sub(r"\\[^\w]", " ", text)  # escaped punctuation ends a word, as it does in a line
     text = re.sub(r"\\d(?:[+*]|\{[\d,]+\})?", "", text)  # digits are dropped from a line's words
@@ -39,8 +41,9 @@ def trigger(pattern: str) -> bytes:
     while (simpler := re.sub(r"\((?:\?[:!=]|\?P<\w+>)?([^()]*)\)(\??)", _group, text)) != text:
         text = simpler
     text = re.sub(r".(?:[?*]|\{[\d,]+\})|[+]", "~", text).replace("\0", "+")
-    words = [word for word in re.split(r"[^a-z0-9+~]", text) if "~" not in word]
-    return max((words_of(word) for word in words), key=len, default=b"")
+    *words, ending = re.split(r"[^a-z0-9+~]", text)  # a pattern may end inside a word
+    words = [word for word in words if word and "~" not in word] or [ending] * ("~" not in ending)
+    return frozenset(words_of(" ".join(words)).split())
 
 
 def _group(found: re.Match[str]) -> str:
@@ -54,9 +57,11 @@ class Patterns(Generic[T]):
     """Patterns, each with a value, looked up by the words of a line."""
 
     def __init__(self, entries: Iterable[tuple[str, T]]) -> None:
+        self.words: list[frozenset[bytes]] = []
         self.by_word: dict[bytes, list[tuple[int, str, T]]] = defaultdict(list)
         for rank, (pattern, value) in enumerate(entries):
-            self.by_word[trigger(pattern)].append((rank, pattern, value))
+            self.words.append(whole_words(pattern))
+            self.by_word[max(sorted(self.words[-1]), key=len, default=b"")].append((rank, pattern, value))
 
     def matches(self, line: Line) -> Iterator[tuple[T, re.Match[str]]]:
         """In the order of the file. A pattern without a word is tried on every line that is looked at."""
@@ -72,7 +77,12 @@ class Knowledge:
     facts: Patterns[int]  # each pattern's rank
     codes: dict[str, tuple[str, str]]  # what it means, and its fix
     advice: re.Pattern[str]
-    words: frozenset[bytes]
+    lone_words: str
+
+    def wanted(self, more: str) -> list[frozenset[bytes]]:
+        """A line is worth a look if it holds all the words of one of these sets."""
+        lone = (frozenset([word]) for word in words_of(f"{self.lone_words} {more}").split())
+        return [*filter(None, (*self.signatures.words, *self.facts.words)), *lone]
 
 
 @cache
@@ -80,10 +90,15 @@ def knowledge() -> Knowledge:
     root = Node(read_data(data_file("signatures.toml")), "signatures.toml", "bad-table")
     entries = []
     for row in root["signature"]:
-        row.only("code", "lines", "unless", "after", "last", "weak", "when")
-        flags = row["last"].flag(), row["weak"].flag()
+        row.only("code", "lines", "unless", "after", "unless-after", "last", "weak", "yields-to", "when")
+        flags = row["last"].flag(), row["weak"].flag(), row["yields-to"].text("")
         signature = Signature(
-            row["code"].text(), row["unless"].text(""), row["after"].text(""), *flags, parse_condition(row["when"])
+            row["code"].text(),
+            row["unless"].text(""),
+            row["after"].text(""),
+            row["unless-after"].text(""),
+            *flags,
+            parse_condition(row["when"]),
         )
         entries += [(pattern, signature) for pattern in row["lines"].texts()]
     signatures = Patterns(entries)
@@ -93,5 +108,5 @@ def knowledge() -> Knowledge:
         facts,
         {key.text(): (row["means"].text(), row["fix"].text()) for key, row in root["code"].items()},
         re.compile(root["facts"]["advice"].text()),
-        frozenset((*signatures.by_word, *facts.by_word, *words_of(root["facts"]["words"].text()).split())) - {b""},
+        root["facts"]["words"].text(),
     )

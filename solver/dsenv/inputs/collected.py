@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -58,7 +59,7 @@ class Collected:
     versions: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # python, cuda and gxx
     variants: dict[str, Place] = field(default_factory=dict)
     # Addresses stay out of the lock and out of the digest.
-    index_url: str = ""
+    main_index: str = ""  # the alias of --index-url
     index_urls: dict[str, str] = field(default_factory=dict)
     channel_urls: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
@@ -82,6 +83,11 @@ class Collected:
         return True
 
     def private_index(self, url: str, alias: str = "") -> str:
+        """The alias comes from the address as it is written, so that a token in a variable does not change it."""
         alias = alias or index_alias(url)
-        self.index_urls[alias] = url
+        self.index_urls[alias] = expand_variables(url)
         return alias
+
+
+def expand_variables(text: str) -> str:
+    return re.sub(r"\$\{([A-Z0-9_]+)\}", lambda found: os.environ.get(found[1], found[0]), text)

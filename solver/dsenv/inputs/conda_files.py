@@ -93,8 +93,7 @@ def read_listing(text: str, start: Place, into: Collected, include: Include) -> 
             place.fail(f"{line[:60]!r} is not a line of `conda list`")
         rows.append((place, cells[0], cells[1], cells[2]))
     reader = CondaReader(into)
-    # pytorch's own build says more about its CUDA than a cudatoolkit beside it.
-    for place, name, version, build in sorted(rows, key=lambda row: row[1] != "pytorch"):
+    for place, name, version, build in rows:
         if build.lower() in ("pypi_0", "<pip>", "dev_0"):
             read_pip_line(f"{name}=={version}", place, into, include)
         else:

@@ -31,7 +31,16 @@ def pypi_name(name: str) -> str:
 
 def split_spec(spec: str) -> tuple[str, str, str, str] | None:
     """Channel, name, version and build. conda's `name=1.2` means 1.2.*, and with a build it means 1.2 exactly."""
-    found = _SPEC.fullmatch(spec.strip())
+    head, bracket, inside = spec.strip().partition("[")
+    if bracket:  # numpy[version='>=1.2', build=py*]
+        keys = {
+            key: quoted or bare
+            for key, quoted, bare in re.findall(r"""(\w+) *= *(?:['"]([^'"]*)['"]|([^,\]]+))""", inside)
+        }
+        if not keys or keys.keys() - {"version", "build"}:
+            return None
+        head = f"{head} {keys.get('version', '' if re.search(r'[ =<>]', head) else '*')} {keys.get('build', '')}"
+    found = _SPEC.fullmatch(head.strip())
     if not found:
         return None
     rest = re.sub(r"(?<=[<>=!~,|])\s+|\s+(?=[,|])", "", found["rest"])
@@ -83,6 +92,7 @@ class CondaReader:
 
     def __init__(self, into: Collected) -> None:
         self.into = into
+        self.variants: list[tuple[str, str, Place]] = []
         self.left: dict[str, list[tuple[Place, str]]] = {}
 
     def read(self, spec: str, place: Place, *, listed: bool = False) -> None:
@@ -100,11 +110,14 @@ class CondaReader:
             self._from_pypi(name, version, place)
             if cuda := re.search(r"cu(?:da)?(\d\d)\.?(\d)", build):
                 into.variants.setdefault(f"cu{cuda[1]}{cuda[2]}", place)
+            elif "cpu" in build + name:
+                into.variants.setdefault("cpu", place)
         elif name == "cpuonly":
             into.variants.setdefault("cpu", place)
         elif _is("torch-variant", name) and number and number[2]:
-            if not (listed and into.variants):
-                into.variants.setdefault(f"cu{number[1]}{number[2]}", place)
+            self.variants.append((name, f"cu{number[1]}{number[2]}", place))
+        elif version.startswith(("<", ">", "!")) and (_is("toolkit", name) or _is("compiler", name)):
+            into.versions["cuda" if _is("toolkit", name) else "gxx"].append(self._pip(version, place))
         elif _is("toolkit", name) and number and not (listed and "nvcc" not in name):
             into.versions["cuda"].append(f"=={'.'.join(filter(None, number.groups()))}.*")
         elif _is("compiler", name) and number:
@@ -138,6 +151,12 @@ class CondaReader:
         self.left.setdefault(why, []).append((place, name))
 
     def finish(self) -> None:
+        # torch's own build says most about its CUDA, then the names in the order of the data file.
+        for name, variant, place in sorted(self.variants, key=lambda entry: _names()["torch-variant"].index(entry[0])):
+            if not self.into.variants:
+                self.into.variants[variant] = place
+            elif variant not in self.into.variants:
+                self._leave(f"torch's build is {next(iter(self.into.variants))}", place, name)
         for why, entries in self.left.items():
             names = ", ".join(f"{name} (line {place.line})" if len(entries) > 1 else name for place, name in entries)
             self.into.warn(entries[0][0], f"left out, as {why}: {names}")

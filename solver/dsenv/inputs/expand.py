@@ -76,7 +76,10 @@ def expand(given: Request, base: Path, platform: str, name_of: Callable[[str], s
         gxx=version("gxx"),
         torch_variant=given.torch_variant or next(iter(into.variants), ""),
     )
-    site = Site(index_url=into.index_url, indexes=into.index_urls, channels=into.channel_urls)
+    # Where the site has its own mirror of PyPI, a file's index is still asked for the packages that are its own.
+    extras = (into.main_index,) if into.main_index else ()
+    main = into.index_urls.get(into.main_index, "")
+    site = Site(index_url=main, indexes=into.index_urls, extra_indexes=extras, channels=into.channel_urls)
     return Inputs(_recordable(given), request, base, digest, site, tuple(dict.fromkeys(into.warnings)))
 
 
@@ -153,7 +156,7 @@ def _drop_other_sources(into: Collected) -> None:
         f"{package} is taken from PyPI, not from {alias}." for package, alias in into.pinned_indexes.items()
     ]
     into.pinned_indexes.clear()
-    into.index_url = ""
+    into.main_index = ""
 
 
 def _digest(into: Collected, base: Path) -> str:

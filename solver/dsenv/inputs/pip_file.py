@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from dsenv.inputs.collected import Collected, Place
+from dsenv.inputs.collected import Collected, Place, expand_variables
 from dsenv.inputs.requirement import read_requirement
 
 # Reads another file: its path, where it was named, and whether it holds constraints.
@@ -59,7 +58,6 @@ def read_pip_text(text: str, start: Place, into: Collected, include: Include, *,
 
 
 def read_pip_line(line: str, place: Place, into: Collected, include: Include, *, constraints: bool = False) -> None:
-    line = re.sub(r"\$\{([A-Z0-9_]+)\}", lambda found: os.environ.get(found[1], found[0]), line)
     if line.startswith("-"):
         _read_option(line, place, into, include, constraints)
         return
@@ -89,14 +87,14 @@ def _read_option(line: str, place: Place, into: Collected, include: Include, con
             place.fail(
                 f"{name} {value} is not a local file", "Download it into the project, so that `dsenv check` can see it."
             )
-        include(place.folder / value.replace("\\", "/"), place, constraints or name == "--constraint")
+        include(place.folder / expand_variables(value).replace("\\", "/"), place, constraints or name == "--constraint")
     elif name == "--editable":
         if item := read_requirement(value, place, into, editable=True):
             into.requirements.append(item)
     elif name in ("--index-url", "--extra-index-url", "--find-links") and into.torch_index(value, place):
         pass
     elif name == "--index-url":
-        into.index_url = value
+        into.main_index = into.private_index(value)
     elif name == "--extra-index-url":
         into.indexes.setdefault(into.private_index(value), place)
     elif name in _NOT_HONOURED:

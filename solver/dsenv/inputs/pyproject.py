@@ -13,7 +13,8 @@ from packaging.version import Version
 from dsenv.files import parse_toml
 from dsenv.inputs.collected import Collected, Item, Place
 from dsenv.inputs.pip_file import Include
-from dsenv.inputs.requirement import read_requirement
+from dsenv.inputs.poetry import read_poetry
+from dsenv.inputs.requirement import read_requirement, source_address
 from dsenv.shape import Node
 from dsenv.stack.request import applies, parse_requirement
 
@@ -52,7 +53,10 @@ class Pyproject:
             self._place('"dependencies"').fail(
                 "its dependencies are dynamic", "Install the project itself instead: -e FOLDER."
             )
-        items = [*self._entries(self.project["dependencies"] or dynamic["dependencies"]), *self._poetry(poetry)]
+        items = [
+            *self._entries(self.project["dependencies"] or dynamic["dependencies"]),
+            *read_poetry(poetry, self._place, self.into),
+        ]
         for kind, names in (("extra", extras), ("group", groups)):
             items += [item for name in map(canonicalize_name, names) for item in self._list(kind, name)]
         self.into.requirements += [sourced for item in items for sourced in self._sourced(item)]
@@ -112,7 +116,9 @@ class Pyproject:
                 return
             else:
                 extras = f"[{','.join(sorted(wanted.extras))}]" if wanted.extras else ""
-                text = f"{wanted.name}{extras} @ {_address(source)}" + (f" ; {wanted.marker}" if wanted.marker else "")
+                text = f"{wanted.name}{extras} @ {source_address(source)}" + (
+                    f" ; {wanted.marker}" if wanted.marker else ""
+                )
                 item = read_requirement(text, place, self.into, editable=source["editable"].flag()) or item
             break
         yield item
@@ -128,34 +134,9 @@ class Pyproject:
             if index["explicit"].flag() or self.into.torch_index(url, self._place(url)):
                 continue
             if index["default"].flag():
-                self.into.index_url = url
+                self.into.main_index = self.into.private_index(url, index["name"].text(""))
             else:
                 self.into.indexes.setdefault(self.into.private_index(url, index["name"].text("")), self._place(url))
-
-    def _poetry(self, poetry: Node) -> Iterator[Item]:
-        for key, entry in () if self.project["dependencies"] else poetry["dependencies"].items():
-            name, place = key.text(), self._place(f"{key.text()} =")
-            table = entry if isinstance(entry.value, dict) else replace(entry, value={"version": entry.text()})
-            specifier = _poetry_range(table["version"].text("*"))
-            if name.lower() == "python":
-                self.into.versions["python"].append(specifier)
-            elif table["optional"].flag():
-                self.into.warn(place, f"{name} is optional, and is left out")
-            else:
-                for source in poetry["source"]:
-                    if source["name"].text() == table["source"].text("") and not self.into.torch_index(
-                        source["url"].text(), place
-                    ):
-                        self.into.pinned_indexes[canonicalize_name(name)] = self.into.private_index(
-                            source["url"].text(), source["name"].text()
-                        )
-                extras = f"[{','.join(table['extras'].texts())}]" if table["extras"] else ""
-                where = f" @ {_address(table)}" if table["git"] or table["url"] or table["path"] else specifier
-                marker = f" ; {table['markers'].text()}" if table["markers"] else ""
-                if item := read_requirement(
-                    name + extras + where + marker, place, self.into, editable=table["develop"].flag()
-                ):
-                    yield item
 
     def _warn_of_the_rest(self) -> None:
         for key in (
@@ -180,25 +161,3 @@ class Pyproject:
                     self.into.warn(
                         self._place(pin), f"{pin} is in the {kind} {name}, which is not chosen: pass --{kind} {name}"
                     )
-
-
-def _address(source: Node) -> str:
-    subdirectory = f"#subdirectory={source['subdirectory'].text()}" if source["subdirectory"] else ""
-    if source["git"]:
-        ref = (source["rev"] or source["tag"] or source["branch"]).text("")
-        return f"git+{source['git'].text().removeprefix('git+')}{'@' if ref else ''}{ref}{subdirectory}"
-    return (source["url"].text() if source["url"] else "file:" + source["path"].text()) + subdirectory
-
-
-def _poetry_range(text: str) -> str:
-    """^1.2 is >=1.2,<2; ~1.2 is >=1.2,<1.3; a bare version is exact."""
-    clauses = []
-    for clause in filter(None, re.split(r"\s*,\s*|(?<=[\d*])\s+", text.strip().removeprefix("*"))):
-        if found := re.fullmatch(r"([\^~])\s*(\d+(?:\.\d+)*)", clause):
-            numbers = [int(number) for number in found[2].split(".")]
-            first_nonzero = next((at for at, number in enumerate(numbers) if number), len(numbers) - 1)
-            at = first_nonzero if found[1] == "^" else min(1, len(numbers) - 1)
-            clauses += [f">={found[2]}", "<" + ".".join(map(str, [*numbers[:at], numbers[at] + 1]))]
-        else:
-            clauses.append(f"=={clause}" if clause[0].isdigit() else clause)
-    return ",".join(clauses)

@@ -9,9 +9,10 @@ from urllib.parse import parse_qs, urlsplit
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from dsenv.errors import InputError
-from dsenv.inputs.collected import Collected, Item, Place
+from dsenv.inputs.collected import Collected, Item, Place, expand_variables
 from dsenv.lock.model import SDIST_ENDINGS
-from dsenv.sources.site import file_name, local_path
+from dsenv.shape import Node
+from dsenv.sources.site import file_name, local_path, without_credentials
 from dsenv.stack.request import parse_requirement
 
 _NAMED = re.compile(r"(?P<name>[A-Za-z0-9][\w.-]*)\s*(?P<extras>\[[^\]]*\])?\s*@\s*(?P<address>(?:[\w+]+:|[./~]).*)")
@@ -23,7 +24,10 @@ def is_address(text: str) -> bool:
 
 
 def read_requirement(text: str, place: Place, into: Collected, *, editable: bool = False) -> Item | None:
-    text = text.strip()
+    if re.search(r"(?<!file)://[^?\s]*\$\{", without_credentials(text)):
+        hint = "Put secrets before an @ (https://user:${TOKEN}@host/...), or serve the package from an index."
+        place.fail("a variable in the host or path of an address would be written into the lock", hint)
+    text = expand_variables(text).strip()
     named = None if is_address(text) else _NAMED.fullmatch(text)
     if not named and not is_address(text) and not editable:
         try:
@@ -74,3 +78,12 @@ def _wheel_name(address: str) -> str:
         return parse_wheel_filename(file_name(address))[0] if urlsplit(address).path.endswith(".whl") else ""
     except ValueError:
         return ""
+
+
+def source_address(source: Node) -> str:
+    """From uv's or Poetry's table of git, url or path."""
+    subdirectory = f"#subdirectory={source['subdirectory'].text()}" if source["subdirectory"] else ""
+    if source["git"]:
+        ref = (source["rev"] or source["tag"] or source["branch"]).text("")
+        return f"git+{source['git'].text().removeprefix('git+')}{'@' if ref else ''}{ref}{subdirectory}"
+    return (source["url"].text() if source["url"] else "file:" + source["path"].text()) + subdirectory

@@ -53,6 +53,10 @@ def make_target(
     ]
     assumptions: list[str] = []
     if named or "none" in special:
+        on_arm = [gpu.name for gpu in named if gpu.name in table.arm_only and not given_platform]
+        if on_arm:
+            given_platform = "linux-aarch64"
+            assumptions.append(f"{on_arm[0]} comes with an Arm CPU, so the platform is {given_platform}.")
         where = given_platform or (found[0].platform if found else host_platform()) or "linux-64"
         libc = given_glibc or min(ASSUMED_GLIBC, (where == host_platform() and host_glibc()) or ASSUMED_GLIBC)
         found += [

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import tomli_w
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, canonicalize_version
 from packaging.version import Version
 
 from dsenv import process
@@ -62,6 +62,7 @@ class Query:
     constraints: Sequence[str] = ()
     sources: Mapping[str, str] = field(default_factory=dict)  # packages that must come from a certain index
     prefer: Mapping[str, str] = field(default_factory=dict)  # versions to keep where they fit
+    only_wheels: Sequence[str] = ()
 
 
 class Resolver:
@@ -83,6 +84,29 @@ class Resolver:
         self.metadata.append(entry | ({"requires-python": requires_python} if requires_python else {}))
 
     def resolve(self, query: Query) -> Resolution:
+        """A release whose wheels are all for a newer glibc or another Python gives way to one that has a wheel."""
+        resolution, tried = self._resolve(query), set[str]()
+        while name := next(
+            (name for name, found in resolution.items() if name not in tried and self.wheels_of(found)), None
+        ):
+            tried.add(name)
+            with contextlib.suppress(NoFitError):  # it is pinned there
+                stricter = replace(query, only_wheels=(*query.only_wheels, name))
+                resolution, query = self._resolve(stricter), stricter
+        return resolution
+
+    def wheels_of(self, package: Resolved) -> list[str]:
+        """For a package that would be compiled: its release's wheels for Linux, none of which fits."""
+        if not package.file or package.file.name.endswith(".whl") or package.name in self._stack:
+            return []
+        wheels = (
+            file.name for file in self.files(package.index, package.name) if re.search(r"linux.*\.whl$", file.name)
+        )
+        return [
+            name for name in wheels if canonicalize_version(name.split("-")[1]) == canonicalize_version(package.version)
+        ]
+
+    def _resolve(self, query: Query) -> Resolution:
         self._claim(need.name for need in map(parse_requirement, query.requirements) if not need.url)
         while True:
             listed = parse_toml(self._compile(query, "pylock.toml"), "uv's answer", "uv-failed").get("packages", [])
@@ -187,6 +211,7 @@ class Resolver:
                 *("--python-version", latest_patch(query.python)),
                 *("--python-platform", uv_platform(self.target.platform, self.target.glibc)),
                 *(("-p", sys.executable) if may_build else ("-p", _bare_python(folder), "--no-build-isolation")),
+                *(f"--only-binary={name}" for name in query.only_wheels),
                 *(("--offline",) if self.site.offline else ()),
                 *(("--exclude-newer", f"{day}T23:59:59Z") if (day := self.request.exclude_newer) else ()),
                 cwd=folder,

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from dsenv.errors import NoFitError
@@ -175,11 +174,7 @@ class Steering:
 
     def _wheels_for(self, package: Resolved, problem: Problem) -> list[Release]:
         """For a package that would be compiled: the Pythons for which it would not have to be."""
-        if not package.file or package.file.name.endswith(".whl") or package.name == "deepspeed":
-            return []
-        names = [
-            file.name for file in self.resolver.files(package.index, package.name) if _is_wheel_of(file.name, package)
-        ]
+        names = self.resolver.wheels_of(package)
         target = problem.target
         return [row for row in problem.pools["python"] if best_wheel(names, target.platform, target.glibc, row.version)]
 
@@ -251,10 +246,3 @@ def _without_likes_of(problem: Problem, failed: Binding) -> Problem:
     return problem.adding(
         Check("tried", parts, lambda binding: question({part: binding[part] for part in parts}) != asked)
     )
-
-
-def _is_wheel_of(name: str, package: Resolved) -> bool:
-    try:
-        return parse_wheel_filename(name)[1] == Version(package.version)
-    except ValueError:
-        return False

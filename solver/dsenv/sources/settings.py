@@ -27,8 +27,14 @@ def load_site(flags: Site | None = None, project: Site | None = None) -> Site:
         changes |= {"indexes": {**site.indexes, **layer.indexes}, "channels": {**site.channels, **layer.channels}}
         changes["extra_indexes"] = tuple(dict.fromkeys((*layer.extra_indexes, *site.extra_indexes)))
         site = replace(site, **changes)
+    # PyPI's mirror is searched anyway, and the PyTorch index's only for the torch family.
+    mirror, torch_mirror = site.index_url.rstrip("/"), site.torch_index_url or "none"
+    addresses = {name: site.indexes[name].rstrip("/") for name in site.extra_indexes}
     return replace(
         site,
+        extra_indexes=tuple(
+            name for name, url in addresses.items() if url != mirror and not url.startswith(torch_mirror)
+        ),
         index_url=_url(site.index_url),
         torch_index_url=_url(site.torch_index_url),
         channel_alias=_url(site.channel_alias),

@@ -112,5 +112,11 @@ def index_alias(url: str) -> str:
 
 
 def is_torch_index(url: str) -> bool:
-    """The PyTorch index, or a mirror of it."""
-    return bool(re.search(r"(?i)pytorch|://[^/]*/whl(/|$)", without_credentials(url)))
+    """The PyTorch index, or a mirror of it. Other projects' indexes copy its layout, so the name must be there too."""
+    page = r"(whl/)?((nightly|test)/)?(cu\d{3}|cpu|rocm[\d.]*|xpu)?/?(torch_(stable|nightly)\.html)?"
+    return bool(
+        re.fullmatch(
+            rf"(?i).*\bpytorch(\.\w+|[-_]wheels?)?/{page}",
+            without_credentials(url).rstrip("/") + "/" * (not url.endswith(".html")),
+        )
+    )

@@ -72,7 +72,7 @@ def load_table(overlay: str | Path | None = None) -> Table:
 def parse_table(data: dict[str, Any], origin: str) -> Table:
     root = Node(data, origin, "bad-table").only(*_SECTIONS)
     prefer = root["prefer"].only("python", "gxx", "torch-family")
-    drivers = root["drivers"].only("branches", "assumed")
+    drivers = root["drivers"].only("branches", "assumed", "arm-only")
     table = Table(
         torches=(),
         toolkits=(),
@@ -82,6 +82,7 @@ def parse_table(data: dict[str, Any], origin: str) -> Table:
         floors={key.parse(int): _floor(row) for key, row in root["cuda"].items()},
         branches=tuple(sorted(drivers["branches"].words(int))),
         assumed_branch=drivers["assumed"].integer(),
+        arm_only=drivers["arm-only"].texts(),
         generations=tuple(_generation(key, row) for key, row in root["gpu"].items()),
         rules=tuple(_rule(key, row) for key, row in root["rule"].items()),
         caps=tuple(_cap(key, row) for key, row in root["cap"].items()),

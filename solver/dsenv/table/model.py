@@ -34,6 +34,7 @@ class Table:
     floors: dict[int, DriverFloor]
     branches: tuple[int, ...]
     assumed_branch: int
+    arm_only: tuple[str, ...]
     generations: tuple[Generation, ...]
     rules: tuple[Rule, ...]
     caps: tuple[Cap, ...]
