@@ -31,8 +31,8 @@ _OUTPUT = re.compile(r"\w\w|^\W*\d")  # not a closing fence, nor ^C
 _FOLD = str.maketrans(
     dict.fromkeys("_*`\\\u200b") | dict.fromkeys("\u2018\u2019", "'") | dict.fromkeys("\u201c\u201d", '"')
 )
-# Leaves only words: letters and +, in lower case.
-_KEPT = b"abcdefghijklmnopqrstuvwxyz+\n"
+# Leaves only words: letters and +, in lower case. A final colon stays, as "error:" says much more than "error".
+_KEPT = b"abcdefghijklmnopqrstuvwxyz+:\n"
 _TO_WORDS = bytes(byte if byte in _KEPT else 32 for byte in bytes(range(256)).lower())
 _DROPPED = b"0123456789_*`\\"
 
@@ -47,7 +47,7 @@ class Line:
 
 
 def words_of(text: str) -> bytes:
-    return text.encode(errors="replace").translate(_TO_WORDS, _DROPPED)
+    return text.encode(errors="replace").translate(_TO_WORDS, _DROPPED).replace(b":", b": ")
 
 
 def _line(number: int, text: str, words: Iterable[bytes], last: bool = False) -> Line:

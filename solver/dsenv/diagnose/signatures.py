@@ -41,8 +41,8 @@ def whole_words(pattern: str) -> frozenset[bytes]:
     while (simpler := re.sub(r"\((?:\?[:!=]|\?P<\w+>)?([^()]*)\)(\??)", _group, text)) != text:
         text = simpler
     text = re.sub(r".(?:[?*]|\{[\d,]+\})|[+]", "~", text).replace("\0", "+")
-    *words, ending = re.split(r"[^a-z0-9+~]", text)  # a pattern may end inside a word
-    words = [word for word in words if word and "~" not in word] or [ending] * ("~" not in ending)
+    *words, ending = re.split(r"[^a-z0-9+~:]|(?<=:)", text)  # a pattern may end inside a word
+    words = [word for word in words if word.strip(":0123456789") and "~" not in word] or [ending] * ("~" not in ending)
     return frozenset(words_of(" ".join(words)).split())
 
 
