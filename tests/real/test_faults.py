@@ -74,13 +74,20 @@ class Patient:
         )
         self.env["PYTHONPATH"] = str(self.scratch / "newer")
 
-    def log(self, seconds=600):
-        command = ["timeout", "-s", "KILL", str(seconds), *self.train]
-        result = subprocess.run(
-            command, env=os.environ | self.env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-        )
-        assert result.returncode, result.stdout
-        return write(self.scratch / "train.log", result.stdout)
+    def log(self, hangs_at=None):
+        """Everything that training prints until it fails, or until it has hung at a line for a while."""
+        path = self.scratch / "train.log"
+        with (
+            path.open("w") as log,
+            subprocess.Popen(self.train, env=os.environ | self.env, stdout=log, stderr=log) as child,
+        ):
+            while hangs_at and child.poll() is None and hangs_at not in path.read_text():
+                time.sleep(0.2)
+            if hangs_at:
+                time.sleep(5)
+                child.kill()
+        assert child.returncode, path.read_text()
+        return path
 
     def doctor(self, *options, status=1):
         return cli_json("doctor", "--python", self.prefix / "bin/python", *options, env=self.env, status=status)[
@@ -125,7 +132,7 @@ def killed_build(patient):
 FAULTS = {
     "nvcc-torch-mismatch": another_nvcc,
     "numpy-2": lambda patient: patient.install("numpy==2.1.3"),
-    "setuptools-too-new": lambda patient: patient.install("setuptools==75.1.0"),
+    "setuptools-too-new": lambda patient: patient.install("setuptools==70.0.0"),
     "ninja-missing": no_ninja,
     "nvcc-missing": lambda patient: patient.hide(patient.prefix / "bin/nvcc"),
     "cuda-home-wrong": lambda patient: patient.env.update(CUDA_HOME=f":{patient.prefix}"),
@@ -146,7 +153,7 @@ def test_a_healthy_environment_gets_no_error(patient):
 def test_it_is_diagnosed_live_and_from_the_log(patient, code):
     FAULTS[code](patient)
     assert patient.doctor("--gpu", "a100")[0]["code"] == code
-    log = patient.log(30 if code == "stale-build-lock" else 600)
+    log = patient.log("extensions root" if code == "stale-build-lock" else None)
     assert cli_json("doctor", log, status=1)["findings"][0]["code"] == code, log.read_text()
 
 
