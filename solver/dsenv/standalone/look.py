@@ -21,7 +21,7 @@ seen = {
     "environ": dict(os.environ),
 }
 if sys.argv[1:2] == ["torch"]:
-    __import__("torch")
+    __import__("torch.utils.cpp_extension")
     with open("/proc/self/maps") as maps:
         seen["libraries"] = sorted({line.split(None, 5)[5].strip() for line in maps if ".so" in line})
     for library in sys.argv[2:]:
