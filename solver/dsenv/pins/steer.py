@@ -82,13 +82,13 @@ class Steering:
         return last_resort
 
     def _with_python(self, problem: Problem, narrowed: Problem) -> Fit | None:
-        """Let uv pick torch among the releases that the table allows; then pin the stack, or try the next."""
+        """Let uv pick torch and DeepSpeed among the releases that the table allows; then pin the stack, or try the next."""
         failure = None
         for _ in range(_MOST_STACKS):
             planned = narrowed.best_answer()
             if planned is None:
                 break
-            query = self._query(narrowed, planned, (), [_allowed(narrowed, part) for part in _STEERED])
+            query = self._query(narrowed, planned, ["deepspeed"], [_allowed(narrowed, part) for part in _STEERED])
             free = self.resolver.resolve(query)
             fit = self._try(problem, planned)
             if fit and _same_versions(fit.resolution, free, problem):
@@ -169,6 +169,8 @@ class Steering:
             dependents = [free[name] for name in self.resolver.dependents(query, part) if name in free]
             # With no objector among them, the cause lies deeper, such as a pinned triton or nvidia-* wheel.
             objectors = [package for package in dependents if self.resolver.rules_out(package, part, wanted)]
+            if version > wanted and not objectors and part == "deepspeed":
+                continue  # merely the newest
             names = ", ".join(f"{package.name}=={package.version}" for package in objectors) or "your other packages"
             yield _release_pin(part, version, f"{part} {version} (for {names})")
 
