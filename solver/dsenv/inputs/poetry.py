@@ -36,10 +36,10 @@ def read_poetry(poetry: Node, place_of: Callable[[str], Place], into: Collected)
             elif table["optional"].flag():
                 into.warn(place, f"{name} is optional, and is left out")
             else:
-                source = sources.get(table["source"].text(""))
-                if source and not into.torch_index(source["url"].text(), place):
+                own = sources.get(table["source"].text(""))
+                if own and not into.torch_index(own["url"].text(), place):
                     into.pinned_indexes[canonicalize_name(name)] = into.private_index(
-                        source["url"].text(), table["source"].text()
+                        own["url"].text(), table["source"].text()
                     )
                 if item := read_requirement(_spelt(name, table), place, into, editable=table["develop"].flag()):
                     yield item

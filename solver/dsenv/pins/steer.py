@@ -82,7 +82,7 @@ class Steering:
         return last_resort
 
     def _with_python(self, problem: Problem, narrowed: Problem) -> Fit | None:
-        """Let uv pick torch and DeepSpeed among the releases that the table allows; then pin the stack, or try the next."""
+        """Let uv pick among the torch and DeepSpeed releases that the table allows; then pin that, or try the next."""
         failure = None
         for _ in range(_MOST_STACKS):
             planned = narrowed.best_answer()

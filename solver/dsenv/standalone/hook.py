@@ -157,7 +157,12 @@ class _NoToolkit:
         spec: Any = PathFinder.find_spec(name, path)
         if spec:
             execute = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: execute(module) or setattr(module, "CUDA_HOME", None)
+
+            def execute_then_forget(module: Any) -> None:
+                execute(module)
+                module.CUDA_HOME = None
+
+            spec.loader.exec_module = execute_then_forget
         return spec
 
 
