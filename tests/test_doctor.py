@@ -157,7 +157,11 @@ def test_markdown_holds_no_user_name_or_credential():
     assert not re.search("jdoe|pw123|abc123", report)
 
 
-@pytest.mark.parametrize("content", [gzip.compress(b"log" * 999), random.Random(0).randbytes(5000), b"", b"\n \n"])
+@pytest.mark.parametrize(
+    "content",
+    [gzip.compress(b"log" * 999), random.Random(0).randbytes(5000), b"", b"\n \n"],
+    ids=["gzip", "noise", "empty", "blank"],
+)
 def test_binary_or_empty_input_is_refused(content):
     with pytest.raises(dsenv.InputError, match=r"is not text|is empty"):
         findings(content)
