@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-real test-faults test-peers lint refresh matrix clean
+.PHONY: demo test test-real test-cluster test-faults test-peers lint bench refresh matrix clean
 
 # Solve, create and prove an environment in build/demo: for this machine's GPU, or else for an example one.
 demo: .venv/installed
@@ -22,6 +22,10 @@ test: .venv/installed-dev
 test-real: .venv/installed-dev
 	$(BIN)/pytest -m real --durations=5
 
+# Real Slurm, sshd, network namespaces and full disks. It needs root, and the Debian packages that .ci/run names.
+test-cluster: .venv/installed-dev
+	$(BIN)/pytest -m cluster --durations=8
+
 # Real faults in a real environment, for the doctor. Not part of CI.
 test-faults: .venv/installed-dev
 	$(BIN)/pytest -m faults
@@ -34,6 +38,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Beside pixi, conda-lock and the by-hand recipe. It takes half an hour and 30 GB; see docs/speed.md.
+bench: .venv/installed
+	$(BIN)/python -m bench $(ARGS)
 
 refresh: .venv/installed
 	$(BIN)/python -m dsenv.upkeep refresh $(ARGS)

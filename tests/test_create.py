@@ -1,27 +1,20 @@
-"""From a lock to an environment, and what happens when that goes wrong."""
+"""From a lock to an environment, and using it."""
 
 import json
 import os
 import shutil
-import signal
 import subprocess
-import time
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
 import dsenv
-from dsenv.prefix import preflight, swap
+from dsenv.prefix import preflight
 from dsenv.prefix.layout import Prefix
-from tests.support.commands import DSENV, SAMPLES, cli, cli_json, run, stand_in_smi, write
+from tests.support.commands import DSENV, SAMPLES, cli, run, stand_in_smi, write
 from tests.support.registry import PYTHON
 
 SHOW = "import json, os; print(json.dumps(dict(os.environ)))"
-
-
-def plain_version(prefix=".dsenv"):
-    return cli("run", "-p", prefix, "python", "-c", "import plain; print(plain.__version__)").stdout.strip()
 
 
 def test_exactly_the_lock_is_installed(solve, create):
@@ -177,106 +170,6 @@ class TestRefusals:
         preflight.check_space([(tmp_path / "a", free * 0.6)])
         with pytest.raises(dsenv.SurroundingsError, match="GB are needed"):
             preflight.check_space([(tmp_path / "a", free * 0.6), (tmp_path / "b", free * 0.6)])
-
-
-class TestDownloads:
-    @pytest.mark.parametrize("part", ["cuda-nvcc-impl-", "nvidia_cublas"])
-    def test_a_file_with_the_wrong_hash_is_not_installed(self, solve, create, mirror, part):
-        lock = solve()
-        mirror.faults[part].append("corrupt")
-        with pytest.raises(dsenv.SurroundingsError, match="has sha256"):
-            create(lock)
-        assert not Path(".dsenv").exists()
-
-    def test_nor_is_one_from_a_cache(self, solve, create, tmp_path):
-        lock = solve("plain")
-        first = create(lock, "first")
-        for path in (
-            first / f"lib/python{PYTHON}/site-packages/plain/__init__.py",
-            first / "share/gxx",
-            *tmp_path.glob("cache/files/*/tqdm*"),
-        ):
-            with path.open("a") as stream:  # in place, so that it reaches the cache through hard links
-                stream.write("\n__version__ = 'edited'")
-        assert (create(lock) / "share/gxx").read_text() == "13.1.0"
-        assert plain_version() == "2.0"
-
-    def test_errors_are_retried_and_broken_downloads_resumed(self, solve, create, mirror):
-        lock = solve()
-        mirror.log.clear()
-        mirror.faults["nvidia_cublas"] += [503, "drop", 500]
-        create(lock)
-        _, first_byte, _ = mirror.asked("nvidia_cublas")[-1]
-        assert first_byte > 0
-
-    def test_a_second_try_fetches_only_what_is_missing(self, solve, create, mirror):
-        lock = solve()
-        mirror.faults["cuda-nvcc-impl-"] += [404]
-        with pytest.raises(dsenv.SurroundingsError, match="404"):
-            create(lock)
-        done = {path.name for path in Path(os.environ["DSENV_CACHE_DIR"]).glob("files/*/*.*")}
-        mirror.log.clear()
-        create(lock)
-        assert done and not done & {path.rpartition("/")[2] for path, _, _ in mirror.log}
-
-    def test_offline_works_from_the_cache_and_only_from_it(self, solve, create, mirror):
-        lock, offline = solve(), dsenv.Site(offline=True)
-        with pytest.raises(dsenv.SurroundingsError, match="not in the cache"):
-            create(lock, site=offline)
-        create(lock, "first")
-        mirror.log.clear()
-        assert Prefix(create(lock, site=offline)).is_installed and not mirror.log
-
-
-class TestReplacing:
-    def test_the_successor_takes_the_same_path(self, solve, create):
-        create(solve("plain==1.0"))
-        prefix = create(solve("plain==2.0", "tool"))
-        assert plain_version() == "2.0" and os.listdir() == [".dsenv"]
-        assert run(prefix / "bin/tool").stdout.strip() == str(prefix)
-
-    def test_the_same_lock_is_not_installed_twice_unless_it_drifted(self, solve, create):
-        lock = solve("plain")
-        inode = create(lock).stat().st_ino
-        assert create(lock).stat().st_ino == inode
-        shutil.rmtree(f".dsenv/lib/python{PYTHON}/site-packages/plain")
-        create(lock)
-        assert plain_version() == "2.0"
-
-    def test_a_failed_smoke_build_leaves_the_previous_environment(self, solve, create):
-        create(solve("plain==1.0"))
-        dsenv.write_lock(solve("plain==2.0"), "env.lock")
-        report = cli_json("create", status=1)
-        assert (report["passed"], report["level"], report["kept_previous"]) == (False, "none", True)
-        assert "No module named 'torch.utils'" in report["error"] and report["error"] in Path(report["log"]).read_text()
-        assert plain_version() == "1.0"
-
-    @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
-    @pytest.mark.parametrize("moment", ["Installing conda", "wheels"])
-    def test_an_interrupted_create_loses_nothing(self, solve, create, how, moment):
-        create(solve("plain==1.0"))
-        dsenv.write_lock(solve("plain==2.0", "kernels"), "env.lock")
-        with subprocess.Popen([*DSENV, "create", "--no-smoke"], stderr=subprocess.PIPE, text=True) as child:
-            next(line for line in child.stderr if moment in line)
-            child.send_signal(how)
-            assert child.wait(60) in (-signal.SIGKILL, 130)
-        assert plain_version() == "1.0"
-        time.sleep(0.5 * (how == signal.SIGKILL))  # its orphaned uv
-        cli("create", "--no-smoke")
-        assert plain_version() == "2.0" and sorted(os.listdir()) == [".dsenv", "env.lock"]
-
-    def test_a_crash_between_the_two_renames_is_undone(self, solve, create):
-        prefix = Prefix(create(solve("plain==1.0")))
-        prefix.root.rename(swap.beside(prefix, "old").root)
-        assert plain_version() == "1.0"
-
-    def test_two_at_once_take_turns(self, solve):
-        for version in ("1.0", "2.0"):
-            dsenv.write_lock(solve(f"plain=={version}"), f"{version}.lock")
-        children = [subprocess.Popen([*DSENV, "create", "--no-smoke", f"{version}.lock"]) for version in ("1.0", "2.0")]
-        assert [child.wait(120) for child in children] == [0, 0]
-        assert dsenv.read_lock(".dsenv/dsenv/env.lock") == dsenv.read_lock(f"{plain_version()}.lock")
-        assert dsenv.verify().steps[0].detail == "as locked"
 
 
 def test_verify_notices_drift(solve, create):

@@ -3,7 +3,7 @@ import pytest
 
 import dsenv
 from dsenv.machine import readers
-from dsenv.machine.profile import Capability, Driver, Gpu, dump_machine, read_machine
+from dsenv.machine.profile import Capability, Driver, Gpu, dump_profile, read_profile
 from tests.support.commands import SAMPLES, cli, cli_json, stand_in_smi, write
 
 
@@ -107,15 +107,15 @@ def test_no_gpu_is_an_error_that_shows_how_to_name_one():
 def test_a_profile_stands_for_its_machine(host):
     stand_in_smi(host / "bin", [("NVIDIA GeForce RTX 4090", "8.9")], "535.183.01")
     write("gpu.toml", cli("detect").stdout)
-    assert read_machine("gpu.toml") == dsenv.detect()
+    assert read_profile("gpu.toml") == [dsenv.detect()]
     assert cli_json("plan", "--machine", "gpu.toml") == cli_json("plan")
 
 
 def test_the_profile_of_format_1_opens():
-    machine = read_machine(SAMPLES / "machine-1.toml")
+    [machine] = read_profile(SAMPLES / "machine-1.toml")
     assert machine.driver == Driver("550.54.15") and str(machine.glibc) == "2.31"
     assert machine.gpus == (Gpu("NVIDIA A100-SXM4-80GB", Capability(8, 0), 8, True), Gpu("Tesla T4", Capability(7, 5)))
-    assert read_machine(write("again.toml", dump_machine(machine))) == machine
+    assert read_profile(write("again.toml", dump_profile([machine]))) == [machine]
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ def test_the_profile_of_format_1_opens():
 )
 def test_a_bad_profile_names_the_key(old, new, said):
     with pytest.raises(dsenv.InputError, match=said):
-        read_machine(write("gpu.toml", (SAMPLES / "machine-1.toml").read_text().replace(old, new)))
+        read_profile(write("gpu.toml", (SAMPLES / "machine-1.toml").read_text().replace(old, new)))
 
 
 @pytest.mark.parametrize(

@@ -89,6 +89,7 @@ def test_a_damaged_lock_is_read_or_refused_but_never_crashes():
         ('arch_list: ["8.0"]', 'arch_list: ["8.0; rm -rf"]', "is not a compute capability"),
         ("https://example.org/peft.git", "ext::sh -c id", "is not a git address"),
         ("https://example.org/peft.git", "https://me:secret@example.org/peft.git", "without credentials"),
+        ('git: "https://example.org/peft.git"', "url: https://example.org/..%2F..%2Fa.whl", "package's file name"),
         ("subdirectory: src", "subdirectory: src/../../..", "is not a folder inside"),
         ("name: A100", 'name: "A100\\nRUN id"', "is not a GPU name"),
         ('deepspeed: "0.20.3"', 'deepspeed: "0.20.2"', "says deepspeed 0.20.2, but its file is 0.20.3"),

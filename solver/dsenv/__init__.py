@@ -9,7 +9,21 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dsenv.api import check, create, detect, doctor, export, plan, solve, target, verify
+    from dsenv.api import (
+        check,
+        create,
+        detect,
+        doctor,
+        export,
+        pack,
+        plan,
+        solve,
+        survey,
+        target,
+        verify,
+        verify_cluster,
+    )
+    from dsenv.cluster.launcher import Cluster
     from dsenv.errors import DsenvError, InputError, NoFitError, SurroundingsError
     from dsenv.lock.model import Lock
     from dsenv.lock.read import read_lock
@@ -22,6 +36,7 @@ if TYPE_CHECKING:
     from dsenv.stack.request import Request
 
 __all__ = [
+    "Cluster",
     "DsenvError",
     "InputError",
     "Lock",
@@ -40,17 +55,21 @@ __all__ = [
     "detect",
     "doctor",
     "export",
+    "pack",
     "plan",
     "read_lock",
     "solve",
+    "survey",
     "target",
     "verify",
+    "verify_cluster",
     "write_lock",
 ]
 
 # Imported on first use, which keeps `dsenv run` and `dsenv --help` quick.
 _HOMES = {
-    "api": "check create detect doctor export plan solve target verify",
+    "api": "check create detect doctor export pack plan solve survey target verify verify_cluster",
+    "cluster.launcher": "Cluster",
     "errors": "DsenvError InputError NoFitError SurroundingsError",
     "lock.model": "Lock",
     "lock.read": "read_lock",

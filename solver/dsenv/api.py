@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
@@ -16,11 +17,15 @@ from dsenv.table.load import load_table
 
 if TYPE_CHECKING:
     from dsenv.clinic.diagnosis import Diagnosis
+    from dsenv.cluster.launcher import Cluster
+    from dsenv.cluster.survey import Survey
+    from dsenv.cluster.verify import ClusterReport
     from dsenv.lock.check import Objection
     from dsenv.lock.model import Lock
-    from dsenv.smoke.report import Report
+    from dsenv.prefix.fetch import Supply
+    from dsenv.prefix.layout import Prefix
+    from dsenv.smoke.report import Report, Step
     from dsenv.sources.site import Site
-    from dsenv.sources.store import Store
     from dsenv.stack.model import Plan
 
 DEFAULT_LOCK = "env.lock"
@@ -33,6 +38,13 @@ def detect(*, table: PathLike | None = None) -> Machine:
     from dsenv.machine.detect import detect_machine
 
     return detect_machine(load_table(table))
+
+
+def survey(cluster: Cluster, *, table: PathLike | None = None, progress: Progress = SILENT) -> Survey:
+    """Detect a cluster's nodes. Pass the result's `machines` to `target`; `unreached` says who is missing and why."""
+    from dsenv.cluster.survey import survey
+
+    return survey(cluster.launcher(), cluster.timeout, load_table(table), progress)
 
 
 def target(
@@ -91,6 +103,7 @@ def create(
     lock: Lock | PathLike = DEFAULT_LOCK,
     prefix: PathLike = DEFAULT_PREFIX,
     *,
+    bundle: PathLike | None = None,
     smoke: bool = True,
     ignore_gpu: bool = False,
     cuda_home: PathLike | None = None,
@@ -98,21 +111,37 @@ def create(
     site: Site | None = None,
     progress: Progress = SILENT,
 ) -> Report:
-    """Install the lock at `prefix` and run the smoke build. A failed smoke build is a report, not an exception."""
-    from dsenv.prefix.create import Creation
-    from dsenv.prefix.layout import Prefix
+    """Install the lock at `prefix` and run the smoke build. A failed smoke build is a report, not an exception.
 
-    found, base = _opened(lock)
-    return Creation(
-        lock=found,
-        base=base,
-        store=_store_for(found, base, site),
-        table=load_table(table),
-        progress=progress,
-        cuda_home=os.path.abspath(cuda_home) if cuda_home else "",
-        smoke=smoke,
-        ignore_gpu=ignore_gpu,
-    ).create(Prefix(Path(prefix).expanduser().resolve()))
+    With `bundle`, the lock and every file come from there.
+    """
+    from dsenv.prefix.create import Creation
+
+    with _supplied(lock, bundle, site) as (found, supply):
+        return Creation(
+            lock=found,
+            supply=supply,
+            table=load_table(table),
+            progress=progress,
+            cuda_home=os.path.abspath(cuda_home) if cuda_home else "",
+            smoke=smoke,
+            ignore_gpu=ignore_gpu,
+        ).create(_prefix(prefix))
+
+
+def pack(
+    lock: Lock | PathLike,
+    bundle: PathLike,
+    *,
+    with_dsenv: bool = True,
+    site: Site | None = None,
+    progress: Progress = SILENT,
+) -> str:
+    """Write the lock and all its files into `bundle`, and return that file's sha256."""
+    from dsenv.bundle.pack import pack
+
+    with _supplied(lock, None, site) as (found, supply):
+        return pack(found, supply, Path(bundle), progress, with_dsenv=with_dsenv)
 
 
 def verify(
@@ -124,22 +153,29 @@ def verify(
     progress: Progress = SILENT,
 ) -> Report:
     """Run the smoke build from an empty cache, and compare the packages with the lock. `gpu` replaces its targets."""
-    from dsenv.lock.read import read_lock
     from dsenv.machine.target import parse_gpu
-    from dsenv.prefix.drift import find_drift
-    from dsenv.prefix.layout import Prefix
-    from dsenv.smoke.report import FAILED, PASSED, Step
+    from dsenv.smoke.report import PASSED
     from dsenv.smoke.run import smoke_build
 
-    place = Prefix(Path(prefix).expanduser().resolve())
-    place.require_installed()
-    lock = read_lock(place.lock)
-    gpus = [parse_gpu(load_table(table), name).capability for name in ([gpu] if isinstance(gpu, str) else gpu)]
-    with progress.step("Comparing the packages with the lock"):
-        drift = find_drift(place, lock)
-    report = smoke_build(place, lock, load_table(table), progress, fresh=True, use_gpu=not ignore_gpu, gpus=gpus)
-    packages = Step("packages", FAILED if drift.changed else PASSED, "; ".join(drift.changed) or "as locked")
-    return replace(report, steps=(packages, *report.steps), added=drift.added)
+    place, rules = _prefix(prefix), load_table(table)
+    gpus = [parse_gpu(rules, name).capability for name in ([gpu] if isinstance(gpu, str) else gpu)]
+    lock, packages, added = _compared(place, progress)
+    intact = packages.status == PASSED
+    report = smoke_build(place, lock, rules, progress, fresh=True, keep=intact, use_gpu=not ignore_gpu, gpus=gpus)
+    if report.failed or not intact:
+        place.forget_proof()
+    return replace(report, steps=(packages, *report.steps), added=added)
+
+
+def verify_cluster(
+    cluster: Cluster, prefix: PathLike = DEFAULT_PREFIX, *, table: PathLike | None = None, progress: Progress = SILENT
+) -> ClusterReport:
+    """As `verify`, on one node of each kind. The nodes must see the environment at the same path."""
+    from dsenv.cluster.verify import ClusterCheck
+
+    place = _prefix(prefix)
+    lock, packages, _ = _compared(place, progress)
+    return ClusterCheck(place, lock, cluster.launcher(), cluster.timeout, load_table(table), progress).run(packages)
 
 
 def check(
@@ -155,9 +191,9 @@ def export(lock: Lock | PathLike, format: str, *, site: Site | None = None, prog
     """The lock in another tool's format."""
     from dsenv.formats.job import Job
 
-    found, base = _opened(lock)
     name = Path(lock).name if isinstance(lock, str | Path) else DEFAULT_LOCK
-    return Job(found, name, _store_for(found, base, site), progress).run(format)
+    with _supplied(lock, None, site) as (found, supply):
+        return Job(found, name, supply, progress).run(format)
 
 
 def doctor(
@@ -210,15 +246,46 @@ def _opened(lock: Lock | PathLike) -> tuple[Lock, Path]:
     return (read_lock(lock), Path(lock).resolve().parent) if isinstance(lock, str | Path) else (lock, Path.cwd())
 
 
-def _store_for(lock: Lock, base: Path, flags: Site | None) -> Store:
-    """The lock's input files may give the address of a private index that the site's settings do not."""
+def _prefix(path: PathLike) -> Prefix:
+    from dsenv.prefix.layout import Prefix
+
+    return Prefix(Path(path).expanduser().resolve())
+
+
+def _compared(prefix: Prefix, progress: Progress) -> tuple[Lock, Step, tuple[str, ...]]:
+    """An environment's lock, whether the packages still match it, and those that were added."""
+    from dsenv.lock.read import read_lock
+    from dsenv.prefix.drift import find_drift
+    from dsenv.smoke.report import FAILED, PASSED, Step
+
+    prefix.require_installed()
+    lock = read_lock(prefix.lock)
+    with progress.step("Comparing the packages with the lock"):
+        drift = find_drift(prefix, lock)
+    step = Step("packages", FAILED if drift.changed else PASSED, "; ".join(drift.changed) or "as locked")
+    return lock, step, drift.added
+
+
+@contextmanager
+def _supplied(lock: Lock | PathLike, bundle: PathLike | None, flags: Site | None) -> Iterator[tuple[Lock, Supply]]:
+    """The lock, and where its files come from."""
     from dsenv.inputs.expand import expand
+    from dsenv.prefix.fetch import Supply
     from dsenv.sources.http import Http
     from dsenv.sources.settings import load_site
     from dsenv.sources.store import Store
 
-    try:
-        project = expand(lock.request, base, lock.target.platform).site
+    if bundle:
+        from dsenv.bundle.supply import opened
+
+        if lock != DEFAULT_LOCK:
+            raise InputError("bad-request", "A bundle holds its own lock, so name only one of the two.")
+        with opened(Path(bundle)) as both:
+            yield both
+        return
+    found, base = _opened(lock)
+    try:  # its input files may give the address of a private index that the site's settings do not
+        project = expand(found.request, base, found.target.platform).site
     except InputError:
         project = None  # a lock installs without its inputs
-    return Store(Http(load_site(flags, project)))
+    yield found, Supply(Store(Http(load_site(flags, project))), base)

@@ -47,3 +47,15 @@ class SurroundingsError(DsenvError):
     """The network, the disk, permissions or the driver failed."""
 
     exit_status = 3
+
+
+def out_of_space(text: str) -> bool:
+    return "No space left on device" in text or "Disk quota exceeded" in text
+
+
+def failure(code: str, message: str) -> SurroundingsError:
+    """Other programs tell of a full disk only in words."""
+    if out_of_space(message):
+        hint = "Free some space (`dsenv cache prune`), or move the cache with DSENV_CACHE_DIR. Running again resumes."
+        return SurroundingsError("disk-full", message, hint)
+    return SurroundingsError(code, message)

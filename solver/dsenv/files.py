@@ -7,10 +7,12 @@ import os
 import re
 import stat
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from dsenv.errors import InputError, SurroundingsError
+from dsenv.errors import InputError, failure
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -32,6 +34,28 @@ def cache_dir() -> Path:
     import platformdirs
 
     return Path(os.environ.get("DSENV_CACHE_DIR") or platformdirs.user_cache_dir("dsenv")).absolute()
+
+
+def file_digest(path: str | Path, algorithm: str = "sha256") -> str:
+    import hashlib
+
+    digest = hashlib.new(algorithm, usedforsecurity=False)
+    with open(path, "rb", buffering=0) as stream:
+        # One buffer that fits the CPU's cache: whole environments are hashed.
+        buffer = memoryview(bytearray(min(os.fstat(stream.fileno()).st_size + 1, 1 << 18)))
+        while size := stream.readinto(buffer):
+            digest.update(buffer[:size])
+    return digest.hexdigest()
+
+
+def remove(path: Path) -> None:
+    """A folder, a file or a link, if it is there."""
+    import shutil
+
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def encoding_of(head: bytes) -> str:
@@ -77,22 +101,28 @@ def parse_toml(text: str, origin: str, code: str) -> dict[str, Any]:
 
 
 def write_atomically(path: Path, text: str) -> None:
-    """Replace `path` whole or not at all, keeping its permissions and any symlink to it."""
     if path.exists() and not path.is_file() and not path.is_dir():
         path.write_text(text, encoding="utf-8")  # a pipe or a device cannot be replaced
         return
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a file to write, which then replaces `path` whole, keeping its permissions and any symlink to it."""
     target = path.resolve()
     draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
     try:
-        with draft.open("x", encoding="utf-8") as stream:
-            stream.write(text)
-            stream.flush()
+        draft.touch(exist_ok=False)
+        yield draft
+        with draft.open("ab") as stream:
             os.fsync(stream.fileno())
         if target.exists():
             draft.chmod(stat.S_IMODE(target.stat().st_mode))
         draft.replace(target)
     except OSError as error:
-        raise SurroundingsError("cannot-write", f"Cannot write {path}: {error.strerror}.") from error
+        raise failure("cannot-write", f"Cannot write {path}: {error.strerror}.") from error
     finally:
         if draft.exists():
             draft.unlink()

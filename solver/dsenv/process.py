@@ -13,6 +13,8 @@ from pathlib import Path
 from dsenv.errors import redact
 
 CANNOT_START = 127
+# The descriptors of our file locks. Children hold them too, or one that outlives a kill -9 would write beside the next.
+HELD: set[int] = set()
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,14 @@ def run(
     stdin: str = "",
     timeout: float | None = None,
     merge: bool = False,
+    hold_locks: bool = True,
 ) -> Result:
-    """Run `command` quietly. A failure is a result, not an exception. `merge` puts stderr into stdout."""
+    """Run `command` quietly. A failure is a result, not an exception. `merge` puts stderr into stdout.
+
+    Turn `hold_locks` off for a program that may leave a daemon behind.
+    """
+    from dsenv.parallel import check_stopped, when_stopped
+
     try:
         child = subprocess.Popen(
             [os.fspath(word) for word in command],
@@ -52,16 +60,19 @@ def run(
             encoding="utf-8",
             errors="replace",
             start_new_session=True,  # so that its compilers can be stopped with it
+            pass_fds=tuple(HELD) if hold_locks else (),
         )
     except OSError as error:
         return Result(CANNOT_START, "", f"cannot run {command[0]}: {error.strerror}")
     try:
-        stdout, stderr = child.communicate(stdin, timeout)
+        with when_stopped(lambda: _signal(child, signal.SIGTERM)):
+            stdout, stderr = child.communicate(stdin, timeout)
     except subprocess.TimeoutExpired:
         return Result(-signal.SIGKILL, *_stop(child), timed_out=True)
     except BaseException:
         _stop(child)
         raise
+    check_stopped()
     return Result(child.returncode, stdout, stderr or "")
 
 
@@ -74,11 +85,15 @@ def ending(result: Result) -> str:
     return result.tail(1) or f"it exited with status {result.status}"
 
 
+def _signal(child: subprocess.Popen[str], number: int) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(child.pid, number)
+
+
 def _stop(child: subprocess.Popen[str]) -> tuple[str, str]:
     """End the child's process group, gently first: ninja passes SIGTERM on to its compilers."""
     for how in (signal.SIGTERM, signal.SIGKILL):
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(child.pid, how)
+        _signal(child, how)
         # A process that is stuck in the GPU driver outlives SIGKILL.
         with contextlib.suppress(subprocess.TimeoutExpired):
             stdout, stderr = child.communicate(timeout=2)

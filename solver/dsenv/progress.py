@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 class Progress:
-    """Says nothing. Subclass it to show progress; `advance` may be called from any thread."""
+    """Says nothing. Subclass it to show progress; steps may overlap, and any thread may start or advance one."""
 
     @contextmanager
     def step(self, title: str, total: int | None = None, unit: str = "") -> Iterator[Callable[[int], None]]:

@@ -12,6 +12,7 @@ from packaging.version import Version
 import dsenv
 from dsenv.artifacts.reader import Reader
 from dsenv.progress import SILENT
+from dsenv.smoke.place import Here
 from dsenv.smoke.run import Smoke
 from dsenv.sources.settings import load_site
 from tests.support.commands import SAMPLES, cli, cli_json, hide_real_gpu, run, stand_in_smi, write
@@ -101,7 +102,7 @@ def test_an_extension_that_needs_torch_was_built_with_the_environments_toolchain
 
 
 def test_the_zero_step_of_the_gpu_level_runs_on_the_cpu(project, tmp_path):
-    smoke = Smoke(project / ".dsenv/bin/python", {"cpu_adam": "CPUAdamBuilder"}, tmp_path, SILENT)
+    smoke = Smoke(project / ".dsenv/bin/python", {"cpu_adam": "CPUAdamBuilder"}, Here(tmp_path), SILENT, reuse=True)
     smoke.probe("ZeRO", zero=True)
     assert smoke.status("ZeRO offload step") == "passed", smoke.output
 

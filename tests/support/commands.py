@@ -29,6 +29,19 @@ def cli_json(*arguments, **options):
     return json.loads(cli(*arguments, "--json", **options).stdout)
 
 
+def start(*arguments, **options):
+    """dsenv in the background, with Ctrl-C working even where the tests were started with it ignored."""
+    hears_ctrl_c = "import signal; signal.signal(2, signal.default_int_handler); import dsenv.__main__"
+    return subprocess.Popen(
+        [sys.executable, "-c", hears_ctrl_c, *map(str, arguments)], stderr=subprocess.PIPE, text=True, **options
+    )
+
+
+def plain_version(prefix=".dsenv"):
+    """The tests tell environments apart by their release of the package `plain`."""
+    return cli("run", "-p", prefix, "python", "-c", "import plain; print(plain.__version__)").stdout.strip()
+
+
 def write(path, text, executable=False):
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -12,7 +12,10 @@ class Server:
     def __init__(self, root, password=None, tls=None):
         self.root, self.password = root, password
         self.log = []  # (path, first byte, bytes sent)
-        self.faults = defaultdict(list)  # part of a path -> what its next requests get: a status, "drop" or "corrupt"
+        self.faults = defaultdict(
+            list
+        )  # part of a path -> what its next requests get: a status, drop, stall or corrupt
+        self.closed = threading.Event()
         self.httpd = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self.httpd.owner = self
         self.httpd.handle_error = lambda *_: None
@@ -22,8 +25,15 @@ class Server:
         threading.Thread(target=self.httpd.serve_forever, args=(0.02,), daemon=True).start()
 
     def close(self):
+        self.closed.set()
         self.httpd.shutdown()
         self.httpd.server_close()
+
+    def downloads(self):
+        """The names of the packages of which any bytes were sent."""
+        return {
+            path.rpartition("/")[2] for path, _, size in self.log if size and path.endswith((".whl", ".gz", ".bz2"))
+        }
 
     def asked(self, part):
         return [entry for entry in self.log if part in entry[0]]
@@ -47,7 +57,8 @@ class _Handler(BaseHTTPRequestHandler):
         expected = owner.password and "Basic " + base64.b64encode(f"user:{owner.password}".encode()).decode()
         if expected and self.headers.get("Authorization") != expected:
             return self._refuse(401)
-        fault = next((queue.pop(0) for part, queue in owner.faults.items() if part in path and queue), None)
+        queues = [queue for part, queue in owner.faults.items() if part in path and queue and self.command == "GET"]
+        fault = queues[0].pop(0) if queues else None
         file = owner.root / path.lstrip("/")
         file = file / "index.html" if file.is_dir() else file
         if isinstance(fault, int) or not file.is_file():
@@ -69,7 +80,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Accept-Ranges", "bytes")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        body = b"" if self.command == "HEAD" else body[: len(body) // 2] if fault == "drop" else body
+        body = b"" if self.command == "HEAD" else body[: len(body) // 2] if fault in ("drop", "stall") else body
         owner.log.append((path, first, len(body)))
         self.wfile.write(body)
+        if fault == "stall":
+            owner.closed.wait(120)
         return None

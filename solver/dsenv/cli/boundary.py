@@ -6,13 +6,12 @@ import errno
 import os
 import signal
 import sys
-import traceback
 from typing import NoReturn
 
 import click
 
 from dsenv.cli.terminal import print_json, say
-from dsenv.errors import DsenvError, InputError, SurroundingsError, redact
+from dsenv.errors import DsenvError, InputError, SurroundingsError, failure, redact
 
 INTERRUPTED = 130
 
@@ -25,11 +24,8 @@ def _as_dsenv_error(error: Exception) -> DsenvError:
         return InputError("usage", error.format_message(), f"See `{context.command_path} --help`." if context else "")
     if isinstance(error, OSError):
         where = f": {error.filename}" if error.filename else ""
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            hint = "Free some space, or move the cache with DSENV_CACHE_DIR. Running again resumes."
-            return SurroundingsError("disk-full", f"{error.strerror}{where}.", hint)
         code = "permission-denied" if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS) else "system-error"
-        return SurroundingsError(code, f"{error.strerror or error}{where}.")
+        return failure(code, f"{error.strerror or error}{where}.")
     hint = "This is a fault in dsenv. Please report it, with the output of the same command under DSENV_DEBUG=1."
     return SurroundingsError("internal", f"{type(error).__name__}: {error}", hint)
 
@@ -56,6 +52,8 @@ def run_guarded(command: click.Command, name: str) -> NoReturn:
         status = 128 + signal.SIGPIPE
     except Exception as raised:
         if os.environ.get("DSENV_DEBUG"):
+            import traceback
+
             click.echo(redact(traceback.format_exc()), err=True)
         error = _as_dsenv_error(raised)
         say(f"error[{error.code}]", error.message)

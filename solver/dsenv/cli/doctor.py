@@ -76,11 +76,12 @@ def doctor(
       dsenv doctor --python ~/miniconda3/envs/train/bin/python --lock env.lock
     """
     from dsenv import api
-    from dsenv.lock.earlier import read_earlier
-    from dsenv.lock.write import write_lock
 
     progress = Terminal()
     if lock:
+        from dsenv.lock.earlier import read_earlier
+        from dsenv.lock.write import write_lock
+
         read_earlier(lock, progress)  # refuses to overwrite what is no lock
     diagnosis = api.doctor(
         sys.stdin.buffer if file == "-" else file,

@@ -13,6 +13,7 @@ from dsenv.cli import options, render
 from dsenv.cli.terminal import Terminal, print_json, say
 
 if TYPE_CHECKING:
+    from dsenv.cluster.launcher import Cluster
     from dsenv.smoke.report import Report
     from dsenv.sources.site import Site
 
@@ -28,6 +29,7 @@ def _show(report: Report, as_json: bool) -> int:
 @click.command()
 @options.lock
 @options.prefix
+@click.option("--from", "bundle", type=click.Path(), metavar="BUNDLE", help="Install what `dsenv pack` wrote, offline.")
 @click.option("--smoke/--no-smoke", default=True, help="Run the smoke build (the default), or prove nothing.")
 @options.ignore_gpu
 @click.option(
@@ -39,6 +41,7 @@ def _show(report: Report, as_json: bool) -> int:
 def create(
     lock: str,
     prefix: str,
+    bundle: str | None,
     smoke: bool,
     ignore_gpu: bool,
     cuda_home: str | None,
@@ -52,12 +55,14 @@ def create(
     Examples:
       dsenv create
       dsenv create envs/h100.lock -p /scratch/me/train
+      dsenv create --from env.bundle
     """
     from dsenv import api
 
     report = api.create(
         lock,
         prefix,
+        bundle=bundle,
         smoke=smoke,
         ignore_gpu=ignore_gpu,
         cuda_home=cuda_home,
@@ -76,18 +81,32 @@ def create(
 @options.prefix
 @click.option("--gpu", multiple=True, metavar="GPU", help="Build for this GPU instead of the lock's. Repeatable.")
 @options.ignore_gpu
+@options.cluster
 @options.table
 @options.as_json
-def verify(prefix: str, gpu: tuple[str, ...], ignore_gpu: bool, table: str | None, as_json: bool) -> int:
+def verify(
+    prefix: str, gpu: tuple[str, ...], ignore_gpu: bool, cluster: Cluster | None, table: str | None, as_json: bool
+) -> int:
     """Run the smoke build again from an empty cache, and compare the packages with the lock.
 
     \b
-    Example, on a GPU node:
+    Examples, on a GPU node and on a login node:
       dsenv verify -p /scratch/me/train
+      dsenv verify -p /scratch/me/train --slurm gpu
     """
     from dsenv import api
+    from dsenv.errors import SurroundingsError
 
-    return _show(api.verify(prefix, gpu=gpu, ignore_gpu=ignore_gpu, table=table, progress=Terminal()), as_json)
+    if not cluster:
+        return _show(api.verify(prefix, gpu=gpu, ignore_gpu=ignore_gpu, table=table, progress=Terminal()), as_json)
+    if gpu or ignore_gpu:
+        raise click.UsageError("Each node is tested for its own GPUs, so --gpu and --ignore-gpu do not apply.")
+    report = api.verify_cluster(cluster, prefix, table=table, progress=Terminal())
+    if as_json:
+        print_json(report.to_json())
+    else:
+        click.echo("\n".join(render.cluster_lines(report)))
+    return 1 if report.failed else 0 if report.passed else SurroundingsError.exit_status
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

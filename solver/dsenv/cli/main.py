@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
+
 import click
 
-from dsenv.cli import doctor, environment, review, solving
+from dsenv.cli import doctor, environment, review, solving, storage
 from dsenv.cli.boundary import run_guarded
 
 
@@ -33,9 +35,12 @@ for command in (
     review.diff,
     review.export,
     doctor.doctor,
+    storage.pack,
+    storage.cache,
 ):
     dsenv.add_command(command)
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # imports make many objects and no garbage
     run_guarded(dsenv, "dsenv")

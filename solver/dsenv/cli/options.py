@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
+    from dsenv.cluster.launcher import Cluster
     from dsenv.machine.profile import Target
     from dsenv.sources.site import Site
     from dsenv.stack.request import Request
@@ -47,6 +48,48 @@ def _option(*names: str, metavar: str, help: str, **settings: Any) -> click.Opti
     return click.Option(names, metavar=metavar, help=help, **settings)
 
 
+def _cluster(
+    slurm: str | None, hostfile: str | None, nodelist: str | None, launcher_args: str, node_timeout: float
+) -> Cluster | None:
+    if not slurm and not hostfile:
+        if nodelist:
+            raise click.UsageError("--nodelist goes with --slurm or --hostfile.")
+        return None
+    import shlex
+
+    from dsenv.cluster.launcher import Cluster
+
+    try:
+        words = tuple(shlex.split(launcher_args))
+    except ValueError as error:
+        raise click.UsageError(f"--launcher-args: {error}.") from error
+    return Cluster(
+        slurm=slurm or "", hostfile=hostfile or "", nodelist=nodelist or "", launcher_args=words, timeout=node_timeout
+    )
+
+
+_CLUSTER = (
+    _option("--slurm", metavar="PARTITION", help="The nodes of this Slurm partition, through srun."),
+    _option("--hostfile", metavar="FILE", type=click.Path(), help="The hosts of this DeepSpeed hostfile, through ssh."),
+    _option("--nodelist", metavar="NODE,NODE", help="Only these nodes."),
+    _option(
+        "--launcher-args",
+        metavar="OPTIONS",
+        default="",
+        envvar="DSENV_LAUNCHER_ARGS",
+        help='For srun or ssh: "--account=ml".',
+    ),
+    _option(
+        "--node-timeout",
+        metavar="SECONDS",
+        default=120,
+        type=click.FloatRange(1, 1e6),
+        help="How long to wait for a node (120).",
+    ),
+)
+cluster = _group("cluster", _cluster, *_CLUSTER)
+
+
 @dataclass(frozen=True)
 class TargetOptions:
     gpu: tuple[str, ...]
@@ -54,10 +97,11 @@ class TargetOptions:
     glibc: str | None
     platform: str | None
     machines: tuple[str, ...]
+    cluster: Cluster | None
 
     @property
     def names_machines(self) -> bool:
-        return bool(self.gpu or self.machines)
+        return bool(self.gpu or self.machines or self.cluster)
 
     @property
     def given(self) -> bool:
@@ -66,11 +110,21 @@ class TargetOptions:
     def resolve(self, table: str | None, earlier: Target | None = None) -> Target:
         """`earlier` stands in where no machine is named."""
         from dsenv import api
-        from dsenv.cli.terminal import say
+        from dsenv.cli.terminal import Terminal, say
+        from dsenv.errors import InputError
 
         machines = earlier.machines if earlier and not self.names_machines else self.machines
+        nodes = api.survey(self.cluster, table=table, progress=Terminal()).machines if self.cluster else ()
+        if nodes and not self.gpu and not machines and not any(node.gpus for node in nodes):
+            hint = 'If jobs must ask for a GPU, pass --launcher-args "--gpus=1". For no GPU ops, add --gpu none.'
+            raise InputError("no-gpu", "None of the nodes that answered shows an NVIDIA GPU.", hint)
         found = api.target(
-            self.gpu, driver=self.driver, glibc=self.glibc, platform=self.platform, machines=machines, table=table
+            self.gpu,
+            driver=self.driver,
+            glibc=self.glibc,
+            platform=self.platform,
+            machines=(*machines, *nodes),
+            table=table,
         )
         for assumption in found.assumptions:
             say("note", assumption)
@@ -84,9 +138,14 @@ def _complete_gpu(context: click.Context, parameter: click.Parameter, start: str
     return [name for name in names if name.startswith(start.lower())]
 
 
+def _target(**values: Any) -> TargetOptions:
+    cluster = _cluster(*(values.pop(option.name or "") for option in _CLUSTER))
+    return TargetOptions(**values, cluster=cluster)
+
+
 target = _group(
     "target",
-    TargetOptions,
+    _target,
     _option(
         "--gpu",
         metavar="GPU",
@@ -107,6 +166,7 @@ target = _group(
         type=click.Path(),
         help="A profile from `dsenv detect`. Repeatable.",
     ),
+    *_CLUSTER,
 )
 
 
@@ -215,4 +275,5 @@ site = _group(
     _option("--cert", metavar="FILE", type=click.Path(exists=True, dir_okay=False), help="A CA bundle."),
     _option("--proxy", metavar="URL", help="An HTTP proxy."),
     click.Option(["--offline"], is_flag=True, envvar="DSENV_OFFLINE", help="Use only what is cached."),
+    click.Option(["--refresh"], is_flag=True, help="Ask again what the registries said in the last ten minutes."),
 )

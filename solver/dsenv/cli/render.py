@@ -10,6 +10,7 @@ import click
 from dsenv.cli.terminal import printable, styled
 
 if TYPE_CHECKING:
+    from dsenv.cluster.verify import ClusterReport
     from dsenv.diagnose.finding import Finding
     from dsenv.smoke.report import Report
     from dsenv.stack.model import Plan, Stack
@@ -53,7 +54,7 @@ def stack_lines(stack: Stack) -> Iterator[str]:
 
 
 def plan_lines(plan: Plan) -> Iterator[str]:
-    yield from (f"For {machine}" for machine in plan.target.machines)
+    yield from (f"For {machine.label}" for machine in plan.target.machines)
     yield from stack_lines(plan.stack)
     if plan.not_newer:
         yield "Why nothing newer:"
@@ -72,6 +73,8 @@ def report_lines(report: Report) -> Iterator[str]:
     yield from columns([(styled(step.status), step.name, printable(step.detail)[:200]) for step in report.steps])
     if report.added:
         yield f"Installed, but not in the lock: {', '.join(report.added)}"
+    if report.repeated:
+        yield "Nothing has changed since this smoke build, so it was not run again. `dsenv verify` runs it."
     if report.passed:
         yield f"Proven ({report.level} level): {_LEVELS[report.level]}."
     if not report.failed:
@@ -81,8 +84,36 @@ def report_lines(report: Report) -> Iterator[str]:
         yield "The smoke build passed, but the environment is no longer what the lock says. `dsenv create` restores it."
         return
     yield "The smoke build failed." + (" The previous environment was left in place." if report.kept_previous else "")
+    yield from _failure_lines(report)
+
+
+def _failure_lines(report: Report) -> Iterator[str]:
     if report.error:
         yield f"First error: {printable(report.error)}"
     for finding in report.findings[:1]:
         yield from finding_lines(finding)
     yield f"Full log: {report.log}"
+
+
+def cluster_lines(report: ClusterReport) -> Iterator[str]:
+    from dsenv.cluster.survey import by_reason
+    from dsenv.machine.profile import short_list
+
+    rows = [("result", "level", "tested on", "stands for", "machine", "CPU")]
+    for kind in report.kinds:
+        status = "skipped" if not kind.report else "failed" if kind.report.failed else "passed"
+        level = kind.report.level if kind.report else "none"
+        rows.append(
+            (styled(status), level, kind.node or "-", short_list(kind.machine.nodes), str(kind.machine), kind.cpu)
+        )
+    yield from columns(rows, "")
+    yield f"Packages: {printable(report.packages.detail)}."
+    yield from (f"Not reached: {printable(line)}." for line in by_reason(report.unreached))
+    for kind in report.kinds:
+        if not kind.report or not kind.report.failed:
+            yield from (f"Not proven on {kind.node}: {gap}." for gap in (kind.report.not_proven if kind.report else ()))
+        elif kind.report.log:
+            yield f"The smoke build failed on {kind.node}."
+            yield from _failure_lines(kind.report)
+        else:
+            yield f"The lock does not fit {kind.node}: {kind.report.error}."

@@ -12,36 +12,39 @@ from dsenv.cli import options, render
 from dsenv.cli.terminal import Terminal, print_json, say
 
 if TYPE_CHECKING:
+    from dsenv.cluster.launcher import Cluster
     from dsenv.sources.site import Site
     from dsenv.stack.request import Request
 
 
 @click.command()
+@options.cluster
 @options.table
 @options.as_json
-def detect(table: str | None, as_json: bool) -> None:
-    """Print this machine's profile as TOML.
+def detect(cluster: Cluster | None, table: str | None, as_json: bool) -> None:
+    """Print this machine's profile, or a cluster's, as TOML.
 
     \b
-    Example, on a GPU node and then anywhere:
+    Examples:
       dsenv detect > gpu.toml
-      dsenv solve --machine gpu.toml -o env.lock
+      dsenv detect --slurm gpu > cluster.toml
+      dsenv solve --machine cluster.toml -o env.lock
     """
+    from dsenv import api
     from dsenv.machine.detect import detect_machine
-    from dsenv.machine.profile import FORMAT, dump_machine, machine_to_data
+    from dsenv.machine.profile import dump_profile, profile_data
     from dsenv.table.load import load_table
 
     notes: list[str] = []
-    machine = detect_machine(load_table(table), notes)
-    if not machine.gpus:
-        say(
-            "warning",
-            f"No NVIDIA GPU was found ({'; '.join(notes)}). This profile gives an environment without GPU ops.",
-        )
+    survey = api.survey(cluster, table=table, progress=Terminal()) if cluster else None
+    machines = survey.machines if survey else (detect_machine(load_table(table), notes),)
+    if not any(machine.gpus for machine in machines):
+        where = "on any node" if survey else f"({'; '.join(notes)})"
+        say("warning", f"No NVIDIA GPU was found {where}. This profile gives an environment without GPU ops.")
     if as_json:
-        print_json({"format": FORMAT} | machine_to_data(machine))
+        print_json(profile_data(machines) | ({"unreached": survey.unreached} if survey else {}))
     else:
-        click.echo(dump_machine(machine), nl=False)
+        click.echo(dump_profile(machines), nl=False)
 
 
 @click.command()
@@ -124,7 +127,7 @@ def solve(
         upgrade=packages,
         base=base,
         table=table,
-        site=site,
+        site=replace(site, refresh=site.refresh or upgrade or bool(packages)),
         progress=progress,
     )
     click.echo("\n".join(render.stack_lines(lock.stack)), err=True)

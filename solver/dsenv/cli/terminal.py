@@ -6,15 +6,19 @@ import json
 import os
 import re
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from dsenv.errors import redact
 from dsenv.progress import Progress
+
+if TYPE_CHECKING:
+    from dsenv.cli.bars import Bars
 
 _COLOURS = {
     "error": "red",
@@ -49,6 +53,8 @@ class Terminal(Progress):
 
     def __init__(self) -> None:
         self._said: set[str] = set()
+        self._bars: Bars | None = None
+        self._starting = threading.Lock()
 
     def warn(self, message: str) -> None:
         if message not in self._said:
@@ -61,27 +67,11 @@ class Terminal(Progress):
             click.echo(f"{title} ...", err=True)
             yield lambda amount: None
             return
-        from rich import progress
-        from rich.console import Console
+        from dsenv.cli.bars import Bars
 
-        columns: list[progress.ProgressColumn] = [
-            progress.SpinnerColumn(),
-            progress.TextColumn("{task.description}", markup=False),
-        ]
-        if unit == "bytes":
-            columns += [progress.BarColumn(), progress.DownloadColumn(), progress.TransferSpeedColumn()]
-        elif total:
-            columns += [progress.BarColumn(), progress.MofNCompleteColumn()]
+        with self._starting:
+            self._bars = self._bars or Bars()
         start = time.monotonic()
-        with progress.Progress(
-            *columns, progress.TimeElapsedColumn(), console=Console(stderr=True), transient=True
-        ) as bars:
-            task = bars.add_task(title, total=total)
-
-            def advance(amount: int) -> None:
-                # Some sizes are not known beforehand, so the total may have to grow.
-                done = bars.tasks[0].completed + amount
-                bars.update(task, advance=amount, total=max(total, done + 1) if total else None)
-
+        with self._bars.bar(title, total, unit) as advance:
             yield advance
         click.echo(f"{title} ({time.monotonic() - start:.1f} s)", err=True)

@@ -116,6 +116,7 @@ def _own_target(case: Case, env: Installed) -> Target | None:
 
 def _smoke_build(case: Case, env: Installed, progress: Progress) -> None:
     from dsenv.diagnose.first_error import first_error
+    from dsenv.smoke.place import Here
     from dsenv.smoke.run import Smoke, keep_log
     from dsenv.stack.checks import ALWAYS_BUILT
 
@@ -126,10 +127,9 @@ def _smoke_build(case: Case, env: Installed, progress: Progress) -> None:
         if name in ALWAYS_BUILT and (targets or not op.cuda)
     }
     with tempfile.TemporaryDirectory(prefix="dsenv-smoke-") as scratch:
-        smoke = Smoke(
-            env.python, ops, Path(scratch), progress, env={"PYTHONDONTWRITEBYTECODE": "1", "TRITON_CACHE_DIR": scratch}
-        )
-        smoke.run(targets, extensions=f"{scratch}/extensions", use_gpu=True)
+        place = Here(Path(scratch), {"PYTHONDONTWRITEBYTECODE": "1", "TRITON_CACHE_DIR": scratch})
+        smoke = Smoke(env.python, ops, place, progress)
+        smoke.run(targets, extensions="extensions", use_gpu=True)
     log = f"Full log: {keep_log(smoke.output, 'doctor')}"
     if smoke.failed_output:
         case.read_text(smoke.failed_output, facts=False)

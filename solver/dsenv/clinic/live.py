@@ -120,8 +120,9 @@ class Examination:
         default = Path(environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "torch_extensions")
         key = f"py{self.env.version.replace('.', '')}_{'cpu' if cuda == 'none' else 'cu' + cuda.replace('.', '')}"
         root = Path(environ.get("TORCH_EXTENSIONS_DIR") or default / key)
-        # From 2.14 torch holds a kernel lock on the file, so a leftover one does no harm.
-        for lock in root.glob("*/lock") if (self.case.facts.version("torch") or Version("0")) < Version("2.14") else ():
+        # From 2.14 torch holds a kernel lock on the file, and dsenv's environments take a leftover one over.
+        harmless = (self.case.facts.version("torch") or Version("0")) >= Version("2.14") or "DSENV_PREFIX" in environ
+        for lock in () if harmless else root.glob("*/lock"):
             idle = time.time() - max(path.stat().st_mtime for path in lock.parent.iterdir())
             if not _is_open(lock):  # here, that is: another node may still be building
                 evidence = (

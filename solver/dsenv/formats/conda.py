@@ -10,12 +10,11 @@ from packaging.version import Version
 from rattler import RepoDataRecord
 
 from dsenv.errors import NoFitError
+from dsenv.files import file_digest
 from dsenv.formats.job import NO_SETTINGS, Job, address, public
 from dsenv.lock.model import CondaFile, Direct, PypiFile
 from dsenv.lock.write import dump_lock
-from dsenv.prefix.fetch import locate
 from dsenv.sources.conda import CONDA_FORGE, Channels
-from dsenv.sources.store import file_digest
 
 
 def _channels(job: Job) -> list[str]:
@@ -55,7 +54,7 @@ def _conda_entry(job: Job, file: CondaFile, record: RepoDataRecord | None) -> di
     if record and record.md5:
         md5 = record.md5.hex()
     else:  # withdrawn from the channel's index, but still there to download
-        md5 = file_digest(job.store.fetch(locate(job.store, file).url, file.file, file.sha256), "md5")
+        md5 = file_digest(job.store.fetch(job.supply.locate(file).url, file.file, file.sha256), "md5")
     needs = record.depends if record else []
     return _entry(job, file.name, file.version, "conda", job.url(file), {"md5": md5, "sha256": file.sha256}, needs)
 

@@ -10,7 +10,8 @@ from functools import cached_property
 from dsenv.errors import InputError
 from dsenv.formats import FORMATS
 from dsenv.lock.model import Direct, Lock, PypiFile
-from dsenv.prefix.fetch import LockedFile, in_parallel, locate
+from dsenv.parallel import in_parallel
+from dsenv.prefix.fetch import LockedFile, Supply
 from dsenv.progress import Progress
 from dsenv.sources.git import GitUrl
 from dsenv.sources.site import without_credentials
@@ -30,8 +31,12 @@ def public(url: str) -> str:
 class Job:
     lock: Lock
     lock_name: str
-    store: Store
+    supply: Supply
     progress: Progress
+
+    @property
+    def store(self) -> Store:
+        return self.supply.store
 
     def run(self, name: str) -> str:
         if name not in FORMATS:
@@ -41,11 +46,11 @@ class Job:
         return text
 
     def url(self, file: LockedFile) -> str:
-        return self._pypi_urls[file] if isinstance(file, PypiFile) else public(locate(self.store, file).url)
+        return self._pypi_urls[file] if isinstance(file, PypiFile) else public(self.supply.locate(file).url)
 
     @cached_property
     def _pypi_urls(self) -> dict[PypiFile, str]:
-        urls = in_parallel(lambda file: public(locate(self.store, file).url), self.lock.pypi)
+        urls = in_parallel(lambda file: public(self.supply.locate(file).url), self.lock.pypi)
         return dict(zip(self.lock.pypi, urls, strict=True))
 
     def pip_line(self, package: PypiFile | Direct) -> str:
@@ -53,7 +58,7 @@ class Job:
         if isinstance(package, PypiFile):
             if package.index == "pypi":
                 return f"{package.name}=={package.version}"
-            return f"{package.name} @ {public(locate(self.store, package).url)}"
+            return f"{package.name} @ {public(self.supply.locate(package).url)}"
         return (
             f"-e {address(package)}"
             if package.editable

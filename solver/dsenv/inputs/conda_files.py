@@ -9,7 +9,6 @@ from dsenv.inputs.collected import Collected, Place
 from dsenv.inputs.conda_terms import CondaReader, channel_name, read_channel, split_spec
 from dsenv.inputs.pip_file import Include, read_pip_line, read_pip_text
 from dsenv.shape import Node
-from dsenv.yamltext import parse_yaml
 
 _EXPORTED = re.compile(r"[\w.-]+=[\w.+!]+=[\w.+]+")
 _COLUMNS = re.compile(r"[\w.-]+\s+\d[\w.+!]*\s+[\w.+]+(\s+\S+)?")
@@ -21,6 +20,8 @@ def _at(start: Place, node: Node) -> Place:
 
 
 def read_yaml(text: str, start: Place, into: Collected, include: Include) -> None:
+    from dsenv.yamltext import parse_yaml  # slow to import
+
     parsed = parse_yaml(text, start.file, "bad-input")
     root = replace(parsed, value={key.text().lower(): value.value for key, value in parsed.items()})
     if root["package"] and root["metadata"]:

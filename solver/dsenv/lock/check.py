@@ -25,12 +25,12 @@ class Objection:
 
 
 def check_lock(lock: Lock, base: Path, table: Table, target: Target | None) -> list[Objection]:
-    machines = dict.fromkeys((*lock.target.machines, *(target.machines if target else ())))
+    machines = dict.fromkeys((*(target.machines if target else ()), *lock.target.machines))
     return [
         *(Objection("stale", message) for message in _stale(lock, base)),
         *(Objection("inconsistent", message) for message in _inconsistent(lock, table)),
         *(
-            Objection("unfit", f"{machine}: {message}")
+            Objection("unfit", f"{machine.label}: {message}")
             for machine in machines
             for message in misfits(lock, machine, table)
         ),

@@ -18,6 +18,7 @@ from dsenv.files import read_text
 from dsenv.lock.model import FORMAT, CondaFile, Direct, Lock, PypiFile, Recipe
 from dsenv.machine.profile import Capability, Driver, Target, machine_from_node, parse_glibc
 from dsenv.shape import Node
+from dsenv.sources.site import file_name
 from dsenv.stack.model import BUILT, DERIVED, Stack
 from dsenv.stack.request import TORCH_INDEXES, Request
 from dsenv.yamltext import parse_yaml
@@ -146,6 +147,8 @@ def _direct(name: Node, node: Node) -> Direct:
 
     if sum(bool(node[key]) for key in ("git", "url", "path")) != 1:
         node.fail("must have exactly one of git, url and path")
+    if node["url"] and not re.fullmatch(r"\w[\w.+!-]{0,250}\.\w+", node["url"].parse(file_name), re.ASCII):
+        node["url"].fail("does not end in a package's file name")
     return Direct(
         name=name.matching(_WORD, "a package name"),
         version=str(node["version"].parse(Version)) if node["version"] else "",

@@ -6,6 +6,8 @@ import platform
 import re
 from collections import Counter
 
+from packaging.version import Version
+
 from dsenv.errors import InputError
 from dsenv.machine import readers
 from dsenv.machine.host import host_glibc, host_platform, is_wsl
@@ -31,12 +33,15 @@ def detect_machine(table: Table, notes: list[str] | None = None) -> Machine:
             f"DeepSpeed environments need Linux with glibc on x86_64 or aarch64, and this is {platform.platform()}."
         )
         raise InputError("unsupported-platform", message, NAME_A_TARGET)
-    reading = read_driver([] if notes is None else notes)
+    return machine_of(table, name, glibc, read_driver([] if notes is None else notes), wsl=is_wsl())
+
+
+def machine_of(table: Table, name: str, glibc: Version, reading: readers.Reading | None, *, wsl: bool) -> Machine:
     if reading is None:
         return Machine(name, glibc)
     kinds = Counter((_clean(device.name), _capability(table, device), device.mig) for device in reading.devices)
     gpus = tuple(Gpu(model, capability, count, mig) for (model, capability, mig), count in kinds.items())
-    return Machine(name, glibc, Driver(reading.driver, is_wsl()), gpus)
+    return Machine(name, glibc, Driver(reading.driver, wsl), gpus)
 
 
 def _clean(name: str) -> str:

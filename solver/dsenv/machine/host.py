@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import os
 import platform
+import re
 from pathlib import Path
 
 from packaging.version import Version
 
 from dsenv.machine.profile import PLATFORMS
+
+# A machine with a GPU has one of these. /dev/dxg is WSL2's.
+DEVICE_FILES = ("dev/nvidiactl", "dev/dxg", "proc/driver/nvidia")
 
 
 def system_path(path: str) -> Path:
@@ -25,17 +29,23 @@ def read_system_file(path: Path) -> str:
 
 def host_platform() -> str | None:
     """None where no environment can be created. Locks can still be solved there."""
-    if platform.system() != "Linux":
-        return None
-    return next((name for name, cpu in PLATFORMS.items() if cpu == platform.machine()), None)
+    return platform_of(platform.system(), platform.machine())
+
+
+def platform_of(system: str, cpu: str) -> str | None:
+    return next((name for name, known in PLATFORMS.items() if (system, cpu) == ("Linux", known)), None)
 
 
 def host_glibc() -> Version | None:
     try:
-        text = os.confstr("CS_GNU_LIBC_VERSION") or ""
+        return glibc_of(os.confstr("CS_GNU_LIBC_VERSION") or "")
     except (AttributeError, ValueError, OSError):
         return None
-    return Version(".".join(text.split()[1].split(".")[:2])) if text.startswith("glibc ") else None
+
+
+def glibc_of(text: str) -> Version | None:
+    found = re.match(r"glibc (2\.[0-9]{1,3})\b", text)
+    return Version(found[1]) if found else None
 
 
 def is_wsl() -> bool:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ FORMAT = 1
 # conda's name for each platform, and the CPU name that wheel tags and compilers use.
 PLATFORMS = {"linux-64": "x86_64", "linux-aarch64": "aarch64"}
 GPU_NAME = r"[\w .,:()/+-]{1,96}"
+NODE_NAME = r"\w[\w.@:-]{0,252}"
 
 
 class Capability(NamedTuple):
@@ -81,6 +83,11 @@ class Machine:
     glibc: Version
     driver: Driver | None = None
     gpus: tuple[Gpu, ...] = ()
+    nodes: tuple[str, ...] = field(default=(), compare=False)  # in a cluster. A lock does not hold them.
+
+    @property
+    def label(self) -> str:
+        return f"{short_list(self.nodes)} ({self})" if self.nodes else str(self)
 
     def __str__(self) -> str:
         gpus = f"{', '.join(map(str, self.gpus))} on driver {self.driver}" if self.gpus else "no GPU"
@@ -97,9 +104,11 @@ class Target:
     def __post_init__(self) -> None:
         platforms = sorted({machine.platform for machine in self.machines})
         if len(platforms) != 1:
+            nodes = {machine.platform: f" ({machine.nodes[0]})" for machine in self.machines if machine.nodes}
+            listed = " and ".join(platform + nodes.get(platform, "") for platform in platforms)
             raise InputError(
                 "mixed-platforms",
-                f"One lock serves one platform, and these machines have {' and '.join(platforms) or 'none'}.",
+                f"One lock serves one platform, and these machines have {listed or 'none'}.",
                 "Solve once for each platform.",
             )
 
@@ -116,6 +125,10 @@ class Target:
         """One GPU of each capability, oldest first."""
         distinct = {gpu.capability: gpu for machine in reversed(self.machines) for gpu in machine.gpus}
         return tuple(distinct[capability] for capability in sorted(distinct))
+
+
+def short_list(names: Sequence[str]) -> str:
+    return ", ".join(names) if len(names) <= 4 else f"{', '.join(names[:3])} and {len(names) - 3} more"
 
 
 def parse_glibc(text: str) -> Version:
@@ -139,8 +152,8 @@ def machine_to_data(machine: Machine) -> dict[str, Any]:
     return data
 
 
-def machine_from_node(node: Node) -> Machine:
-    node.only("format", "platform", "glibc", "driver", "wsl", "gpus")
+def machine_from_node(node: Node, *other_keys: str) -> Machine:
+    node.only("platform", "glibc", "driver", "wsl", "gpus", *other_keys)
     gpus = tuple(
         Gpu(
             gpu.only("name", "capability", "count", "mig")["name"].matching(GPU_NAME, "a GPU name"),
@@ -154,20 +167,35 @@ def machine_from_node(node: Node) -> Machine:
     return Machine(node["platform"].choice(PLATFORMS), node["glibc"].parse(parse_glibc), driver, gpus)
 
 
-def dump_machine(machine: Machine) -> str:
+def profile_data(machines: Sequence[Machine]) -> dict[str, Any]:
+    """One machine stands at the top. A cluster's are a list, each with the names of its nodes."""
+    if len(machines) == 1 and not machines[0].nodes:
+        return {"format": FORMAT} | machine_to_data(machines[0])
+    return {"format": FORMAT, "machines": [{"nodes": list(one.nodes)} | machine_to_data(one) for one in machines]}
+
+
+def dump_profile(machines: Sequence[Machine]) -> str:
     import tomli_w
 
-    return tomli_w.dumps({"format": FORMAT} | machine_to_data(machine))
+    return tomli_w.dumps(profile_data(machines))
 
 
-def parse_machine(text: str, origin: str) -> Machine:
+def parse_profile(text: str, origin: str) -> list[Machine]:
     node = Node(parse_toml(text, origin, "bad-machine"), origin, "bad-machine")
     if not node.value:
         node.fail("is empty", "A failed `dsenv detect > FILE` leaves an empty file. Run it again on the GPU node.")
     node.check_format(FORMAT)
-    return machine_from_node(node)
+    if not node["machines"].value:
+        return [machine_from_node(node, "format")]
+    return [
+        replace(
+            machine_from_node(entry, "nodes"),
+            nodes=tuple(name.matching(NODE_NAME, "a node's name") for name in entry["nodes"]),
+        )
+        for entry in node.only("format", "machines")["machines"]
+    ]
 
 
-def read_machine(path: str | Path) -> Machine:
-    """Read a profile that `dsenv detect` printed."""
-    return parse_machine(read_text(Path(path), "machine profile"), str(path))
+def read_profile(path: str | Path) -> list[Machine]:
+    """Read what `dsenv detect` printed."""
+    return parse_profile(read_text(Path(path), "machine profile"), str(path))

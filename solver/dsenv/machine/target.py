@@ -14,7 +14,7 @@ from packaging.version import Version
 from dsenv.errors import DsenvError, InputError
 from dsenv.machine.detect import NAME_A_TARGET, detect_machine, read_driver
 from dsenv.machine.host import host_glibc, host_platform, is_wsl
-from dsenv.machine.profile import PLATFORMS, Capability, Driver, Gpu, Machine, Target, parse_glibc, read_machine
+from dsenv.machine.profile import PLATFORMS, Capability, Driver, Gpu, Machine, Target, parse_glibc, read_profile
 from dsenv.table.model import Table
 
 # What current torch wheels need. Assuming more would lock wheels that an older node cannot load.
@@ -39,7 +39,7 @@ def make_target(
     if "none" in special and len(names) > 1:
         raise InputError("bad-target", "--gpu none cannot be combined with another --gpu.")
 
-    found = [machine if isinstance(machine, Machine) else read_machine(machine) for machine in machines]
+    found = [one for given in machines for one in ([given] if isinstance(given, Machine) else read_profile(given))]
     if "auto" in special:
         found.append(_detected(table))
     found = [

@@ -32,6 +32,12 @@ class CondaPins:
     python_packages: dict[str, str]  # what conda puts into site-packages, by PyPI name
 
 
+def python_spec(python: Version) -> str:
+    """Not PyPy, and not the free-threaded build."""
+    build = "cpython" if python < Version("3.13") else f"cp{python.major}{python.minor}"
+    return f"python {python}.* *_{build}"
+
+
 class CondaPinner:
     def __init__(self, store: Store, platform: str, earlier: Sequence[CondaFile] = ()) -> None:
         self.store = store
@@ -43,10 +49,8 @@ class CondaPinner:
         target = problem.target
         # Ops are linked against the sysroot's glibc, which also hides the host's headers from nvcc.
         sysroot = Version("2.28" if target.glibc >= Version("2.28") else "2.17")
-        # Not PyPy, and not the free-threaded build.
-        build = "cpython" if Version(stack.python) < Version("3.13") else f"cp{stack.python.replace('.', '')}"
         specs = [
-            f"python {stack.python}.* *_{build}",
+            python_spec(Version(stack.python)),
             f"gxx {stack.gxx}.*",
             f"sysroot_{target.platform} {sysroot}.*",
             *self._toolkit(problem, stack, wheels),

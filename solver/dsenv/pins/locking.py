@@ -14,9 +14,11 @@ from packaging.version import InvalidVersion, Version
 
 from dsenv.artifacts import deepspeed_sdist
 from dsenv.artifacts.project import Project, read_project
-from dsenv.errors import NoFitError
+from dsenv.errors import DsenvError, NoFitError
+from dsenv.files import file_digest
 from dsenv.inputs.expand import Inputs
 from dsenv.lock.model import Direct, Lock, PypiFile, Recipe
+from dsenv.parallel import Workers
 from dsenv.pins.conda import CondaPinner
 from dsenv.pins.pypi import Query, Resolved, Resolver
 from dsenv.pins.steer import Fit, Steering
@@ -26,8 +28,8 @@ from dsenv.sources.direct import fetch_source
 from dsenv.sources.git import GitUrl
 from dsenv.sources.http import Http
 from dsenv.sources.site import Site, local_path, without_credentials
-from dsenv.sources.store import Store, file_digest
-from dsenv.stack.choose import describe
+from dsenv.sources.store import Store
+from dsenv.stack.choose import choose, describe, stack_warnings
 from dsenv.stack.problem import Problem
 from dsenv.stack.request import Request, applies, parse_requirement
 from dsenv.table.rows import PYPI
@@ -87,7 +89,21 @@ class Locker:
                 self.problem
             )
 
-    def lock(self, fit: Fit, inputs: Inputs) -> Lock:
+    def solve(self, inputs: Inputs) -> Lock:
+        """The channels are read, for the likeliest stack, while uv is at work."""
+        with Workers(1) as beside:
+            reading = beside.submit(self._read_channels, self.conda)
+            fit = self.fit()
+            for warning in stack_warnings(fit.problem, fit.answer):
+                self.progress.warn(warning)
+            beside.wait([reading])
+        return self._lock(fit, inputs)
+
+    def _read_channels(self, conda: CondaPinner) -> None:
+        with contextlib.suppress(DsenvError):  # if it matters, it fails again
+            conda.pin(self.problem, describe(self.problem, choose(self.problem)), ())
+
+    def _lock(self, fit: Fit, inputs: Inputs) -> Lock:
         stack = describe(fit.problem, fit.answer)
         with self.progress.step("Resolving conda packages"):
             conda = self.conda.pin(fit.problem, stack, fit.resolution)

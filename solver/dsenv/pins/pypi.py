@@ -9,7 +9,6 @@ import sys
 import tempfile
 import zipfile
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -25,11 +24,13 @@ from dsenv.errors import DsenvError, NoFitError, SurroundingsError
 from dsenv.files import parse_toml
 from dsenv.lock.model import PypiFile
 from dsenv.machine.profile import Target
+from dsenv.parallel import in_parallel
 from dsenv.pins.tags import best_wheel, uv_platform
+from dsenv.sources import answers
 from dsenv.sources.direct import fetch_source
 from dsenv.sources.http import NETWORK_HINT
 from dsenv.sources.index import IndexFile, project_files
-from dsenv.sources.site import file_name
+from dsenv.sources.site import file_name, local_path, without_credentials
 from dsenv.sources.store import Store
 from dsenv.sources.uv import run_uv
 from dsenv.stack.request import Request, latest_patch, parse_requirement
@@ -38,6 +39,7 @@ from dsenv.table.rows import PYPI
 CONFLICT = "pypi-conflict"
 _MOST_SDISTS = 60
 _NOT_BUILT = re.compile(r"Failed to (?:download and )?build `([\w.-]+)(?:==([^`]+)| @ ([^`]+))`")
+_UNLISTED = re.compile(r"there is no version of|was not found in the package registry|only \S+ is available")
 _UNREACHABLE = re.compile(
     r"Failed to (fetch|download)|error sending request|Git operation failed|network was disabled|40[13] (Unauth|Forb)"
 )
@@ -122,10 +124,9 @@ class Resolver:
         """Tie each package that is a site's extra index's own to that index, so that PyPI's namesake cannot win."""
         new = [name for name in names if name not in self._pinned and name not in self._stack]
         for alias in self._extras:
-            with ThreadPoolExecutor(8) as pool:
-                for name, own in zip(new, pool.map(partial(self._is_own, alias), new), strict=True):
-                    if own:
-                        self._pinned.setdefault(name, alias)
+            for name, own in zip(new, in_parallel(partial(self._is_own, alias), new), strict=True):
+                if own:
+                    self._pinned.setdefault(name, alias)
 
     def _is_own(self, alias: str, name: str) -> bool:
         files = self.files(alias, name)
@@ -155,14 +156,28 @@ class Resolver:
 
     def files(self, index: str, name: str) -> list[IndexFile]:
         if (index, name) not in self._pages:
-            self._pages[index, name] = project_files(self.store.http, self.site.index(index), name)
+            address = self.site.index(index)
+
+            def ask() -> list[object]:
+                files = project_files(self.store.http, address, name)
+                return [vars(file) | {"url": without_credentials(file.url)} for file in files]
+
+            listed = answers.remembered(
+                (address, name), 0 if local_path(address) else answers.trusted_for(self.site), ask
+            )
+            self._pages[index, name] = [IndexFile(**file) for file in listed]
         return self._pages[index, name]
 
     def sha256(self, file: IndexFile) -> str:
         return file.sha256 or self.store.add(file.url, file.name)
 
     def project(self, file: IndexFile) -> Project:
-        return read_project(self.store.fetch(file.url, file.name, self.sha256(file)))
+        sha256 = self.sha256(file)
+        found = answers.remembered(
+            sha256, answers.FOR_GOOD, lambda: vars(read_project(self.store.fetch(file.url, file.name, sha256)))
+        )
+        found.update({key: tuple(value) for key, value in found.items() if isinstance(value, list)})
+        return Project(**found)
 
     def _compile(self, query: Query, output: str, *options: str) -> str:
         """Setup scripts answer for the machine that runs them, so one is run only where nothing else tells."""
@@ -212,7 +227,7 @@ class Resolver:
                 *("--python-platform", uv_platform(self.target.platform, self.target.glibc)),
                 *(("-p", sys.executable) if may_build else ("-p", _bare_python(folder), "--no-build-isolation")),
                 *(f"--only-binary={name}" for name in query.only_wheels),
-                *(("--offline",) if self.site.offline else ()),
+                *(("--offline",) if self.site.offline else ("--refresh",) if self.site.refresh else ()),
                 *(("--exclude-newer", f"{day}T23:59:59Z") if (day := self.request.exclude_newer) else ()),
                 cwd=folder,
                 config=folder / "uv.toml",
@@ -229,18 +244,22 @@ class Resolver:
                 "uv": {
                     "sources": {name: {"index": explicit[index]} for name, index in sources.items()},
                     "index": [
-                        {"name": key, "url": self.site.index(index), "explicit": True}
-                        for index, key in explicit.items()
+                        self._uv_index(index) | {"name": key, "explicit": True} for index, key in explicit.items()
                     ],
                 }
             },
         }
-        *earlier, last = (self.site.index(name) for name in (*self.request.indexes, PYPI, *self._extras))
-        indexes = [*({"url": url} for url in earlier), {"url": last, "default": True}]
-        settings = {"index": indexes, "dependency-metadata": self.metadata}
+        *earlier, last = map(self._uv_index, (*self.request.indexes, PYPI, *self._extras))
+        settings = {"index": [*earlier, last | {"default": True}], "dependency-metadata": self.metadata}
         (folder / "pyproject.toml").write_text(tomli_w.dumps(project), encoding="utf-8")
         (folder / "uv.toml").write_text(tomli_w.dumps(settings), encoding="utf-8")
         (folder / "constraints.txt").write_text("".join(f"{line}\n" for line in query.constraints), encoding="utf-8")
+
+    def _uv_index(self, name: str) -> dict[str, Any]:
+        """Many mirrors allow no caching at all. PyPI never changes a file, but a private index may."""
+        pages = f"max-age={answers.TRUSTED_SECONDS}"
+        files = "max-age=365000000, immutable" if name == PYPI else pages
+        return {"url": self.site.index(name), "cache-control": {"api": pages, "files": files}}
 
     def _index_of(self, name: str, query: Query) -> str:
         """uv takes a package from the first index that has it, and never looks further."""
@@ -294,7 +313,8 @@ def _failure(result: process.Result) -> DsenvError:
     if _UNREACHABLE.search(_NOT_BUILT.sub("", said)):
         return SurroundingsError("network", f"uv could not read a package index:\n{said}", NETWORK_HINT)
     if "No solution found" in said:
-        return NoFitError(CONFLICT, f"The PyPI packages cannot be resolved together:\n{said}")
+        hint = "For a release that is only minutes old, pass --refresh." if _UNLISTED.search(said) else ""
+        return NoFitError(CONFLICT, f"The PyPI packages cannot be resolved together:\n{said}", hint)
     if failed := _NOT_BUILT.search(said):
         return NoFitError(
             "no-metadata", f"{failed[1]} has no wheel, and its setup.py fails to give its requirements:\n{said}"

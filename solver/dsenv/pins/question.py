@@ -14,7 +14,7 @@ from dsenv.lock.model import Lock
 from dsenv.machine.profile import Machine, Target
 from dsenv.progress import Progress
 from dsenv.sources.site import Site
-from dsenv.stack.choose import choose, make_plan, stack_warnings
+from dsenv.stack.choose import choose, make_plan
 from dsenv.stack.model import Plan
 from dsenv.stack.problem import Problem
 from dsenv.stack.request import Request
@@ -51,12 +51,9 @@ class Question:
             self.progress.warn(f"{name} is not in the lock, so there is nothing of that name to upgrade.")
         problem = self._problem(earlier.at_locked_commits(self.inputs.request) if earlier else self.inputs.request)
         choose(problem)  # a refusal comes before any download
-        locker = Locker(problem, self.site, self.progress, earlier)
-        fit = locker.fit()
-        for warning in stack_warnings(fit.problem, fit.answer):
-            self.progress.warn(warning)
+        lock = Locker(problem, self.site, self.progress, earlier).solve(self.inputs)
         # Through its own text, so that no lock is handed out that could not be read again.
-        return parse_lock(dump_lock(locker.lock(fit, self.inputs)), "the new lock")
+        return parse_lock(dump_lock(lock), "the new lock")
 
     @cached_property
     def target(self) -> Target:

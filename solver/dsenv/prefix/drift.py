@@ -6,15 +6,15 @@ import base64
 import csv
 from collections import defaultdict
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import canonicalize_name, canonicalize_version
 
+from dsenv.files import file_digest
 from dsenv.lock.model import Direct, Lock
+from dsenv.parallel import cores, in_parallel
 from dsenv.prefix.layout import Prefix
-from dsenv.sources.store import file_digest
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def _distributions(site_packages: Path) -> dict[str, tuple[str, Path]]:
     return found
 
 
-def matches_record(path: Path, recorded: Iterable[str]) -> bool:
+def matches_record(path: str | Path, recorded: Iterable[str]) -> bool:
     """RECORD files spell a sha256 in base64, and a few in hex."""
     try:
         digest = file_digest(path)
@@ -56,12 +56,13 @@ def altered_files(site_packages: Path) -> dict[str, str]:
                     claims[path][name] = recorded.removeprefix("sha256=").rstrip("=")
 
     def intact(path: str) -> bool:
-        return matches_record(site_packages / path, claims[path].values())
+        return matches_record(f"{site_packages}/{path}", claims[path].values())
 
     paths = list(claims)
-    with ThreadPoolExecutor(4) as pool:
-        batches = pool.map(lambda start: [path for path in paths[start::16] if not intact(path)], range(16))
-        return {path: name for batch in batches for path in batch for name in claims[path]}
+    batches = in_parallel(
+        lambda start: [path for path in paths[start::64] if not intact(path)], range(64), min(cores(), 8)
+    )
+    return {path: name for batch in batches for path in batch for name in claims[path]}
 
 
 def find_drift(prefix: Prefix, lock: Lock) -> Drift:

@@ -2,34 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from threading import Event
-from typing import TypeVar
 
-from dsenv.errors import SurroundingsError
+from dsenv.errors import InputError, NoFitError, SurroundingsError
+from dsenv.files import file_digest
 from dsenv.lock.model import CondaFile, Direct, Lock, PypiFile
+from dsenv.parallel import Workers, in_parallel
 from dsenv.progress import Progress
-from dsenv.sources.index import project_files
 from dsenv.sources.site import file_name
-from dsenv.sources.store import Store
+from dsenv.sources.store import Advance, Store
 
-_WORKERS = 8
-T = TypeVar("T")
-R = TypeVar("R")
+_CONNECTIONS = 8
+LockedFile = CondaFile | PypiFile | Direct
 
 
 @dataclass(frozen=True)
 class Remote:
-    name: str
-    sha256: str
+    file: LockedFile
     url: str
     size: int = 0  # 0 if unknown
-
-
-LockedFile = CondaFile | PypiFile | Direct
 
 
 def stored_name(file: LockedFile) -> str:
@@ -40,64 +34,80 @@ def remote_files(lock: Lock) -> list[LockedFile]:
     return [*lock.conda, *lock.pypi_files, *(entry for entry in lock.direct if entry.url)]
 
 
-def locate(store: Store, file: LockedFile) -> Remote:
-    """Where this site serves a locked file."""
-    site = store.http.site
-    if isinstance(file, Direct):
-        return Remote(stored_name(file), file.sha256, file.url)
-    if isinstance(file, CondaFile):
-        return Remote(file.file, file.sha256, f"{site.channel(file.channel)}/{file.subdir}/{file.file}")
-    for listed in project_files(store.http, site.index(file.index), file.name):
-        if listed.name == file.file:
-            return Remote(file.file, file.sha256, listed.url, listed.size)
-    raise SurroundingsError(
-        "not-on-index",
-        f"The index {file.index!r}, at {site.index(file.index)}, does not list {file.file}.",
-        "The mirror may be behind, or the file was removed; then solve again.",
-    )
+@dataclass
+class Supply:
+    """Where a lock's files come from: this site's channels and indexes, git, and the project's folder."""
+
+    store: Store
+    base: Path  # where the lock's relative paths start
+    commits_are_checked = True  # so what is built from one may be kept under its id
+
+    def locate(self, file: LockedFile) -> Remote:
+        from dsenv.sources.index import project_files
+
+        site = self.store.http.site
+        if isinstance(file, Direct):
+            return Remote(file, file.url)
+        if isinstance(file, CondaFile):
+            return Remote(file, f"{site.channel(file.channel)}/{file.subdir}/{file.file}")
+        for listed in project_files(self.store.http, site.index(file.index), file.name):
+            if listed.name == file.file:
+                return Remote(file, listed.url, listed.size)
+        raise SurroundingsError(
+            "not-on-index",
+            f"The index {file.index!r}, at {site.index(file.index)}, does not list {file.file}.",
+            "The mirror may be behind, or the file was removed; then solve again.",
+        )
+
+    def size(self, remote: Remote) -> int:
+        return remote.size or self.store.http.size(remote.url)
+
+    def fetch(self, remote: Remote, advance: Advance) -> Path:
+        return self.store.fetch(remote.url, stored_name(remote.file), remote.file.sha256, advance)
+
+    def path(self, file: LockedFile) -> Path:
+        """Where a package lies once it is fetched."""
+        if not isinstance(file, Direct) or file.url:
+            return self.store.path(stored_name(file), file.sha256)
+        if file.git:
+            from dsenv.sources.git import checkout
+
+            return checkout(file.git, file.commit, offline=self.store.http.site.offline)[0]
+        path = (self.base / file.path).resolve()
+        if not path.exists():
+            raise InputError("file-not-found", f"The lock takes {file.name} from {path}, which does not exist.")
+        if path.is_file() and file_digest(path) != file.sha256:
+            raise NoFitError("hash-mismatch", f"{path} has changed since it was locked.", "Solve again.")
+        return path
 
 
-def in_parallel(work: Callable[[T], R], items: Iterable[T], stop: Event | None = None) -> list[R]:
-    """On the first failure, or Ctrl-C, what has not started is dropped and `stop` is set for the rest."""
-    with ThreadPoolExecutor(_WORKERS) as pool:
-        futures = [pool.submit(work, item) for item in items]
-        try:
-            for future in wait(futures, return_when=FIRST_EXCEPTION).done:
-                future.result()
-            return [future.result() for future in futures]
-        finally:
-            if stop:
-                stop.set()
-            pool.shutdown(cancel_futures=True)
-
-
-def missing_files(store: Store, lock: Lock, progress: Progress) -> list[Remote]:
+def missing_files(supply: Supply, files: Sequence[LockedFile], progress: Progress) -> list[Remote]:
     """Check what the store has against its hashes, and locate the rest."""
-    files = remote_files(lock)
     with progress.step("Finding the locked files", len(files)) as advance:
 
         def missing(file: LockedFile) -> Remote | None:
-            remote = None if store.has(stored_name(file), file.sha256) else locate(store, file)
+            remote = None if supply.store.has(stored_name(file), file.sha256) else supply.locate(file)
+            sized = remote and Remote(file, remote.url, supply.size(remote))
             advance(1)
-            return remote
+            return sized
 
-        return [remote for remote in in_parallel(missing, files) if remote]
+        return [remote for remote in in_parallel(missing, files, _CONNECTIONS) if remote]
 
 
-def download(store: Store, remotes: list[Remote], progress: Progress) -> None:
-    if not remotes:
-        return
-    stop = Event()
-    with progress.step(
-        f"Downloading {len(remotes)} files", sum(remote.size for remote in remotes) or None, "bytes"
-    ) as advance:
+@contextmanager
+def downloading(
+    supply: Supply, remotes: Sequence[Remote], progress: Progress, then: Callable[[Path], object] = lambda path: None
+) -> Iterator[Callable[[Iterable[LockedFile]], None]]:
+    """Download in the background, in this order, and yield a function that waits for some of the files.
 
-        def fetch(remote: Remote) -> Path:
-            def moved(amount: int) -> None:
-                if stop.is_set():
-                    raise InterruptedError
-                advance(amount)
-
-            return store.fetch(remote.url, remote.name, remote.sha256, moved)
-
-        in_parallel(fetch, sorted(remotes, key=lambda remote: -remote.size), stop)
+    `then` is told of each file that has arrived. Leaving the block waits for them all.
+    """
+    with ExitStack() as stack:
+        title, total = f"Fetching {len(remotes)} files", sum(remote.size for remote in remotes)
+        advance = stack.enter_context(progress.step(title, total or None, "bytes")) if remotes else None
+        workers = stack.enter_context(Workers(_CONNECTIONS))
+        jobs = {
+            one.file: workers.submit(lambda one: then(supply.fetch(one, advance)), one) for one in remotes if advance
+        }
+        yield lambda files: workers.wait(jobs[file] for file in files if file in jobs)
+        workers.wait()

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 from dsenv.errors import InputError
-from dsenv.files import write_atomically
+from dsenv.files import remove, write_atomically
 from dsenv.shape import Node
 
 FORMAT = 1
@@ -38,6 +39,16 @@ class Prefix:
         """Lists the files that differ from their RECORD in the wheel itself."""
         return self.own / "misrecorded"
 
+    @property
+    def ops(self) -> Path:
+        """The object files that smoke builds compiled, for later builds of the same to reuse."""
+        return self.own / "ops"
+
+    @property
+    def proof(self) -> Path:
+        """The last smoke build of `create` that passed."""
+        return self.own / "proof.json"
+
     def site_packages(self, python: str) -> Path:
         return self.root / f"lib/python{python}/site-packages"
 
@@ -61,6 +72,10 @@ class Prefix:
             hint = "Run `dsenv create`, or name the environment with -p."
             raise InputError("no-environment", f"{self.root} {problem}.", hint)
 
+    def forget_proof(self) -> None:
+        with contextlib.suppress(OSError):  # it may be read-only
+            self.proof.unlink()
+
     def claim(self) -> None:
         """Start afresh. The marker comes first and goes last, so the folder stays ours through any crash."""
         self.root.mkdir(parents=True, exist_ok=True)
@@ -70,19 +85,18 @@ class Prefix:
     def mark(self, state: str) -> None:
         write_atomically(self.root / MARKER, json.dumps({"format": FORMAT, "state": state}) + "\n")
 
-    def remove(self) -> None:
+    def remove(self, *, keep_folder: bool = False) -> None:
         if self.is_ours:
             self._empty()
             (self.root / MARKER).unlink()
-            self.root.rmdir()
+            if not keep_folder:
+                self.root.rmdir()
 
     def _empty(self) -> None:
         (self.root / MARKER).write_text("")  # needs no space, so it works on a full disk
         for entry in self.root.iterdir():
-            if entry.is_dir() and not entry.is_symlink():
-                shutil.rmtree(entry)
-            elif entry.name != MARKER:
-                entry.unlink()
+            if entry.name != MARKER:
+                remove(entry)
 
     def launcher(self) -> tuple[str, ...]:
         """Put this before a command to run it in the environment. The shell replaces itself with the command."""

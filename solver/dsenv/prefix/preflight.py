@@ -5,24 +5,26 @@ from __future__ import annotations
 import re
 import shutil
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from dsenv.artifacts.nvcc import nvcc_version
 from dsenv.errors import InputError, NoFitError, SurroundingsError
+from dsenv.files import cache_dir
 from dsenv.lock.fit import misfits
-from dsenv.lock.model import Lock
+from dsenv.lock.model import CondaFile, Lock
 from dsenv.machine.detect import detect_machine
 from dsenv.machine.host import host_glibc, host_platform
 from dsenv.machine.profile import Machine
+from dsenv.prefix.fetch import Remote, Supply, remote_files
 from dsenv.prefix.layout import Prefix
 from dsenv.prefix.swap import beside
 from dsenv.table.model import Table
 
 # conda packages have 255 bytes of room for the prefix in their binaries.
 _LONGEST_PREFIX = 200
-# Wheels of compiled libraries unpack to about this many times their size.
-UNPACKED = 1.8
+# About how many times its size a file unpacks to.
+_UNPACKED_WHEEL, _UNPACKED_CONDA = 1.8, 4.5
 
 
 def check_folder(prefix: Prefix) -> None:
@@ -41,27 +43,29 @@ def check_folder(prefix: Prefix) -> None:
             raise InputError("prefix-not-empty", message, "Choose another place with -p, or remove it yourself.")
 
 
-def check_machine(lock: Lock, table: Table, *, ignore_gpu: bool) -> None:
+def check_machine(lock: Lock, table: Table, *, ignore_gpu: bool) -> Machine:
+    """Return this machine, as far as it was looked at."""
     platform, glibc = host_platform(), host_glibc()
     if not platform or not glibc:
         raise NoFitError(
             "wrong-machine", f"The lock is for {lock.target.platform} with glibc, which this machine is not."
         )
-    bare = Machine(platform, glibc)
-    if problems := misfits(lock, bare, table):
+    machine = Machine(platform, glibc)
+    if problems := misfits(lock, machine, table):
         raise NoFitError(
             "wrong-machine", _listed(problems), "Solve again on this machine, or with its --platform and --glibc."
         )
     if lock.stack.cuda and not ignore_gpu:
         hint = "Solve again for this machine. To create the environment for other nodes, pass --ignore-gpu."
         try:
-            problems = misfits(lock, detect_machine(table), table)
+            machine = detect_machine(table)
         except (InputError, SurroundingsError) as error:
             raise type(error)(
                 error.code, error.message, "To create the environment all the same, pass --ignore-gpu."
             ) from error
-        if problems:
+        if problems := misfits(lock, machine, table):
             raise NoFitError("wrong-machine", _listed(problems), hint)
+    return machine
 
 
 def _listed(problems: list[str]) -> str:
@@ -78,6 +82,25 @@ def check_site_toolkit(lock: Lock, cuda_home: str) -> None:
         )
 
 
+def check_room(lock: Lock, supply: Supply, missing: Sequence[Remote], prefix: Prefix) -> None:
+    """The cache takes the files and their contents. On its filesystem an environment is only hard links."""
+    cache, parent = cache_dir(), prefix.root if prefix.root.exists() else prefix.root.parent
+    sizes = {remote.file: remote.size for remote in missing}
+    to_fetch = to_unpack = whole = 0.0
+    for file in remote_files(lock):
+        path = supply.path(file)
+        unpacked = (sizes[file] if file in sizes else path.stat().st_size) * (
+            _UNPACKED_CONDA if isinstance(file, CondaFile) else _UNPACKED_WHEEL
+        )
+        whole += unpacked
+        if file in sizes:
+            partial = path.with_name("partial")
+            to_fetch += max(0, sizes[file] - (partial.stat().st_size if partial.exists() else 0))
+            to_unpack += unpacked
+    apart = cache.stat().st_dev != parent.stat().st_dev
+    check_space([(cache, to_fetch + to_unpack), (parent, whole if apart else 0)])
+
+
 def check_space(needs: Iterable[tuple[Path, float]]) -> None:
     """Each need is a place and its bytes. Those on one filesystem add up."""
     totals: Counter[int] = Counter()
@@ -92,5 +115,5 @@ def check_space(needs: Iterable[tuple[Path, float]]) -> None:
             raise SurroundingsError(
                 "disk-full",
                 f"About {total / 1e9:.2f} GB are needed at {places[device]}, and {free / 1e9:.2f} GB are free.",
-                "Free some space, or move the cache with DSENV_CACHE_DIR and the environment with -p.",
+                "Free some (`dsenv cache prune`), or move the cache with DSENV_CACHE_DIR and the environment with -p.",
             )

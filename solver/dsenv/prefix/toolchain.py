@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 import shlex
@@ -39,6 +40,14 @@ _CONDA_ACTIVATE = 'eval "$({hook} --conda)"\n'
 _CONDA_DEACTIVATE = 'eval "${_DSENV_UNDO:-}"\nunset _DSENV_UNDO\n'
 
 
+def toolchain_digest(lock: Lock) -> str:
+    """Of the locked files that can affect a compiled op: compilers, Python, and the headers of torch and CUDA."""
+    wheels = (
+        file for file in lock.python_packages if file.name == "torch" or file.name.startswith(("nvidia-", "cuda-"))
+    )
+    return hashlib.sha256(" ".join(sorted(file.sha256 for file in (*lock.conda, *wheels))).encode()).hexdigest()
+
+
 def write_settings(prefix: Prefix, lock: Lock, identity: str, cuda_home: str) -> None:
     site_packages = prefix.site_packages(lock.stack.python)
     for folder in (
@@ -52,9 +61,11 @@ def write_settings(prefix: Prefix, lock: Lock, identity: str, cuda_home: str) ->
         "triplet": f"{PLATFORMS[lock.target.platform]}-conda-linux-gnu",
         "arch_list": ";".join(lock.stack.arch_list),
         "cuda_home": cuda_home,
+        "toolchain": toolchain_digest(lock),
     }
     (prefix.own / "settings").write_text("".join(f"{key}={value}\n" for key, value in fixed.items()))
-    shutil.copyfile(PACKAGE / "standalone/hook.py", site_packages / "_dsenv_hook.py")
+    for module in ("hook", "baton", "reuse"):
+        shutil.copyfile(PACKAGE / f"standalone/{module}.py", site_packages / f"_dsenv_{module}.py")
     # .pth files run in the order of their names, and the hook may restart Python.
     (site_packages / "0-dsenv.pth").write_text("import _dsenv_hook; _dsenv_hook.apply()\n")
     hook = shlex.join([str(prefix.python), "-I", "-S", str(site_packages / "_dsenv_hook.py")])

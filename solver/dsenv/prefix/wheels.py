@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,39 +13,43 @@ from pathlib import Path
 
 from dsenv import process
 from dsenv.diagnose.first_error import first_error
-from dsenv.errors import InputError, NoFitError, SurroundingsError
-from dsenv.files import cache_dir
+from dsenv.errors import NoFitError, failure, out_of_space
+from dsenv.files import cache_dir, file_digest, replacing
 from dsenv.lock.model import Direct, Lock, PypiFile, Recipe
+from dsenv.machine.profile import PLATFORMS
 from dsenv.prefix.drift import altered_files
-from dsenv.prefix.fetch import stored_name
+from dsenv.prefix.fetch import Supply
 from dsenv.prefix.layout import Prefix
 from dsenv.progress import Progress
-from dsenv.sources.git import checkout
-from dsenv.sources.store import Store, file_digest
 from dsenv.sources.uv import run_uv
 
 _LOCAL = ("--no-deps", "--no-index", "--offline")
 
 
-class Wheels:
-    def __init__(self, prefix: Prefix, lock: Lock, store: Store, base: Path) -> None:
-        self.prefix, self.lock, self.store, self.base = prefix, lock, store, base
-        self.packages = {package.name: package for package in lock.python_packages}
+def unpack(wheel: Path, lock: Lock) -> None:
+    """Fill uv's cache, which needs no environment yet, so that installing the wheel is only linking.
 
-    def path(self, package: PypiFile | Direct) -> Path:
-        if isinstance(package, PypiFile) or package.url:
-            return self.store.path(stored_name(package), package.sha256)
-        if package.git:
-            return checkout(package.git, package.commit, offline=self.store.http.site.offline)[0]
-        path = (self.base / package.path).resolve()
-        if not path.exists():
-            raise InputError("file-not-found", f"The lock takes {package.name} from {path}, which does not exist.")
-        if path.is_file() and file_digest(path) != package.sha256:
-            raise NoFitError("hash-mismatch", f"{path} has changed since it was locked.", "Solve again.")
-        return path
+    What fails here fails again when it is installed, and is reported there.
+    """
+    target = (
+        "--python-version",
+        lock.stack.python,
+        "--python-platform",
+        f"{PLATFORMS[lock.target.platform]}-manylinux_2_40",
+    )
+    with tempfile.TemporaryDirectory(dir=wheel.parent) as folder:
+        run_uv("pip", "install", "-p", sys.executable, *target, "--target", folder, *_LOCAL, wheel)
+
+
+class Wheels:
+    def __init__(self, prefix: Prefix, lock: Lock, supply: Supply) -> None:
+        self.prefix, self.lock, self.supply = prefix, lock, supply
+        self.packages = {package.name: package for package in lock.python_packages}
+        self._kept: dict[str, Path] = {}  # wheels that were built, and lie in the cache
 
     def install_locked(self) -> None:
-        wheels = {name: self.path(package) for name, package in self.packages.items() if package.is_wheel}
+        wheels = {name: self.supply.path(package) for name, package in self.packages.items() if package.is_wheel}
+        wheels |= self._kept
         self.install(list(wheels.values()))
         # uv links files from its cache, so an edit made in another environment would show up here.
         site_packages = self.prefix.site_packages(self.lock.stack.python)
@@ -56,10 +61,10 @@ class Wheels:
         if wheels:
             result = run_uv("pip", "install", "-p", self.prefix.python, *_LOCAL, *options, *wheels)
             if not result.ok:
-                raise SurroundingsError("install-failed", f"uv could not install the wheels:\n{result.tail()}")
+                raise failure("install-failed", f"uv could not install the wheels:\n{result.tail()}")
 
     def build_all(self, recipes: Sequence[Recipe], progress: Progress) -> None:
-        """Build each, then install them together, so that none sees another while it is built."""
+        """Build each before any is installed, so that none sees another. Kept ones wait for `install_locked`."""
         with tempfile.TemporaryDirectory(prefix="dsenv-wheels-") as folder:
             built = []
             for recipe in recipes:
@@ -67,14 +72,16 @@ class Wheels:
                 with progress.step(f"Building {recipe.package}"):
                     if isinstance(package, Direct) and package.editable:
                         self._install_editable(recipe, package)
+                    elif (wheel := self._wheel(recipe, Path(folder, recipe.package))).is_relative_to(folder):
+                        built.append(wheel)
                     else:
-                        built.append(self._wheel(recipe, Path(folder, recipe.package)))
+                        self._kept[recipe.package] = wheel
             self.install(built, "--no-cache")
 
     def _install_editable(self, recipe: Recipe, package: Direct) -> None:
         with self._tools(recipe) as (_, env):
             options = ("-p", self.prefix.python, *_LOCAL, "--no-build-isolation", "--no-cache")
-            source = self.path(package) / package.subdirectory
+            source = self.supply.path(package) / package.subdirectory
             self._check(
                 recipe, run_uv("pip", "install", *options, "-e", source, env=env, launcher=self.prefix.launcher())
             )
@@ -83,6 +90,7 @@ class Wheels:
         kept = self._kept_at(recipe)
         for wheel in kept.glob("*/*.whl") if kept else ():
             if file_digest(wheel) == wheel.parent.name:
+                os.utime(wheel.parent)  # pruning goes by last use
                 return wheel
         with self._tools(recipe) as (folder, env):
             options = ("-p", self.prefix.python, "--no-build-isolation", "--offline", "--no-cache", "-o", out)
@@ -95,14 +103,18 @@ class Wheels:
         if kept and wheel.name.endswith("-none-any.whl"):
             copy = kept / file_digest(wheel) / wheel.name
             copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(wheel, copy)
+            with replacing(copy) as draft:
+                shutil.copyfile(wheel, draft)
+            return copy
         return wheel
 
     def _kept_at(self, recipe: Recipe) -> Path | None:
         """Where a pure wheel of a fixed source is kept for the next environment."""
         package = self.packages[recipe.package]
         identity = package.sha256 or (
-            package.commit + package.subdirectory if isinstance(package, Direct) and package.git else ""
+            package.commit + package.subdirectory
+            if isinstance(package, Direct) and package.git and self.supply.commits_are_checked
+            else ""
         )
         if recipe.with_environment or not identity:
             return None
@@ -110,7 +122,7 @@ class Wheels:
         return cache_dir() / "built" / hashlib.sha256(key.encode()).hexdigest()[:32]
 
     def _source(self, package: PypiFile | Direct, folder: Path) -> Path:
-        source = self.path(package)
+        source = self.supply.path(package)
         if isinstance(package, PypiFile):
             return source
         if package.git:  # builds write into their tree
@@ -125,16 +137,17 @@ class Wheels:
         """A folder with the recipe's tools, and the variables that make the environment's Python use them."""
         with tempfile.TemporaryDirectory(prefix="dsenv-build-") as name:
             tools = Path(name, "tools")
-            self.install([self.path(tool) for tool in recipe.tools], "--no-cache", "--target", tools)
+            self.install([self.supply.path(tool) for tool in recipe.tools], "--no-cache", "--target", tools)
             yield Path(name), {"PYTHONPATH": str(tools), "PATH": f"{tools}/bin:{os.environ.get('PATH', os.defpath)}"}
 
     def _check(self, recipe: Recipe, result: process.Result) -> None:
         if result.ok:
             return
         output = result.stdout + result.stderr
+        if out_of_space(output):
+            raise failure("build-failed", f"{recipe.package} could not be built:\n{result.tail(10)}")
         log = cache_dir() / "logs" / f"build-{recipe.package}.log"
         log.parent.mkdir(parents=True, exist_ok=True)
         log.write_text(result.tail(len(output)), encoding="utf-8")
-        kind = SurroundingsError if "No space left on device" in output else NoFitError
         message = f"{recipe.package} could not be built:\n{first_error(output) or result.tail(10)}"
-        raise kind("build-failed", message, f"The full log is {log}.")
+        raise NoFitError("build-failed", message, f"The full log is {log}.")

@@ -33,6 +33,7 @@ class Report:
     log: Path | None = None
     kept_previous: bool = False  # a failed successor was discarded
     added: tuple[str, ...] = ()  # installed, and not in the lock
+    repeated: bool = False  # nothing has changed since this result, so the smoke build was not run again
 
     @property
     def failed(self) -> bool:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import os
-import tempfile
+import re
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,16 +16,19 @@ from dsenv import process
 from dsenv.diagnose.case import Case
 from dsenv.diagnose.facts import Facts
 from dsenv.diagnose.first_error import first_error
-from dsenv.files import PACKAGE, cache_dir
+from dsenv.errors import failure, out_of_space
+from dsenv.files import cache_dir
 from dsenv.lock.model import Lock
-from dsenv.machine.host import system_path
 from dsenv.machine.profile import Capability
 from dsenv.prefix.layout import Prefix
 from dsenv.progress import Progress
+from dsenv.smoke.place import Place, here
 from dsenv.smoke.report import FAILED, PASSED, SKIPPED, Report, Step
+from dsenv.standalone import probe
 from dsenv.table.model import Table
 
 _SECONDS_FOR_EACH_OP = 1800
+_STEP_LINE = re.compile(rf"\n{probe.MARK}(\{{.*\}})\n")
 _NUMBERS = "cpu_adam steps"
 _JOB: dict[str, Any] = {
     "pretend": "", "arch_list": "", "extensions": "",
@@ -33,18 +37,23 @@ _JOB: dict[str, Any] = {
 
 
 class Smoke:
-    """One smoke build. It stops at the first step that fails."""
+    """One smoke build. It stops at the first step that fails.
+
+    With `reuse`, it links object files that an earlier one compiled from the same. With `keep`, it keeps its own.
+    """
 
     def __init__(
         self,
         python: Path,
         ops: Mapping[str, str],
-        scratch: Path,
+        place: Place,
         progress: Progress,
-        env: Mapping[str, str] | None = None,
+        *,
+        reuse: bool = False,
+        keep: bool = False,
     ) -> None:
-        self.python, self.ops, self.scratch, self.progress = python, ops, scratch, progress
-        self.env = {"PYTHONUNBUFFERED": "1", **(env or {})}
+        self.python, self.ops, self.place, self.progress = python, ops, place, progress
+        self.options = {"reuse": reuse, "keep": keep}
         self.steps: dict[str, Step] = {}
         self.output = ""
         self.failed_output = ""
@@ -55,22 +64,20 @@ class Smoke:
     def probe(self, title: str, **changes: Any) -> None:
         if self.failed_output:
             return
-        report = self.scratch / "report.jsonl"
-        report.write_text("")
-        job = _JOB | {"ops": dict(self.ops), "report": str(report)} | changes
-        env = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"} | self.env
-        command: list[str | Path] = [self.python, PACKAGE / "standalone/probe.py", json.dumps(job)]
-        with self.progress.step(title):
-            result = process.run(
-                command, env=env, cwd=self.scratch, merge=True, timeout=_SECONDS_FOR_EACH_OP * len(job["ops"])
-            )
+        job = _JOB | {"ops": dict(self.ops)} | self.options | changes
+        command = [str(self.python), "-u", "-", json.dumps(job)]
+        with self.progress.step(f"{self.place.name}: {title}" if self.place.name else title):
+            # On stdin, so that a node needs no dsenv.
+            result = self.place.run(command, Path(probe.__file__).read_text(), _SECONDS_FOR_EACH_OP * len(self.ops))
+        reported = _STEP_LINE.findall(result.stdout)
+        result = replace(result, stdout=_STEP_LINE.sub("", result.stdout))
         output = result.stdout + result.stderr
         self.output += f"######## {title}\n{output}\n"
         if not result.ok and "0 active drivers" in output and not job["find_gpu"] and not job["hide_triton"]:
             # triton 3.2 cannot even be imported without a GPU. That says nothing about a node that has one.
             self.probe(f"{title}, without triton", **changes, hide_triton=True)
             return
-        steps = {step.name: step for step in (Step(**json.loads(line)) for line in report.read_text().splitlines())}
+        steps = {step.name: step for step in (Step(**json.loads(line)) for line in reported)}
         if not result.ok and all(step.status != FAILED for step in steps.values()):
             name = next((step.name for step in steps.values() if step.status == "started"), "start")
             steps[name] = Step(name, FAILED, process.ending(result))
@@ -81,11 +88,11 @@ class Smoke:
         self.failed_output = "" if result.ok else output
 
     def run(self, targets: Sequence[Capability], *, extensions: str, use_gpu: bool, arch_list: bool = False) -> None:
-        """`extensions` is where ops are built; "" for the environment's own cache."""
+        """Ops are built in `extensions`, under the scratch folder; with "", in the environment's own cache."""
         if not targets:
             self.probe("Building ops for the CPU", extensions=extensions)
             return
-        if use_gpu and _may_have_gpu():
+        if use_gpu and self.place.may_have_gpu:
             self.probe(
                 "Building and running ops on this machine's GPU", extensions=extensions, find_gpu=True, zero=True
             )
@@ -97,7 +104,7 @@ class Smoke:
         for target in targets:
             if not (on_gpu and self.steps["gpu"].detail.endswith(f"({target})")):
                 # Builds for other nodes must not displace this node's own.
-                folder = extensions or (str(self.scratch / "other-nodes") if on_gpu else "")
+                folder = extensions or ("other-nodes" if on_gpu else "")
                 title = f"Building ops for compute capability {target}"
                 self.probe(title, pretend=str(target), extensions=folder, arch_list=str(target) if arch_list else "")
         if self.status(_NUMBERS) == SKIPPED and not self.failed_output:
@@ -105,11 +112,11 @@ class Smoke:
 
     def _check_cpu_flavour(self) -> None:
         """Before 0.14.3, cpu_adam's CUDA build cannot start without a GPU. Its CPU build does the same arithmetic."""
-        other = Smoke(self.python, {"cpu_adam": self.ops["cpu_adam"]}, self.scratch, self.progress, self.env)
+        other = Smoke(self.python, {"cpu_adam": self.ops["cpu_adam"]}, self.place, self.progress, **self.options)
         other.probe(
             "Building cpu_adam without CUDA, to check its steps",
             without_cuda=True,
-            extensions=str(self.scratch / "cpu"),
+            extensions="cpu",
         )
         self.output += other.output
         if step := other.steps.get(_NUMBERS):  # before 0.8.1 there is no such build
@@ -130,11 +137,6 @@ class Smoke:
         return "gpu", (*gaps, *(f"running on compute capability {other}: only compiled for it" for other in others))
 
 
-def _may_have_gpu() -> bool:
-    """Saves importing torch only to learn that there is none. /dev/dxg is WSL2's."""
-    return any(system_path(path).exists() for path in ("dev/nvidiactl", "dev/dxg", "proc/driver/nvidia"))
-
-
 def keep_log(text: str, name: str) -> Path:
     log = cache_dir() / "logs" / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}.log"
     log.parent.mkdir(parents=True, exist_ok=True)
@@ -149,25 +151,31 @@ def smoke_build(
     progress: Progress,
     *,
     fresh: bool,
+    keep: bool = False,
     use_gpu: bool = True,
     gpus: Sequence[Capability] = (),
+    node: Place | None = None,
 ) -> Report:
-    """With `fresh`, build from an empty cache. `gpus` replaces the lock's targets."""
+    """With `fresh`, compile everything, in an empty cache. `gpus` replaces the lock's targets."""
     targets = list(gpus) or [gpu.capability for gpu in lock.target.gpus]
-    with tempfile.TemporaryDirectory(prefix="dsenv-smoke-") as scratch:
-        smoke = Smoke(prefix.python, lock.stack.ops, Path(scratch), progress)
-        extensions = f"{scratch}/extensions" if fresh else ""
-        smoke.run(targets, extensions=extensions, use_gpu=use_gpu and not gpus, arch_list=bool(gpus))
+    what_if = bool(gpus) and not node  # the lock's ops need not be compiled for these
+    with nullcontext(node) if node else here() as place:
+        smoke = Smoke(prefix.python, lock.stack.ops, place, progress, reuse=not fresh, keep=keep)
+        smoke.run(targets, extensions="extensions" if fresh else "", use_gpu=use_gpu and not what_if, arch_list=what_if)
+    if out_of_space(smoke.failed_output):
+        line = next(filter(out_of_space, smoke.failed_output.splitlines()))
+        raise failure("disk-full", f"The smoke build ran out of space: {line.strip()[-300:]}")
     level, not_proven = smoke.level(targets)
-    case = Case(Facts(table))
-    case.read_text(smoke.failed_output)
-    return Report(
+    report = Report(
         prefix=prefix.root,
         stack=lock.stack,
         steps=tuple(sorted(smoke.steps.values(), key=lambda step: step.name == "gpu" and step.status == SKIPPED)),
         level=level,
         not_proven=not_proven,
-        error=first_error(smoke.failed_output),
-        findings=tuple(case.findings()),
         log=keep_log(smoke.output, "smoke"),
     )
+    if not smoke.failed_output:
+        return report
+    case = Case(Facts(table))
+    case.read_text(smoke.failed_output)
+    return replace(report, error=first_error(smoke.failed_output), findings=tuple(case.findings()))

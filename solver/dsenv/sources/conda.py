@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -14,12 +15,15 @@ import rattler
 from packaging.version import Version
 from rattler import exceptions
 
-from dsenv.errors import InputError, NoFitError, SurroundingsError
+from dsenv.errors import DsenvError, InputError, NoFitError, SurroundingsError, failure
 from dsenv.files import cache_dir
+from dsenv.parallel import when_stopped
+from dsenv.sources import answers
 from dsenv.sources.http import NETWORK_HINT, RETRIES
 from dsenv.sources.site import Site
 
 CONDA_FORGE = "conda-forge"
+Record = rattler.RepoDataRecord
 T = TypeVar("T")
 
 
@@ -27,7 +31,9 @@ def wait(work: Callable[[], Awaitable[T]]) -> T:
     """Run py-rattler's coroutines from plain code, also inside a notebook's running event loop."""
 
     async def main() -> T:
-        return await work()
+        loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work())
+        with when_stopped(lambda: loop.call_soon_threadsafe(task.cancel)):
+            return await task
 
     try:
         asyncio.get_running_loop()
@@ -53,8 +59,23 @@ class Channels:
             for name in site.environment():
                 os.environ.pop(name)
             os.environ.update({name: before[name] for name in site.environment() if name in before})
-        config = rattler.SourceConfig(cache_action="force-cache-only" if site.offline else "cache-or-fetch")
-        self.gateway = rattler.Gateway(cache_dir() / "repodata", config, client=client)
+        self._cached, self._live = (
+            rattler.Gateway(cache_dir() / "repodata", config, client=client)
+            for config in (rattler.SourceConfig(cache_action="force-cache-only"), rattler.SourceConfig())
+        )
+
+    def _ask(self, channels: Sequence[str], question: object, work: Callable[[rattler.Gateway], Awaitable[T]]) -> T:
+        """From the cached repodata alone, if it answered this very question a moment ago."""
+        if self.site.offline:
+            return _asking(channels, lambda: work(self._cached))
+        addresses = [self.site.channel(name) for name in channels]
+        question = (addresses, list(map(str, self.subdirs)), question)
+        if answers.recall(question, answers.trusted_for(self.site)):
+            with contextlib.suppress(DsenvError):
+                return _asking(channels, lambda: work(self._cached))
+        found = _asking(channels, lambda: work(self._live))
+        answers.remember(question, True)
+        return found
 
     def channel(self, name: str) -> rattler.Channel:
         return rattler.Channel(self.site.channel(name))
@@ -65,9 +86,11 @@ class Channels:
         return next(name for name in names if _plain(self.site.channel(name)) == place)
 
     def records(self, channel: str, packages: Iterable[str]) -> list[rattler.RepoDataRecord]:
-        found = _asking(
+        names = list(packages)
+        found = self._ask(
             [channel],
-            lambda: self.gateway.query([self.channel(channel)], self.subdirs, list(packages), recursive=False),
+            names,
+            lambda gateway: gateway.query([self.channel(channel)], self.subdirs, names, recursive=False),
         )
         return [record for subdir in found for record in subdir]
 
@@ -87,12 +110,13 @@ class Channels:
             rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
             for name, version in present.items()
         ]
-        return _asking(
+        return self._ask(
             channels,
-            lambda: rattler.solve(
+            list(specs),
+            lambda gateway: rattler.solve(
                 [self.channel(name) for name in channels],
                 [self._spec(spec) for spec in specs],
-                gateway=self.gateway,
+                gateway=gateway,
                 platforms=self.subdirs,
                 virtual_packages=virtual,
                 constraints=constraints,
@@ -139,7 +163,11 @@ class _Linked(rattler.InstallerReporter):
 
 
 def link(
-    archives: Sequence[tuple[Path, str]], place: Path, prefix: Path, advance: Callable[[int], None] = lambda _: None
+    archives: Sequence[tuple[Path, str]],
+    place: Path,
+    prefix: Path,
+    advance: Callable[[int], None] = lambda _: None,
+    platform: str = "",
 ) -> None:
     """Install local archives, each with its channel's address, at `place`, to be used at `prefix`."""
 
@@ -156,6 +184,7 @@ def link(
             package_cache=rattler.PackageCache.new_layered(
                 [cache_dir() / "conda"], False, rattler.ValidationMode.full()
             ),
+            platform=rattler.Subdir(platform) if platform else None,
             alternative_target_prefix=prefix,
             execute_link_scripts=False,
             reporter=_Linked(advance),  # type: ignore[abstract]
@@ -164,4 +193,4 @@ def link(
     try:
         wait(work)
     except (exceptions.InstallerError, exceptions.ExtractError, exceptions.IoError) as error:
-        raise SurroundingsError("install-failed", f"The conda packages could not be installed: {error}") from error
+        raise failure("install-failed", f"The conda packages could not be installed: {error}") from error

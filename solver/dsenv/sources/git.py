@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit, urlunsplit
 
-from filelock import FileLock
-
 from dsenv import process
 from dsenv.errors import InputError, SurroundingsError
 from dsenv.files import cache_dir
@@ -44,10 +42,17 @@ class GitUrl:
         return f"git+{self.url}{'@' if self.ref else ''}{self.ref}{fragment}"
 
 
+def cache_name(url: str) -> str:
+    return hashlib.sha256(without_credentials(url).encode()).hexdigest()[:16]
+
+
 def checkout(url: str, ref: str = "", *, offline: bool = False) -> tuple[Path, str]:
     """The tree at `ref` (default: the remote's HEAD), with submodules, and its commit id. Do not write in it."""
-    root = cache_dir() / "git" / hashlib.sha256(without_credentials(url).encode()).hexdigest()[:16]
+    from filelock import FileLock
+
+    root = cache_dir() / "git" / cache_name(url)
     root.mkdir(parents=True, exist_ok=True)
+    os.utime(root)  # pruning goes by last use
     with FileLock(root / "lock"):
         if re.fullmatch(_COMMIT, ref) and _is_clean(root / ref, ref):
             return root / ref, ref
@@ -88,7 +93,7 @@ def _git(folder: Path, *arguments: str) -> process.Result:
     # Inside a git hook, these would point every command at the user's own repository.
     own = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
     env = {name: value for name, value in os.environ.items() if name not in own} | {"GIT_TERMINAL_PROMPT": "0"}
-    return process.run(["git", *arguments], cwd=folder, env=env, timeout=1800)
+    return process.run(["git", *arguments], cwd=folder, env=env, timeout=1800, hold_locks=False)
 
 
 def _must(folder: Path, url: str, *arguments: str) -> None:

@@ -8,14 +8,11 @@ import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, BinaryIO
 
-import requests
-from requests.adapters import HTTPAdapter
-from urllib3.util.retry import Retry
-
 from dsenv.errors import SurroundingsError
 from dsenv.sources.site import Site, local_path
 
 if TYPE_CHECKING:
+    import requests
     from _typeshed import WriteableBuffer
 
 RETRIES = 4
@@ -33,6 +30,11 @@ class Http:
 
     def _session(self) -> requests.Session:
         if not hasattr(self._local, "session"):
+            # Slow to import, and not needed where everything is cached.
+            import requests
+            from requests.adapters import HTTPAdapter
+            from urllib3.util.retry import Retry
+
             transient = (408, 429, 500, 502, 503, 504)
             retry = Retry(RETRIES, backoff_factor=backoff(), status_forcelist=transient, raise_on_status=False)
             self._local.session = requests.Session()
@@ -42,13 +44,20 @@ class Http:
         return session
 
     def get(
-        self, url: str, headers: Mapping[str, str] | None = None, *, stream: bool = False, allow: tuple[int, ...] = ()
+        self,
+        url: str,
+        headers: Mapping[str, str] | None = None,
+        *,
+        stream: bool = False,
+        allow: tuple[int, ...] = (),
+        method: str = "GET",
     ) -> requests.Response:
         """A response whose status is a success or in `allow`."""
         if self.site.offline:
             raise SurroundingsError("offline", f"{url} is needed and is not in the cache.", "Run without --offline.")
         try:
-            response = self._session().get(
+            response = self._session().request(
+                method,
                 url,
                 headers=headers,
                 stream=stream,
@@ -57,13 +66,21 @@ class Http:
                 verify=self.site.cert or True,
                 proxies=self.site.proxies(url),
             )
-        except (requests.RequestException, OSError) as error:
+        except OSError as error:  # requests' own errors are of this kind too
             raise SurroundingsError("network", f"Cannot fetch {url}: {_root_cause(error)}.", NETWORK_HINT) from error
         if not response.ok and response.status_code not in allow:
             response.close()
             code = "access-denied" if response.status_code in (401, 403) else "network"
             raise SurroundingsError(code, f"{url} answered {response.status_code} {response.reason}.", NETWORK_HINT)
         return response
+
+    def size(self, url: str) -> int:
+        """0 if the server does not say."""
+        if path := local_path(url):
+            return path.stat().st_size if path.exists() else 0
+        response = self.get(url, {"Accept-Encoding": "identity"}, method="HEAD", allow=tuple(range(400, 600)))
+        length = response.headers.get("Content-Length", "")
+        return int(length) if response.ok and length.isdecimal() else 0
 
     def open(self, url: str) -> BinaryIO:
         """A seekable view of a remote file, so that one member of a wheel costs only its own bytes."""

@@ -85,8 +85,6 @@ def _config_home() -> Path:
 
 
 def _conda_files() -> Iterator[Site]:
-    from dsenv.yamltext import parse_yaml
-
     active = os.environ.get("CONDA_PREFIX")
     base = Path(os.environ["CONDA_EXE"]).parent.parent if os.environ.get("CONDA_EXE") else None
     for path in _existing(
@@ -99,6 +97,8 @@ def _conda_files() -> Iterator[Site]:
         active and Path(active, ".condarc"),
         os.environ.get("CONDARC"),
     ):
+        from dsenv.yamltext import parse_yaml
+
         root = parse_yaml(os.path.expandvars(read_text(path, "conda settings")), str(path), _CODE)
         # conda appends the name to a custom channel's address; mamba's mirrors and plain URLs are whole.
         urls = [url.rstrip("/") for url in root["channels"].texts() if "://" in url]

@@ -26,6 +26,7 @@ class Site:
     cert: str = ""
     proxy: str = ""
     offline: bool = False
+    refresh: bool = False  # ask again what indexes and channels said in the last few minutes
 
     def index(self, name: str) -> str:
         """The address of `pypi`, `pytorch/VARIANT` or an alias."""

@@ -33,7 +33,9 @@ def run_uv(
         name: value
         for name, value in os.environ.items()
         # DS_BUILD_* would make DeepSpeed's setup.py compile ops, or change its version.
-        if _KEPT.fullmatch(name) or not name.startswith(("UV_", "DS_BUILD_", "PYTHONPATH", "PYTHONHOME"))
+        # Symbolic links would tie an environment to the cache.
+        if (_KEPT.fullmatch(name) and value != "symlink")
+        or not name.startswith(("UV_", "DS_BUILD_", "PYTHONPATH", "PYTHONHOME"))
     }
     own = {"UV_CACHE_DIR": str(cache_dir() / "uv"), "UV_PYTHON_DOWNLOADS": "never", "UV_NO_WRAP": "1"}
     settings: list[str | Path] = ["--config-file", config] if config else ["--no-config"]

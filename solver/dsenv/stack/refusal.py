@@ -30,7 +30,8 @@ def check_machines(table: Table, target: Target) -> None:
                 branch = generation.first_driver if too_old else generation.last_driver
                 raise NoFitError(
                     "no-stack",
-                    f"Driver {machine.driver} does not run {gpu}: {generation.name} GPUs "
+                    f"Driver {machine.driver} does not run {gpu}{f' on {machine.nodes[0]}' if machine.nodes else ''}: "
+                    f"{generation.name} GPUs "
                     f"{'need at least' if too_old else 'are supported up to'} branch {branch}.",
                     f"--driver {branch} is the nearest that runs it.",
                 )
@@ -65,7 +66,31 @@ def _facts(problem: Problem) -> list[Fact]:
     return list(dict.fromkeys(check.fact for check in problem.checks if check.fact))
 
 
+def _for_machines(problem: Problem, machines: list[Machine]) -> Problem:
+    target, rules = Target(tuple(machines)), {rule.name for rule in problem.table.rules}
+    others = (check for check in problem.checks if not (check.fact and check.name in rules))
+    own = (check for check in rule_checks(problem.table, target, problem.ops) if check.fact)
+    checks = tuple(check for check in (*others, *own) if check.parts <= problem.pools.keys())
+    return replace(problem, target=target, checks=checks)
+
+
 def refuse(problem: Problem) -> NoFitError:
+    """In a cluster, it names the fewest nodes that cannot share a stack."""
+    machines = list(problem.target.machines)
+    anywhere = problem.keeping(check for check in problem.checks if not (check.fact and check.fact.kind in FACTS))
+    if not any(machine.nodes for machine in machines) or not anywhere.any_answer():
+        return _refuse(problem)
+    for dropped in reversed(problem.target.machines):
+        fewer = [machine for machine in machines if machine is not dropped]
+        machines = fewer if fewer and not _for_machines(problem, fewer).any_answer() else machines
+    who, error = " and ".join(machine.label for machine in machines), _refuse(_for_machines(problem, machines))
+    if len(machines) == 1:
+        return NoFitError(error.code, f"Nothing fits {who}. {error.message}", error.hint)
+    hint = f"{error.hint}\nOr solve once for each kind of node, with --nodelist."
+    return NoFitError(error.code, f"{who} cannot share a stack. {error.message}", hint)
+
+
+def _refuse(problem: Problem) -> NoFitError:
     clash = smallest_clash(problem)
     facts = _facts(clash)
     if [fact.kind for fact in facts] == ["driver"]:  # too old for everything: the oldest toolkit shows by how much
@@ -137,7 +162,6 @@ def _nearest_version(relaxed: Problem, fact: Fact, pins: list[Check]) -> str:
 
 
 def _place(versions: list[Version], label: str) -> int:
-
     number = re.search(r"\d+(\.\d+)*", label)
     return sum(version < Version(number[0]) for version in versions) if number else len(versions)
 

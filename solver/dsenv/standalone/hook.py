@@ -53,21 +53,30 @@ def _ahead(ours: list[str], name: str, foreign: tuple[str, ...] = ()) -> str:
     return ":".join(dict.fromkeys(ours + hosts))
 
 
-def node_key() -> str:
-    """Ops are compiled with -march=native and for the node's GPUs, so each kind of node has its own cache."""
+def cpu_key(cpuinfo: str | None = None) -> str:
+    """Stands for the features of this CPU, or of the one that `cpuinfo` describes."""
     import zlib
 
-    root = os.environ.get("DSENV_SYSTEM_ROOT", "")
-    wanted = ("flags", "Features", "CPU part")
-    cpu = [line for line in _read(f"{root}/proc/cpuinfo").split("\n\n")[0].splitlines() if line.startswith(wanted)]
-    driver = f"{root}/sys/bus/pci/drivers/nvidia"
+    if cpuinfo is None:
+        cpuinfo = _read(f"{os.environ.get('DSENV_SYSTEM_ROOT', '')}/proc/cpuinfo")
+    lines = [
+        line for line in cpuinfo.split("\n\n")[0].splitlines() if line.startswith(("flags", "Features", "CPU part"))
+    ]
+    return "{:08x}".format(zlib.crc32("".join(lines).encode()))
+
+
+def node_key() -> str:
+    """Ops are compiled with -march=native and for the node's GPUs, so each kind of node has its own cache."""
+    driver = f"{os.environ.get('DSENV_SYSTEM_ROOT', '')}/sys/bus/pci/drivers/nvidia"
     gpus = {_read(f"{driver}/{slot}/device").strip()[2:] for slot in _list(driver) if ":" in slot}
-    return "cpu-{:08x}-gpu-{}".format(zlib.crc32("".join(cpu).encode()), "-".join(sorted(gpus)) or "none")
+    return f"cpu-{cpu_key()}-gpu-{'-'.join(sorted(gpus)) or 'none'}"
 
 
 def _extensions(identity: str) -> str:
     folder = f"{OWN}/extensions/{node_key()}"
-    if os.access(folder if os.path.isdir(folder) else f"{OWN}/extensions", os.W_OK):
+    # Another user's builds may lie in a folder that we can write to.
+    places = [folder, *(f"{folder}/{op}" for op in _list(folder))] if os.path.isdir(folder) else [f"{OWN}/extensions"]
+    if all(os.access(place, os.W_OK) for place in places):
         return folder
     import zlib
 
@@ -89,14 +98,14 @@ def _runtime_path() -> str:
     return _ahead([folder for folder in ours if os.path.isdir(folder)], "LD_LIBRARY_PATH")
 
 
-def _fixed() -> dict[str, str]:
+def fixed_settings() -> dict[str, str]:
     """What `dsenv create` wrote down from the lock."""
     return dict(line.split("=", 1) for line in _read(f"{OWN}/settings").splitlines())
 
 
 def settings() -> dict[str, str]:
     """The variables to set; an empty value means unset. Those named in DSENV_KEEP are left alone."""
-    fixed = _fixed()
+    fixed = fixed_settings()
     if not fixed:
         return {}
     gcc, gxx = (f"{PREFIX}/bin/{fixed['triplet']}-{name}" for name in ("gcc", "g++"))
@@ -139,15 +148,12 @@ def apply() -> None:
     if "PYTHONNOUSERSITE" in values:
         _drop_user_site()
     _load_own_libstdcxx()
-    if values.get("CUDA_HOME") and not _fixed()["arch_list"]:
-        sys.meta_path.insert(0, _NoToolkit())
+    if values:
+        sys.meta_path.insert(0, _AfterImport())
 
 
-class _NoToolkit:
-    """For an environment without GPUs. Some DeepSpeeds build their CPU op only if torch's CUDA_HOME is None.
-
-    No variable can say that: without one, torch finds the host's toolkit.
-    """
+class _AfterImport:
+    """Adjusts torch's cpp_extension once it is imported."""
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
         if name != "torch.utils.cpp_extension":
@@ -158,12 +164,22 @@ class _NoToolkit:
         if spec:
             execute = spec.loader.exec_module
 
-            def execute_then_forget(module: Any) -> None:
+            def execute_then_adjust(module: Any) -> None:
                 execute(module)
-                module.CUDA_HOME = None
+                _adjust(module)
 
-            spec.loader.exec_module = execute_then_forget
+            spec.loader.exec_module = execute_then_adjust
         return spec
+
+
+def _adjust(cpp_extension: Any) -> None:
+    # Some DeepSpeeds build their CPU op only if torch knows no toolkit. No variable can say that: it finds the host's.
+    if not fixed_settings()["arch_list"] and "CUDA_HOME" in settings():
+        cpp_extension.CUDA_HOME = None
+    if hasattr(cpp_extension, "FileBaton"):  # before torch 2.14
+        cpp_extension.FileBaton = __import__("_dsenv_baton").Baton
+    if hasattr(cpp_extension, "_run_ninja_build"):
+        cpp_extension._run_ninja_build = __import__("_dsenv_reuse").around(cpp_extension._run_ninja_build)
 
 
 def _restart() -> None:

@@ -1,4 +1,4 @@
-"""The smoke build. The environment's Python runs it with a job as JSON, and each step appends a line to job["report"].
+"""The smoke build. The environment's Python runs it with a job as JSON, and it prints a marked line for each step.
 
 With job["pretend"], a capability, it takes the code path of a node that has such a GPU. Left alone on a machine
 without one, DeepSpeed would pick its CPU accelerator and never look at nvcc.
@@ -14,23 +14,64 @@ import os
 import re
 import socket
 import sys
+import threading
 import time
 import traceback
 import types
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, Callable, Iterator
 
 TOLERANCE = 1e-5
+MARK = "dsenv-step: "
+BYTES_FOR_EACH_OP = 4 << 30  # an op has two compilers at work, which take 1.5 GB each
 
 
 class Skipped(Exception):
     pass
 
 
+class Load(threading.Thread):
+    """One builder's load(). Most of that is waiting for ninja, so the next op can start meanwhile."""
+
+    def __init__(self, builder: Any, turns: threading.Semaphore) -> None:
+        super().__init__(daemon=True)
+        self.builder, self.turns = builder, turns
+        self.prepared = threading.Event()
+        self.module: Any = None
+        self.error: BaseException | None = None
+
+    def run(self) -> None:
+        try:
+            self.module = self.builder.load(verbose=True)
+        except BaseException as error:
+            self.error = error
+        finally:
+            self.prepared.set()
+            self.turns.release()
+
+
+def ops_at_once() -> int:
+    """As many as the cores and the memory allow. Login nodes and jobs often have a cgroup's limit."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    with contextlib.suppress(OSError), open("/proc/self/cgroup") as stream:
+        for group in (line.strip().split(":", 2)[2].split("/") for line in stream):
+            for folder in ("/".join(group[:depth]) for depth in range(1, len(group) + 1)):
+                for path in (f"{folder}/memory.max", f"/memory{folder}/memory.limit_in_bytes"):
+                    with contextlib.suppress(OSError, ValueError), open(f"/sys/fs/cgroup{path}") as limit:
+                        limits.append(int(limit.read()))
+    return (
+        1 if "MAX_JOBS" in os.environ else max(1, min(len(os.sched_getaffinity(0)), min(limits) // BYTES_FOR_EACH_OP))
+    )
+
+
 class Probe:
     def __init__(self, job: dict[str, Any]) -> None:
         self.job = job
         self.pretended: tuple[int, ...] = tuple(map(int, job["pretend"].split("."))) if job["pretend"] else ()
+        self.cache: Any = types.SimpleNamespace(reuse=False, reused=())  # where dsenv did not make the environment
+        self.loads: dict[str, Load] = {}
+        self.turns = threading.Semaphore(ops_at_once())
 
     def step(self, name: str, work: Callable[[], str]) -> None:
         """A step that starts and never ends has crashed the process."""
@@ -49,25 +90,26 @@ class Probe:
             leave(1)
 
     def _report(self, name: str, status: str, detail: str, seconds: float) -> None:
-        with open(self.job["report"], "a") as stream:
-            stream.write(
-                json.dumps({"name": name, "status": status, "detail": detail, "seconds": round(seconds, 1)}) + "\n"
-            )
+        step = json.dumps({"name": name, "status": status, "detail": detail, "seconds": round(seconds, 1)})
+        os.write(1, f"\n{MARK}{step}\n".encode())  # in one piece, as compilers write here too
 
     def run(self) -> None:
         if self.job["extensions"]:
-            os.environ["TORCH_EXTENSIONS_DIR"] = self.job["extensions"]
+            os.environ["TORCH_EXTENSIONS_DIR"] = os.path.abspath(self.job["extensions"])
         if self.job["arch_list"]:
             os.environ["TORCH_CUDA_ARCH_LIST"] = self.job["arch_list"]
+        ask_cpuinfo_once()
         if self.job["find_gpu"]:
             self.step("gpu", self.find_gpu)
         self.step("import", self.import_deepspeed)
         suffix = f" for {self.job['pretend']}" if self.pretended else ""
         # fused_adam first: it is the one that fails on a wrong nvcc.
-        for op, builder in sorted(self.job["ops"].items(), key=lambda entry: entry[0] != "fused_adam"):
-            self.step(op + suffix, partial(self.build, op, builder))
-            if op == "cpu_adam":
-                self.step("cpu_adam steps", self.check_cpu_adam)
+        self.waiting = sorted(self.job["ops"], key=lambda op: op != "fused_adam")
+        with self._pretending():
+            for op in list(self.waiting):
+                self.step(op + suffix, partial(self.build, op))
+        if "cpu_adam" in self.job["ops"]:
+            self.step("cpu_adam steps", self.check_cpu_adam)
         if self.pretended:
             self.step("torch code" + suffix, self.check_torch_code)
         if self.job["find_gpu"]:
@@ -98,6 +140,7 @@ class Probe:
 
         if self.job["without_cuda"]:
             torch.utils.cpp_extension.CUDA_HOME = None
+        self._watch_ninja(torch.utils.cpp_extension)
         # Some releases ask for the capability on import. Told that there is a GPU, others would try to open it.
         with self._pretending("get_device_capability"):
             import deepspeed
@@ -124,26 +167,57 @@ class Probe:
         finally:
             vars(torch.cuda).update(before)
 
-    def build(self, op: str, class_name: str) -> str:
+    def _watch_ninja(self, cpp_extension: Any) -> None:
+        run_ninja = cpp_extension._run_ninja_build
+
+        def announced(*arguments: Any, **options: Any) -> None:
+            thread = threading.current_thread()
+            if isinstance(thread, Load):
+                thread.prepared.set()
+            run_ninja(*arguments, **options)
+
+        cpp_extension._run_ninja_build = announced
+        self.cache = sys.modules.get("_dsenv_reuse", self.cache)
+        self.cache.reuse, self.cache.keep = self.cache.reuse and self.job["reuse"], self.job["keep"]
+
+    def _start_loads(self, needed: str) -> None:
+        """Start `needed`, and what else there is room for. One prepares at a time, as builders edit os.environ."""
         import deepspeed.ops.op_builder
 
-        builder = getattr(deepspeed.ops.op_builder, class_name)()
-        with self._pretending():
-            module = builder.load(verbose=True)
-            if self.pretended and getattr(builder, "build_for_cpu", False):
-                # Some releases swallow this error, and build an op that has no CUDA in it.
-                deepspeed.ops.op_builder.builder.assert_no_cuda_mismatch()
-                raise RuntimeError(f"DeepSpeed built {op} without CUDA")
-            has_kernels = any(source.endswith(".cu") for source in builder.sources())
+        while self.waiting and self.turns.acquire(blocking=needed in self.waiting):
+            op, variables = self.waiting.pop(0), dict(os.environ)
+            load = self.loads[op] = Load(getattr(deepspeed.ops.op_builder, self.job["ops"][op])(), self.turns)
+            load.start()
+            load.prepared.wait()
+            os.environ.update(variables)
+            if load.error:
+                return
+
+    def build(self, op: str) -> str:
+        import deepspeed.ops.op_builder
+
+        self._start_loads(op)
+        load = self.loads[op]
+        load.join()
+        if load.error:
+            raise load.error
+        builder, module = load.builder, load.module
+        if self.pretended and getattr(builder, "build_for_cpu", False):
+            # Some releases swallow this error, and build an op that has no CUDA in it.
+            deepspeed.ops.op_builder.builder.assert_no_cuda_mismatch()
+            raise RuntimeError(f"DeepSpeed built {op} without CUDA")
+        has_kernels = any(source.endswith(".cu") for source in builder.sources())
+        folder = os.path.dirname(module.__file__)
+        made = "reused an earlier build" if folder in self.cache.reused else "compiled"
         if op == "cpu_adam":
             self.cpu_adam, self.cpu_adam_has_kernels = module, has_kernels
         if not (has_kernels and self.pretended):
-            return "compiled and loaded"
-        with open(os.path.join(os.path.dirname(module.__file__), "build.ninja")) as stream:
+            return f"{made}, linked and loaded"
+        with open(os.path.join(folder, "build.ninja")) as stream:
             code = self._runnable(re.findall(r"code=sm_(\d+)", stream.read()))
         if not code:
             raise RuntimeError(f"{op} was compiled, but not for compute capability {self.job['pretend']}")
-        return f"compiled for sm_{code}, linked and loaded"
+        return f"{made} for sm_{code}, linked and loaded"
 
     def _runnable(self, codes: list[str]) -> int:
         major, minor = self.pretended
@@ -204,6 +278,13 @@ class Probe:
         return f"loss {losses[0]:.3f} to {losses[-1]:.3f}"
 
 
+def ask_cpuinfo_once() -> None:
+    """DeepSpeed asks twice for each op, and each answer takes a second of waiting. torch is imported meanwhile."""
+    with contextlib.suppress(ImportError, AttributeError):
+        cpuinfo: Any = __import__("cpuinfo")
+        cpuinfo.get_cpu_info = ThreadPoolExecutor(1).submit(cpuinfo.get_cpu_info).result
+
+
 def deepspeed_version() -> tuple[int, ...]:
     """Without importing it. A source tree that was never built counts as new."""
     spec = importlib.util.find_spec("deepspeed")
@@ -239,6 +320,9 @@ def leave(status: int) -> None:
     """Skip destructors: a half-built optimizer's would print the misleading `ds_opt_adam` error."""
     sys.stdout.flush()
     sys.stderr.flush()
+    with contextlib.suppress(Exception):  # another op's ninja may still be at work
+        for child in __import__("psutil").Process().children():
+            child.terminate()
     os._exit(status)
 
 

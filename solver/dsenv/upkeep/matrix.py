@@ -15,11 +15,12 @@ from typing import Any
 import tomli_w
 
 from dsenv.errors import NoFitError
-from dsenv.files import write_atomically
+from dsenv.files import cache_dir, remove, write_atomically
 from dsenv.inputs.expand import Inputs
 from dsenv.machine.target import make_target
 from dsenv.pins.locking import Locker
 from dsenv.prefix.create import Creation
+from dsenv.prefix.fetch import Supply
 from dsenv.prefix.layout import Prefix
 from dsenv.progress import Progress
 from dsenv.shape import Node
@@ -112,10 +113,15 @@ def _build(entry: Entry, prefix: Prefix, progress: Progress) -> dict[str, Any]:
     request, start = entry.problem.request, time.monotonic()
     try:
         locker = Locker(entry.problem, load_site(), progress)
-        lock = locker.lock(locker.fit(), Inputs(request, request, prefix.root.parent))
+        lock = locker.solve(Inputs(request, request, prefix.root.parent))
         prefix.remove()
+        remove(cache_dir() / "reuse")  # a record stands for a real compile
         creation = Creation(
-            lock=lock, base=Path(), store=locker.store, table=entry.problem.table, progress=progress, ignore_gpu=True
+            lock=lock,
+            supply=Supply(locker.store, Path()),
+            table=entry.problem.table,
+            progress=progress,
+            ignore_gpu=True,
         )
         report = creation.create(prefix)
         log = report.log.read_text(encoding="utf-8") if report.log else ""

@@ -1,0 +1,42 @@
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+import click
+
+from bench import commands, creating, solving
+from bench.measure import table
+from bench.setting import Setting
+from dsenv.sources.settings import load_site
+
+PARTS = {
+    "solve": solving.solve,
+    "scale": solving.scale,
+    "quick": commands.quick,
+    "logs": commands.logs,
+    "create": creating.create,
+}
+
+
+@click.command()
+@click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
+@click.option("--runs", default=3, show_default=True, help="Runs of each slow measurement.")
+# conda-lock finds no wheel for the CUDA libraries of recent torch releases.
+@click.option("--pin", "pins", multiple=True, default=["torch==2.5.1"], show_default=True, help="Steers the stack.")
+@click.option("--work", default="build/bench", show_default=True, type=click.Path(path_type=Path), help="Needs 30 GB.")
+def main(parts: tuple[str, ...], runs: int, pins: tuple[str, ...], work: Path) -> None:
+    """Measure PARTS (default: all), and print the table of docs/speed.md."""
+    work.mkdir(parents=True, exist_ok=True)
+    os.environ["DSENV_CACHE_DIR"] = str(work.resolve() / "cache")
+    if cert := load_site().cert:  # micromamba would trust only its own bundle
+        os.environ["MAMBA_SSL_VERIFY"] = cert
+    setting = Setting(work.resolve(), pins, runs)
+    rows = [row for name in parts or PARTS for row in PARTS[name](setting)]
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    click.echo(f"{setting.stack}. {len(os.sched_getaffinity(0))} cores{f' of an {cpu[1]}' if cpu else ''}.")
+    click.echo(f"{setting.versions()}.\n\n{table(rows)}")
+
+
+main()

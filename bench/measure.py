@@ -1,0 +1,105 @@
+"""Time commands, and put the figures into a table."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+Command = Sequence[object]  # words and paths
+
+
+@dataclass(frozen=True)
+class Sample:
+    seconds: float
+    megabytes: float  # the peak of the largest process
+    output: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.{2 if self.seconds < 3 else 1 if self.seconds < 30 else 0}f} s, {self.megabytes:.0f} MB"
+
+
+def timed(*commands: Command, cwd: Path, env: Mapping[str, object] | None = None, status: int = 0) -> Sample:
+    """Run the commands in turn. A failure ends the benchmark: it must never pass for a quick result."""
+    cwd.mkdir(parents=True, exist_ok=True)
+    # Python's default, which some images turn off, is to keep bytecode.
+    variables = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    variables |= {name: str(value) for name, value in (env or {}).items()}
+    peak = 0
+    os.sync()  # so that no run pays for the writes of the one before
+    with tempfile.TemporaryFile("w+") as log:
+        start = time.perf_counter()
+        for command in commands:
+            child = subprocess.Popen(
+                [*map(str, command)], cwd=cwd, env=variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+            _, ending, usage = os.wait4(child.pid, 0)
+            child.returncode, peak = os.waitstatus_to_exitcode(ending), max(peak, usage.ru_maxrss)
+            if child.returncode != status:
+                log.seek(0)
+                sys.exit(f"{' '.join(map(str, command))} exited with {child.returncode}:\n{log.read()[-4000:]}")
+        seconds = time.perf_counter() - start
+        log.seek(0)
+        return Sample(seconds, peak / 1024, log.read())
+
+
+def median(samples: Sequence[Sample]) -> Sample:
+    return Sample(
+        statistics.median(sample.seconds for sample in samples),
+        max(sample.megabytes for sample in samples),
+        "".join(sample.output for sample in samples),
+    )
+
+
+def in_turns(runs: int, contenders: Mapping[str, Callable[[], Sample]]) -> dict[str, Sample]:
+    """Medians. The contenders alternate, so that a slow minute hits them all."""
+    samples: dict[str, list[Sample]] = {name: [] for name in contenders}
+    for _ in range(runs):
+        for name, contender in contenders.items():
+            samples[name].append(contender())
+            sys.stderr.write(f"{name}: {samples[name][-1]}\n")
+    return {name: median(found) for name, found in samples.items()}
+
+
+def remove(*paths: Path) -> None:
+    for path in paths:
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class Row:
+    work: str
+    ours: str
+    other: str
+    ratio: str
+    target: str
+    met: bool
+
+
+def against(work: str, ours: Sample, name: str, other: Sample, most: float) -> Row:
+    ratio = ours.seconds / other.seconds
+    return Row(work, str(ours), f"{name}: {other}", f"{ratio:.2f}", f"{most:g}", ratio <= most)
+
+
+def within(work: str, ours: Sample, seconds: float) -> Row:
+    """Without the memory, as the kernel's figure for a child starts at this process's own."""
+    return Row(work, str(ours).partition(",")[0], "", "", f"{seconds:g} s", ours.seconds <= seconds)
+
+
+def table(rows: Iterable[Row]) -> str:
+    lines = ["| work | dsenv | beside | ratio | target | |", "|---|---|---|---|---|---|"]
+    lines += [
+        f"| {row.work} | {row.ours} | {row.other} | {row.ratio} | {row.target} | {'met' if row.met else '**missed**'} |"
+        for row in rows
+    ]
+    return "\n".join(lines)

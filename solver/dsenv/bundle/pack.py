@@ -1,0 +1,83 @@
+"""Write a bundle."""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+
+from dsenv import cache
+from dsenv.bundle import trees
+from dsenv.bundle.archive import LOCK, PROGRAM, Archive, write_archive
+from dsenv.bundle.supply import member_name
+from dsenv.errors import InputError
+from dsenv.files import cache_dir, file_digest, replacing
+from dsenv.lock.model import Lock
+from dsenv.lock.write import dump_lock
+from dsenv.parallel import in_parallel
+from dsenv.prefix.fetch import Supply, downloading, missing_files, remote_files
+from dsenv.prefix.preflight import check_space
+from dsenv.progress import Progress
+
+
+def pack(lock: Lock, supply: Supply, output: Path, progress: Progress, *, with_dsenv: bool) -> str:
+    """Return the bundle's sha256. It replaces `output` only once it has been read back and checked."""
+    _check_output(output)
+    files = remote_files(lock)
+    with cache.in_use(progress), tempfile.TemporaryDirectory(dir=cache_dir(), prefix="packing-") as name:
+        scratch = Path(name)
+        (scratch / LOCK).write_text(dump_lock(lock), encoding="utf-8")
+        others = {LOCK: scratch / LOCK} | _sources(lock, supply, scratch, output, progress)
+        missing = missing_files(supply, files, progress)
+        new = {remote.file: remote.size for remote in missing}
+        whole = sum(new[file] if file in new else supply.path(file).stat().st_size for file in files)
+        check_space([(cache_dir(), sum(new.values())), (output, whole)])
+        with downloading(supply, sorted(missing, key=lambda remote: -remote.size), progress):
+            if with_dsenv:
+                others[PROGRAM] = _program(lock, supply, scratch, progress)
+        members = {name: (path, file_digest(path)) for name, path in others.items()}
+        members |= {member_name(file): (supply.path(file), file.sha256) for file in files}
+        total = sum(path.stat().st_size for path, _ in members.values())
+        with replacing(output) as draft:
+            with progress.step(f"Writing {output}", total, "bytes") as advance:
+                write_archive(draft, members, advance)
+            with progress.step("Checking it", total, "bytes") as advance:
+                written = Archive(draft)
+                in_parallel(lambda member: written.check(member, advance), members, 4)
+                return file_digest(draft)
+
+
+def _check_output(output: Path) -> None:
+    if not output.absolute().parent.is_dir():
+        raise InputError("file-not-found", f"The folder of {output} does not exist.")
+    if output.exists() and (not output.is_file() or (output.stat().st_size and not _is_bundle(output))):
+        raise InputError("bad-request", f"{output} exists and is no bundle, so it was not overwritten.")
+
+
+def _is_bundle(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return stream.read(12) == b"bundle.json\0"
+
+
+def _sources(lock: Lock, supply: Supply, scratch: Path, output: Path, progress: Progress) -> dict[str, Path]:
+    """The packages from git and from the project's folder."""
+    found = {}
+    for entry in (entry for entry in lock.direct if not entry.url):
+        if entry.editable:
+            progress.warn(f"{entry.name} is installed in place, so it is not in the bundle. Bring {entry.path} along.")
+            continue
+        source = found[member_name(entry)] = supply.path(entry)
+        if source.is_dir():
+            found[member_name(entry)] = scratch / f"source-{entry.name}"
+            names = trees.all_files(source) if entry.git else trees.project_files(source)
+            kept = (name for name in names if source / name != output.resolve())
+            trees.pack_tree(source, kept, found[member_name(entry)])
+    return found
+
+
+def _program(lock: Lock, supply: Supply, scratch: Path, progress: Progress) -> Path:
+    from dsenv.bundle.program import assemble
+
+    with progress.step("Putting dsenv itself together"):
+        assemble(scratch / "program", lock, supply.store)
+        trees.pack_tree(scratch / "program", trees.all_files(scratch / "program"), scratch / PROGRAM, "dsenv-bundled/")
+    return scratch / PROGRAM

@@ -1,0 +1,87 @@
+"""dsenv itself for the lock's platform, with a Python of its own: the other machine's may be too old."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+from importlib import metadata
+from pathlib import Path
+
+from packaging.version import Version
+
+from dsenv.errors import failure
+from dsenv.files import PACKAGE, data_file
+from dsenv.lock.model import Lock
+from dsenv.parallel import in_parallel
+from dsenv.pins.conda import python_spec
+from dsenv.pins.pypi import Query, Resolver
+from dsenv.pins.tags import uv_platform
+from dsenv.sources import conda
+from dsenv.sources.store import Store
+from dsenv.sources.uv import run_uv
+from dsenv.stack.request import Request
+
+_OLDEST_PYTHON, _USUAL_PYTHON = Version("3.10"), Version("3.12")
+_LAUNCHER = """\
+#!/bin/sh
+exec "$(dirname "$(readlink -f "$0")")/python/bin/python" -I -m dsenv "$@"
+"""
+
+
+def assemble(root: Path, lock: Lock, store: Store) -> None:
+    """Afterwards `root/dsenv` is the program, and `root` can be moved."""
+    python = Version(lock.stack.python) if Version(lock.stack.python) >= _OLDEST_PYTHON else _USUAL_PYTHON
+    packages = root / f"python/lib/python{python}/site-packages"
+    _add_python(root / "python", python, lock, store)
+    _add_dependencies(packages, python, lock, store)
+    skipped = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(PACKAGE, packages / "dsenv", ignore=skipped)
+    shutil.copytree(data_file("compat.toml").parent, packages / "dsenv/data", dirs_exist_ok=True)
+    info = packages / f"dsenv-{metadata.version('dsenv')}.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text(metadata.distribution("dsenv").read_text("METADATA") or "", encoding="utf-8")
+    (root / "dsenv").write_text(_LAUNCHER)
+    (root / "dsenv").chmod(0o755)
+
+
+def _add_python(place: Path, python: Version, lock: Lock, store: Store) -> None:
+    channels = conda.Channels(store.http.site, lock.target.platform)
+    records = channels.solve([conda.CONDA_FORGE], [python_spec(python)], lock.target.glibc)
+    address = store.http.site.channel(conda.CONDA_FORGE)
+
+    def fetch(record: conda.Record) -> tuple[Path, str]:
+        url = f"{address}/{record.url.rsplit('/', 2)[1]}/{record.file_name}"
+        sha256 = record.sha256.hex() if record.sha256 else store.add(url, record.file_name)
+        return store.fetch(url, record.file_name, sha256), address
+
+    # Python finds its library from where it lies. The prefix is a fixed one, so that no path of ours travels.
+    conda.link(in_parallel(fetch, records), place, Path("/opt/dsenv"), platform=lock.target.platform)
+    for unneeded in ("conda-meta", "include", "man", "share/man", "share/terminfo", "compiler_compat"):
+        shutil.rmtree(place / unneeded, ignore_errors=True)
+    for link in place.rglob("*"):
+        if link.is_symlink() and not link.exists():
+            link.unlink()
+
+
+def _add_dependencies(packages: Path, python: Version, lock: Lock, store: Store) -> None:
+    """In the versions that run here, where the platform has them."""
+    running = {found.name: found.version for found in metadata.distributions()}
+    resolver = Resolver(store, lock.target, Request(), ())
+    resolution = resolver.resolve(
+        Query(python, metadata.requires("dsenv") or [], prefer=running, only_wheels=[":all:"])
+    )
+    files = [package.file for package in resolution.values() if package.file]
+    wheels = in_parallel(lambda file: store.fetch(file.url, file.name, resolver.sha256(file)), files)
+    target = (
+        "--python-version",
+        str(python),
+        "--python-platform",
+        uv_platform(lock.target.platform, lock.target.glibc),
+    )
+    options = ("--no-deps", "--no-index", "--offline", "--no-cache", "--no-installer-metadata")
+    result = run_uv("pip", "install", "-p", sys.executable, *target, "--target", packages, *options, *wheels)
+    if not result.ok:
+        raise failure("install-failed", f"uv could not install dsenv's own dependencies:\n{result.tail()}")
+    for script in packages.glob("bin/*"):
+        if script.name != "uv":  # the others name this machine's Python
+            script.unlink()

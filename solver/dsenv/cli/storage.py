@@ -1,0 +1,113 @@
+"""pack and cache."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from dsenv.cli import options, render
+from dsenv.cli.terminal import Terminal, print_json, say
+
+if TYPE_CHECKING:
+    from dsenv.cache import Entry
+    from dsenv.sources.site import Site
+
+
+@click.command()
+@options.lock
+@click.option("-o", "--output", required=True, type=click.Path(path_type=Path), help="The bundle to write.")
+@click.option("--dsenv/--no-dsenv", "with_dsenv", default=True, help="Put in dsenv and a Python for it (the default).")
+@options.site
+@options.as_json
+def pack(lock: str, output: Path, with_dsenv: bool, site: Site, as_json: bool) -> None:
+    """Write one file that installs LOCK where there is no network, and print its sha256.
+
+    \b
+    Example:
+      dsenv pack -o env.bundle
+    and on the other machine, which needs no Python:
+      tar -xOf env.bundle dsenv.tar | tar -x
+      dsenv-bundled/dsenv create --from env.bundle
+    """
+    from dsenv import api
+
+    sha256 = api.pack(lock, output, with_dsenv=with_dsenv, site=site, progress=Terminal())
+    if as_json:
+        print_json({"bundle": str(output), "bytes": output.stat().st_size, "sha256": sha256})
+    else:
+        click.echo(f"{sha256}  {output}")
+    program = f"tar -xOf {output.name} dsenv.tar | tar -x && dsenv-bundled/dsenv" if with_dsenv else "dsenv"
+    say("hint", f"It has {_size(output.stat().st_size)}. On the other machine: {program} create --from {output.name}")
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
+
+
+def _totals(entries: Sequence[Entry]) -> dict[str, dict[str, int]]:
+    from dsenv.cache import PARTS
+
+    by_part = {part: [entry for entry in entries if entry.part == part] for part in PARTS}
+    return {
+        part: {
+            "entries": len(found),
+            "bytes": sum(one.own for one in found),
+            "shared": sum(one.shared for one in found),
+        }
+        for part, found in by_part.items()
+    }
+
+
+@click.group(invoke_without_command=True)
+@options.as_json
+@click.pass_context
+def cache(context: click.Context, as_json: bool) -> None:
+    """Show what the cache holds, or prune it.
+
+    \b
+    Examples:
+      dsenv cache
+      dsenv cache prune --all --keep env.lock
+    """
+    if context.invoked_subcommand:
+        return
+    from dsenv.cache import entries
+    from dsenv.files import cache_dir
+
+    totals = _totals(entries())
+    if as_json:
+        print_json({"path": str(cache_dir()), "parts": totals})
+        return
+    rows = [(part, str(sums["entries"]), _size(sums["bytes"]), _size(sums["shared"])) for part, sums in totals.items()]
+    click.echo(
+        "\n".join([str(cache_dir()), *render.columns([("", "entries", "only here", "also in environments"), *rows])])
+    )
+
+
+@cache.command()
+@click.option(
+    "--days", default=30.0, show_default=True, type=click.FloatRange(0), help="Remove what was not used for so long."
+)
+@click.option("--all", "everything", is_flag=True, help="Remove everything. Environments keep working.")
+@click.option(
+    "--keep", multiple=True, type=click.Path(), metavar="LOCK", help="Keep this lock's downloads. Repeatable."
+)
+@options.as_json
+def prune(days: float, everything: bool, keep: tuple[str, ...], as_json: bool) -> None:
+    """Remove what has not been used lately. It waits for a running create."""
+    from dsenv.cache import prune
+    from dsenv.lock.read import read_lock
+    from dsenv.prefix.fetch import remote_files
+    from dsenv.sources.git import cache_name
+
+    locks = [read_lock(path) for path in keep]
+    kept = {file.sha256 for lock in locks for file in remote_files(lock)}
+    kept |= {cache_name(entry.git) for lock in locks for entry in lock.direct if entry.git}
+    gone = prune(None if everything else days, kept, Terminal())
+    if as_json:
+        print_json({"removed": _totals(gone)})
+    else:
+        click.echo(f"Removed {len(gone)} entries, which freed {_size(sum(entry.own for entry in gone))}.")
