@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _SECRETS = (
     (re.compile(r"(?<=://)(?:[^/\s]{1,2048}|[\w.-]{1,64}:(?!\d+/)[^@\s]{1,256})@"), "***@"),
@@ -59,3 +61,13 @@ def failure(code: str, message: str) -> SurroundingsError:
         hint = "Free some space (`dsenv cache prune`), or move the cache with DSENV_CACHE_DIR. Running again resumes."
         return SurroundingsError("disk-full", message, hint)
     return SurroundingsError(code, message)
+
+
+@contextmanager
+def telling_of_full_disks() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if not out_of_space(str(error)):
+            raise
+        raise failure("disk-full", f"{error.strerror}{f': {error.filename}' if error.filename else ''}.") from error

@@ -9,7 +9,7 @@ from dsenv import cache
 from dsenv.bundle import trees
 from dsenv.bundle.archive import LOCK, PROGRAM, Archive, write_archive
 from dsenv.bundle.supply import member_name
-from dsenv.errors import InputError
+from dsenv.errors import InputError, telling_of_full_disks
 from dsenv.files import cache_dir, file_digest, replacing
 from dsenv.lock.model import Lock
 from dsenv.lock.write import dump_lock
@@ -23,7 +23,11 @@ def pack(lock: Lock, supply: Supply, output: Path, progress: Progress, *, with_d
     """Return the bundle's sha256. It replaces `output` only once it has been read back and checked."""
     _check_output(output)
     files = remote_files(lock)
-    with cache.in_use(progress), tempfile.TemporaryDirectory(dir=cache_dir(), prefix="packing-") as name:
+    with (
+        telling_of_full_disks(),
+        cache.in_use(progress),
+        tempfile.TemporaryDirectory(dir=cache_dir(), prefix="packing-") as name,
+    ):
         scratch = Path(name)
         (scratch / LOCK).write_text(dump_lock(lock), encoding="utf-8")
         others = {LOCK: scratch / LOCK} | _sources(lock, supply, scratch, output, progress)

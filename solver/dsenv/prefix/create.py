@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass, replace
 
 from dsenv import cache
-from dsenv.errors import InputError
+from dsenv.errors import InputError, telling_of_full_disks
 from dsenv.files import remove
 from dsenv.lock.model import Lock
 from dsenv.lock.write import dump_lock
@@ -48,7 +48,7 @@ class Creation:
                 beside(prefix, leftover).remove()
             if self.smoke and self._is_self_contained and (earlier := proof.recall(prefix, circumstances, self.lock)):
                 return earlier
-            with cache.in_use(self.progress):
+            with telling_of_full_disks(), cache.in_use(self.progress):
                 report = self._bring_up(prefix)
             if report.passed:
                 proof.remember(prefix, circumstances, report)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
+from dsenv.errors import SurroundingsError
 from dsenv.files import write_atomically
 from dsenv.lock.model import Lock
 from dsenv.prefix.layout import Prefix
@@ -19,7 +20,8 @@ from dsenv.smoke.report import Report, Step
 def remember(prefix: Prefix, circumstances: str, report: Report) -> None:
     result = {"level": report.level, "not_proven": report.not_proven, "steps": [asdict(step) for step in report.steps]}
     state = {"circumstances": circumstances, "files": _fingerprint(prefix), "log": str(report.log)}
-    write_atomically(prefix.proof, json.dumps(state | result))
+    with contextlib.suppress(SurroundingsError):
+        write_atomically(prefix.proof, json.dumps(state | result))
 
 
 def recall(prefix: Prefix, circumstances: str, lock: Lock) -> Report | None:

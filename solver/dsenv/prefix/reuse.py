@@ -10,6 +10,7 @@ import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from dsenv.errors import SurroundingsError
 from dsenv.files import cache_dir, replacing
 from dsenv.lock.model import Lock
 from dsenv.prefix.layout import Prefix
@@ -49,11 +50,15 @@ def lend(prefix: Prefix, lock: Lock) -> None:
 def collect(prefix: Prefix, lock: Lock, since: float) -> None:
     """`since` is when the smoke build began."""
     with contextlib.suppress(OSError):
+        _folder(lock).mkdir(parents=True, exist_ok=True)
         shutil.copytree(prefix.ops, _folder(lock) / "ops", dirs_exist_ok=True)
     files = list(_bytecode_of_linked_sources(prefix.site_packages(lock.stack.python).parent))
     if sum(os.stat(path).st_mtime > since for path in files) > _WORTH_KEEPING:
-        _folder(lock).mkdir(parents=True, exist_ok=True)
-        with replacing(_bytecode(lock)) as draft, zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive:
+        with (
+            contextlib.suppress(SurroundingsError),
+            replacing(_bytecode(lock)) as draft,
+            zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive,
+        ):
             for path in files:
                 archive.write(path, os.path.relpath(path, prefix.root))
 

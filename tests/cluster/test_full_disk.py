@@ -1,0 +1,84 @@
+"""A real filesystem that runs full."""
+
+import contextlib
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import dsenv
+from tests.support.commands import cli, plain_version, run
+
+pytestmark = pytest.mark.cluster
+
+
+@pytest.fixture
+def disk(tmp_path, monkeypatch):
+    """It holds the project, the cache and the temporary files."""
+    root = tmp_path / "disk"
+    root.mkdir()
+    run("mount", "-t", "tmpfs", "-o", "size=400m", "dsenv-test", root)
+    for name in ("project", "tmp"):
+        (root / name).mkdir()
+    monkeypatch.chdir(root / "project")
+    monkeypatch.setenv("DSENV_CACHE_DIR", str(root / "cache"))
+    monkeypatch.setenv("TMPDIR", str(root / "tmp"))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    yield root
+    os.chdir(tmp_path)
+    run("umount", "--lazy", root)
+
+
+def fill(path, leave=0):
+    with contextlib.suppress(OSError), path.open("ab", buffering=0) as stream:
+        while True:
+            stream.write(bytes(1 << 20))
+    os.truncate(path, path.stat().st_size - leave)
+
+
+class FillsAt(dsenv.Progress):
+    def __init__(self, moment, path):
+        self.moment, self.path = moment, path
+
+    def step(self, title, *arguments):
+        if self.moment in title:
+            fill(self.path)
+        return super().step(title, *arguments)
+
+
+@pytest.mark.parametrize("moment", ["Fetching", "Installing conda", "wheels", "Building kernels", "Building ops"])
+def test_at_any_step_the_previous_environment_stays(disk, solve, create, mirror, moment):
+    create(solve("plain==1.0"))
+    lock = solve("plain==2.0", "kernels", conda=["hmmer"])
+    with pytest.raises(dsenv.SurroundingsError) as refusal:
+        dsenv.create(lock, progress=FillsAt(moment, disk / "ballast"))
+    assert refusal.value.code == "disk-full", refusal.value.message
+    assert plain_version() == "1.0"
+    (disk / "ballast").unlink()
+    had = {path.name for path in disk.glob("cache/files/*/*.*")}
+    mirror.log.clear()
+    create(lock)
+    assert plain_version() == "2.0" and os.listdir() == [".dsenv"] and not had & mirror.downloads()
+
+
+def test_too_little_space_is_found_before_the_first_download(disk, solve, mirror):
+    dsenv.write_lock(solve(), "env.lock")
+    fill(disk / "ballast", leave=1 << 20)
+    mirror.log.clear()
+    for command in (["create"], ["pack", "-o", "env.bundle"]):
+        assert "GB are needed" in cli(*command, status=3).stderr
+    assert not mirror.downloads() and os.listdir() == ["env.lock"]
+
+
+def test_a_lock_or_bundle_is_replaced_whole_or_not_at_all(disk, solve):
+    lock = solve("plain==1.0")
+    dsenv.write_lock(lock, "env.lock")
+    dsenv.pack(lock, "env.bundle", with_dsenv=False)
+    before, other = {name: Path(name).read_bytes() for name in os.listdir()}, solve("plain==2.0")
+    with pytest.raises(dsenv.SurroundingsError, match="No space left"):
+        dsenv.pack(other, "env.bundle", with_dsenv=False, progress=FillsAt("Writing", disk / "ballast"))
+    fill(disk / "ballast")
+    with pytest.raises(dsenv.SurroundingsError, match="No space left"):
+        dsenv.write_lock(other, "env.lock")
+    assert {name: Path(name).read_bytes() for name in os.listdir()} == before
