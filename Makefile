@@ -24,7 +24,7 @@ test-real: .venv/installed-dev
 
 # Real Slurm, sshd, network namespaces and full disks. It needs root, and the Debian packages that .ci/run names.
 test-cluster: .venv/installed-dev
-	$(BIN)/pytest -m cluster --durations=8
+	$(BIN)/pytest -m cluster -n 2 --dist loadfile --durations=8
 
 # Real faults in a real environment, for the doctor. Not part of CI.
 test-faults: .venv/installed-dev

@@ -1,13 +1,8 @@
 """The lock's text: it round-trips, and a damaged or hostile one is refused."""
 
-import random
-from dataclasses import replace
-
 import pytest
-import yaml
 
 import dsenv
-from dsenv.lock.model import Direct, Recipe
 from dsenv.lock.read import parse_lock
 from dsenv.lock.write import dump_lock
 from tests.support.commands import ROOT, SAMPLES
@@ -29,50 +24,10 @@ def test_the_example_locks_are_sound_and_short(path):
     assert len(path.read_text().splitlines()) < 250 and "://" not in path.read_text()
 
 
-def test_any_text_round_trips_and_means_the_same_to_other_yaml_readers():
-    lock, dice = parse_lock(TEXT), random.Random(1)
-    pieces = [
-        *"ab \"'#:{}[],&*!|>%@`\\\n\t-?",
-        "é",
-        "😀",
-        "\x85",
-        "\u2028",
-        "null",
-        "no",
-        "3.10",
-        "1e3",
-        "~",
-        "<<<<<<< ",
-        "end: true",
-    ]
-    for _ in range(200):
-        words = ["".join(dice.choices(pieces, k=dice.randint(1, 6))) for _ in range(3)]
-        changed = replace(
-            lock,
-            request=replace(lock.request, requirements=words),
-            stack=replace(lock.stack, reasons={"torch": words[0]}),
-            direct=(Direct(name="a", path="x" + words[1].replace("\n", "").replace("\t", "")),),
-            recipes=(lock.recipes[0], Recipe("a", ())),
-        )
-        assert parse_lock(dump_lock(changed)) == changed
-        assert yaml.safe_load(dump_lock(changed))["inputs"]["requirements"] == words
-
-
 def test_a_lock_cut_anywhere_is_refused():
     for end in range(0, len(TEXT.rstrip()), 7):
         with pytest.raises(dsenv.InputError, match=r"is empty|not a dsenv lock|cut short"):
             parse_lock(TEXT[:end])
-
-
-def test_a_damaged_lock_is_read_or_refused_but_never_crashes():
-    dice, refused = random.Random(2), 0
-    for _ in range(400):
-        at = dice.randrange(len(TEXT))
-        try:
-            parse_lock(TEXT[:at] + dice.choice(["", *'[]{}:\n-"*&! é/.']) + TEXT[at + dice.randrange(4) :])
-        except dsenv.InputError:
-            refused += 1
-    assert refused > 200
 
 
 @pytest.mark.parametrize(

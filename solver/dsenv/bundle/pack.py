@@ -13,7 +13,7 @@ from dsenv.errors import InputError, telling_of_full_disks
 from dsenv.files import cache_dir, file_digest, replacing
 from dsenv.lock.model import Lock
 from dsenv.lock.write import dump_lock
-from dsenv.parallel import in_parallel
+from dsenv.parallel import Workers
 from dsenv.prefix.fetch import Supply, downloading, missing_files, remote_files
 from dsenv.prefix.preflight import check_space
 from dsenv.progress import Progress
@@ -44,10 +44,12 @@ def pack(lock: Lock, supply: Supply, output: Path, progress: Progress, *, with_d
         with replacing(output) as draft:
             with progress.step(f"Writing {output}", total, "bytes") as advance:
                 write_archive(draft, members, advance)
-            with progress.step("Checking it", total, "bytes") as advance:
-                written = Archive(draft)
-                in_parallel(lambda member: written.check(member, advance), members, 4)
-                return file_digest(draft)
+            with progress.step("Checking it", total, "bytes") as advance, Workers(2) as workers:
+                written, sha256 = Archive(draft), workers.submit(file_digest, draft)
+                for member in members:
+                    workers.submit(written.check, member, advance)
+                workers.wait()
+                return sha256.result()
 
 
 def _check_output(output: Path) -> None:

@@ -257,6 +257,8 @@ class Resolver:
 
     def _uv_index(self, name: str) -> dict[str, Any]:
         """Many mirrors allow no caching at all. PyPI never changes a file, but a private index may."""
+        if self.site.refresh:  # uv's --refresh does not reach an index that has these settings
+            return {"url": self.site.index(name)}
         pages = f"max-age={answers.TRUSTED_SECONDS}"
         files = "max-age=365000000, immutable" if name == PYPI else pages
         return {"url": self.site.index(name), "cache-control": {"api": pages, "files": files}}

@@ -21,7 +21,7 @@ from dsenv.prefix.drift import altered_files
 from dsenv.prefix.fetch import Supply
 from dsenv.prefix.layout import Prefix
 from dsenv.progress import Progress
-from dsenv.sources.uv import run_uv
+from dsenv.sources.uv import forget_missing_archives, run_uv
 
 _LOCAL = ("--no-deps", "--no-index", "--offline")
 
@@ -50,6 +50,7 @@ class Wheels:
     def install_locked(self) -> None:
         wheels = {name: self.supply.path(package) for name, package in self.packages.items() if package.is_wheel}
         wheels |= self._kept
+        forget_missing_archives()
         self.install(list(wheels.values()))
         # uv links files from its cache, so an edit made in another environment would show up here.
         site_packages = self.prefix.site_packages(self.lock.stack.python)

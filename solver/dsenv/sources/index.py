@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import json
+import re
+from dataclasses import dataclass, replace
 from html.parser import HTMLParser
 from urllib.parse import urldefrag, urljoin
 
 from packaging.utils import canonicalize_name
 
-from dsenv.errors import SurroundingsError
+from dsenv.errors import InputError, SurroundingsError
+from dsenv.shape import Node
 from dsenv.sources.http import Http
 from dsenv.sources.site import file_name, local_path
 
 _JSON = "application/vnd.pypi.simple.v1+json"
+_SHA256 = r"[0-9a-fA-F]{64}"
 
 
 @dataclass(frozen=True)
@@ -40,10 +44,34 @@ class _Links(HTMLParser):
             self.files.append(IndexFile(file_name(url), url, sha256, 0, uploaded, "data-yanked" in found))
 
 
+def parse_page(page: str, text: str, content_type: str = "text/html") -> list[IndexFile]:
+    """`page` is the address that relative links start from."""
+    try:
+        files = (_from_json if content_type.startswith(_JSON) else _from_html)(page, text)
+    except (ValueError, RecursionError, AssertionError, InputError) as error:
+        raise SurroundingsError("bad-index", f"{page} is not a valid project page.") from error
+    plain = (file for file in files if file.name and "/" not in file.name)
+    return [replace(file, sha256=file.sha256.lower() if re.fullmatch(_SHA256, file.sha256) else "") for file in plain]
+
+
 def _from_html(page: str, text: str) -> list[IndexFile]:
     links = _Links(page)
     links.feed(text)
     return links.files
+
+
+def _from_json(page: str, text: str) -> list[IndexFile]:
+    return [
+        IndexFile(
+            entry["filename"].text(),
+            urldefrag(urljoin(page, entry["url"].text())).url,
+            entry["hashes"]["sha256"].text(""),
+            max(0, entry["size"].integer()) if entry["size"] else 0,
+            entry["upload-time"].text("")[:10],
+            bool(entry["yanked"].value),
+        )
+        for entry in Node(json.loads(text), page, "bad-index")["files"]
+    ]
 
 
 def project_files(http: Http, index_url: str, project: str) -> list[IndexFile]:
@@ -51,23 +79,8 @@ def project_files(http: Http, index_url: str, project: str) -> list[IndexFile]:
     page = f"{index_url.rstrip('/')}/{canonicalize_name(project)}/"
     if folder := local_path(page):
         listing = folder / "index.html"
-        return _from_html(page, listing.read_text(encoding="utf-8")) if listing.is_file() else []
+        return parse_page(page, listing.read_text(encoding="utf-8")) if listing.is_file() else []
     response = http.get(page, {"Accept": f"{_JSON}, text/html;q=0.1"}, allow=(404,))
     if response.status_code == 404:
         return []
-    if not response.headers.get("Content-Type", "").startswith(_JSON):
-        return _from_html(response.url, response.text)
-    try:
-        return [
-            IndexFile(
-                entry["filename"],
-                urldefrag(urljoin(response.url, entry["url"])).url,
-                entry["hashes"].get("sha256", ""),
-                entry.get("size") or 0,
-                (entry.get("upload-time") or "")[:10],
-                bool(entry.get("yanked")),
-            )
-            for entry in response.json()["files"]
-        ]
-    except (ValueError, KeyError, TypeError) as error:
-        raise SurroundingsError("bad-index", f"{page} is not a valid project page.") from error
+    return parse_page(response.url, response.content.decode(errors="replace"), response.headers.get("Content-Type", ""))

@@ -43,6 +43,14 @@ def run_uv(
     return process.run(command, env=inherited | own | dict(env or {}), cwd=cwd, stdin=stdin)
 
 
+def forget_missing_archives() -> None:
+    """uv fails on a local wheel whose unpacked copy was pruned, instead of unpacking it again."""
+    for link in cache_dir().glob("uv/wheels-v*/url/*/*/*"):
+        if link.is_symlink() and not link.exists():
+            link.with_name(f"{link.name}.rev").unlink(missing_ok=True)
+            link.unlink(missing_ok=True)
+
+
 def _ask(pattern: str, variable: str, stdin: str, *arguments: str) -> str:
     # Download threads all ask at once, and the sysconfig that finds uv is not safe to start from several.
     with _ASKING:

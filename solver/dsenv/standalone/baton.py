@@ -44,7 +44,7 @@ def _has_ended(holder: str) -> bool:
 
 class Baton:
     def __init__(self, lock_file_path: str, *_: object, **__: object) -> None:
-        self.path = lock_file_path
+        self.path = os.path.abspath(lock_file_path)
         self._token = f"{_here()} {os.getpid()} {os.urandom(4).hex()}"
         self._released = threading.Event()
 
