@@ -6,18 +6,14 @@ import codecs
 import os
 import re
 import stat
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from dsenv.errors import InputError, failure
+import tomli  # compiled, so it reads the table faster than tomllib does
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from dsenv.errors import InputError, failure
 
 MAX_INPUT_BYTES = 4 << 20
 PACKAGE = Path(__file__).parent
@@ -95,7 +91,7 @@ def read_text(path: Path, what: str) -> str:
 
 def parse_toml(text: str, origin: str, code: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(text)
+        return tomli.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(code, f"{origin} is not valid TOML: {error}.") from error
 

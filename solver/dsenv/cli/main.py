@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 
 import click
@@ -43,4 +44,5 @@ for command in (
 
 def main() -> None:
     gc.set_threshold(100_000)  # imports make many objects and no garbage
+    atexit.register(gc.freeze)  # and exit need not look through them
     run_guarded(dsenv, "dsenv")

@@ -30,6 +30,9 @@ def load_site(flags: Site | None = None, project: Site | None = None) -> Site:
     # PyPI's mirror is searched anyway, and the PyTorch index's only for the torch family.
     mirror, torch_mirror = site.index_url.rstrip("/"), site.torch_index_url or "none"
     addresses = {name: site.indexes[name].rstrip("/") for name in site.extra_indexes}
+    for name, url in (*site.indexes.items(), *site.channels.items()):
+        if not url:
+            raise InputError(_CODE, f"The settings give {name!r} an empty address.")
     return replace(
         site,
         extra_indexes=tuple(
