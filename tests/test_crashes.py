@@ -12,6 +12,7 @@ import pytest
 import dsenv
 from dsenv.prefix import swap
 from dsenv.prefix.layout import Prefix
+from dsenv.sources import store
 from tests.support.commands import DSENV, cli, cli_json, plain_version, run, start, write
 from tests.support.packages import source_tree
 from tests.support.registry import PYTHON
@@ -37,6 +38,21 @@ class TestDownloads:
             with path.open("a") as stream:  # in place, so that it reaches the cache through hard links
                 stream.write("\n__version__ = 'edited'")
         assert (create(lock) / "share/gxx").read_text() == "13.1.0"
+        assert plain_version() == "2.0"
+
+    @pytest.mark.parametrize("cause", ["a write that hides its time", "the disk"])
+    def test_nor_is_a_cached_wheel_that_changed_unseen(self, solve, create, tmp_path, cause):
+        lock = solve("plain")
+        create(lock, "first")
+        [wheel] = tmp_path.glob("cache/files/*/plain-*")
+        before = wheel.stat()
+        wheel.write_bytes(wheel.read_bytes().replace(b"'2.0'", b"'6.6'"))
+        os.utime(wheel, ns=(before.st_atime_ns, before.st_mtime_ns))
+        if cause == "the disk":
+            wheel.with_name("hashed").write_bytes(store._state(wheel))
+            with pytest.raises(dsenv.SurroundingsError, match="was damaged"):
+                create(lock)
+        create(lock)
         assert plain_version() == "2.0"
 
     def test_errors_are_retried_and_broken_downloads_resumed(self, solve, create, mirror, monkeypatch):

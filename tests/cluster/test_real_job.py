@@ -37,12 +37,12 @@ def site(slurm, tmp_path_factory):
         monkeypatch.chdir(root)
         hide_real_gpu(monkeypatch, root / "host")
         monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-        monkeypatch.setenv("DSENV_CACHE_DIR", os.environ.get("DSENV_CACHE_DIR", str(root / "online")))
+        monkeypatch.setenv("DSENV_CACHE_DIR", str(root / "online"))
         try:
             write("cluster.toml", cli("detect", "--slurm", "rtx", "--nodelist", "rtx-[1-2]").stdout)
             cli("solve", "--machine", "cluster.toml", "-o", "env.lock")
             cli("pack", "-o", "env.bundle")
-            shutil.rmtree(root / "online", ignore_errors=True)
+            shutil.rmtree(root / "online")
             monkeypatch.setenv("DSENV_CACHE_DIR", str(root / "cache"))
             for name in ("python", "python3", "uv", "gcc", "g++", "nvcc", "ninja", "git"):
                 write(

@@ -1,9 +1,9 @@
 """One real environment from the real registries, made on a hostile host, and real faults in it."""
 
 import json
-import os
 import shutil
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -47,8 +47,9 @@ def project(tmp_path_factory):
             "TORCH_CUDA_ARCH_LIST": "10.1",
             "PYTHONUSERBASE": root / "host/user",
             "DS_BUILD_OPS": "1",
-            "DSENV_CACHE_DIR": os.environ.get("DSENV_CACHE_DIR", root / "cache"),
+            "DSENV_CACHE_DIR": root / "cache",
         }
+        monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         for name, value in hostile.items():
             monkeypatch.setenv(name, str(value))
         shutil.copytree(SAMPLES / "cuda-extension", "extension")
@@ -105,6 +106,32 @@ def test_the_zero_step_of_the_gpu_level_runs_on_the_cpu(project, tmp_path):
     smoke = Smoke(project / ".dsenv/bin/python", {"cpu_adam": "CPUAdamBuilder"}, Here(tmp_path), SILENT, reuse=True)
     smoke.probe("ZeRO", zero=True)
     assert smoke.status("ZeRO offload step") == "passed", smoke.output
+
+
+def details(*arguments):
+    report = cli_json("create", *arguments)
+    return report["repeated"], {step["name"]: step["detail"] for step in report["steps"]}
+
+
+def test_an_unchanged_environment_is_not_proven_twice(project):
+    first = json.loads((project / "report.json").read_text())
+    assert details() == (True, {step["name"]: step["detail"] for step in first["steps"]}) and not first["repeated"]
+
+
+def test_another_environment_reuses_the_ops_and_still_checks_them(project):
+    lock = dsenv.read_lock("env.lock")
+    plain = replace(lock, direct=(), recipes=lock.recipes[:1], request=dsenv.Request())
+    dsenv.write_lock(plain, "plain.lock")
+    repeated, steps = details("plain.lock", "-p", "other")
+    assert not repeated and steps["fused_adam for 8.9"] == "reused an earlier build for sm_89, linked and loaded"
+    assert steps["cpu_adam for 8.9"].startswith("reused") and "match torch.optim.AdamW" in steps["cpu_adam steps"]
+    assert b"/.dsenv/lib" not in next(project.glob("other/dsenv/extensions/*/cpu_adam/*.so")).read_bytes()
+
+    [header] = project.glob("other/lib/python3*/site-packages/deepspeed/ops/csrc/includes/cpu_adam.h")
+    header.unlink()
+    header.write_text("#include <a-header-that-was-edited.h>\n")
+    load = "from deepspeed.ops.op_builder import CPUAdamBuilder; CPUAdamBuilder().load()"
+    assert "a-header-that-was-edited.h" in run("other/bin/python", "-c", load, status=1).stderr
 
 
 def test_it_fails_without_nvcc(project):

@@ -60,7 +60,7 @@ def altered_files(site_packages: Path) -> dict[str, str]:
 
     paths = list(claims)
     batches = in_parallel(
-        lambda start: [path for path in paths[start::64] if not intact(path)], range(64), min(cores(), 8)
+        lambda start: [path for path in paths[start::64] if not intact(path)], range(64), min(cores() + 1, 8)
     )
     return {path: name for batch in batches for path in batch for name in claims[path]}
 

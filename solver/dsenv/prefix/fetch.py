@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -81,12 +81,15 @@ class Supply:
         return path
 
 
-def missing_files(supply: Supply, files: Sequence[LockedFile], progress: Progress) -> list[Remote]:
+def missing_files(
+    supply: Supply, files: Sequence[LockedFile], progress: Progress, checked_later: Container[LockedFile] = ()
+) -> list[Remote]:
     """Check what the store has against its hashes, and locate the rest."""
     with progress.step("Finding the locked files", len(files)) as advance:
 
         def missing(file: LockedFile) -> Remote | None:
-            remote = None if supply.store.has(stored_name(file), file.sha256) else supply.locate(file)
+            here = supply.store.has(stored_name(file), file.sha256, unwritten_will_do=file in checked_later)
+            remote = None if here else supply.locate(file)
             sized = remote and Remote(file, remote.url, supply.size(remote))
             advance(1)
             return sized

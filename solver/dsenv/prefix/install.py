@@ -33,7 +33,10 @@ class Installation:
         """Install at `place`, to be used at `final`. A failure leaves no half of an environment."""
         for entry in self.lock.direct:
             self.supply.path(entry)  # what is wrong with one shows before the large downloads
-        missing = missing_files(self.supply, remote_files(self.lock), self.progress)
+        # Every file that a wheel installs is hashed, and mostly the wheel itself is not even opened.
+        wheels = {file for file in self.lock.pypi if file.is_wheel}
+        wheels -= {tool for recipe in self.lock.recipes for tool in recipe.tools}
+        missing = missing_files(self.supply, remote_files(self.lock), self.progress, checked_later=wheels)
         preflight.check_room(self.lock, self.supply, missing, place)
         existed = place.root.exists()
         try:

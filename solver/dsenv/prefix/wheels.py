@@ -7,13 +7,13 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from dsenv import process
 from dsenv.diagnose.first_error import first_error
-from dsenv.errors import NoFitError, failure, out_of_space
+from dsenv.errors import NoFitError, SurroundingsError, failure, out_of_space
 from dsenv.files import cache_dir, file_digest, replacing
 from dsenv.lock.model import Direct, Lock, PypiFile, Recipe
 from dsenv.machine.profile import PLATFORMS
@@ -51,12 +51,23 @@ class Wheels:
         wheels = {name: self.supply.path(package) for name, package in self.packages.items() if package.is_wheel}
         wheels |= self._kept
         forget_missing_archives()
-        self.install(list(wheels.values()))
+        try:
+            self.install(list(wheels.values()))
+        except SurroundingsError:
+            self._rehash(wheels)
+            raise
         # uv links files from its cache, so an edit made in another environment would show up here.
         site_packages = self.prefix.site_packages(self.lock.stack.python)
         if altered := set(altered_files(site_packages).values()) & wheels.keys():
+            self._rehash(altered)
             self.install([wheels[name] for name in sorted(altered)], "--reinstall", "--no-cache")
             self.prefix.misrecorded.write_text("\n".join(altered_files(site_packages)), encoding="utf-8")
+
+    def _rehash(self, names: Iterable[str]) -> None:
+        for file in (self.packages[name] for name in names):
+            if isinstance(file, PypiFile) and not self.supply.store.has(file.file, file.sha256):
+                message = f"The cache's copy of {file.file} was damaged. It was removed, and not installed."
+                raise SurroundingsError("hash-mismatch", message, "Run this again.")
 
     def install(self, wheels: Sequence[Path], *options: str | Path) -> None:
         if wheels:

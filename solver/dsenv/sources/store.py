@@ -27,6 +27,16 @@ def _ignore(amount: int) -> None:
     pass
 
 
+def _state(path: Path) -> bytes:
+    stat = path.stat()
+    return f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}".encode()
+
+
+def _note_hashed(path: Path, state: bytes) -> None:
+    with contextlib.suppress(OSError):
+        path.with_name("hashed").write_bytes(state)
+
+
 class Draft:
     """A file that is arriving. It is hashed on the way, which saves reading it again."""
 
@@ -75,18 +85,30 @@ class Store:
         self.root = cache_dir() / "files"
 
     def path(self, name: str, sha256: str) -> Path:
-        if "/" in name or name in ("", ".", "..", "lock", "partial") or not re.fullmatch(r"[0-9a-f]{64}", sha256):
+        if (
+            "/" in name
+            or name in ("", ".", "..", "lock", "partial", "hashed")
+            or not re.fullmatch(r"[0-9a-f]{64}", sha256)
+        ):
             raise InputError("bad-requirement", f"{name!r} with sha256 {sha256!r} cannot be a package's file.")
         return self.root / sha256 / name
 
-    def has(self, name: str, sha256: str) -> bool:
-        """Whether the file is here and intact. A damaged copy is removed."""
+    def has(self, name: str, sha256: str, *, unwritten_will_do: bool = False) -> bool:
+        """Whether the file is here and intact. A damaged copy is removed.
+
+        With `unwritten_will_do`, it is not read if its ctime shows that nothing wrote to it since it was last hashed.
+        That misses only the decay of the disk itself, so it is for a caller who checks the file's contents.
+        """
         path = self.path(name, sha256)
         if not path.is_file():
             return False
+        state = _state(path)
+        with contextlib.suppress(OSError):
+            os.utime(path.parent)  # pruning goes by last use
+            if unwritten_will_do and path.with_name("hashed").read_bytes() == state:
+                return True
         if file_digest(path) == sha256:
-            with contextlib.suppress(OSError):
-                os.utime(path.parent)  # pruning goes by last use
+            _note_hashed(path, state)
             return True
         path.unlink(missing_ok=True)
         return False
@@ -118,7 +140,9 @@ class Store:
                     f"{name} from {origin} has sha256 {draft.sha256}, not {sha256}. It was not installed.",
                     "That source has another file under this name, or the lock was edited.",
                 )
-            return draft.path.replace(path)
+            draft.path.replace(path)
+            _note_hashed(path, _state(path))
+            return path
 
     def add(self, url: str, name: str) -> str:
         """Download a file whose index gives no hash, and return its sha256."""

@@ -52,7 +52,7 @@ class Load(threading.Thread):
 
 
 def ops_at_once() -> int:
-    """As many as the cores and the memory allow. Login nodes and jobs often have a cgroup's limit."""
+    """As many as have two cores each, and memory: more are slower. Login nodes and jobs often have a cgroup's limit."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     with contextlib.suppress(OSError), open("/proc/self/cgroup") as stream:
         for group in (line.strip().split(":", 2)[2].split("/") for line in stream):
@@ -61,7 +61,9 @@ def ops_at_once() -> int:
                     with contextlib.suppress(OSError, ValueError), open(f"/sys/fs/cgroup{path}") as limit:
                         limits.append(int(limit.read()))
     return (
-        1 if "MAX_JOBS" in os.environ else max(1, min(len(os.sched_getaffinity(0)), min(limits) // BYTES_FOR_EACH_OP))
+        1
+        if "MAX_JOBS" in os.environ
+        else max(1, min(len(os.sched_getaffinity(0)) // 2, min(limits) // BYTES_FOR_EACH_OP))
     )
 
 
