@@ -91,6 +91,21 @@ def test_every_kind_of_package_travels(solve, mirror, elsewhere, tmp_path):
     assert plain_version() == "1.0" and not mirror.log
 
 
+def test_spaces_and_accents_work_everywhere_but_in_the_prefix(solve, tmp_path, monkeypatch):
+    odd = tmp_path / "mon café"
+    (odd / "tmp").mkdir(parents=True)
+    monkeypatch.chdir(odd)
+    monkeypatch.setenv("DSENV_CACHE_DIR", str(odd / "the cache"))
+    monkeypatch.setenv("TMPDIR", str(odd / "tmp"))
+    project("the folder", "from-folder")
+    dsenv.write_lock(solve("plain==1.0", "kernels", "./the folder"), "my env.lock")
+    cli("pack", "my env.lock", "-o", "my bundle", "--no-dsenv")
+    assert "error[bad-prefix]" in cli("create", "my env.lock", status=2).stderr
+    for source, prefix in ((["my env.lock"], "été"), (["--from", "my bundle"], "hôte")):
+        cli("create", *source, "--no-smoke", "-p", tmp_path / prefix)
+        assert plain_version(tmp_path / prefix) == "1.0"
+
+
 def test_the_same_lock_gives_the_same_bundle_also_offline(solve):
     lock = solve()
     first = dsenv.pack(lock, "env.bundle", with_dsenv=False)

@@ -74,6 +74,14 @@ def test_a_path_cannot_become_recipe_syntax():
             dsenv.export(replace(lock, direct=(replace(lock.direct[1], path=path),)), "apptainer")
 
 
+def test_a_path_cannot_become_an_option_for_pip():
+    lock = dsenv.read_lock(SAMPLES / "format-1.lock")
+    lock = replace(lock, pypi=(), direct=(replace(lock.direct[1], path="a --index-url https://example.org"),))
+    for name in ("requirements", "environment"):
+        with pytest.raises(dsenv.NoFitError, match="as options"):
+            dsenv.export(lock, name)
+
+
 @pytest.fixture(scope="module")
 def peers(tmp_path_factory):
     """The other tools, from the real registries. Set up before the sandbox hides those."""

@@ -47,6 +47,7 @@ def project(tmp_path_factory):
             "TORCH_CUDA_ARCH_LIST": "10.1",
             "PYTHONUSERBASE": root / "host/user",
             "DS_BUILD_OPS": "1",
+            "MAX_JOBS": "4",  # both ops at once, as on a larger machine
             "DSENV_CACHE_DIR": root / "cache",
         }
         monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)

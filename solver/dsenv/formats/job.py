@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from dsenv.errors import InputError
+from dsenv.errors import InputError, NoFitError
 from dsenv.formats import FORMATS
 from dsenv.lock.model import Direct, Lock, PypiFile
 from dsenv.parallel import in_parallel
@@ -59,13 +59,12 @@ class Job:
             if package.index == "pypi":
                 return f"{package.name}=={package.version}"
             return f"{package.name} @ {public(self.supply.locate(package).url)}"
-        return (
-            f"-e {address(package)}"
-            if package.editable
-            else address(package)
-            if package.path
-            else f"{package.name} @ {address(package)}"
-        )
+        if not package.path:
+            return f"{package.name} @ {address(package)}"
+        if not re.fullmatch(r"[\w./+~-]+", package.path):
+            message = f"pip would read the path {package.path!r} of {package.name} as options, a marker or a variable."
+            raise NoFitError("cannot-export", message, "Use --format pylock.")
+        return f"-e {address(package)}" if package.editable else address(package)
 
 
 def address(package: Direct) -> str:

@@ -53,6 +53,8 @@ class Load(threading.Thread):
 
 def ops_at_once() -> int:
     """As many as have two cores each, and memory: more are slower. Login nodes and jobs often have a cgroup's limit."""
+    if os.environ.get("MAX_JOBS", "").isdigit():  # torch's name for the number of compilers
+        return max(1, int(os.environ["MAX_JOBS"]) // 2)
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     with contextlib.suppress(OSError), open("/proc/self/cgroup") as stream:
         for group in (line.strip().split(":", 2)[2].split("/") for line in stream):
@@ -60,11 +62,7 @@ def ops_at_once() -> int:
                 for path in (f"{folder}/memory.max", f"/memory{folder}/memory.limit_in_bytes"):
                     with contextlib.suppress(OSError, ValueError), open(f"/sys/fs/cgroup{path}") as limit:
                         limits.append(int(limit.read()))
-    return (
-        1
-        if "MAX_JOBS" in os.environ
-        else max(1, min(len(os.sched_getaffinity(0)) // 2, min(limits) // BYTES_FOR_EACH_OP))
-    )
+    return max(1, min(len(os.sched_getaffinity(0)) // 2, min(limits) // BYTES_FOR_EACH_OP))
 
 
 class Probe:
