@@ -49,12 +49,7 @@ class Setting:
     def peers(self) -> dict[str, Path]:
         root, site = self.work / "peers", load_site()
         if not (root / "venv/bin/conda-lock").exists():
-            store = Store(Http(site))
-            records = conda.Channels(site, "linux-64").solve(["conda-forge"], ["pixi", "micromamba"], Version("2.28"))
-            archives = [
-                (store.fetch(one.url, one.file_name, (one.sha256 or b"").hex()), one.channel) for one in records
-            ]
-            conda.link(archives, root / "conda", root / "conda")
+            conda.install(Store(Http(site)), "linux-64", ["pixi", "micromamba"], Version("2.28"), root / "conda")
             timed(
                 [find_uv_bin(), "venv", "--clear", "-p", sys.executable, "venv"],
                 [find_uv_bin(), "pip", "install", "--compile-bytecode", "-p", "venv", "conda-lock"],

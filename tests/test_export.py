@@ -88,10 +88,7 @@ def peers(tmp_path_factory):
     root, site = tmp_path_factory.mktemp("peers"), load_site()
     run(find_uv_bin(), "venv", "-p", sys.executable, root / "venv")
     run(find_uv_bin(), "pip", "install", "-p", root / "venv", "conda-lock==4.0.3", "spython", "dockerfile")
-    store = Store(Http(site))
-    records = conda.Channels(site, "linux-64").solve(["conda-forge"], ["micromamba"], Version("2.28"))
-    archives = [(store.fetch(record.url, record.file_name, record.sha256.hex()), record.channel) for record in records]
-    conda.link(archives, root / "conda", root / "conda")
+    conda.install(Store(Http(site)), "linux-64", ["micromamba"], Version("2.28"), root / "conda")
     return {path.name: path for path in (*root.glob("conda/bin/*"), *root.glob("venv/bin/*"))}
 
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from dsenv.lock.model import Lock
     from dsenv.lock.read import read_lock
     from dsenv.lock.write import write_lock
-    from dsenv.machine.profile import Machine, Target
+    from dsenv.profiles import Machine, Target
     from dsenv.progress import Progress
     from dsenv.smoke.report import Report
     from dsenv.sources.site import Site
@@ -74,7 +74,7 @@ _HOMES = {
     "lock.model": "Lock",
     "lock.read": "read_lock",
     "lock.write": "write_lock",
-    "machine.profile": "Machine Target",
+    "profiles": "Machine Target",
     "progress": "Progress",
     "smoke.report": "Report",
     "sources.site": "Site",

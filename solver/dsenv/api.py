@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from dsenv.errors import InputError
-from dsenv.machine.profile import Machine, Target
+from dsenv.profiles import Machine, Target
 from dsenv.progress import SILENT, Progress
 from dsenv.stack.request import Request
 from dsenv.table.load import load_table
@@ -161,7 +161,7 @@ def verify(
     gpus = [parse_gpu(rules, name).capability for name in ([gpu] if isinstance(gpu, str) else gpu)]
     lock, packages, added = _compared(place, progress)
     intact = packages.status == PASSED
-    report = smoke_build(place, lock, rules, progress, fresh=True, keep=intact, use_gpu=not ignore_gpu, gpus=gpus)
+    report = smoke_build(place.root, lock, rules, progress, fresh=True, keep=intact, use_gpu=not ignore_gpu, gpus=gpus)
     if report.failed or not intact:
         place.forget_proof()
     return replace(report, steps=(packages, *report.steps), added=added)

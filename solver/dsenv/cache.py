@@ -11,7 +11,7 @@ from pathlib import Path
 from stat import S_ISDIR
 
 from dsenv.files import cache_dir, remove
-from dsenv.locks import holding
+from dsenv.mutex import holding
 from dsenv.progress import Progress
 
 _SHA256 = "[0-9a-f]" * 64

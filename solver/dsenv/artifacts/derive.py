@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from dsenv.errors import InputError
-from dsenv.machine.profile import Capability, Target
+from dsenv.profiles import Capability, Target
 from dsenv.shape import Node
 from dsenv.stack.request import Request
 from dsenv.table.load import deepspeed_row, torch_row

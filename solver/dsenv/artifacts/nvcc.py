@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from dsenv import process
 from dsenv.errors import InputError
-from dsenv.machine.profile import Capability
+from dsenv.profiles import Capability
 
 
 def nvcc_version(home: Path) -> Version:

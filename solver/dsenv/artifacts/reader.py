@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import tempfile
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from packaging.version import Version
 
 from dsenv.artifacts import deepspeed_sdist, nvcc, torch_wheel
 from dsenv.errors import NoFitError
+from dsenv.machine.host import host_platform
 from dsenv.sources import conda
 from dsenv.sources.http import Http
 from dsenv.sources.index import IndexFile, project_files
@@ -20,6 +20,7 @@ from dsenv.sources.store import Store
 from dsenv.table.rows import PYPI
 
 _NVCC = "cuda-nvcc-impl"
+_PLATFORM, _GLIBC = host_platform() or "linux-64", Version("2.28")  # the compiler is run here
 
 
 class Reader:
@@ -45,33 +46,20 @@ class Reader:
         released = {"released": sdist.uploaded} if sdist.uploaded else {}
         return deepspeed_sdist.read_row(self.deepspeed_sources(sdist)) | released
 
-    @cached_property
-    def _channels(self) -> conda.Channels:
-        from dsenv.machine.host import host_platform
-
-        return conda.Channels(self.site, host_platform() or "linux-64")
-
     def nvcc_releases(self) -> list[Version]:
         """Those that can be installed: a new one's parts do not all appear at once."""
-        versions = (Version(str(record.version)) for record in self._channels.records(conda.CONDA_FORGE, [_NVCC]))
+        channels = conda.Channels(self.site, _PLATFORM)
+        versions = (Version(str(record.version)) for record in channels.records(conda.CONDA_FORGE, [_NVCC]))
         installable = []
         for version in sorted({Version(f"{version.major}.{version.minor}") for version in versions}):
             with contextlib.suppress(NoFitError):
-                self._nvcc_packages(version)
+                channels.solve([conda.CONDA_FORGE], [f"{_NVCC} {version}.*"], _GLIBC)
                 installable.append(version)
         return installable
 
-    def _nvcc_packages(self, version: Version) -> list[Any]:
-        return self._channels.solve([conda.CONDA_FORGE], [f"{_NVCC} {version}.*"], Version("2.28"))
-
     def install_nvcc(self, version: Version, folder: Path) -> None:
         """That compiler alone, without g++."""
-        channel = self.site.channel(conda.CONDA_FORGE)
-        archives = [
-            (self.store.fetch(record.url, record.file_name, record.sha256.hex()), channel)
-            for record in self._nvcc_packages(version)
-        ]
-        conda.link(archives, folder, folder)
+        conda.install(self.store, _PLATFORM, [f"{_NVCC} {version}.*"], _GLIBC, folder)
 
     def nvcc_row(self, version: Version) -> dict[str, Any]:
         with tempfile.TemporaryDirectory() as folder:

@@ -13,8 +13,9 @@ from dsenv.errors import failure
 from dsenv.files import PACKAGE, data_file
 from dsenv.lock.model import Lock
 from dsenv.parallel import in_parallel
+from dsenv.pins.compile import Query
 from dsenv.pins.conda import python_spec
-from dsenv.pins.pypi import Query, Resolver
+from dsenv.pins.pypi import Resolver
 from dsenv.pins.tags import uv_platform
 from dsenv.sources import conda
 from dsenv.sources.store import Store
@@ -45,17 +46,8 @@ def assemble(root: Path, lock: Lock, store: Store) -> None:
 
 
 def _add_python(place: Path, python: Version, lock: Lock, store: Store) -> None:
-    channels = conda.Channels(store.http.site, lock.target.platform)
-    records = channels.solve([conda.CONDA_FORGE], [python_spec(python)], lock.target.glibc)
-    address = store.http.site.channel(conda.CONDA_FORGE)
-
-    def fetch(record: conda.Record) -> tuple[Path, str]:
-        url = f"{address}/{record.url.rsplit('/', 2)[1]}/{record.file_name}"
-        sha256 = record.sha256.hex() if record.sha256 else store.add(url, record.file_name)
-        return store.fetch(url, record.file_name, sha256), address
-
     # Python finds its library from where it lies. The prefix is a fixed one, so that no path of ours travels.
-    conda.link(in_parallel(fetch, records), place, Path("/opt/dsenv"), platform=lock.target.platform)
+    conda.install(store, lock.target.platform, [python_spec(python)], lock.target.glibc, place, Path("/opt/dsenv"))
     for unneeded in ("conda-meta", "include", "man", "share/man", "share/terminfo", "compiler_compat"):
         shutil.rmtree(place / unneeded, ignore_errors=True)
     for link in place.rglob("*"):

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 from dsenv.cli import options, render
+from dsenv.cli.machines import TargetOptions, target_options
 from dsenv.cli.terminal import Terminal, print_json, printable
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ def _markdown(diagnosis: Diagnosis) -> str:
 @click.option("--build", is_flag=True, help="Also run the smoke build there, in a temporary cache.")
 @click.option("--lock", type=click.Path(dir_okay=False, path_type=Path), help="Write a lock for a working twin of it.")
 @click.option("--markdown", is_flag=True, help="Print a report for an issue, without user names or credentials.")
-@options.target
+@target_options
 @options.site
 @options.table
 @options.as_json
@@ -63,7 +64,7 @@ def doctor(
     build: bool,
     lock: Path | None,
     markdown: bool,
-    target: options.TargetOptions,
+    target: TargetOptions,
     site: Site,
     table: str | None,
     as_json: bool,

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from dsenv.cli import options, render
+from dsenv.cli.machines import cluster_options
 from dsenv.cli.terminal import Terminal, print_json, say
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ def create(
 @options.prefix
 @click.option("--gpu", multiple=True, metavar="GPU", help="Build for this GPU instead of the lock's. Repeatable.")
 @options.ignore_gpu
-@options.cluster
+@cluster_options
 @options.table
 @options.as_json
 def verify(
@@ -106,7 +107,9 @@ def verify(
         print_json(report.to_json())
     else:
         click.echo("\n".join(render.cluster_lines(report)))
-    return 1 if report.failed else 0 if report.passed else SurroundingsError.exit_status
+    if report.failed:
+        return 1
+    return 0 if report.passed else SurroundingsError.exit_status
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

@@ -97,12 +97,13 @@ def _failure_lines(report: Report) -> Iterator[str]:
 
 def cluster_lines(report: ClusterReport) -> Iterator[str]:
     from dsenv.cluster.survey import by_reason
-    from dsenv.machine.profile import short_list
+    from dsenv.profiles import short_list
 
     rows = [("result", "level", "tested on", "stands for", "machine", "CPU")]
     for kind in report.kinds:
-        status = "skipped" if not kind.report else "failed" if kind.report.failed else "passed"
-        level = kind.report.level if kind.report else "none"
+        status, level = "skipped", "none"
+        if kind.report:
+            status, level = "failed" if kind.report.failed else "passed", kind.report.level
         rows.append(
             (styled(status), level, kind.node or "-", short_list(kind.machine.nodes), str(kind.machine), kind.cpu)
         )

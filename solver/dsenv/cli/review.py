@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from dsenv.cli import options, render
+from dsenv.cli.machines import TargetOptions, target_options
 from dsenv.cli.terminal import Terminal, print_json, printable, say
 from dsenv.formats import FORMATS
 
@@ -21,10 +22,10 @@ if TYPE_CHECKING:
 
 @click.command()
 @options.lock
-@options.target
+@target_options
 @options.table
 @options.as_json
-def check(lock: str, target: options.TargetOptions, table: str | None, as_json: bool) -> int:
+def check(lock: str, target: TargetOptions, table: str | None, as_json: bool) -> int:
     """Is LOCK whole, in step with its inputs, and consistent with the table? Offline.
 
     With a target, it must also fit those machines. Without one, no GPU is looked for.

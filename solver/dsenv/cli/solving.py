@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from dsenv.cli import options, render
+from dsenv.cli.machines import TargetOptions, cluster_options, target_options
 from dsenv.cli.terminal import Terminal, print_json, say
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@options.cluster
+@cluster_options
 @options.table
 @options.as_json
 def detect(cluster: Cluster | None, table: str | None, as_json: bool) -> None:
@@ -32,7 +33,7 @@ def detect(cluster: Cluster | None, table: str | None, as_json: bool) -> None:
     """
     from dsenv import api
     from dsenv.machine.detect import detect_machine
-    from dsenv.machine.profile import dump_profile, profile_data
+    from dsenv.profiles import dump_profile, profile_data
     from dsenv.table.load import load_table
 
     notes: list[str] = []
@@ -48,12 +49,12 @@ def detect(cluster: Cluster | None, table: str | None, as_json: bool) -> None:
 
 
 @click.command()
-@options.target
+@target_options
 @options.request
 @options.site
 @options.table
 @options.as_json
-def plan(target: options.TargetOptions, request: Request, site: Site, table: str | None, as_json: bool) -> None:
+def plan(target: TargetOptions, request: Request, site: Site, table: str | None, as_json: bool) -> None:
     """Show the stack that fits, and why nothing newer does.
 
     \b
@@ -75,7 +76,7 @@ def plan(target: options.TargetOptions, request: Request, site: Site, table: str
 
 
 @click.command()
-@options.target
+@target_options
 @options.request
 @click.option(
     "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write the lock here, not to stdout."
@@ -87,7 +88,7 @@ def plan(target: options.TargetOptions, request: Request, site: Site, table: str
 @options.site
 @options.table
 def solve(
-    target: options.TargetOptions,
+    target: TargetOptions,
     request: Request,
     output: Path | None,
     upgrade: bool,

@@ -12,7 +12,7 @@ from dsenv.diagnose.case import Case
 from dsenv.diagnose.facts import Facts
 from dsenv.diagnose.finding import ERROR, NOTE, Finding
 from dsenv.errors import InputError
-from dsenv.machine.profile import Target
+from dsenv.profiles import Target
 from dsenv.progress import Progress
 from dsenv.table.model import Table
 

@@ -16,8 +16,8 @@ from dsenv.clinic.installed import LOOK, Installed, answer_of
 from dsenv.diagnose.case import Case, explained
 from dsenv.diagnose.finding import ERROR, NOTE, WARNING, Finding
 from dsenv.diagnose.first_error import first_error
-from dsenv.machine.profile import Target
 from dsenv.prefix.drift import matches_record
+from dsenv.profiles import Target
 from dsenv.progress import Progress
 
 IMPORT_SECONDS = 180
@@ -163,13 +163,7 @@ class Examination:
         """In torch's order."""
         variable = next((name for name in ("CUDA_HOME", "CUDA_PATH") if self.env.environ.get(name)), None)
         on_path = self.env.which("nvcc")
-        home = (
-            Path(self.env.environ[variable])
-            if variable
-            else Path(on_path).parents[1]
-            if on_path
-            else Path("/usr/local/cuda")
-        )
+        home = Path(self.env.environ[variable]) if variable else Path(on_path or "/usr/local/cuda/bin/nvcc").parents[1]
         if os.access(home / "bin/nvcc", os.X_OK):
             return home
         misplaced = variable and (

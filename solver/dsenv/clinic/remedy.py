@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from dsenv.diagnose.clashes import candidates, torch_cuda
 from dsenv.diagnose.facts import Facts
-from dsenv.machine.profile import Driver, Gpu, Machine, Target
+from dsenv.profiles import Driver, Gpu, Machine, Target
 from dsenv.stack.choose import describe
 from dsenv.stack.model import Stack
 from dsenv.stack.problem import Problem

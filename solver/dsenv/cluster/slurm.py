@@ -12,7 +12,7 @@ from functools import cached_property
 from dsenv import process
 from dsenv.cluster.launcher import Cluster, whole
 from dsenv.errors import InputError, SurroundingsError
-from dsenv.machine.profile import NODE_NAME
+from dsenv.profiles import NODE_NAME
 
 _FORMAT = "%N|%T|%c|%m|%G|%E"
 _USABLE = ("idle", "mixed", "allocated", "completing", "planned", "reserved")

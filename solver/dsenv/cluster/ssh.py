@@ -12,7 +12,7 @@ from dsenv import process
 from dsenv.cluster.launcher import Cluster, whole
 from dsenv.errors import InputError
 from dsenv.files import read_text
-from dsenv.machine.profile import NODE_NAME
+from dsenv.profiles import NODE_NAME
 
 _CODE = "bad-hostfile"
 

@@ -12,8 +12,8 @@ from dsenv.errors import DsenvError, InputError, SurroundingsError
 from dsenv.machine import readers
 from dsenv.machine.detect import machine_of
 from dsenv.machine.host import DEVICE_FILES, glibc_of, platform_of
-from dsenv.machine.profile import Machine, short_list
 from dsenv.parallel import in_parallel
+from dsenv.profiles import Machine, short_list
 from dsenv.progress import Progress
 from dsenv.standalone.hook import cpu_key
 from dsenv.table.model import Table

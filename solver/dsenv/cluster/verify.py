@@ -13,9 +13,9 @@ from dsenv.cluster.survey import AT_ONCE, Node, survey, why_no_answer
 from dsenv.errors import DsenvError, SurroundingsError
 from dsenv.lock.fit import misfits
 from dsenv.lock.model import Lock
-from dsenv.machine.profile import Machine, machine_to_data
 from dsenv.parallel import in_parallel
 from dsenv.prefix.layout import Prefix
+from dsenv.profiles import Machine, machine_to_data
 from dsenv.progress import Progress
 from dsenv.smoke.report import FAILED, Report, Step
 from dsenv.smoke.run import smoke_build
@@ -131,5 +131,5 @@ class ClusterCheck:
         place = _OnNode(self.launcher, node.name, node.may_have_gpu, self.seconds)
         gpus = sorted({gpu.capability for gpu in machine.gpus})
         return smoke_build(
-            self.prefix, self.lock, self.table, self.progress, fresh=True, keep=keep, gpus=gpus, node=place
+            self.prefix.root, self.lock, self.table, self.progress, fresh=True, keep=keep, gpus=gpus, node=place
         )

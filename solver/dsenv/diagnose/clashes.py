@@ -10,7 +10,7 @@ from typing import Any
 from packaging.version import Version
 
 from dsenv.diagnose.facts import Facts
-from dsenv.machine.profile import Driver
+from dsenv.profiles import Driver
 from dsenv.table.rows import PYPI, Release, Torch
 from dsenv.table.rules import Cap, Defect, Rule, fill
 
@@ -124,13 +124,11 @@ def find_clashes(facts: Facts) -> Iterator[Clash]:
 def _code(row: Rule | Cap | Defect, binding: dict[str, Any]) -> str:
     """One rule covers both directions: a GPU can be too new for a build, or too old."""
     test = row.test if isinstance(row, Rule) else ""
-    covered = (
-        binding["torch"].archs
-        if test == "torch-has-code"
-        else binding["cuda"].targets
-        if test == "nvcc-targets-gpu"
-        else ()
-    )
+    covered = ()
+    if test == "torch-has-code":
+        covered = binding["torch"].archs
+    elif test == "nvcc-targets-gpu":
+        covered = binding["cuda"].targets
     return row.code.replace("too-old", "too-new") if covered and binding["gpu"].capability < min(covered) else row.code
 
 

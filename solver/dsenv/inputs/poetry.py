@@ -23,14 +23,7 @@ def read_poetry(poetry: Node, place_of: Callable[[str], Place], into: Collected)
         into.warn(place_of(f"group.{key.text()}"), f"Poetry's group {key.text()} is left out")
     for key, entry in poetry["dependencies"].items():
         name, place = key.text(), place_of(f"{key.text()} =")
-        plain = isinstance(entry.value, str)
-        for table in (
-            [replace(entry, value={"version": entry.value})]
-            if plain
-            else entry
-            if isinstance(entry.value, list)
-            else [entry]
-        ):
+        for table in _alternatives(entry):
             if name.lower() == "python":
                 into.versions["python"].append(_range(table["version"].text("*")))
             elif table["optional"].flag():
@@ -43,6 +36,13 @@ def read_poetry(poetry: Node, place_of: Callable[[str], Place], into: Collected)
                     )
                 if item := read_requirement(_spelt(name, table), place, into, editable=table["develop"].flag()):
                     yield item
+
+
+def _alternatives(entry: Node) -> list[Node]:
+    """A dependency is a version, a table, or a list of tables."""
+    if isinstance(entry.value, str):
+        return [replace(entry, value={"version": entry.value})]
+    return list(entry) if isinstance(entry.value, list) else [entry]
 
 
 def _spelt(name: str, table: Node) -> str:

@@ -7,12 +7,12 @@ from functools import cached_property
 
 from packaging.utils import canonicalize_name
 
-from dsenv.machine.profile import Target
+from dsenv.profiles import Target
+from dsenv.sources.site import SDIST_ENDINGS
 from dsenv.stack.model import Stack
 from dsenv.stack.request import Request
 
 FORMAT = 1
-SDIST_ENDINGS = (".tar.gz", ".zip", ".tar.bz2", ".tgz", ".tar.xz")
 CONDA_ENDINGS = (".conda", ".tar.bz2")
 
 

@@ -16,7 +16,7 @@ from packaging.version import Version
 from dsenv.errors import InputError
 from dsenv.files import read_text
 from dsenv.lock.model import FORMAT, CondaFile, Direct, Lock, PypiFile, Recipe
-from dsenv.machine.profile import Capability, Driver, Target, machine_from_node, parse_glibc
+from dsenv.profiles import Capability, Driver, Target, machine_from_node, parse_glibc
 from dsenv.shape import Node
 from dsenv.sources.site import file_name
 from dsenv.stack.model import BUILT, DERIVED, Stack

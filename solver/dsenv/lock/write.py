@@ -12,7 +12,7 @@ from typing import Any
 
 from dsenv.files import write_atomically
 from dsenv.lock.model import FORMAT, Lock, PypiFile
-from dsenv.machine.profile import machine_to_data
+from dsenv.profiles import machine_to_data
 
 HEADER = "# Written by `dsenv solve`. Install it with `dsenv create`; change it by solving again."
 LAST_LINE = "end: true"

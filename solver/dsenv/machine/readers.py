@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from dsenv import process
 from dsenv.errors import SurroundingsError
 from dsenv.machine.host import read_system_file, system_path
-from dsenv.machine.profile import Capability
+from dsenv.profiles import Capability
 
 _MISMATCH = 18  # NVML's error number, and nvidia-smi's exit status
 _BAD_ARGUMENT = 2

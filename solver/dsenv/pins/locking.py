@@ -19,8 +19,9 @@ from dsenv.files import file_digest
 from dsenv.inputs.expand import Inputs
 from dsenv.lock.model import Direct, Lock, PypiFile, Recipe
 from dsenv.parallel import Workers
+from dsenv.pins.compile import Query
 from dsenv.pins.conda import CondaPinner
-from dsenv.pins.pypi import Query, Resolved, Resolver
+from dsenv.pins.pypi import Resolved, Resolver
 from dsenv.pins.steer import Fit, Steering
 from dsenv.pins.tags import wheel_glibc
 from dsenv.progress import Progress

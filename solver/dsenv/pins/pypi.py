@@ -5,8 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import sys
-import tempfile
 import zipfile
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,35 +12,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import tomli_w
 from packaging.utils import canonicalize_name, canonicalize_version
 from packaging.version import Version
 
-from dsenv import process
 from dsenv.artifacts.project import Project, read_project, wheel_requirements
-from dsenv.errors import DsenvError, NoFitError, SurroundingsError
+from dsenv.errors import NoFitError, SurroundingsError
 from dsenv.files import parse_toml
 from dsenv.lock.model import PypiFile
-from dsenv.machine.profile import Target
 from dsenv.parallel import in_parallel
-from dsenv.pins.tags import best_wheel, uv_platform
+from dsenv.pins.compile import CONFLICT, NOT_BUILT, UNREACHABLE, Compiler, Query, failure_of
+from dsenv.pins.tags import best_wheel
+from dsenv.profiles import Target
 from dsenv.sources import answers
 from dsenv.sources.direct import fetch_source
-from dsenv.sources.http import NETWORK_HINT
 from dsenv.sources.index import IndexFile, project_files
 from dsenv.sources.site import file_name, local_path, without_credentials
 from dsenv.sources.store import Store
-from dsenv.sources.uv import run_uv
-from dsenv.stack.request import Request, latest_patch, parse_requirement
+from dsenv.stack.request import Request, parse_requirement
 from dsenv.table.rows import PYPI
 
-CONFLICT = "pypi-conflict"
 _MOST_SDISTS = 60
-_NOT_BUILT = re.compile(r"Failed to (?:download and )?build `([\w.-]+)(?:==([^`]+)| @ ([^`]+))`")
-_UNLISTED = re.compile(r"there is no version of|was not found in the package registry|only \S+ is available")
-_UNREACHABLE = re.compile(
-    r"Failed to (fetch|download)|error sending request|Git operation failed|network was disabled|40[13] (Unauth|Forb)"
-)
 
 
 @dataclass(frozen=True)
@@ -55,16 +44,6 @@ class Resolved:
 
 
 Resolution = dict[str, Resolved]
-
-
-@dataclass(frozen=True)
-class Query:
-    python: Version
-    requirements: Sequence[str]
-    constraints: Sequence[str] = ()
-    sources: Mapping[str, str] = field(default_factory=dict)  # packages that must come from a certain index
-    prefer: Mapping[str, str] = field(default_factory=dict)  # versions to keep where they fit
-    only_wheels: Sequence[str] = ()
 
 
 class Resolver:
@@ -184,14 +163,16 @@ class Resolver:
         may_build = False
         tried: set[tuple[str, bool]] = set()
         while len(tried) < _MOST_SDISTS:
-            result, text = self._run(query, output, options, may_build)
+            sources = {**self._pinned, **query.sources}
+            uv = Compiler(self.site, self.target, self.request, self._extras, self.metadata)
+            result, text = uv.run(replace(query, sources=sources), output, options, may_build)
             if result.ok:
                 return text
-            failed = _NOT_BUILT.search(result.stderr)
+            failed = NOT_BUILT.search(result.stderr)
             if (
                 not failed
                 or (failed[0], may_build) in tried
-                or _UNREACHABLE.search(result.stderr.replace(failed[0], ""))
+                or UNREACHABLE.search(result.stderr.replace(failed[0], ""))
             ):
                 break
             tried.add((failed[0], may_build))
@@ -202,7 +183,7 @@ class Resolver:
                 self.declare(failed[1], failed[2] or project.version or "0", ["torch"])
             else:
                 may_build = True
-        raise _failure(result)
+        raise failure_of(result)
 
     def _source_project(self, name: str, version: str | None, address: str | None, query: Query) -> Project | None:
         if address:  # uv's message masks credentials, so the user's own spelling is preferred
@@ -211,57 +192,6 @@ class Resolver:
         ending = re.compile(rf"-{re.escape(version or '')}(\.0)*\.(tar\.\w+|zip|tgz)$")
         sdist = next((file for file in self.files(self._index_of(name, query), name) if ending.search(file.name)), None)
         return self.project(sdist) if sdist else None
-
-    def _run(self, query: Query, output: str, options: Sequence[str], may_build: bool) -> tuple[process.Result, str]:
-        with tempfile.TemporaryDirectory(prefix="dsenv-") as name:
-            folder = Path(name)
-            self._write_project(folder, query)
-            if query.prefer and output == "pylock.toml":
-                kept = [{"name": name, "version": version} for name, version in query.prefer.items()]
-                (folder / output).write_text(
-                    tomli_w.dumps({"lock-version": "1.0", "created-by": "dsenv", "packages": kept})
-                )
-            result = run_uv(
-                *("pip", "compile", "pyproject.toml", "-c", "constraints.txt", "-o", output, "--no-header", *options),
-                *("--python-version", latest_patch(query.python)),
-                *("--python-platform", uv_platform(self.target.platform, self.target.glibc)),
-                *(("-p", sys.executable) if may_build else ("-p", _bare_python(folder), "--no-build-isolation")),
-                *(f"--only-binary={name}" for name in query.only_wheels),
-                *(("--offline",) if self.site.offline else ("--refresh",) if self.site.refresh else ()),
-                *(("--exclude-newer", f"{day}T23:59:59Z") if (day := self.request.exclude_newer) else ()),
-                cwd=folder,
-                config=folder / "uv.toml",
-                env=self.site.environment(),
-            )
-            return result, (folder / output).read_text(encoding="utf-8") if result.ok else ""
-
-    def _write_project(self, folder: Path, query: Query) -> None:
-        sources = {**self._pinned, **query.sources}
-        explicit = {index: f"index-{number}" for number, index in enumerate(sorted(set(sources.values())))}
-        project = {
-            "project": {"name": "your-request", "version": "0", "dependencies": list(query.requirements)},
-            "tool": {
-                "uv": {
-                    "sources": {name: {"index": explicit[index]} for name, index in sources.items()},
-                    "index": [
-                        self._uv_index(index) | {"name": key, "explicit": True} for index, key in explicit.items()
-                    ],
-                }
-            },
-        }
-        *earlier, last = map(self._uv_index, (*self.request.indexes, PYPI, *self._extras))
-        settings = {"index": [*earlier, last | {"default": True}], "dependency-metadata": self.metadata}
-        (folder / "pyproject.toml").write_text(tomli_w.dumps(project), encoding="utf-8")
-        (folder / "uv.toml").write_text(tomli_w.dumps(settings), encoding="utf-8")
-        (folder / "constraints.txt").write_text("".join(f"{line}\n" for line in query.constraints), encoding="utf-8")
-
-    def _uv_index(self, name: str) -> dict[str, Any]:
-        """Many mirrors allow no caching at all. PyPI never changes a file, but a private index may."""
-        if self.site.refresh:  # uv's --refresh does not reach an index that has these settings
-            return {"url": self.site.index(name)}
-        pages = f"max-age={answers.TRUSTED_SECONDS}"
-        files = "max-age=365000000, immutable" if name == PYPI else pages
-        return {"url": self.site.index(name), "cache-control": {"api": pages, "files": files}}
 
     def _index_of(self, name: str, query: Query) -> str:
         """uv takes a package from the first index that has it, and never looks further."""
@@ -296,29 +226,3 @@ def _copies(files: list[IndexFile], on_pypi: list[IndexFile]) -> bool:
 def _index_file(record: Mapping[str, Any]) -> IndexFile:
     url = record.get("url") or Path(os.path.abspath(record["path"])).as_uri()
     return IndexFile(record.get("name") or file_name(url), url, record.get("hashes", {}).get("sha256", ""))
-
-
-def _bare_python(folder: Path) -> Path:
-    """A Python with no build backend, in which any attempt to run a setup.py fails at once."""
-    import venv
-
-    venv.create(folder / "bare", symlinks=True)
-    return folder / "bare/bin/python"
-
-
-def _failure(result: process.Result) -> DsenvError:
-    said = re.sub(
-        r"(?m)^warning: .*\n|your-request(==0)? depends on",
-        lambda found: "" if found[0].endswith("\n") else "you require",
-        result.tail(40) + "\n",
-    ).strip()
-    if _UNREACHABLE.search(_NOT_BUILT.sub("", said)):
-        return SurroundingsError("network", f"uv could not read a package index:\n{said}", NETWORK_HINT)
-    if "No solution found" in said:
-        hint = "For a release that is only minutes old, pass --refresh." if _UNLISTED.search(said) else ""
-        return NoFitError(CONFLICT, f"The PyPI packages cannot be resolved together:\n{said}", hint)
-    if failed := _NOT_BUILT.search(said):
-        return NoFitError(
-            "no-metadata", f"{failed[1]} has no wheel, and its setup.py fails to give its requirements:\n{said}"
-        )
-    return SurroundingsError("uv-failed", f"uv failed:\n{said}")

@@ -11,7 +11,7 @@ from dsenv.artifacts.derive import Deriver
 from dsenv.errors import InputError
 from dsenv.inputs.expand import Inputs, expand
 from dsenv.lock.model import Lock
-from dsenv.machine.profile import Machine, Target
+from dsenv.profiles import Machine, Target
 from dsenv.progress import Progress
 from dsenv.sources.site import Site
 from dsenv.stack.choose import choose, make_plan

@@ -10,7 +10,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from dsenv.errors import NoFitError
-from dsenv.pins.pypi import CONFLICT, Query, Resolution, Resolved, Resolver
+from dsenv.pins.compile import CONFLICT, Query
+from dsenv.pins.pypi import Resolution, Resolved, Resolver
 from dsenv.pins.tags import best_wheel
 from dsenv.stack.checks import pin
 from dsenv.stack.choose import choose, describe

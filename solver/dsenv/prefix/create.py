@@ -11,7 +11,7 @@ from dsenv.errors import InputError, telling_of_full_disks
 from dsenv.files import remove
 from dsenv.lock.model import Lock
 from dsenv.lock.write import dump_lock
-from dsenv.locks import holding
+from dsenv.mutex import holding
 from dsenv.prefix import preflight, proof, reuse, toolchain
 from dsenv.prefix.drift import find_drift
 from dsenv.prefix.fetch import Supply
@@ -122,7 +122,7 @@ class Creation:
         prefix.forget_proof()
         start = time.time()
         report = smoke_build(
-            prefix, self.lock, self.table, self.progress, fresh=False, keep=True, use_gpu=not self.ignore_gpu
+            prefix.root, self.lock, self.table, self.progress, fresh=False, keep=True, use_gpu=not self.ignore_gpu
         )
         if report.passed:
             reuse.collect(prefix, self.lock, start)

@@ -15,10 +15,10 @@ from dsenv.lock.fit import misfits
 from dsenv.lock.model import CondaFile, Lock
 from dsenv.machine.detect import detect_machine
 from dsenv.machine.host import host_glibc, host_platform
-from dsenv.machine.profile import Machine
 from dsenv.prefix.fetch import Remote, Supply, remote_files
 from dsenv.prefix.layout import Prefix
 from dsenv.prefix.swap import beside
+from dsenv.profiles import Machine
 from dsenv.table.model import Table
 
 # conda packages have 255 bytes of room for the prefix in their binaries.

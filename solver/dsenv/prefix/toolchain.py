@@ -12,8 +12,8 @@ from pathlib import Path
 
 from dsenv.files import PACKAGE
 from dsenv.lock.model import Lock
-from dsenv.machine.profile import PLATFORMS
 from dsenv.prefix.layout import Prefix
+from dsenv.profiles import PLATFORMS
 
 _ACTIVATE = """\
 # Source this file from sh, bash or zsh. `deactivate` takes it back.

@@ -16,10 +16,10 @@ from dsenv.diagnose.first_error import first_error
 from dsenv.errors import NoFitError, SurroundingsError, failure, out_of_space
 from dsenv.files import cache_dir, file_digest, replacing
 from dsenv.lock.model import Direct, Lock, PypiFile, Recipe
-from dsenv.machine.profile import PLATFORMS
 from dsenv.prefix.drift import altered_files
 from dsenv.prefix.fetch import Supply
 from dsenv.prefix.layout import Prefix
+from dsenv.profiles import PLATFORMS
 from dsenv.progress import Progress
 from dsenv.sources.uv import forget_missing_archives, run_uv
 

@@ -19,8 +19,7 @@ from dsenv.diagnose.first_error import first_error
 from dsenv.errors import failure, out_of_space
 from dsenv.files import cache_dir
 from dsenv.lock.model import Lock
-from dsenv.machine.profile import Capability
-from dsenv.prefix.layout import Prefix
+from dsenv.profiles import Capability
 from dsenv.progress import Progress
 from dsenv.smoke.place import Place, here
 from dsenv.smoke.report import FAILED, PASSED, SKIPPED, Report, Step
@@ -145,7 +144,7 @@ def keep_log(text: str, name: str) -> Path:
 
 
 def smoke_build(
-    prefix: Prefix,
+    prefix: Path,
     lock: Lock,
     table: Table,
     progress: Progress,
@@ -160,14 +159,14 @@ def smoke_build(
     targets = list(gpus) or [gpu.capability for gpu in lock.target.gpus]
     what_if = bool(gpus) and not node  # the lock's ops need not be compiled for these
     with nullcontext(node) if node else here() as place:
-        smoke = Smoke(prefix.python, lock.stack.ops, place, progress, reuse=not fresh, keep=keep)
+        smoke = Smoke(prefix / "bin/python", lock.stack.ops, place, progress, reuse=not fresh, keep=keep)
         smoke.run(targets, extensions="extensions" if fresh else "", use_gpu=use_gpu and not what_if, arch_list=what_if)
     if out_of_space(smoke.failed_output):
         line = next(filter(out_of_space, smoke.failed_output.splitlines()))
         raise failure("disk-full", f"The smoke build ran out of space: {line.strip()[-300:]}")
     level, not_proven = smoke.level(targets)
     report = Report(
-        prefix=prefix.root,
+        prefix=prefix,
         stack=lock.stack,
         steps=tuple(sorted(smoke.steps.values(), key=lambda step: step.name == "gpu" and step.status == SKIPPED)),
         level=level,

@@ -17,13 +17,13 @@ from rattler import exceptions
 
 from dsenv.errors import DsenvError, InputError, NoFitError, SurroundingsError, failure
 from dsenv.files import cache_dir
-from dsenv.parallel import when_stopped
+from dsenv.parallel import in_parallel, when_stopped
 from dsenv.sources import answers
 from dsenv.sources.http import NETWORK_HINT, RETRIES
 from dsenv.sources.site import Site
+from dsenv.sources.store import Store
 
 CONDA_FORGE = "conda-forge"
-Record = rattler.RepoDataRecord
 T = TypeVar("T")
 
 
@@ -160,6 +160,21 @@ class _Linked(rattler.InstallerReporter):
 
     def on_link_complete(self, index: int) -> None:
         self.advance(1)
+
+
+def install(
+    store: Store, platform: str, specs: Sequence[str], glibc: Version, place: Path, prefix: Path | None = None
+) -> None:
+    """Solve, fetch and link packages from conda-forge that no lock names."""
+    site = store.http.site
+
+    def fetch(record: rattler.RepoDataRecord) -> tuple[Path, str]:
+        url = f"{site.channel(CONDA_FORGE)}/{record.url.rsplit('/', 2)[1]}/{record.file_name}"
+        sha256 = record.sha256.hex() if record.sha256 else store.add(url, record.file_name)
+        return store.fetch(url, record.file_name, sha256), site.channel(CONDA_FORGE)
+
+    records = Channels(site, platform).solve([CONDA_FORGE], specs, glibc)
+    link(in_parallel(fetch, records), place, prefix or place, platform=platform)
 
 
 def link(

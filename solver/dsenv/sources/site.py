@@ -12,6 +12,8 @@ from urllib.parse import unquote, urlsplit
 from dsenv.errors import InputError
 from dsenv.table.rows import PYPI, PYTORCH
 
+SDIST_ENDINGS = (".tar.gz", ".zip", ".tar.bz2", ".tgz", ".tar.xz")
+
 
 @dataclass(frozen=True, repr=False)  # a repr would show credentials
 class Site:

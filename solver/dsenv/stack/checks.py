@@ -12,7 +12,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from dsenv.errors import InputError, NoFitError
-from dsenv.machine.profile import Gpu, Target
+from dsenv.profiles import Gpu, Target
 from dsenv.stack.request import Request, applies, parse_requirement, series, version_range
 from dsenv.stack.search import Check, Fact
 from dsenv.table.model import Table

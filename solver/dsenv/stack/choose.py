@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from dsenv.machine.profile import Capability, Gpu
+from dsenv.profiles import Capability, Gpu
 from dsenv.stack.checks import NAMES, compiled_as
 from dsenv.stack.model import BUILT, DERIVED, SITE_TOOLKIT, Plan, Stack
 from dsenv.stack.problem import Problem

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dsenv.machine.profile import Target
+from dsenv.profiles import Target
 from dsenv.stack.checks import request_checks, rule_checks, wanted_ops
 from dsenv.stack.request import Request
 from dsenv.stack.search import Check, Pools, search

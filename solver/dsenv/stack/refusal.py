@@ -9,7 +9,7 @@ from dataclasses import replace
 from packaging.version import Version
 
 from dsenv.errors import NoFitError
-from dsenv.machine.profile import Driver, Machine, Target
+from dsenv.profiles import Driver, Machine, Target
 from dsenv.stack.checks import NAMES, rule_checks
 from dsenv.stack.problem import Problem
 from dsenv.stack.search import Check, Fact

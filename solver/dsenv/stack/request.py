@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from dsenv.errors import InputError
-from dsenv.machine.profile import PLATFORMS
+from dsenv.profiles import PLATFORMS
 from dsenv.table.rows import PYPI, PYTORCH
 
 TORCH_INDEXES = (PYPI, PYTORCH)

@@ -96,7 +96,7 @@ def around(run_ninja: Callable[..., None]) -> Callable[..., None]:
         """torch holds the folder's lock meanwhile."""
         folder, recipe = build_directory, os.fsdecode(_content(f"{build_directory}/build.ninja"))
         link = re.search(r"(?m)^build (\S+\.so): link (.+)", recipe)
-        key = _key(recipe) if link else ""
+        key = _key(recipe) if link and (reuse or keep) else ""
         if not link or not key:
             _remove(folder, "dsenv-key")
             return run_ninja(build_directory, *arguments, **options)

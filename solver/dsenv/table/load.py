@@ -13,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from dsenv.files import data_file, parse_toml, read_text
-from dsenv.machine.profile import GPU_NAME, PLATFORMS, Capability, Driver, parse_glibc
+from dsenv.profiles import GPU_NAME, PLATFORMS, Capability, Driver, parse_glibc
 from dsenv.shape import Node
 from dsenv.table import rows
 from dsenv.table.model import Build, Table

@@ -10,7 +10,7 @@ from functools import cached_property
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from dsenv.machine.profile import Capability, Driver
+from dsenv.profiles import Capability, Driver
 
 PYPI = "pypi"
 PYTORCH = "pytorch"

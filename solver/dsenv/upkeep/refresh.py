@@ -5,7 +5,6 @@ from __future__ import annotations
 import difflib
 import json
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,7 +13,8 @@ from packaging.version import Version
 from dsenv.artifacts.reader import Reader
 from dsenv.errors import InputError
 from dsenv.files import parse_toml, read_text, write_atomically
-from dsenv.machine.profile import PLATFORMS
+from dsenv.parallel import in_parallel
+from dsenv.profiles import PLATFORMS
 from dsenv.progress import Progress
 from dsenv.table.load import parse_table
 
@@ -36,14 +36,15 @@ def refresh(path: Path, reader: Reader, progress: Progress, *, write: bool, only
         title: str, have: Mapping[str, Any], releases: Mapping[Version, T], read: Callable[[T], Any], workers: int = 4
     ) -> str:
         versions = sorted(version for version in releases if not version.is_prerelease)
-        with progress.step(f"Reading {title}", len(versions)) as advance, ThreadPoolExecutor(workers) as pool:
-            rows = pool.map(lambda version: have.get(str(version)) or read(releases[version]), versions)
-            lines = [f"\n[{title}]\n"]
-            for version, row in zip(versions, rows, strict=True):
-                cells = ", ".join(f"{key} = {json.dumps(value)}" for key, value in row.items())
-                lines.append(f'"{version}" = {{ {cells} }}\n')
+        with progress.step(f"Reading {title}", len(versions)) as advance:
+
+            def line(version: Version) -> str:
+                row = have.get(str(version)) or read(releases[version])
                 advance(1)
-        return "".join(lines)
+                cells = ", ".join(f"{key} = {json.dumps(value)}" for key, value in row.items())
+                return f'"{version}" = {{ {cells} }}\n'
+
+            return f"\n[{title}]\n" + "".join(in_parallel(line, versions, workers))
 
     compilers = {version: version for version in reader.nvcc_releases()}
     after = written + mark + section("nvcc", known.get("nvcc", {}), compilers, reader.nvcc_row, workers=1)
