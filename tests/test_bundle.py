@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import dsenv
-from dsenv.bundle import archive
+from dsenv.bundle import archive, trees
 from tests.support.commands import SAMPLES, cli, plain_version, run, write
 from tests.support.packages import Index, source_tree
 
@@ -89,6 +89,15 @@ def test_every_kind_of_package_travels(solve, mirror, elsewhere, tmp_path):
     cli("create", "--from", "env.bundle", "--no-smoke")
     cli("run", "python", "-c", "import from_git, from_folder, from_file, other, kernels, deepspeed")
     assert plain_version() == "1.0" and not mirror.log
+
+
+def test_a_folder_is_packed_as_git_sees_it():
+    run("git", "init", "-q", project("mine", "mine"))
+    write("mine/.gitignore", "*.ckpt\n")
+    write("mine/model.ckpt", "large")
+    Path("mine/submodule").mkdir()
+    run("git", "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},submodule", cwd="mine")
+    assert sorted(trees.project_files(Path("mine"))) == [".gitignore", "PKG-INFO", "mine/__init__.py", "pyproject.toml"]
 
 
 def test_spaces_and_accents_work_everywhere_but_in_the_prefix(solve, tmp_path, monkeypatch):

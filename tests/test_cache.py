@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ from dsenv.progress import SILENT
 from dsenv.smoke.report import Step
 from tests.conftest import point_at
 from tests.support.commands import cli, cli_json, plain_version, start, write
-from tests.support.packages import Index
+from tests.support.packages import Index, source_tree
 from tests.support.registry import PYTHON
 
 
@@ -63,6 +64,15 @@ def test_a_proof_holds_only_while_nothing_changes(solve, create):
         assert not proof.recall(prefix, "this machine", lock)
     proof.remember(prefix, "this machine", report)
     assert dsenv.verify().failed and not proof.recall(prefix, "this machine", lock)
+
+
+def test_two_packages_of_one_archive_do_not_share_a_kept_wheel(solve, create):
+    with zipfile.ZipFile("repo.zip", "w") as archive:
+        for name in ("first", "second"):
+            for path, text in source_tree(name, "1.0").items():
+                archive.writestr(f"repo/{name}/{path}", text)
+    create(solve(*(f"{name} @ ./repo.zip#subdirectory={name}" for name in ("first", "second"))))
+    cli("run", "python", "-c", "import first, second")
 
 
 class TestPruning:

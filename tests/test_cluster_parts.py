@@ -3,9 +3,10 @@
 import pytest
 
 import dsenv
+from dsenv import process
 from dsenv.cluster.slurm import parse_sinfo
 from dsenv.cluster.ssh import parse_hostfile
-from dsenv.cluster.survey import SCRIPT, parse_answer
+from dsenv.cluster.survey import SCRIPT, parse_answer, why_no_answer
 from dsenv.profiles import read_profile
 from tests.support.commands import SAMPLES, cli, run, stand_in_smi, write
 
@@ -57,6 +58,18 @@ def test_a_node_is_detected_as_this_machine_would_be(host, table, kind):
         write(host / "root/proc/sys/kernel/osrelease", "5.15-microsoft-standard-WSL2")
     machine = parse_answer("n", "Welcome!" + run("sh", "-c", SCRIPT).stdout, table).machine
     assert machine == dsenv.detect() and bool(machine.gpus) == (kind != "none")
+
+
+def test_a_broken_driver_is_told_from_a_node_without_one(host, table):
+    write(host / "bin/nvidia-smi", "#!/bin/sh\necho NVIDIA-SMI has failed\nexit 9\n", executable=True)
+    assert parse_answer("n", run("sh", "-c", SCRIPT).stdout, table).smi_said == "nvidia-smi: NVIDIA-SMI has failed"
+    assert not parse_answer("n", run("sh", "-c", SCRIPT.replace("nvidia-smi", "no-smi")).stdout, table).smi_said
+
+
+def test_a_job_that_waited_and_then_failed_was_not_just_busy():
+    said = "srun: job 7 queued and waiting for resources\nsrun: job 7 has been allocated resources\n"
+    said += "slurmstepd: error: *** STEP 7.0 CANCELLED DUE TO TIME LIMIT ***\n"
+    assert "TIME LIMIT" in why_no_answer(process.Result(143, "", said), 120)
 
 
 def test_a_cluster_profile_of_format_1_opens_whole():

@@ -117,6 +117,9 @@ class TestSettings:
             write(host / "root/sys/bus/pci/drivers/nvidia/0000:01:00.0/device", device)
             caches.append(json.loads(run(prefix / "bin/python", "-c", SHOW).stdout)["TORCH_EXTENSIONS_DIR"])
         assert caches[0] == caches[1] and len(set(caches)) == 3
+        with_mpi = json.loads(run(prefix / "bin/python", "-c", SHOW, env={"CPATH": "/opt/mpi/include"}).stdout)
+        in_a_child = json.loads(run(prefix / "bin/python", "-c", SHOW, env=with_mpi).stdout)
+        assert with_mpi["TORCH_EXTENSIONS_DIR"] == in_a_child["TORCH_EXTENSIONS_DIR"] not in caches
 
 
 class TestRun:
@@ -184,8 +187,20 @@ def test_verify_notices_drift(solve, create):
     assert report.added == ("extra 1.0",)
 
 
+def test_verify_notices_a_purged_compiler_or_script_and_create_repairs_it(solve, create):
+    lock = solve("tool")
+    prefix = create(lock)
+    for name in ("bin/nvcc", "bin/tool", "share/gxx"):
+        (prefix / name).unlink()
+    write(prefix / "share/gxx", "edited")
+    detail = dsenv.verify().steps[0].detail
+    assert all(f"{name} was edited or removed" in detail for name in ("bin/nvcc", "bin/tool", "share/gxx"))
+    create(lock)
+    assert dsenv.verify().steps[0].detail == "as locked"
+
+
 def test_an_environment_of_format_1_opens():
     shutil.copytree(SAMPLES / "environment-1", ".dsenv")
     assert cli("run", "sh", "-c", "echo $SAMPLE").stdout == "activated\n"
-    write(".dsenv/dsenv.json", '{"format": 2}')
+    write(".dsenv/.dsenv-state", '{"format": 2}')
     assert "Upgrade dsenv" in cli("run", "true", status=2).stderr

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.commands import SAMPLES, cli, hide_real_gpu, run, write
+from tests.support.commands import SAMPLES, cli, cli_json, hide_real_gpu, run, write
 from tests.support.daemons import free_ports, wait_until
 
 pytestmark = [pytest.mark.cluster, pytest.mark.registries]
@@ -77,6 +77,15 @@ def test_verify_builds_on_the_nodes_and_prints_a_table(site):
     table = run("dsenv-bundled/dsenv", "verify", "--slurm", "rtx", status=1).stdout
     assert re.search(r"passed +build +rtx-1 +rtx-1, rtx-2 +NVIDIA GeForce RTX 4090 \(8.9\) on driver 550", table)
     assert re.search(r"failed +none +b200 ", table) and "The lock does not fit b200" in table
+
+
+def test_a_node_whose_gpu_torch_cannot_use_fails(site):
+    device = write(Path(os.environ["SLURM_CONF"]).with_name("rtx-2") / "root/dev/nvidiactl", "")
+    try:
+        report = cli_json("verify", "--slurm", "rtx", "--nodelist", "rtx-2", status=1)
+    finally:
+        device.unlink()
+    assert [(step["name"], step["status"]) for step in report["kinds"][0]["report"]["steps"]] == [("gpu", "failed")]
 
 
 def test_two_ranks_train_through_slurm(site):

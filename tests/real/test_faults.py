@@ -35,7 +35,7 @@ def prefix(tmp_path_factory):
         dsenv.target("a100", driver="535"), dsenv.Request(requirements=["torch==2.1.2", "deepspeed==0.12.6"])
     )
     dsenv.create(lock, root, smoke=False, ignore_gpu=True)
-    for own in ("dsenv.json", "lib/python3.11/site-packages/0-dsenv.pth"):
+    for own in (".dsenv-state", "lib/python3.11/site-packages/0-dsenv.pth"):
         (root / own).unlink()
     yield root
     shutil.rmtree(root)

@@ -18,6 +18,8 @@ from dsenv.prefix.fetch import Supply, downloading, missing_files, remote_files
 from dsenv.prefix.preflight import check_space
 from dsenv.progress import Progress
 
+_ASK_GIT = {"setuptools-scm", "versioneer", "dunamai", "pbr", "setuptools-git-versioning"}
+
 
 def pack(lock: Lock, supply: Supply, output: Path, progress: Progress, *, with_dsenv: bool) -> str:
     """Return the bundle's sha256. It replaces `output` only once it has been read back and checked."""
@@ -73,6 +75,9 @@ def _sources(lock: Lock, supply: Supply, scratch: Path, output: Path, progress: 
             continue
         source = found[member_name(entry)] = supply.path(entry)
         if source.is_dir():
+            tools = {tool.name for recipe in lock.recipes if recipe.package == entry.name for tool in recipe.tools}
+            if not entry.git and tools & _ASK_GIT:
+                progress.warn(f"{entry.name} asks git for its version, and its history is not packed. Lock its wheel.")
             found[member_name(entry)] = scratch / f"source-{entry.name}"
             names = trees.all_files(source) if entry.git else trees.project_files(source)
             kept = (name for name in names if source / name != output.resolve())

@@ -26,7 +26,8 @@ def all_files(root: Path) -> Iterator[str]:
 def project_files(root: Path) -> Iterator[str]:
     """A project's folder also holds data and environments. What git ignores is left out, and so are those."""
     listed = process.run(["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"], cwd=root)
-    names = filter(None, listed.stdout.split("\0")) if listed.ok and listed.stdout else all_files(root)
+    known = [name for name in listed.stdout.split("\0") if name not in ("", "./")]  # ./ is an empty submodule
+    names = known if listed.ok and known else all_files(root)
     unwanted: dict[PurePosixPath, bool] = {PurePosixPath(): False}
     for name in names:
         for folder in PurePosixPath(name).parents:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -116,7 +115,7 @@ def _own_target(case: Case, env: Installed) -> Target | None:
 
 def _smoke_build(case: Case, env: Installed, progress: Progress) -> None:
     from dsenv.diagnose.first_error import first_error
-    from dsenv.smoke.place import Here
+    from dsenv.smoke.place import Here, scratch_folder
     from dsenv.smoke.run import Smoke, keep_log
     from dsenv.stack.checks import ALWAYS_BUILT
 
@@ -126,8 +125,8 @@ def _smoke_build(case: Case, env: Installed, progress: Progress) -> None:
         for name, op in case.facts.table.ops.items()
         if name in ALWAYS_BUILT and (targets or not op.cuda)
     }
-    with tempfile.TemporaryDirectory(prefix="dsenv-smoke-") as scratch:
-        place = Here(Path(scratch), {"PYTHONDONTWRITEBYTECODE": "1", "TRITON_CACHE_DIR": scratch})
+    with scratch_folder() as scratch:
+        place = Here(scratch, {"PYTHONDONTWRITEBYTECODE": "1", "TRITON_CACHE_DIR": str(scratch)})
         smoke = Smoke(env.python, ops, place, progress)
         smoke.run(targets, extensions="extensions", use_gpu=True)
     log = f"Full log: {keep_log(smoke.output, 'doctor')}"

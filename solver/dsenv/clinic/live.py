@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +18,7 @@ from dsenv.diagnose.first_error import first_error
 from dsenv.prefix.drift import matches_record
 from dsenv.profiles import Target
 from dsenv.progress import Progress
+from dsenv.smoke.place import scratch_folder
 
 IMPORT_SECONDS = 180
 _IDLE_SECONDS = 600  # no single file takes this long to compile
@@ -52,8 +52,7 @@ class Examination:
                 "not-installed", WARNING, f"{self.env.python} has no torch.", "Name the right Python with --python."
             )
             return
-        with tempfile.TemporaryDirectory(prefix="dsenv-doctor-") as name:
-            self.scratch = Path(name)
+        with scratch_folder() as self.scratch:
             self._check_files()
             self._check_cache()
             with self.progress.step("Trying the compilers"):

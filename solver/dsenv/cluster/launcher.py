@@ -37,7 +37,8 @@ class Launcher(Protocol):
     def nodes(self) -> Mapping[str, str]:
         """Each node's name, and why it cannot be asked; "" if it can."""
 
-    def promises_gpu(self, node: str) -> bool: ...
+    def promises_gpu(self, node: str, *, has_smi: bool) -> bool:
+        """Whether finding no GPU there means that something is wrong."""
 
     def run(self, node: str, script: str, seconds: float, *, compiles: bool = False) -> process.Result:
         """Run a shell script there. stdout is the script's, and stderr the launcher's own."""

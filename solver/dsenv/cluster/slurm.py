@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import os
+import random
 import re
 import shutil
+import time
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -80,7 +82,8 @@ class Slurm:
         named = bool(self.cluster.nodelist)
         return {name: "" if node.asleep and named else node.problem for name, node in self._listed.items()}
 
-    def promises_gpu(self, node: str) -> bool:
+    def promises_gpu(self, node: str, *, has_smi: bool) -> bool:
+        """CPU nodes often run the same image as the others, nvidia-smi included."""
         return bool(self._listed[node].gres)
 
     @cached_property
@@ -101,16 +104,22 @@ class Slurm:
             request = self._new_job(self._listed[node], compiles)
         one_task = ["--job-name=dsenv", f"--nodelist={node}", "--nodes=1", "--ntasks=1", "--chdir=/", "--export=ALL"]
         command = ["srun", *one_task, *request, *self.cluster.launcher_args, "sh", "-s"]
-        return process.run(command, env=env, stdin=whole(script), timeout=seconds)
+        deadline = time.monotonic() + self.cluster.timeout
+        while True:  # a site may limit how many jobs one user has queued
+            result = process.run(command, env=env, stdin=whole(script), timeout=seconds)
+            if "MaxSubmitJob" not in result.stderr or time.monotonic() > deadline:
+                return result
+            time.sleep(random.uniform(1, 5))
 
     def _new_job(self, node: Listed, compiles: bool) -> list[str]:
         """Where Slurm confines devices, a job sees only the GPUs that it asks for."""
-        given = " ".join(self.cluster.launcher_args)
+        given = {word.partition("=")[0] if word.startswith("--") else word[:2] for word in self.cluster.launcher_args}
         request = [f"--partition={self.cluster.slurm}", f"--immediate={math.ceil(self.cluster.timeout)}"]
         request += [f"--time={_BUILD_MINUTES if compiles else 5}"]
-        if node.gres and not re.search(r"--gpus|--gres|(^| )-G", given):
+        if node.gres and not given & {"--gres", "-G", "--gpus", "--gpus-per-node", "--gpus-per-task"}:
             request += [f"--gres={','.join(node.gres)}"]
-        if compiles:
+        if compiles and "--cpus-per-gpu" not in given:
             request += [f"--cpus-per-task={min(node.cores, _BUILD_CORES)}"]
-            request += [] if "--mem" in given else [f"--mem={min(node.megabytes, _BUILD_MEGABYTES)}M"]
+        if compiles and not given & {"--mem", "--mem-per-cpu", "--mem-per-gpu"}:
+            request += [f"--mem={min(node.megabytes, _BUILD_MEGABYTES)}M"]
         return request

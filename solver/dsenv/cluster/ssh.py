@@ -47,8 +47,8 @@ class Ssh:
             raise InputError("no-ssh", "ssh is not on PATH.")
         return dict.fromkeys(only or hosts, "")
 
-    def promises_gpu(self, node: str) -> bool:
-        return False
+    def promises_gpu(self, node: str, *, has_smi: bool) -> bool:
+        return has_smi
 
     def run(self, node: str, script: str, seconds: float, *, compiles: bool = False) -> process.Result:
         """The first value of an option counts, so the user's come first."""

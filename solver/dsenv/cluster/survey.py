@@ -44,6 +44,7 @@ class Node:
     machine: Machine
     cpu: str  # stands for its features
     may_have_gpu: bool
+    smi_said: str  # if it has an nvidia-smi that shows no GPU
 
 
 @dataclass(frozen=True)
@@ -80,16 +81,20 @@ def parse_answer(name: str, text: str, table: Table) -> Node:
     reading = readers.read_smi(smi, module, notes) or readers.read_models(module, parts.get("models", ""), notes)
     devices = parts.get("devices", "").split()
     machine = machine_of(table, platform, glibc, reading, wsl="dev/dxg" in devices)
-    return Node(name, machine, cpu_key(parts.get("cpu", "")), bool(devices))
+    smi_said = "" if reading or smi(readers.SMI_FIELDS[0]).status == process.CANNOT_START else notes[0][:200]
+    return Node(name, machine, cpu_key(parts.get("cpu", "")), bool(devices), smi_said)
 
 
 def why_no_answer(result: process.Result, seconds: float) -> str:
-    said = [line for line in result.stderr.strip().splitlines() if not re.search(r"[Tt]erminat|revoked|Aborted", line)]
-    if any("queued and waiting" in line or "Requested nodes are busy" in line for line in said):
+    _, started, since = result.stderr.rpartition("has been allocated resources")
+    if not started and re.search("queued and waiting|Requested nodes are busy", since):
         return f"it was busy with other jobs for {seconds:g} s"
     if result.timed_out:
         return f"it did not answer in {seconds:g} s"
-    return said[-1].strip().rstrip(".")[:300] if said else process.ending(result)
+    said = [
+        line for line in since.strip().splitlines() if not re.search(r"Force Terminated|revoked|step aborted", line)
+    ]
+    return "; ".join(line.strip().rstrip(".") for line in said[-2:])[:300] or process.ending(result)
 
 
 def survey(launcher: Launcher, seconds: float, table: Table, progress: Progress) -> Survey:
@@ -108,8 +113,8 @@ def survey(launcher: Launcher, seconds: float, table: Table, progress: Progress)
         except DsenvError as error:
             problems[name] = error.message.rstrip(".")
             return None
-        if launcher.promises_gpu(name) and not node.machine.gpus:
-            problems[name] = "it should have a GPU, and its driver shows none"
+        if not node.machine.gpus and launcher.promises_gpu(name, has_smi=bool(node.smi_said)):
+            problems[name] = f"it should have a GPU, and shows none ({node.smi_said or 'it has no nvidia-smi'})"
             return None
         return node
 

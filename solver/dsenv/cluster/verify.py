@@ -68,6 +68,7 @@ class _OnNode:
     launcher: Launcher
     name: str
     may_have_gpu: bool
+    must_have_gpu: bool
     wait: float
 
     def run(self, command: Sequence[str], stdin: str, seconds: float) -> process.Result:
@@ -75,7 +76,9 @@ class _OnNode:
         python = shlex.quote(command[0])
         script = f"""\
 echo '{_STARTED}'
-scratch=$(mktemp -d) && cd "$scratch" || exit
+scratch=$(mktemp -d) && : >"$scratch/x" && chmod +x "$scratch/x" || exit
+[ -x "$scratch/x" ] || {{ rm -r "$scratch"; scratch=$(mktemp -d "$HOME/.dsenv-XXXXXX"); }} # /tmp is noexec
+cd "$scratch" || exit
 trap 'rm -rf "$scratch"' EXIT; trap exit HUP INT PIPE TERM
 [ -x {python} ] || echo "error: "{python}" is not on this node. Its filesystem must be shared."
 unset PYTHONHOME
@@ -128,7 +131,7 @@ class ClusterCheck:
             return Report(
                 prefix=self.prefix.root, stack=self.lock.stack, steps=steps, not_proven=gaps, error=problems[0]
             )
-        place = _OnNode(self.launcher, node.name, node.may_have_gpu, self.seconds)
+        place = _OnNode(self.launcher, node.name, node.may_have_gpu, bool(machine.gpus), self.seconds)
         gpus = sorted({gpu.capability for gpu in machine.gpus})
         return smoke_build(
             self.prefix.root, self.lock, self.table, self.progress, fresh=True, keep=keep, gpus=gpus, node=place

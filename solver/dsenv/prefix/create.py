@@ -16,7 +16,7 @@ from dsenv.prefix import preflight, proof, reuse, toolchain
 from dsenv.prefix.drift import find_drift
 from dsenv.prefix.fetch import Supply
 from dsenv.prefix.layout import Prefix
-from dsenv.prefix.swap import beside, recover, swap
+from dsenv.prefix.swap import beside, discard, recover, swap
 from dsenv.progress import Progress
 from dsenv.smoke.report import Report
 from dsenv.standalone.hook import node_key
@@ -45,7 +45,7 @@ class Creation:
         with holding(beside(prefix, "busy").root, str(prefix.root), self.progress, remove=True):
             recover(prefix)
             for leftover in ("new", "old"):
-                beside(prefix, leftover).remove()
+                discard(beside(prefix, leftover), self.progress)
             if self.smoke and self._is_self_contained and (earlier := proof.recall(prefix, circumstances, self.lock)):
                 return earlier
             with telling_of_full_disks(), cache.in_use(self.progress):
@@ -60,6 +60,7 @@ class Creation:
         if not prefix.is_installed:
             self._install(prefix, prefix)
             return self._prove(prefix)
+        preflight.check_replaceable(prefix)
         staged = beside(prefix, "new")
         try:
             self._install(staged, prefix)
@@ -69,10 +70,10 @@ class Creation:
             toolchain.repoint(staged, prefix)
             for built in (staged.own / "extensions").iterdir():  # they name the staging folder, and are linked anew
                 remove(built)
-            swap(staged, prefix)
+            swap(staged, prefix, self.progress)
             return replace(report, prefix=prefix.root)
         finally:
-            staged.remove()
+            discard(staged, self.progress)
 
     @property
     def _toolkit(self) -> str:

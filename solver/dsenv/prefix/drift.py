@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import base64
 import csv
+import json
+import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,26 +45,49 @@ def matches_record(path: str | Path, recorded: Iterable[str]) -> bool:
     return not {digest, base64.urlsafe_b64encode(bytes.fromhex(digest)).decode().rstrip("=")}.isdisjoint(recorded)
 
 
-def altered_files(site_packages: Path) -> dict[str, str]:
-    """The files that differ from their package's RECORD, and that package's name."""
-    claims: dict[str, dict[str, str]] = defaultdict(dict)  # two wheels may ship the same path
+def _recorded(site_packages: Path) -> Iterator[tuple[str, str, str]]:
+    """Each file of each wheel: the package's name, the path, and the sha256 if there is one."""
     for name, (_, folder) in _distributions(site_packages).items():
-        if (folder / "RECORD").is_file():
-            for path, recorded, *_ in filter(
-                lambda row: len(row) > 1, csv.reader((folder / "RECORD").read_text("utf-8").splitlines())
-            ):
-                # Scripts are rewritten for the environment's path, and bytecode whenever Python likes.
-                if recorded.startswith("sha256=") and not path.startswith("..") and not path.endswith(".pyc"):
-                    claims[path][name] = recorded.removeprefix("sha256=").rstrip("=")
+        lines = (folder / "RECORD").read_text("utf-8").splitlines() if (folder / "RECORD").is_file() else []
+        for path, recorded, *_ in (row for row in csv.reader(lines) if len(row) > 1):
+            yield name, path, recorded.removeprefix("sha256=").rstrip("=") if recorded.startswith("sha256=") else ""
+
+
+def _altered(root: Path, files: Iterable[tuple[str, str, str]]) -> dict[str, str]:
+    """A file without a hash need only be there. Bytecode is rewritten whenever Python likes."""
+    claims: dict[str, dict[str, str]] = defaultdict(dict)  # two packages may ship the same path
+    for name, path, sha256 in files:
+        if not path.endswith(".pyc"):
+            claims[path][name] = sha256
 
     def intact(path: str) -> bool:
-        return matches_record(f"{site_packages}/{path}", claims[path].values())
+        hashes = claims[path].values()
+        return matches_record(f"{root}/{path}", hashes) if all(hashes) else os.path.lexists(f"{root}/{path}")
 
     paths = list(claims)
     batches = in_parallel(
         lambda start: [path for path in paths[start::64] if not intact(path)], range(64), min(cores() + 1, 8)
     )
     return {path: name for batch in batches for path in batch for name in claims[path]}
+
+
+def altered_files(site_packages: Path) -> dict[str, str]:
+    """The files that differ from their wheel's RECORD, and that package's name."""
+    # Scripts are rewritten for the environment's path.
+    files = ((name, path, "" if path.startswith("..") else sha256) for name, path, sha256 in _recorded(site_packages))
+    return _altered(site_packages, files)
+
+
+def _altered_conda_files(prefix: Prefix, site_packages: Path, records: Iterable[str]) -> dict[str, str]:
+    """A wheel is installed later, and may have overwritten one."""
+    overwritten = {os.path.normpath(f"{site_packages}/{path}") for _, path, _ in _recorded(site_packages)}
+    files = []
+    for record in records:
+        for entry in json.loads((prefix.root / f"conda-meta/{record}.json").read_bytes())["paths_data"]["paths"]:
+            as_packed = entry["path_type"] == "hardlink" and not entry.get("prefix_placeholder")
+            if f"{prefix.root}/{entry['_path']}" not in overwritten:
+                files.append((f"{record} (conda)", entry["_path"], entry.get("sha256", "") if as_packed else ""))
+    return _altered(prefix.root, files)
 
 
 def find_drift(prefix: Prefix, lock: Lock) -> Drift:
@@ -88,6 +113,8 @@ def find_drift(prefix: Prefix, lock: Lock) -> Drift:
     records = {path.stem for path in prefix.root.glob("conda-meta/*.json")}
     wanted = {f"{file.name}-{file.version}-{file.build}" for file in lock.conda}
     changed += [f"{name} (conda) is gone or replaced" for name in sorted(wanted - records)]
+    edited = {name: path for path, name in _altered_conda_files(prefix, site_packages, wanted & records).items()}
+    changed += [f"{name}: {path} was edited or removed" for name, path in sorted(edited.items())]
     added = [f"{name} {version}" for name, version in installed.items()] + [
         f"{name} (conda)" for name in sorted(records - wanted)
     ]

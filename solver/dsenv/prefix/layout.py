@@ -13,7 +13,7 @@ from dsenv.files import remove, write_atomically
 from dsenv.shape import Node
 
 FORMAT = 1
-MARKER = "dsenv.json"
+MARKER = ".dsenv-state"  # whatever folder holds it may be emptied, so it has a name that no user would choose
 INSTALLING, INSTALLED = "installing", "installed"
 
 

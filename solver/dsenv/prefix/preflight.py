@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shutil
 from collections import Counter
@@ -15,10 +16,11 @@ from dsenv.lock.fit import misfits
 from dsenv.lock.model import CondaFile, Lock
 from dsenv.machine.detect import detect_machine
 from dsenv.machine.host import host_glibc, host_platform
-from dsenv.prefix.fetch import Remote, Supply, remote_files
+from dsenv.prefix.fetch import LockedFile, Remote, Supply, remote_files
 from dsenv.prefix.layout import Prefix
 from dsenv.prefix.swap import beside
 from dsenv.profiles import Machine
+from dsenv.sources.uv import unpacked_wheels
 from dsenv.table.model import Table
 
 # conda packages have 255 bytes of room for the prefix in their binaries.
@@ -37,10 +39,19 @@ def check_folder(prefix: Prefix) -> None:
     if len(bytes(prefix.root)) > _LONGEST_PREFIX:
         message = f"The path {prefix.root} is over {_LONGEST_PREFIX} bytes, more than conda packages can be moved to."
         raise InputError("bad-prefix", message, "Choose a shorter one with -p.")
+    if prefix.root.parent.is_dir() and not os.access(prefix.root.parent, os.W_OK):
+        message = f"{prefix.root.parent} is not writable, and dsenv works beside the environment as well as in it."
+        raise SurroundingsError("permission-denied", message, "Choose a place inside a folder of your own with -p.")
     for place in (prefix, beside(prefix, "new"), beside(prefix, "old")):
         if place.root.exists() and not place.is_ours and (not place.root.is_dir() or any(place.root.iterdir())):
             message = f"{place.root} is not empty, and dsenv did not make it. Nothing was changed."
             raise InputError("prefix-not-empty", message, "Choose another place with -p, or remove it yourself.")
+
+
+def check_replaceable(prefix: Prefix) -> None:
+    if os.path.ismount(prefix.root):
+        message = f"{prefix.root} is a mount point, so a successor cannot take its place. Nothing was changed."
+        raise InputError("bad-prefix", message, f"Use a folder inside it, such as -p {prefix.root}/env.")
 
 
 def check_machine(lock: Lock, table: Table, *, ignore_gpu: bool) -> Machine:
@@ -86,6 +97,7 @@ def check_room(lock: Lock, supply: Supply, missing: Sequence[Remote], prefix: Pr
     """The cache takes the files and their contents. On its filesystem an environment is only hard links."""
     cache, parent = cache_dir(), prefix.root if prefix.root.exists() else prefix.root.parent
     sizes = {remote.file: remote.size for remote in missing}
+    unpacked_names = {path.parent.name for path in cache.glob("conda/*/info")} | unpacked_wheels()
     to_fetch = to_unpack = whole = 0.0
     for file in remote_files(lock):
         path = supply.path(file)
@@ -96,9 +108,15 @@ def check_room(lock: Lock, supply: Supply, missing: Sequence[Remote], prefix: Pr
         if file in sizes:
             partial = path.with_name("partial")
             to_fetch += max(0, sizes[file] - (partial.stat().st_size if partial.exists() else 0))
+        if file in sizes or not _is_unpacked(file, unpacked_names):
             to_unpack += unpacked
     apart = cache.stat().st_dev != parent.stat().st_dev
     check_space([(cache, to_fetch + to_unpack), (parent, whole if apart else 0)])
+
+
+def _is_unpacked(file: LockedFile, names: set[str]) -> bool:
+    start = f"{file.name}-{file.version}-"
+    return any(name.startswith(start) for name in names)
 
 
 def check_space(needs: Iterable[tuple[Path, float]]) -> None:

@@ -123,14 +123,15 @@ class Wheels:
     def _kept_at(self, recipe: Recipe) -> Path | None:
         """Where a pure wheel of a fixed source is kept for the next environment."""
         package = self.packages[recipe.package]
-        identity = package.sha256 or (
-            package.commit + package.subdirectory
-            if isinstance(package, Direct) and package.git and self.supply.commits_are_checked
-            else ""
-        )
+        identity = package.sha256
+        if isinstance(package, Direct) and package.git and self.supply.commits_are_checked:
+            identity = package.commit
         if recipe.with_environment or not identity:
             return None
-        key = " ".join((identity, self.lock.stack.python, *(tool.sha256 for tool in recipe.tools)))
+        inside = package.subdirectory if isinstance(package, Direct) else ""
+        key = " ".join(
+            (package.name, identity, inside, self.lock.stack.python, *(tool.sha256 for tool in recipe.tools))
+        )
         return cache_dir() / "built" / hashlib.sha256(key.encode()).hexdigest()[:32]
 
     def _source(self, package: PypiFile | Direct, folder: Path) -> Path:

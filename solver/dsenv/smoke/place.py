@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Protocol
 
 from dsenv import process
+from dsenv.files import cache_dir
 from dsenv.machine.host import DEVICE_FILES, system_path
 
 
@@ -23,6 +24,10 @@ class Place(Protocol):
     def may_have_gpu(self) -> bool:
         """Saves importing torch only to learn that there is none."""
 
+    @property
+    def must_have_gpu(self) -> bool:
+        """Whether it is a failure if torch then finds none. A login node may hide its own."""
+
     def run(self, command: Sequence[str], stdin: str, seconds: float) -> process.Result:
         """Run it in a scratch folder, with stderr merged into stdout."""
 
@@ -32,6 +37,7 @@ class Here:
     scratch: Path
     env: Mapping[str, str] = field(default_factory=dict)
     name = ""
+    must_have_gpu = False
 
     @property
     def may_have_gpu(self) -> bool:
@@ -43,6 +49,18 @@ class Here:
 
 
 @contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """One from which a library can be loaded: hardened machines mount /tmp noexec."""
+    noexec = os.statvfs(tempfile.gettempdir()).f_flag & os.ST_NOEXEC
+    if noexec:
+        cache_dir().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(
+        prefix="dsenv-", dir=cache_dir() if noexec else None, ignore_cleanup_errors=True
+    ) as name:
+        yield Path(name)
+
+
+@contextmanager
 def here() -> Iterator[Here]:
-    with tempfile.TemporaryDirectory(prefix="dsenv-smoke-", ignore_cleanup_errors=True) as scratch:
-        yield Here(Path(scratch))
+    with scratch_folder() as scratch:
+        yield Here(scratch)

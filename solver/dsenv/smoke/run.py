@@ -31,7 +31,7 @@ _STEP_LINE = re.compile(rf"\n{probe.MARK}(\{{.*\}})\n")
 _NUMBERS = "cpu_adam steps"
 _JOB: dict[str, Any] = {
     "pretend": "", "arch_list": "", "extensions": "",
-    "find_gpu": False, "zero": False, "without_cuda": False, "hide_triton": False,
+    "find_gpu": False, "need_gpu": False, "zero": False, "without_cuda": False, "hide_triton": False,
 }  # fmt: skip
 
 
@@ -93,7 +93,11 @@ class Smoke:
             return
         if use_gpu and self.place.may_have_gpu:
             self.probe(
-                "Building and running ops on this machine's GPU", extensions=extensions, find_gpu=True, zero=True
+                "Building and running ops on this machine's GPU",
+                extensions=extensions,
+                find_gpu=True,
+                need_gpu=self.place.must_have_gpu,
+                zero=True,
             )
         else:
             self.steps["gpu"] = Step(

@@ -16,6 +16,7 @@ from dsenv.files import cache_dir
 
 # Settings about how to connect and link. The others would change what is resolved or installed.
 _KEPT = re.compile(r"UV_(HTTP_\w+|CONCURRENT_\w+|LINK_MODE|NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOST)")
+_UNPACKED = "uv/wheels-v*/url/*/*/*"  # links to the unpacked copies
 _ASKING = threading.Lock()
 
 
@@ -43,9 +44,14 @@ def run_uv(
     return process.run(command, env=inherited | own | dict(env or {}), cwd=cwd, stdin=stdin)
 
 
+def unpacked_wheels() -> set[str]:
+    """NAME-VERSION-TAGS of each local wheel whose files are in uv's cache."""
+    return {f"{link.parent.name}-{link.name}" for link in cache_dir().glob(_UNPACKED) if link.is_dir()}
+
+
 def forget_missing_archives() -> None:
     """uv fails on a local wheel whose unpacked copy was pruned, instead of unpacking it again."""
-    for link in cache_dir().glob("uv/wheels-v*/url/*/*/*"):
+    for link in cache_dir().glob(_UNPACKED):
         if link.is_symlink() and not link.exists():
             link.with_name(f"{link.name}.rev").unlink(missing_ok=True)
             link.unlink(missing_ok=True)

@@ -73,16 +73,24 @@ def node_key() -> str:
 
 
 def _extensions(identity: str) -> str:
-    folder = f"{OWN}/extensions/{node_key()}"
+    """A job with other include paths, after a `module load`, must not rebuild what another job has loaded."""
+    import zlib
+
+    hosts = [
+        entry
+        for name in ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
+        for entry in _ahead([], name, _FOREIGN_HEADERS).split(":")
+        if entry and not entry.startswith(f"{PREFIX}/")
+    ]
+    key = node_key() + (f"-include-{zlib.crc32(os.fsencode(':'.join(hosts))):08x}" if hosts else "")
+    folder = f"{OWN}/extensions/{key}"
     # Another user's builds may lie in a folder that we can write to.
     places = [folder, *(f"{folder}/{op}" for op in _list(folder))] if os.path.isdir(folder) else [f"{OWN}/extensions"]
     if all(os.access(place, os.W_OK) for place in places):
         return folder
-    import zlib
-
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     cache = os.environ.get("DSENV_CACHE_DIR") or f"{cache}/dsenv"
-    return f"{cache}/extensions/{identity[:16]}-{zlib.crc32(os.fsencode(PREFIX)):08x}/{node_key()}"
+    return f"{cache}/extensions/{identity[:16]}-{zlib.crc32(os.fsencode(PREFIX)):08x}/{key}"
 
 
 def _runtime_path() -> str:

@@ -121,6 +121,9 @@ class Probe:
         import torch
 
         if not torch.cuda.is_available():
+            if self.job["need_gpu"]:
+                torch.cuda.init()  # says why
+                raise RuntimeError("the driver shows a GPU, and torch sees none")
             self._report("gpu", "skipped", "torch sees no GPU on this machine", 0)
             leave(0)
         return "{} ({}.{})".format(torch.cuda.get_device_name(0), *torch.cuda.get_device_capability(0))

@@ -1,4 +1,4 @@
-"""A real filesystem that runs full."""
+"""Real filesystems that run full, or get in the way otherwise."""
 
 import contextlib
 import os
@@ -8,7 +8,15 @@ from pathlib import Path
 import pytest
 
 import dsenv
-from tests.support.commands import cli, plain_version, run
+from dsenv import cache
+from dsenv.prefix import preflight
+from dsenv.prefix.fetch import Supply, remote_files
+from dsenv.prefix.layout import Prefix
+from dsenv.progress import SILENT
+from dsenv.smoke.place import scratch_folder
+from dsenv.sources.http import Http
+from dsenv.sources.store import Store
+from tests.support.commands import cli, plain_version, run, write
 
 pytestmark = pytest.mark.cluster
 
@@ -82,3 +90,30 @@ def test_a_lock_or_bundle_is_replaced_whole_or_not_at_all(disk, solve):
     with pytest.raises(dsenv.SurroundingsError, match="No space left"):
         dsenv.write_lock(other, "env.lock")
     assert {name: Path(name).read_bytes() for name in os.listdir()} == before
+
+
+def test_downloads_that_are_not_unpacked_yet_need_room_too(disk, solve, create):
+    lock = solve()
+    create(lock, "first")
+    fill(disk / "ballast", leave=1 << 20)
+    preflight.check_room(lock, Supply(Store(Http(dsenv.Site())), Path()), [], Prefix(Path(".dsenv").resolve()))
+    cache.prune(None, [file.sha256 for file in remote_files(lock)], SILENT)
+    fill(disk / "ballast", leave=1 << 20)
+    with pytest.raises(dsenv.SurroundingsError, match="GB are needed"):
+        create(lock)
+
+
+def test_what_cannot_be_deleted_blocks_no_create(disk, solve, create):
+    busy = create(solve("plain==1.0")) / "in-use"
+    busy.mkdir()
+    run("mount", "-t", "tmpfs", "dsenv-test", busy)
+    for version in ("2.0", "1.0"):
+        create(solve(f"plain=={version}"))
+        assert plain_version() == version
+    assert [os.listdir(waste) for waste in Path().glob(".dsenv.dsenv-waste-*")] == [["in-use"]]
+
+
+def test_ops_are_not_built_where_they_cannot_be_loaded(disk):
+    run("mount", "-t", "tmpfs", "-o", "noexec", "dsenv-test", disk / "tmp")
+    with scratch_folder() as scratch:
+        run(write(scratch / "program", "#!/bin/sh\n", executable=True))
