@@ -114,11 +114,6 @@ def details(*arguments):
     return report["repeated"], {step["name"]: step["detail"] for step in report["steps"]}
 
 
-def test_an_unchanged_environment_is_not_proven_twice(project):
-    first = json.loads((project / "report.json").read_text())
-    assert details() == (True, {step["name"]: step["detail"] for step in first["steps"]}) and not first["repeated"]
-
-
 def test_another_environment_reuses_the_ops_and_still_checks_them(project):
     lock = dsenv.read_lock("env.lock")
     plain = replace(lock, direct=(), recipes=lock.recipes[:1], request=dsenv.Request())
@@ -126,7 +121,9 @@ def test_another_environment_reuses_the_ops_and_still_checks_them(project):
     repeated, steps = details("plain.lock", "-p", "other")
     assert not repeated and steps["fused_adam for 8.9"] == "reused an earlier build for sm_89, linked and loaded"
     assert steps["cpu_adam for 8.9"].startswith("reused") and "match torch.optim.AdamW" in steps["cpu_adam steps"]
-    assert b"/.dsenv/lib" not in next(project.glob("other/dsenv/extensions/*/cpu_adam/*.so")).read_bytes()
+    library = next(project.glob("other/dsenv/extensions/*/cpu_adam/*.so")).read_bytes()
+    assert b"/other/lib\0" in library and b"/.dsenv/lib\0" not in library  # its search path
+    assert details("plain.lock", "-p", "other") == (True, steps)
 
     [header] = project.glob("other/lib/python3*/site-packages/deepspeed/ops/csrc/includes/cpu_adam.h")
     header.unlink()
