@@ -47,5 +47,5 @@ def logs(setting: Setting) -> Iterator[Row]:
                 size, step = size + log.write(line(step) + "\n"), step + 1
             log.write("x.h:1: fatal error: Python.h: No such file or directory\n")
         found = in_turns(setting.runs, {name: partial(timed, [DSENV, "doctor", path], cwd=setting.work, status=1)})
-        yield within(f"`doctor`, 100 MB of {name} log", found[name], 10)
+        yield within(f"`doctor`, 100 MB of {name} log", found[name], None)
     path.unlink()

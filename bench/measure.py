@@ -85,21 +85,31 @@ class Row:
     target: str
     met: bool
 
+    @property
+    def verdict(self) -> str:
+        return ("met" if self.met else "**missed**") if self.target else ""
 
-def against(work: str, ours: Sample, name: str, other: Sample, most: float) -> Row:
+
+def against(work: str, ours: Sample, name: str, other: Sample, most: float | None) -> Row:
     ratio = ours.seconds / other.seconds
-    return Row(work, str(ours), f"{name}: {other}", f"{ratio:.2f}", f"{most:g}", ratio <= most)
+    return Row(
+        work, str(ours), f"{name}: {other}", f"{ratio:.2f}", f"{most:g}" if most else "", ratio <= (most or ratio)
+    )
 
 
-def within(work: str, ours: Sample, seconds: float) -> Row:
+def within(work: str, ours: Sample, seconds: float | None) -> Row:
     """Without the memory, as the kernel's figure for a child starts at this process's own."""
-    return Row(work, str(ours).partition(",")[0], "", "", f"{seconds:g} s", ours.seconds <= seconds)
+    return Row(
+        work,
+        str(ours).partition(",")[0],
+        "",
+        "",
+        f"{seconds:g} s" if seconds else "",
+        ours.seconds <= (seconds or ours.seconds),
+    )
 
 
 def table(rows: Iterable[Row]) -> str:
     lines = ["| work | dsenv | beside | ratio | target | |", "|---|---|---|---|---|---|"]
-    lines += [
-        f"| {row.work} | {row.ours} | {row.other} | {row.ratio} | {row.target} | {'met' if row.met else '**missed**'} |"
-        for row in rows
-    ]
+    lines += [f"| {row.work} | {row.ours} | {row.other} | {row.ratio} | {row.target} | {row.verdict} |" for row in rows]
     return "\n".join(lines)

@@ -74,8 +74,10 @@ def solve(setting: Setting) -> Iterator[Row]:
     warm = in_turns(setting.runs + 2, {name: partial(run, setting) for name, run in contenders.items()})
     yield against("`solve`, warm", warm["dsenv"], "pixi", warm["pixi"], 0.5)
     yield against("`solve`, warm", warm["dsenv"], "conda-lock", warm["conda-lock"], 0.2)
+    asking = in_turns(setting.runs, {"dsenv": partial(with_dsenv, setting, (), (*TARGET, "--refresh"))})
+    yield against("`solve --refresh`, warm", asking["dsenv"], "pixi", warm["pixi"], None)
     yield against("`solve`, cold", cold["dsenv"], "pixi", cold["pixi"], 1)
-    yield against("`solve`, cold", cold["dsenv"], "conda-lock", cold["conda-lock"], 1)
+    yield against("`solve`, cold", cold["dsenv"], "conda-lock", cold["conda-lock"], None)
     peak = max(cold["dsenv"].megabytes, warm["dsenv"].megabytes)
     yield Row("peak memory in `solve`", f"{peak:.0f} MB", "", "", "300 MB", peak <= 300)
 

@@ -84,6 +84,11 @@ def test_an_arm_lock(solve):
         dsenv.create(lock)
 
 
+def test_an_old_python_gets_the_header_that_python_h_includes(solve):
+    for python, needed in (("3.8", True), ("3.9", False)):
+        assert ("libxcrypt" in {file.name for file in solve("torch==2.4.1", python=python).conda}) == needed
+
+
 def test_ops_bring_what_they_need(solve):
     lock = solve(ops=["async_io", "cpu_lion"])
     assert "libaio" in conda_names(lock)

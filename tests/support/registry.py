@@ -63,6 +63,7 @@ def conda_forge(root, pip_files=None):
                 )
     channel.add("cuda-nvcc", "99.0", {"bin/nvcc": "a wrapper from the wrong channel"})
     channel.add("cuda-cudart", "99.0")
+    channel.add("libxcrypt", "4.4.36")
     channel.add("libaio", "0.3.113")
     channel.add("pip", "25.0", pip_files, ["python"])
     channel.add(

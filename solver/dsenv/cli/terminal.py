@@ -41,7 +41,12 @@ def printable(text: str) -> str:
 
 
 def say(kind: str, message: str) -> None:
-    click.echo(f"{styled(kind.partition('[')[0], kind)}: {printable(message)}", err=True)
+    _to_stderr(f"{styled(kind.partition('[')[0], kind)}: {printable(message)}")
+
+
+def _to_stderr(line: str) -> None:
+    """While bars are shown, rich stands in for sys.stderr and puts the line above them. `err=True` would pass it by."""
+    click.echo(line, file=sys.stderr)
 
 
 def print_json(data: Any) -> None:
@@ -64,7 +69,7 @@ class Terminal(Progress):
     @contextmanager
     def step(self, title: str, total: int | None = None, unit: str = "") -> Iterator[Callable[[int], None]]:
         if not sys.stderr.isatty():
-            click.echo(f"{title} ...", err=True)
+            _to_stderr(f"{title} ...")
             yield lambda amount: None
             return
         from dsenv.cli.bars import Bars
@@ -74,4 +79,4 @@ class Terminal(Progress):
         start = time.monotonic()
         with self._bars.bar(title, total, unit) as advance:
             yield advance
-        click.echo(f"{title} ({time.monotonic() - start:.1f} s)", err=True)
+        _to_stderr(f"{title} ({time.monotonic() - start:.1f} s)")

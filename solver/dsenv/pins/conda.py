@@ -51,6 +51,8 @@ class CondaPinner:
         sysroot = Version("2.28" if target.glibc >= Version("2.28") else "2.17")
         specs = [
             python_spec(Version(stack.python)),
+            # Up to 3.8, Python.h includes crypt.h, which the sysroot lacks.
+            *(["libxcrypt"] if Version(stack.python) < Version("3.9") else []),
             f"gxx {stack.gxx}.*",
             f"sysroot_{target.platform} {sysroot}.*",
             *self._toolkit(problem, stack, wheels),
