@@ -47,7 +47,6 @@ def project(tmp_path_factory):
             "TORCH_CUDA_ARCH_LIST": "10.1",
             "PYTHONUSERBASE": root / "host/user",
             "DS_BUILD_OPS": "1",
-            "MAX_JOBS": "4",  # both ops at once, as on a larger machine
             "DSENV_CACHE_DIR": root / "cache",
         }
         monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
@@ -56,7 +55,7 @@ def project(tmp_path_factory):
         shutil.copytree(SAMPLES / "cuda-extension", "extension")
         try:
             write("env.lock", cli("solve", "--gpu", "auto", "./extension").stdout)
-            write("report.json", cli("create", "--json").stdout)
+            write("report.json", cli("create", "--json", env={"MAX_JOBS": "4"}).stdout)  # both ops at once
             yield root
         finally:
             shutil.rmtree(root)
@@ -125,7 +124,7 @@ def test_another_environment_reuses_the_ops_and_still_checks_them(project):
     assert b"/other/lib\0" in library and b"/.dsenv/lib\0" not in library  # its search path
     assert details("plain.lock", "-p", "other") == (True, steps)
 
-    [header] = project.glob("other/lib/python3*/site-packages/deepspeed/ops/csrc/includes/cpu_adam.h")
+    header = project / f"other/lib/python{lock.stack.python}/site-packages/deepspeed/ops/csrc/includes/cpu_adam.h"
     header.unlink()
     header.write_text("#include <a-header-that-was-edited.h>\n")
     load = "from deepspeed.ops.op_builder import CPUAdamBuilder; CPUAdamBuilder().load()"
