@@ -5,11 +5,12 @@ import os
 import shutil
 import subprocess
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 import dsenv
-from dsenv.prefix import preflight
+from dsenv.prefix import drift, preflight
 from dsenv.prefix.layout import Prefix
 from tests.support.commands import DSENV, SAMPLES, cli, run, stand_in_smi, write
 from tests.support.registry import PYTHON
@@ -197,6 +198,13 @@ def test_verify_notices_a_purged_compiler_or_script_and_create_repairs_it(solve,
     assert all(f"{name} was edited or removed" in detail for name in ("bin/nvcc", "bin/tool", "share/gxx"))
     create(lock)
     assert dsenv.verify().steps[0].detail == "as locked"
+
+
+def test_a_second_claim_without_a_hash_does_not_hide_an_edit():
+    write("a-1.dist-info/RECORD", f"shared.py,sha256={'0' * 64},1\n")
+    write("b-1.dist-info/RECORD", "shared.py,,\n")
+    write("shared.py", "edited")
+    assert list(drift.altered_files(Path())) == ["shared.py"]
 
 
 def test_an_environment_of_format_1_opens():

@@ -61,8 +61,8 @@ def _altered(root: Path, files: Iterable[tuple[str, str, str]]) -> dict[str, str
             claims[path][name] = sha256
 
     def intact(path: str) -> bool:
-        hashes = claims[path].values()
-        return matches_record(f"{root}/{path}", hashes) if all(hashes) else os.path.lexists(f"{root}/{path}")
+        hashes = [sha256 for sha256 in claims[path].values() if sha256]
+        return matches_record(f"{root}/{path}", hashes) if hashes else os.path.lexists(f"{root}/{path}")
 
     paths = list(claims)
     batches = in_parallel(
