@@ -9,6 +9,7 @@ import click
 from bench import commands, creating, solving
 from bench.measure import table
 from bench.setting import Setting
+from dsenv.parallel import cores
 from dsenv.sources.settings import load_site
 
 PARTS = {
@@ -35,7 +36,7 @@ def main(parts: tuple[str, ...], runs: int, pins: tuple[str, ...], work: Path) -
     setting = Setting(work.resolve(), pins, runs)
     rows = [row for name in parts or PARTS for row in PARTS[name](setting)]
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    click.echo(f"{setting.stack}. {len(os.sched_getaffinity(0))} cores{f' of an {cpu[1]}' if cpu else ''}.")
+    click.echo(f"{setting.stack}. {cores()} cores{f' of an {cpu[1]}' if cpu else ''}.")
     click.echo(f"{setting.versions()}.\n\n{table(rows)}")
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import statistics
 import subprocess
 import sys
@@ -12,6 +11,8 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from dsenv import files
 
 Command = Sequence[object]  # words and paths
 
@@ -70,10 +71,7 @@ def in_turns(runs: int, contenders: Mapping[str, Callable[[], Sample]]) -> dict[
 
 def remove(*paths: Path) -> None:
     for path in paths:
-        if path.is_dir():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)
+        files.remove(path)
 
 
 @dataclass(frozen=True)

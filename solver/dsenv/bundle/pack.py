@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dsenv import cache
 from dsenv.bundle import trees
-from dsenv.bundle.archive import LOCK, PROGRAM, Archive, write_archive
+from dsenv.bundle.archive import LOCK, MANIFEST, PROGRAM, Archive, write_archive
 from dsenv.bundle.supply import member_name
 from dsenv.errors import InputError, telling_of_full_disks
 from dsenv.files import cache_dir, file_digest, replacing
@@ -63,7 +63,7 @@ def _check_output(output: Path) -> None:
 
 def _is_bundle(path: Path) -> bool:
     with path.open("rb") as stream:
-        return stream.read(12) == b"bundle.json\0"
+        return stream.read(len(MANIFEST) + 1) == f"{MANIFEST}\0".encode()
 
 
 def _sources(lock: Lock, supply: Supply, scratch: Path, output: Path, progress: Progress) -> dict[str, Path]:
