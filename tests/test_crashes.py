@@ -40,6 +40,30 @@ class TestDownloads:
         assert (create(lock) / "share/gxx").read_text() == "13.1.0"
         assert plain_version() == "2.0"
 
+    @pytest.mark.parametrize(("packages", "seen"), [((), [b"edited", None]), (("kernels",), [None])])
+    def test_a_library_is_mended_before_the_smoke_build_that_counts(self, solve, create, monkeypatch, packages, seen):
+        lock, library = solve(*packages), f"lib/python{PYTHON}/site-packages/nvidia/cublas/lib/libcublas.so.12"
+        first = create(lock, "first") / library
+        whole, reports = first.read_bytes(), []
+        first.write_bytes(b"edited")
+
+        def smoke_build(prefix, *_, **__):
+            reports.append(dsenv.Report(prefix=prefix, stack=lock.stack, error=(prefix / library).read_bytes()))
+            return reports[-1]
+
+        monkeypatch.setattr("dsenv.smoke.run.smoke_build", smoke_build)
+        assert dsenv.create(lock) is reports[-1] and Prefix(Path(".dsenv")).is_installed
+        assert [report.error for report in reports] == [content or whole for content in seen]
+
+    def test_an_environment_outlives_an_error_of_its_smoke_build(self, solve, monkeypatch):
+        def smoke_build(*_, **__):
+            raise dsenv.SurroundingsError("disk-full", "No room.")
+
+        monkeypatch.setattr("dsenv.smoke.run.smoke_build", smoke_build)
+        with pytest.raises(dsenv.SurroundingsError, match="No room"):
+            dsenv.create(solve("plain"))
+        assert plain_version() == "2.0"
+
     @pytest.mark.parametrize("cause", ["a write that hides its time", "the disk"])
     def test_nor_is_a_cached_wheel_that_changed_unseen(self, solve, create, tmp_path, cause):
         lock = solve("plain")

@@ -1,18 +1,23 @@
 """From a lock to an environment, and using it."""
 
+import errno
+import hashlib
 import json
 import os
 import shutil
 import subprocess
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import dsenv
+from dsenv.files import file_digest
 from dsenv.prefix import drift, preflight
 from dsenv.prefix.layout import Prefix
 from tests.support.commands import DSENV, SAMPLES, cli, run, stand_in_smi, write
+from tests.support.packages import Index
 from tests.support.registry import PYTHON
 
 SHOW = "import json, os; print(json.dumps(dict(os.environ)))"
@@ -200,11 +205,36 @@ def test_verify_notices_a_purged_compiler_or_script_and_create_repairs_it(solve,
     assert dsenv.verify().steps[0].detail == "as locked"
 
 
+def test_files_that_a_wheel_misrecords_are_no_drift(solve, create):
+    name = "sloppy-1.0-py3-none-any.whl"
+    Index(Path("pages"), Path("files"), "").wheel("sloppy", "1.0", files={"sloppy.py": "old", "libsloppy.so": "old"})
+    with zipfile.ZipFile(f"files/{name}") as recorded, zipfile.ZipFile(name, "w") as patched:
+        for path in recorded.namelist():
+            patched.writestr(path, recorded.read(path) if "/" in path else "new")
+    prefix = Prefix(create(solve(f"./{name}")))
+    assert prefix.misrecorded.read_text().split() == ["libsloppy.so", "sloppy.py"]
+    assert dsenv.verify().steps[0].detail == "as locked"
+
+
+@pytest.mark.parametrize("reads", [0, 3, 1000])
+def test_a_large_file_has_its_digest_wherever_uncached_reads_stop(monkeypatch, reads):
+    content, preadv, left = os.urandom(17 << 20), os.preadv, iter(range(reads))
+
+    def for_a_while(*arguments):
+        if next(left, None) is None:
+            raise OSError(errno.EOPNOTSUPP, "not supported")
+        return preadv(*arguments)
+
+    Path("large").write_bytes(content)
+    monkeypatch.setattr(os, "preadv", for_a_while)
+    assert file_digest("large", read_once=True) == hashlib.sha256(content).hexdigest()
+
+
 def test_a_second_claim_without_a_hash_does_not_hide_an_edit():
     write("a-1.dist-info/RECORD", f"shared.py,sha256={'0' * 64},1\n")
     write("b-1.dist-info/RECORD", "shared.py,,\n")
     write("shared.py", "edited")
-    assert list(drift.altered_files(Path())) == ["shared.py"]
+    assert list(drift.altered_files(Path(), drift.recorded_files(Path()))) == ["shared.py"]
 
 
 def test_an_environment_of_format_1_opens():

@@ -71,6 +71,7 @@ def test_the_bundle_installs_and_builds_with_no_network(site):
     steps = {step["name"]: step["detail"] for step in report["steps"]}
     assert (report["passed"], report["level"]) == (True, "build")
     assert steps["fused_adam for 8.9"] == "compiled for sm_89, linked and loaded"
+    assert steps["cpu_adam for 8.9"] == "compiled, linked and loaded"  # by DeepSpeed's own recipe
 
 
 def test_verify_builds_on_the_nodes_and_prints_a_table(site):

@@ -58,13 +58,11 @@ class Creation:
         if self._is_current(prefix):
             return self._prove(prefix)
         if not prefix.is_installed:
-            self._install(prefix, prefix)
-            return self._prove(prefix)
+            return self._make(prefix, prefix)
         preflight.check_replaceable(prefix)
         staged = beside(prefix, "new")
         try:
-            self._install(staged, prefix)
-            report = self._prove(staged)
+            report = self._make(staged, prefix)
             if report.failed:
                 return replace(report, prefix=prefix.root, kept_previous=True)
             toolchain.repoint(staged, prefix)
@@ -109,11 +107,13 @@ class Creation:
             )
         return not differences
 
-    def _install(self, place: Prefix, final: Prefix) -> None:
+    def _make(self, place: Prefix, final: Prefix) -> Report:
         from dsenv.prefix.install import Installation
 
-        Installation(self.lock, self.supply, self.progress, self._identity, self._toolkit).run(place, final)
+        installation = Installation(self.lock, self.supply, self.progress, place, final)
+        installation.run(self._identity, self._toolkit)
         reuse.lend(place, self.lock)
+        return installation.finish(lambda: self._prove(place))
 
     def _prove(self, prefix: Prefix) -> Report:
         from dsenv.smoke.run import smoke_build

@@ -7,16 +7,23 @@ import csv
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.utils import canonicalize_name, canonicalize_version
 
 from dsenv.files import file_digest
 from dsenv.lock.model import Direct, Lock
-from dsenv.parallel import cores, in_parallel
+from dsenv.parallel import check_stopped, cores, in_parallel
 from dsenv.prefix.layout import Prefix
+
+
+class Recorded(NamedTuple):
+    package: str
+    path: str
+    sha256: str  # "" if there is none
 
 
 @dataclass(frozen=True)
@@ -39,28 +46,33 @@ def _distributions(site_packages: Path) -> dict[str, tuple[str, Path]]:
 def matches_record(path: str | Path, recorded: Iterable[str]) -> bool:
     """RECORD files spell a sha256 in base64, and a few in hex."""
     try:
-        digest = file_digest(path)
+        digest = file_digest(path, read_once=True)
     except OSError:
         return False
     return not {digest, base64.urlsafe_b64encode(bytes.fromhex(digest)).decode().rstrip("=")}.isdisjoint(recorded)
 
 
-def _recorded(site_packages: Path) -> Iterator[tuple[str, str, str]]:
-    """Each file of each wheel: the package's name, the path, and the sha256 if there is one."""
+def recorded_files(site_packages: Path) -> Iterator[Recorded]:
+    """Each file of each wheel. Scripts are rewritten for the environment's path, so their hashes are left out."""
     for name, (_, folder) in _distributions(site_packages).items():
         lines = (folder / "RECORD").read_text("utf-8").splitlines() if (folder / "RECORD").is_file() else []
         for path, recorded, *_ in (row for row in csv.reader(lines) if len(row) > 1):
-            yield name, path, recorded.removeprefix("sha256=").rstrip("=") if recorded.startswith("sha256=") else ""
+            hashed = recorded.startswith("sha256=") and not path.startswith("..")
+            yield Recorded(name, path, recorded.removeprefix("sha256=").rstrip("=") if hashed else "")
 
 
-def _altered(root: Path, files: Iterable[tuple[str, str, str]]) -> dict[str, str]:
-    """A file without a hash need only be there. Bytecode is rewritten whenever Python likes."""
+def altered_files(root: Path, files: Iterable[Recorded]) -> dict[str, str]:
+    """The files that differ from their record, and that package's name.
+
+    A file without a hash need only be there. Bytecode is rewritten whenever Python likes.
+    """
     claims: dict[str, dict[str, str]] = defaultdict(dict)  # two packages may ship the same path
     for name, path, sha256 in files:
         if not path.endswith(".pyc"):
             claims[path][name] = sha256
 
     def intact(path: str) -> bool:
+        check_stopped()
         hashes = [sha256 for sha256 in claims[path].values() if sha256]
         return matches_record(f"{root}/{path}", hashes) if hashes else os.path.lexists(f"{root}/{path}")
 
@@ -71,23 +83,12 @@ def _altered(root: Path, files: Iterable[tuple[str, str, str]]) -> dict[str, str
     return {path: name for batch in batches for path in batch for name in claims[path]}
 
 
-def altered_files(site_packages: Path) -> dict[str, str]:
-    """The files that differ from their wheel's RECORD, and that package's name."""
-    # Scripts are rewritten for the environment's path.
-    files = ((name, path, "" if path.startswith("..") else sha256) for name, path, sha256 in _recorded(site_packages))
-    return _altered(site_packages, files)
-
-
-def _altered_conda_files(prefix: Prefix, site_packages: Path, records: Iterable[str]) -> dict[str, str]:
-    """A wheel is installed later, and may have overwritten one."""
-    overwritten = {os.path.normpath(f"{site_packages}/{path}") for _, path, _ in _recorded(site_packages)}
-    files = []
+def _conda_files(prefix: Prefix, records: Iterable[str], overwritten: Container[str]) -> Iterator[Recorded]:
     for record in records:
         for entry in json.loads((prefix.root / f"conda-meta/{record}.json").read_bytes())["paths_data"]["paths"]:
             as_packed = entry["path_type"] == "hardlink" and not entry.get("prefix_placeholder")
             if f"{prefix.root}/{entry['_path']}" not in overwritten:
-                files.append((f"{record} (conda)", entry["_path"], entry.get("sha256", "") if as_packed else ""))
-    return _altered(prefix.root, files)
+                yield Recorded(f"{record} (conda)", entry["_path"], entry.get("sha256", "") if as_packed else "")
 
 
 def find_drift(prefix: Prefix, lock: Lock) -> Drift:
@@ -106,14 +107,16 @@ def find_drift(prefix: Prefix, lock: Lock) -> Drift:
         else:
             locked.add(package.name)
     shipped_so = prefix.misrecorded.read_text("utf-8").splitlines() if prefix.misrecorded.exists() else []
-    edited = {
-        name: path for path, name in altered_files(site_packages).items() if name in locked and path not in shipped_so
-    }
+    files = list(recorded_files(site_packages))
+    altered = altered_files(site_packages, files)
+    edited = {name: path for path, name in altered.items() if name in locked and path not in shipped_so}
     changed += [f"{name}: {path} was edited or removed" for name, path in sorted(edited.items())]
     records = {path.stem for path in prefix.root.glob("conda-meta/*.json")}
     wanted = {f"{file.name}-{file.version}-{file.build}" for file in lock.conda}
     changed += [f"{name} (conda) is gone or replaced" for name in sorted(wanted - records)]
-    edited = {name: path for path, name in _altered_conda_files(prefix, site_packages, wanted & records).items()}
+    overwritten = {os.path.normpath(f"{site_packages}/{file.path}") for file in files}  # wheels are installed later
+    altered = altered_files(prefix.root, _conda_files(prefix, wanted & records, overwritten))
+    edited = {name: path for path, name in altered.items()}
     changed += [f"{name}: {path} was edited or removed" for name, path in sorted(edited.items())]
     added = [f"{name} {version}" for name, version in installed.items()] + [
         f"{name} (conda)" for name in sorted(records - wanted)

@@ -50,9 +50,8 @@ class Supply:
             return Remote(file, file.url)
         if isinstance(file, CondaFile):
             return Remote(file, f"{site.channel(file.channel)}/{file.subdir}/{file.file}")
-        for listed in project_files(self.store.http, site.index(file.index), file.name):
-            if listed.name == file.file:
-                return Remote(file, listed.url, listed.size)
+        if listed := project_files(self.store.http, site.index(file.index), file.name, only=file.file):
+            return Remote(file, listed[0].url, listed[0].size)
         raise SurroundingsError(
             "not-on-index",
             f"The index {file.index!r}, at {site.index(file.index)}, does not list {file.file}.",

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from dsenv.diagnose.first_error import first_error
 from dsenv.errors import NoFitError, SurroundingsError, failure, out_of_space
 from dsenv.files import cache_dir, file_digest, replacing
 from dsenv.lock.model import Direct, Lock, PypiFile, Recipe
-from dsenv.prefix.drift import altered_files
+from dsenv.prefix.drift import altered_files, recorded_files
 from dsenv.prefix.fetch import Supply
 from dsenv.prefix.layout import Prefix
 from dsenv.profiles import PLATFORMS
@@ -24,6 +25,7 @@ from dsenv.progress import Progress
 from dsenv.sources.uv import forget_missing_archives, run_uv
 
 _LOCAL = ("--no-deps", "--no-index", "--offline")
+_LIBRARY = re.compile(r"\.so(\.\d+)*$")
 
 
 def unpack(wheel: Path, lock: Lock) -> None:
@@ -46,22 +48,38 @@ class Wheels:
         self.prefix, self.lock, self.supply = prefix, lock, supply
         self.packages = {package.name: package for package in lock.python_packages}
         self._kept: dict[str, Path] = {}  # wheels that were built, and lie in the cache
+        self._linked: dict[str, Path] = {}  # wheels that were installed through uv's cache
+        self._misrecorded: set[str] = set()
+        self._site_packages = prefix.site_packages(lock.stack.python)
 
     def install_locked(self) -> None:
         wheels = {name: self.supply.path(package) for name, package in self.packages.items() if package.is_wheel}
-        wheels |= self._kept
+        self._linked = wheels = wheels | self._kept
         forget_missing_archives()
         try:
             self.install(list(wheels.values()))
         except SurroundingsError:
             self._rehash(wheels)
             raise
-        # uv links files from its cache, so an edit made in another environment would show up here.
-        site_packages = self.prefix.site_packages(self.lock.stack.python)
-        if altered := set(altered_files(site_packages).values()) & wheels.keys():
-            self._rehash(altered)
-            self.install([wheels[name] for name in sorted(altered)], "--reinstall", "--no-cache")
-            self.prefix.misrecorded.write_text("\n".join(altered_files(site_packages)), encoding="utf-8")
+
+    def altered(self, *, libraries: bool) -> set[str]:
+        """The packages whose shared libraries, or whose other files, differ from their RECORD.
+
+        uv links files from its cache, so an edit made in another environment would show up here.
+        """
+        files = (file for file in recorded_files(self._site_packages) if bool(_LIBRARY.search(file.path)) == libraries)
+        return set(altered_files(self._site_packages, files).values()) & self._linked.keys()
+
+    def mend(self, names: Collection[str]) -> None:
+        """Install these packages from the wheels themselves. What differs then was shipped so."""
+        if not names:
+            return
+        self._rehash(names)
+        self.install([self._linked[name] for name in sorted(names)], "--reinstall", "--no-cache")
+        files = list(recorded_files(self._site_packages))
+        theirs = {file.path for file in files if file.package in names}
+        self._misrecorded.update(altered_files(self._site_packages, (file for file in files if file.path in theirs)))
+        self.prefix.misrecorded.write_text("\n".join(sorted(self._misrecorded)), encoding="utf-8")
 
     def _rehash(self, names: Iterable[str]) -> None:
         for file in (self.packages[name] for name in names):

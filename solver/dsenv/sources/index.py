@@ -44,13 +44,13 @@ class _Links(HTMLParser):
             self.files.append(IndexFile(file_name(url), url, sha256, 0, uploaded, "data-yanked" in found))
 
 
-def parse_page(page: str, text: str, content_type: str = "text/html") -> list[IndexFile]:
-    """`page` is the address that relative links start from."""
+def parse_page(page: str, text: str, content_type: str = "text/html", only: str = "") -> list[IndexFile]:
+    """`page` is the address that relative links start from. Pages list thousands of files, and `only` names one."""
     try:
-        files = (_from_json if content_type.startswith(_JSON) else _from_html)(page, text)
+        files = _from_json(page, text, only) if content_type.startswith(_JSON) else _from_html(page, text)
     except (ValueError, RecursionError, AssertionError, InputError) as error:
         raise SurroundingsError("bad-index", f"{page} is not a valid project page.") from error
-    plain = (file for file in files if file.name and "/" not in file.name)
+    plain = (file for file in files if file.name and "/" not in file.name and only in ("", file.name))
     return [replace(file, sha256=file.sha256.lower() if re.fullmatch(_SHA256, file.sha256) else "") for file in plain]
 
 
@@ -60,7 +60,7 @@ def _from_html(page: str, text: str) -> list[IndexFile]:
     return links.files
 
 
-def _from_json(page: str, text: str) -> list[IndexFile]:
+def _from_json(page: str, text: str, only: str) -> list[IndexFile]:
     return [
         IndexFile(
             entry["filename"].text(),
@@ -71,16 +71,18 @@ def _from_json(page: str, text: str) -> list[IndexFile]:
             bool(entry["yanked"].value),
         )
         for entry in Node(json.loads(text), page, "bad-index")["files"]
+        if not only or entry["filename"].value == only
     ]
 
 
-def project_files(http: Http, index_url: str, project: str) -> list[IndexFile]:
-    """Every file of a project; none if the index does not have it."""
+def project_files(http: Http, index_url: str, project: str, only: str = "") -> list[IndexFile]:
+    """Every file of a project, or `only` that one; none if the index does not have it."""
     page = f"{index_url.rstrip('/')}/{canonicalize_name(project)}/"
     if folder := local_path(page):
         listing = folder / "index.html"
-        return parse_page(page, listing.read_text(encoding="utf-8")) if listing.is_file() else []
+        return parse_page(page, listing.read_text(encoding="utf-8"), only=only) if listing.is_file() else []
     response = http.get(page, {"Accept": f"{_JSON}, text/html;q=0.1"}, allow=(404,))
     if response.status_code == 404:
         return []
-    return parse_page(response.url, response.content.decode(errors="replace"), response.headers.get("Content-Type", ""))
+    text = response.content.decode(errors="replace")
+    return parse_page(response.url, text, response.headers.get("Content-Type", ""), only)

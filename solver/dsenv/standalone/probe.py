@@ -24,7 +24,8 @@ from typing import Any, Callable, Iterator
 
 TOLERANCE = 1e-5
 MARK = "dsenv-step: "
-BYTES_FOR_EACH_OP = 4 << 30  # an op has two compilers at work, which take 1.5 GB each
+BYTES_FOR_EACH_COMPILER = 2 << 30  # one takes 1.5 GB
+COMPILERS_FOR_EACH_OP = 2
 
 
 class Skipped(Exception):
@@ -34,9 +35,9 @@ class Skipped(Exception):
 class Load(threading.Thread):
     """One builder's load(). Most of that is waiting for ninja, so the next op can start meanwhile."""
 
-    def __init__(self, builder: Any, turns: threading.Semaphore) -> None:
+    def __init__(self, builder: Any, compilers: int) -> None:
         super().__init__(daemon=True)
-        self.builder, self.turns = builder, turns
+        self.builder, self.compilers = builder, compilers
         self.prepared = threading.Event()
         self.module: Any = None
         self.error: BaseException | None = None
@@ -48,13 +49,12 @@ class Load(threading.Thread):
             self.error = error
         finally:
             self.prepared.set()
-            self.turns.release()
 
 
-def ops_at_once() -> int:
-    """As many as have two cores each, and memory: more are slower. Login nodes and jobs often have a cgroup's limit."""
-    if os.environ.get("MAX_JOBS", "").isdigit():  # torch's name for the number of compilers
-        return max(1, int(os.environ["MAX_JOBS"]) // 2)
+def compilers_at_once() -> int:
+    """One more than the cores, memory allowing: more are slower. Login nodes and jobs often have a cgroup's limit."""
+    if os.environ.get("MAX_JOBS", "").isdigit():  # torch's name for it
+        return int(os.environ["MAX_JOBS"])
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     with contextlib.suppress(OSError), open("/proc/self/cgroup") as stream:
         for group in (line.strip().split(":", 2)[2].split("/") for line in stream):
@@ -62,16 +62,18 @@ def ops_at_once() -> int:
                 for path in (f"{folder}/memory.max", f"/memory{folder}/memory.limit_in_bytes"):
                     with contextlib.suppress(OSError, ValueError), open(f"/sys/fs/cgroup{path}") as limit:
                         limits.append(int(limit.read()))
-    return max(1, min(len(os.sched_getaffinity(0)) // 2, min(limits) // BYTES_FOR_EACH_OP))
+    return min(len(os.sched_getaffinity(0)) + 1, min(limits) // BYTES_FOR_EACH_COMPILER)
 
 
 class Probe:
     def __init__(self, job: dict[str, Any]) -> None:
         self.job = job
         self.pretended: tuple[int, ...] = tuple(map(int, job["pretend"].split("."))) if job["pretend"] else ()
-        self.cache: Any = types.SimpleNamespace(reuse=False, reused=())  # where dsenv did not make the environment
+        # These two stay where the environment has no such module of dsenv's.
+        self.cache: Any = types.SimpleNamespace(reuse=False, reused=())
+        self.merge: Any = types.SimpleNamespace(wanted=False, merged=())
         self.loads: dict[str, Load] = {}
-        self.turns = threading.Semaphore(ops_at_once())
+        self.room = compilers_at_once()
 
     def step(self, name: str, work: Callable[[], str]) -> None:
         """A step that starts and never ends has crashed the process."""
@@ -104,7 +106,7 @@ class Probe:
         self.step("import", self.import_deepspeed)
         suffix = f" for {self.job['pretend']}" if self.pretended else ""
         # fused_adam first: it is the one that fails on a wrong nvcc.
-        self.waiting = sorted(self.job["ops"], key=lambda op: op != "fused_adam")
+        self.waiting = sorted(self.job["ops"], key=lambda op: (op != "fused_adam", op != "cpu_adam"))
         with self._pretending():
             for op in list(self.waiting):
                 self.step(op + suffix, partial(self.build, op))
@@ -182,14 +184,22 @@ class Probe:
         cpp_extension._run_ninja_build = announced
         self.cache = sys.modules.get("_dsenv_reuse", self.cache)
         self.cache.reuse, self.cache.keep = self.cache.reuse and self.job["reuse"], self.job["keep"]
+        if self.cache.reuse and "_dsenv_merge" in sys.modules:
+            self.merge = sys.modules["_dsenv_merge"]
+            self.merge.wanted = self.room < COMPILERS_FOR_EACH_OP * len(self.job["ops"])
 
     def _start_loads(self, needed: str) -> None:
         """Start `needed`, and what else there is room for. One prepares at a time, as builders edit os.environ."""
         import deepspeed.ops.op_builder
 
-        while self.waiting and self.turns.acquire(blocking=needed in self.waiting):
-            op, variables = self.waiting.pop(0), dict(os.environ)
-            load = self.loads[op] = Load(getattr(deepspeed.ops.op_builder, self.job["ops"][op])(), self.turns)
+        for op in list(self.waiting):
+            compilers = 1 if op == "cpu_adam" and self.merge.wanted else COMPILERS_FOR_EACH_OP
+            at_work = sum(load.compilers for load in self.loads.values() if load.is_alive())
+            if op != needed and at_work + compilers > self.room:
+                return
+            self.waiting.remove(op)
+            variables = dict(os.environ)
+            load = self.loads[op] = Load(getattr(deepspeed.ops.op_builder, self.job["ops"][op])(), compilers)
             load.start()
             load.prepared.wait()
             os.environ.update(variables)
@@ -211,7 +221,8 @@ class Probe:
             raise RuntimeError(f"DeepSpeed built {op} without CUDA")
         has_kernels = any(source.endswith(".cu") for source in builder.sources())
         folder = os.path.dirname(module.__file__)
-        made = "reused an earlier build" if folder in self.cache.reused else "compiled"
+        made = "compiled as one file" if folder in self.merge.merged else "compiled"
+        made = "reused an earlier build" if folder in self.cache.reused else made
         if op == "cpu_adam":
             self.cpu_adam, self.cpu_adam_has_kernels = module, has_kernels
         if not (has_kernels and self.pretended):

@@ -15,7 +15,7 @@ from typing import Any
 import tomli_w
 
 from dsenv.errors import NoFitError
-from dsenv.files import cache_dir, remove, write_atomically
+from dsenv.files import write_atomically
 from dsenv.inputs.expand import Inputs
 from dsenv.machine.target import make_target
 from dsenv.pins.locking import Locker
@@ -115,7 +115,7 @@ def _build(entry: Entry, prefix: Prefix, progress: Progress) -> dict[str, Any]:
         locker = Locker(entry.problem, load_site(), progress)
         lock = locker.solve(Inputs(request, request, prefix.root.parent))
         prefix.remove()
-        remove(cache_dir() / "reuse")  # a record stands for a real compile
+        os.environ["DSENV_REUSE_OPS"] = "0"  # a record stands for a real compile, by DeepSpeed's own recipe
         creation = Creation(
             lock=lock,
             supply=Supply(locker.store, Path()),
