@@ -1,6 +1,7 @@
 """What holds for every command, and for the package as it is shipped."""
 
 import os
+import pickle
 import pty
 import subprocess
 import sys
@@ -78,6 +79,16 @@ def test_an_unwritable_place_exits_with_3(mirror):
 def test_plan_imports_nothing_heavy():
     code = "import sys, dsenv; dsenv.plan(dsenv.target('a100', driver='535')); print(*sys.modules)"
     assert not {"rattler", "requests", "rich", "torch"} & set(run(sys.executable, "-c", code).stdout.split())
+
+
+def test_an_error_survives_a_process_pool():
+    error = pickle.loads(pickle.dumps(dsenv.NoFitError("no-stack", "Nothing fits.", "Ask for less.")))
+    assert (type(error), error.code, str(error), error.hint) == (
+        dsenv.NoFitError,
+        "no-stack",
+        "Nothing fits.",
+        "Ask for less.",
+    )
 
 
 def test_the_public_names_resolve():

@@ -249,7 +249,7 @@ def _opened(lock: Lock | PathLike) -> tuple[Lock, Path]:
 def _prefix(path: PathLike) -> Prefix:
     from dsenv.prefix.layout import Prefix
 
-    return Prefix(Path(path).expanduser().resolve())
+    return Prefix.at(path)
 
 
 def _compared(prefix: Prefix, progress: Progress) -> tuple[Lock, Step, tuple[str, ...]]:

@@ -34,6 +34,10 @@ class DsenvError(Exception):
         self.hint = redact(hint)
         super().__init__(self.message)
 
+    def __reduce__(self) -> tuple[type[DsenvError], tuple[str, str, str]]:
+        """So that it can come back from a process pool."""
+        return type(self), (self.code, self.message, self.hint)
+
 
 class NoFitError(DsenvError):
     """The answer is no: nothing fits the request, or the lock does not fit the machine."""

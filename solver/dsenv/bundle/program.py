@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shutil
-import sys
 from importlib import metadata
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from dsenv.pins.pypi import Resolver
 from dsenv.pins.tags import uv_platform
 from dsenv.sources import conda
 from dsenv.sources.store import Store
-from dsenv.sources.uv import run_uv
+from dsenv.sources.uv import install_into
 from dsenv.stack.request import Request
 
 _OLDEST_PYTHON, _USUAL_PYTHON = Version("3.10"), Version("3.12")
@@ -64,14 +63,8 @@ def _add_dependencies(packages: Path, python: Version, lock: Lock, store: Store)
     )
     files = [package.file for package in resolution.values() if package.file]
     wheels = in_parallel(lambda file: store.fetch(file.url, file.name, resolver.sha256(file)), files)
-    target = (
-        "--python-version",
-        str(python),
-        "--python-platform",
-        uv_platform(lock.target.platform, lock.target.glibc),
-    )
-    options = ("--no-deps", "--no-index", "--offline", "--no-cache", "--no-installer-metadata")
-    result = run_uv("pip", "install", "-p", sys.executable, *target, "--target", packages, *options, *wheels)
+    platform = uv_platform(lock.target.platform, lock.target.glibc)
+    result = install_into(packages, wheels, str(python), platform, "--no-cache", "--no-installer-metadata")
     if not result.ok:
         raise failure("install-failed", f"uv could not install dsenv's own dependencies:\n{result.tail()}")
     for script in packages.glob("bin/*"):

@@ -125,7 +125,7 @@ def run(prefix: str, command: tuple[str, ...]) -> None:
     from dsenv.prefix.layout import Prefix
     from dsenv.prefix.swap import recover
 
-    place = Prefix(Path(prefix).expanduser().resolve())
+    place = Prefix.at(prefix)
     recover(place)
     place.require_installed()
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):

@@ -115,9 +115,7 @@ def _assume_driver(table: Table, gpu: Gpu, assumptions: list[str]) -> Driver:
     # A GPU that the table lacks is taken to be like its relatives, and a new kind to need the newest driver.
     family = [known for known in table.generations if any(cc.major == gpu.capability.major for cc in known.models)]
     like = generation or next(reversed(family), None)
-    fitting = [branch for branch in table.branches if like and like.runs_on(Driver(str(branch)))] or [
-        table.branches[-1]
-    ]
-    branch = min(fitting, key=lambda branch: abs(branch - table.assumed_branch))
+    fitting = [branch for branch in table.branches if like and like.runs_on(Driver(str(branch)))]
+    branch = min(fitting, key=lambda branch: abs(branch - table.assumed_branch), default=table.branches[-1])
     assumptions.append(f"Assuming driver branch {branch} for {gpu}. Pass --driver if you know it.")
     return Driver(str(branch))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from dsenv.lock.model import Direct, Lock, PypiFile, Recipe
 from dsenv.parallel import Workers
 from dsenv.pins.compile import Query
 from dsenv.pins.conda import CondaPinner
+from dsenv.pins.kept import Earlier
 from dsenv.pins.pypi import Resolved, Resolver
 from dsenv.pins.steer import Fit, Steering
 from dsenv.pins.tags import wheel_glibc
@@ -32,40 +33,9 @@ from dsenv.sources.site import Site, local_path, without_credentials
 from dsenv.sources.store import Store
 from dsenv.stack.choose import choose, describe, stack_warnings
 from dsenv.stack.problem import Problem
-from dsenv.stack.request import Request, applies, parse_requirement
+from dsenv.stack.request import applies, parse_requirement
 from dsenv.table.rows import PYPI
 from dsenv.table.rules import Binding
-
-
-@dataclass(frozen=True)
-class Earlier:
-    """A lock whose pins are kept where they still fit, apart from the packages in `upgrade`."""
-
-    lock: Lock
-    upgrade: Collection[str] = ()
-
-    def keeps(self, name: str) -> bool:
-        return canonicalize_name(name) not in map(canonicalize_name, self.upgrade)
-
-    def unknown_upgrades(self) -> list[str]:
-        locked = [*(file.name for file in self.lock.conda), *(file.name for file in self.lock.pypi_files)]
-        known = set(map(canonicalize_name, ["cuda", *locked, *(entry.name for entry in self.lock.direct)]))
-        return [name for name in self.upgrade if canonicalize_name(name) not in known]
-
-    def at_locked_commits(self, request: Request) -> Request:
-        """Hold each git requirement at its commit, unless it now names another branch or tag."""
-        locked = {
-            (entry.name, entry.git, entry.ref): entry.commit for entry in self.lock.direct if self.keeps(entry.name)
-        }
-        requirements = []
-        for wanted in map(parse_requirement, request.requirements):
-            if wanted.url and wanted.url.startswith("git+"):
-                git = GitUrl.parse(wanted.url)
-                wanted.url = str(
-                    replace(git, ref=locked.get((wanted.name, without_credentials(git.url), git.ref), git.ref))
-                )
-            requirements.append(str(wanted))
-        return replace(request, requirements=tuple(requirements))
 
 
 class Locker:
@@ -86,9 +56,8 @@ class Locker:
         with self.progress.step("Resolving PyPI packages"):
             self._declare_deepspeed()
             versions = self._versions(self.earlier.lock.pypi if self.earlier else ())
-            return Steering(self.resolver, versions, self._kept_stack(), torch_from_index, self._from_conda).fit(
-                self.problem
-            )
+            kept = self.earlier.stack(self.problem) if self.earlier else None
+            return Steering(self.resolver, versions, kept, torch_from_index, self._from_conda).fit(self.problem)
 
     def solve(self, inputs: Inputs) -> Lock:
         """The channels are read, for the likeliest stack, while uv is at work."""
@@ -132,22 +101,6 @@ class Locker:
 
     def _versions(self, files: Collection[PypiFile]) -> dict[str, str]:
         return {file.name: file.version for file in files if self.earlier and self.earlier.keeps(file.name)}
-
-    def _kept_stack(self) -> Binding | None:
-        """As much of the earlier stack as still passes the rules; the least important parts give way first."""
-        if not self.earlier:
-            return None
-        stack, pools = self.earlier.lock.stack, self.problem.pools
-        same = {part: [row for row in rows if str(row) == getattr(stack, part)] for part, rows in pools.items()}
-        same["torch"] = [row for row in same["torch"] if row.index == stack.torch_index]
-        problem, kept_any = self.problem, False
-        for part in sorted(same, key=lambda part: part not in ("torch", "deepspeed", "python")):
-            # A toolkit and compiler are kept only beside the torch that they were chosen for.
-            follows = part in ("cuda", "gxx") and problem.pools["torch"] != same["torch"]
-            if self.earlier.keeps(part) and not follows and problem.among(**{part: same[part]}).any_answer():
-                problem, kept_any = problem.among(**{part: same[part]}), kept_any or part == "torch"
-        moved = not all(map(self.earlier.keeps, same))
-        return (problem.any_answer() if moved else problem.best_answer()) if kept_any or moved else None
 
     def _declare_deepspeed(self) -> None:
         """Its requirements come from the table, because its setup.py answers differently on each machine."""

@@ -44,7 +44,8 @@ class Question:
     def solve(self, keep: Lock | None, upgrade: Collection[str]) -> Lock:
         from dsenv.lock.read import parse_lock
         from dsenv.lock.write import dump_lock
-        from dsenv.pins.locking import Earlier, Locker
+        from dsenv.pins.kept import Earlier
+        from dsenv.pins.locking import Locker
 
         earlier = Earlier(keep, upgrade) if keep else None
         for name in earlier.unknown_upgrades() if earlier else ():

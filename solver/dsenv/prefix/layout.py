@@ -21,6 +21,10 @@ INSTALLING, INSTALLED = "installing", "installed"
 class Prefix:
     root: Path
 
+    @classmethod
+    def at(cls, path: str | Path) -> Prefix:
+        return cls(Path(path).expanduser().resolve())
+
     @property
     def python(self) -> Path:
         return self.root / "bin/python"

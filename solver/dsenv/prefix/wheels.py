@@ -6,7 +6,6 @@ import hashlib
 import os
 import re
 import shutil
-import sys
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,9 +21,8 @@ from dsenv.prefix.fetch import Supply
 from dsenv.prefix.layout import Prefix
 from dsenv.profiles import PLATFORMS
 from dsenv.progress import Progress
-from dsenv.sources.uv import forget_missing_archives, run_uv
+from dsenv.sources.uv import LOCAL_ONLY, forget_missing_archives, install_into, run_uv
 
-_LOCAL = ("--no-deps", "--no-index", "--offline")
 _LIBRARY = re.compile(r"\.so(\.\d+)*$")
 
 
@@ -33,14 +31,9 @@ def unpack(wheel: Path, lock: Lock) -> None:
 
     What fails here fails again when it is installed, and is reported there.
     """
-    target = (
-        "--python-version",
-        lock.stack.python,
-        "--python-platform",
-        f"{PLATFORMS[lock.target.platform]}-manylinux_2_40",
-    )
+    platform = f"{PLATFORMS[lock.target.platform]}-manylinux_2_40"
     with tempfile.TemporaryDirectory(dir=wheel.parent) as folder:
-        run_uv("pip", "install", "-p", sys.executable, *target, "--target", folder, *_LOCAL, wheel)
+        install_into(Path(folder), [wheel], lock.stack.python, platform)
 
 
 class Wheels:
@@ -89,7 +82,7 @@ class Wheels:
 
     def install(self, wheels: Sequence[Path], *options: str | Path) -> None:
         if wheels:
-            result = run_uv("pip", "install", "-p", self.prefix.python, *_LOCAL, *options, *wheels)
+            result = run_uv("pip", "install", "-p", self.prefix.python, *LOCAL_ONLY, *options, *wheels)
             if not result.ok:
                 raise failure("install-failed", f"uv could not install the wheels:\n{result.tail()}")
 
@@ -110,7 +103,7 @@ class Wheels:
 
     def _install_editable(self, recipe: Recipe, package: Direct) -> None:
         with self._tools(recipe) as (_, env):
-            options = ("-p", self.prefix.python, *_LOCAL, "--no-build-isolation", "--no-cache")
+            options = ("-p", self.prefix.python, *LOCAL_ONLY, "--no-build-isolation", "--no-cache")
             source = self.supply.path(package) / package.subdirectory
             self._check(
                 recipe, run_uv("pip", "install", *options, "-e", source, env=env, launcher=self.prefix.launcher())

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from dsenv import process
 from dsenv.errors import SurroundingsError
 from dsenv.files import cache_dir
 
+LOCAL_ONLY = ("--no-deps", "--no-index", "--offline")
 # Settings about how to connect and link. The others would change what is resolved or installed.
 _KEPT = re.compile(r"UV_(HTTP_\w+|CONCURRENT_\w+|LINK_MODE|NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOST)")
 _UNPACKED = "uv/wheels-v*/url/*/*/*"  # links to the unpacked copies
@@ -42,6 +43,12 @@ def run_uv(
     settings: list[str | Path] = ["--config-file", config] if config else ["--no-config"]
     command = [*launcher, find_uv_bin(), "--color", "never", *settings, *arguments]
     return process.run(command, env=inherited | own | dict(env or {}), cwd=cwd, stdin=stdin)
+
+
+def install_into(folder: Path, wheels: Iterable[Path], python: str, platform: str, *options: str) -> process.Result:
+    """Install local wheels for a Python that need not be here."""
+    target = ("--python-version", python, "--python-platform", platform, "--target", folder)
+    return run_uv("pip", "install", "-p", sys.executable, *target, *LOCAL_ONLY, *options, *wheels)
 
 
 def unpacked_wheels() -> set[str]:

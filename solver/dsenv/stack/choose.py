@@ -75,11 +75,10 @@ def _pins(problem: Problem, part: str) -> list[str]:
 def _reason(problem: Problem, answer: Binding, part: str) -> str:
     torch, toolkit = answer["torch"], answer.get("cuda")
     gpus = listing(gpu.capability for gpu in problem.target.gpus)
-    if part == "torch":
-        reason = (
-            f"has machine code for {gpus}, and its CUDA runs on driver {torch.floor.linux} or newer" if toolkit else ""
-        )
-        reason = reason or "runs on the CPU"
+    if part == "torch" and toolkit:
+        reason = f"has machine code for {gpus}, and its CUDA runs on driver {torch.floor.linux} or newer"
+    elif part == "torch":
+        reason = "runs on the CPU"
     elif part == "deepspeed":
         reason = f"works with torch {torch.release}" + (f" and accepts nvcc {toolkit} beside it" if toolkit else "")
     elif part == "cuda":

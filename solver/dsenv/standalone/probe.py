@@ -2,6 +2,8 @@
 
 With job["pretend"], a capability, it takes the code path of a node that has such a GPU. Left alone on a machine
 without one, DeepSpeed would pick its CPU accelerator and never look at nvcc.
+
+It reaches a node on stdin, so it has to stay one file.
 """
 
 from __future__ import annotations
