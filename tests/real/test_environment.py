@@ -120,10 +120,10 @@ def test_only_the_own_recipe_can_fail_a_merged_build(project, tmp_path, second, 
         tmp_path / "build.ninja", f"{rules}build cpu_adam.o: compile {first}\nbuild cpu_adam_impl.o: compile {second}\n"
     )
     code = """
-import _dsenv_merge as merge, subprocess
-merge.wanted = True
-merge.around(lambda folder: print("failed apart" if subprocess.call("ninja") else "built apart"))(".")
-print("merged" * len(merge.merged))
+import _dsenv_thrift as thrift, subprocess
+thrift.wanted = True
+thrift.around(lambda folder: print("failed apart" if subprocess.call("ninja") else "built apart"))(".")
+print("merged" * len(thrift.merged))
 """
     said = run(project / ".dsenv/bin/python", "-c", code, cwd=tmp_path).stdout
     assert said.strip().splitlines()[-1] == outcome and ("merged.cpp" in said) == (outcome == "merged")

@@ -187,7 +187,7 @@ def _adjust(cpp_extension: Any) -> None:
     if hasattr(cpp_extension, "FileBaton"):  # before torch 2.14
         cpp_extension.FileBaton = __import__("_dsenv_baton").Baton
     if hasattr(cpp_extension, "_run_ninja_build"):
-        for module in ("_dsenv_merge", "_dsenv_reuse"):
+        for module in ("_dsenv_thrift", "_dsenv_reuse"):
             cpp_extension._run_ninja_build = __import__(module).around(cpp_extension._run_ninja_build)
 
 

@@ -54,9 +54,14 @@ class Load(threading.Thread):
 
 
 def compilers_at_once() -> int:
-    """One more than the cores, memory allowing: more are slower. Login nodes and jobs often have a cgroup's limit."""
+    """One more than the cores, memory allowing: more are slower."""
     if os.environ.get("MAX_JOBS", "").isdigit():  # torch's name for it
         return int(os.environ["MAX_JOBS"])
+    return min(len(os.sched_getaffinity(0)) + 1, memory() // BYTES_FOR_EACH_COMPILER)
+
+
+def memory() -> int:
+    """Login nodes and jobs often have a cgroup's limit."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     with contextlib.suppress(OSError), open("/proc/self/cgroup") as stream:
         for group in (line.strip().split(":", 2)[2].split("/") for line in stream):
@@ -64,7 +69,7 @@ def compilers_at_once() -> int:
                 for path in (f"{folder}/memory.max", f"/memory{folder}/memory.limit_in_bytes"):
                     with contextlib.suppress(OSError, ValueError), open(f"/sys/fs/cgroup{path}") as limit:
                         limits.append(int(limit.read()))
-    return min(len(os.sched_getaffinity(0)) + 1, min(limits) // BYTES_FOR_EACH_COMPILER)
+    return min(limits)
 
 
 class Probe:
@@ -73,7 +78,7 @@ class Probe:
         self.pretended: tuple[int, ...] = tuple(map(int, job["pretend"].split("."))) if job["pretend"] else ()
         # These two stay where the environment has no such module of dsenv's.
         self.cache: Any = types.SimpleNamespace(reuse=False, reused=())
-        self.merge: Any = types.SimpleNamespace(wanted=False, merged=())
+        self.thrift: Any = types.SimpleNamespace(wanted=False, merged=())
         self.loads: dict[str, Load] = {}
         self.room = compilers_at_once()
 
@@ -109,9 +114,8 @@ class Probe:
         suffix = f" for {self.job['pretend']}" if self.pretended else ""
         # fused_adam first: it is the one that fails on a wrong nvcc.
         self.waiting = sorted(self.job["ops"], key=lambda op: (op != "fused_adam", op != "cpu_adam"))
-        with self._pretending():
-            for op in list(self.waiting):
-                self.step(op + suffix, partial(self.build, op))
+        for op in list(self.waiting):
+            self.step(op + suffix, partial(self.build, op))
         if "cpu_adam" in self.job["ops"]:
             self.step("cpu_adam steps", self.check_cpu_adam)
         if self.pretended:
@@ -186,16 +190,17 @@ class Probe:
         cpp_extension._run_ninja_build = announced
         self.cache = sys.modules.get("_dsenv_reuse", self.cache)
         self.cache.reuse, self.cache.keep = self.cache.reuse and self.job["reuse"], self.job["keep"]
-        if self.cache.reuse and "_dsenv_merge" in sys.modules:
-            self.merge = sys.modules["_dsenv_merge"]
-            self.merge.wanted = self.room < COMPILERS_FOR_EACH_OP * len(self.job["ops"])
+        if self.cache.reuse and "_dsenv_thrift" in sys.modules:
+            self.thrift = sys.modules["_dsenv_thrift"]
+            self.thrift.wanted = self.room < COMPILERS_FOR_EACH_OP * len(self.job["ops"])
+            self.thrift.spare_memory = memory() >= 2 * BYTES_FOR_EACH_COMPILER * max(1, self.room)
 
     def _start_loads(self, needed: str) -> None:
         """Start `needed`, and what else there is room for. One prepares at a time, as builders edit os.environ."""
         import deepspeed.ops.op_builder
 
         for op in list(self.waiting):
-            compilers = 1 if op == "cpu_adam" and self.merge.wanted else COMPILERS_FOR_EACH_OP
+            compilers = 1 if op == "cpu_adam" and self.thrift.wanted else COMPILERS_FOR_EACH_OP
             at_work = sum(load.compilers for load in self.loads.values() if load.is_alive())
             if op != needed and at_work + compilers > self.room:
                 return
@@ -211,8 +216,11 @@ class Probe:
     def build(self, op: str) -> str:
         import deepspeed.ops.op_builder
 
-        self._start_loads(op)
+        with self._pretending():  # builders ask about the GPU only while they prepare
+            self._start_loads(op)
         load = self.loads[op]
+        if load.is_alive():
+            import_optimizers()
         load.join()
         if load.error:
             raise load.error
@@ -223,7 +231,7 @@ class Probe:
             raise RuntimeError(f"DeepSpeed built {op} without CUDA")
         has_kernels = any(source.endswith(".cu") for source in builder.sources())
         folder = os.path.dirname(module.__file__)
-        made = "compiled as one file" if folder in self.merge.merged else "compiled"
+        made = "compiled as one file" if folder in self.thrift.merged else "compiled"
         made = "reused an earlier build" if folder in self.cache.reused else made
         if op == "cpu_adam":
             self.cpu_adam, self.cpu_adam_has_kernels = module, has_kernels
@@ -299,6 +307,16 @@ def ask_cpuinfo_once() -> None:
     with contextlib.suppress(ImportError, AttributeError):
         cpuinfo: Any = __import__("cpuinfo")
         cpuinfo.get_cpu_info = ThreadPoolExecutor(1).submit(cpuinfo.get_cpu_info).result
+
+
+def import_optimizers() -> None:
+    """torch's first optimizer imports for seconds, which is better done while compilers run."""
+    import torch
+
+    try:
+        torch.optim.AdamW([torch.zeros(1, requires_grad=True)])
+    except Exception:  # it fails again where it matters, though maybe with a less telling error
+        traceback.print_exc()
 
 
 def deepspeed_version() -> tuple[int, ...]:
