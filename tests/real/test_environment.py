@@ -87,6 +87,7 @@ def test_the_smoke_build_passes_and_says_what_it_did_not_prove(project):
     assert "sm_89" in steps["fused_adam for 8.9"]["detail"] and "sm_86" in steps["torch code for 8.9"]["detail"]
     assert steps["cpu_adam steps"]["status"] == "passed" and steps["gpu"]["status"] == "skipped"
     assert steps["cpu_adam for 8.9"]["detail"] == "compiled as one file, linked and loaded"
+    assert Path(report["log"]).read_text().count("nice -n 3 ") == 3  # so torch's rule for g++ was recognised
     assert "running on a GPU" in report["not_proven"][0]
 
 
