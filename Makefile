@@ -39,7 +39,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Beside pixi, conda-lock and the by-hand recipe. It takes half an hour and 30 GB; see docs/speed.md.
+# Beside pixi, conda-lock and the by-hand recipe. It takes 25 minutes and 30 GB; see docs/speed.md.
 bench: .venv/installed
 	$(BIN)/python -m bench $(ARGS)
 
