@@ -57,6 +57,7 @@ def site(slurm, tmp_path_factory):
                 f"PATH={root}/bare:/usr/bin:/bin",
                 f"HOME={root}/home",
                 f"DSENV_CACHE_DIR={root}/cache",
+                "MAX_JOBS=4",  # room for both ops at once, whatever this machine has
             ]
             write("report.json", run("unshare", "--net", *bare, "sh", "-c", script).stdout)
             os.remove("env.bundle")
