@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from dsenv.shape import Node
 FORMAT = 1
 MARKER = ".dsenv-state"  # whatever folder holds it may be emptied, so it has a name that no user would choose
 INSTALLING, INSTALLED = "installing", "installed"
+LIBRARY_SUFFIX = re.compile(r"\.so(\.\d+)*$")
 
 
 @dataclass(frozen=True)

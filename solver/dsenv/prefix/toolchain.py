@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import re
 import shlex
 import shutil
 from collections.abc import Iterable
@@ -12,7 +11,7 @@ from pathlib import Path
 
 from dsenv.files import PACKAGE
 from dsenv.lock.model import Lock
-from dsenv.prefix.layout import Prefix
+from dsenv.prefix.layout import LIBRARY_SUFFIX, Prefix
 from dsenv.profiles import PLATFORMS
 
 _ACTIVATE = """\
@@ -95,7 +94,7 @@ def link_cuda(prefix: Prefix, lock: Lock, cuda_home: str) -> None:
         path for root in with_headers for lib in ("lib", "lib64") for path in sorted(root.glob(f"{lib}/libcu*.so"))
     ]
     libraries += [path for root in roots for path in root.glob("lib*/stubs/libcuda.so")]
-    _link_all(prefix.own / "lib", ((re.sub(r"\.so(\.\d+)*$", ".so", path.name), path) for path in libraries))
+    _link_all(prefix.own / "lib", ((LIBRARY_SUFFIX.sub(".so", path.name), path) for path in libraries))
 
 
 def _link_all(folder: Path, links: Iterable[tuple[str, Path]]) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -18,12 +17,10 @@ from dsenv.files import cache_dir, file_digest, replacing
 from dsenv.lock.model import Direct, Lock, PypiFile, Recipe
 from dsenv.prefix.drift import altered_files, recorded_files
 from dsenv.prefix.fetch import Supply
-from dsenv.prefix.layout import Prefix
+from dsenv.prefix.layout import LIBRARY_SUFFIX, Prefix
 from dsenv.profiles import PLATFORMS
 from dsenv.progress import Progress
 from dsenv.sources.uv import LOCAL_ONLY, forget_missing_archives, install_into, run_uv
-
-_LIBRARY = re.compile(r"\.so(\.\d+)*$")
 
 
 def unpack(wheel: Path, lock: Lock) -> None:
@@ -60,7 +57,8 @@ class Wheels:
 
         uv links files from its cache, so an edit made in another environment would show up here.
         """
-        files = (file for file in recorded_files(self._site_packages) if bool(_LIBRARY.search(file.path)) == libraries)
+        recorded = recorded_files(self._site_packages)
+        files = (file for file in recorded if bool(LIBRARY_SUFFIX.search(file.path)) == libraries)
         return set(altered_files(self._site_packages, files).values()) & self._linked.keys()
 
     def mend(self, names: Collection[str]) -> None:
