@@ -11,9 +11,11 @@ import pytest
 
 import dsenv
 from dsenv.prefix import swap
+from dsenv.prefix.fetch import remote_files
 from dsenv.prefix.layout import Prefix
 from dsenv.sources import store
 from tests.support.commands import DSENV, cli, cli_json, plain_version, run, start, write
+from tests.support.daemons import wait_until
 from tests.support.packages import source_tree
 from tests.support.registry import PYTHON
 
@@ -162,11 +164,18 @@ class TestReplacing:
 
     @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT], ids=["kill", "ctrl-c"])
     def test_an_interrupted_download_goes_on_where_it_was(self, solve, mirror, tmp_path, how):
-        dsenv.write_lock(solve("plain==1.0"), "env.lock")
+        lock = solve("plain==1.0")
+        dsenv.write_lock(lock, "env.lock")
         mirror.faults["nvidia_cublas"].append("stall")
+
+        def only_one_is_unfinished():
+            lacking = [file for file in remote_files(lock) if not any(tmp_path.glob(f"cache/files/*/{file.file}"))]
+            drafts = [tmp_path / f"cache/files/{file.sha256}/partial" for file in lacking]
+            return len(drafts) == 1 and drafts[0].exists() and drafts[0].stat().st_size > 100_000
+
         with start("create", "--no-smoke") as child:
             next(line for line in child.stderr if "Building deepspeed" in line)
-            assert max(path.stat().st_size for path in tmp_path.glob("cache/files/*/partial")) > 100_000
+            wait_until(only_one_is_unfinished, "the other downloads")  # they go on beside the build
             child.send_signal(how)
             assert child.wait(20)  # long before the stalled read gives up
         assert "was not finished" in cli("run", "true", status=2).stderr
