@@ -14,6 +14,7 @@ from dsenv.prefix import swap
 from dsenv.prefix.fetch import remote_files
 from dsenv.prefix.layout import Prefix
 from dsenv.sources import store
+from dsenv.sources.http import Http
 from tests.support.commands import DSENV, cli, cli_json, plain_version, run, start, write
 from tests.support.daemons import wait_until
 from tests.support.packages import source_tree
@@ -163,14 +164,15 @@ class TestReplacing:
         assert plain_version() == "2.0" and sorted(os.listdir()) == [".dsenv", "env.lock"] and not mirror.downloads()
 
     @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT], ids=["kill", "ctrl-c"])
-    def test_an_interrupted_download_goes_on_where_it_was(self, solve, mirror, tmp_path, how):
+    def test_an_interrupted_download_goes_on_where_it_was(self, solve, mirror, how):
         lock = solve("plain==1.0")
         dsenv.write_lock(lock, "env.lock")
         mirror.faults["nvidia_cublas"].append("stall")
+        cached = store.Store(Http(dsenv.Site()))
+        paths = [cached.path(file.file, file.sha256) for file in remote_files(lock)]
 
         def only_one_is_unfinished():
-            lacking = [file for file in remote_files(lock) if not any(tmp_path.glob(f"cache/files/*/{file.file}"))]
-            drafts = [tmp_path / f"cache/files/{file.sha256}/partial" for file in lacking]
+            drafts = [path.with_name("partial") for path in paths if not path.exists()]
             return len(drafts) == 1 and drafts[0].exists() and drafts[0].stat().st_size > 100_000
 
         with start("create", "--no-smoke") as child:
