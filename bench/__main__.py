@@ -9,8 +9,8 @@ import click
 from bench import commands, creating, solving
 from bench.measure import table
 from bench.setting import Setting
-from dsenv.parallel import cores
 from dsenv.sources.settings import load_site
+from dsenv.util.threads import cores
 
 PARTS = {
     "solve": solving.solve,

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dsenv import files
+from dsenv.util import files
 
 Command = Sequence[object]  # words and paths
 

@@ -12,8 +12,8 @@ import dsenv
 from dsenv import cache
 from dsenv.prefix import proof
 from dsenv.prefix.layout import Prefix
-from dsenv.progress import SILENT
 from dsenv.smoke.report import Step
+from dsenv.util.progress import SILENT
 from tests.conftest import point_at
 from tests.support.commands import cli, cli_json, plain_version, start, write
 from tests.support.packages import Index, source_tree

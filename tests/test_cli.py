@@ -11,7 +11,7 @@ import pytest
 
 import dsenv
 from dsenv.cli.main import dsenv as group
-from dsenv.diagnose.first_error import first_error
+from dsenv.util.first_error import first_error
 from tests.support.commands import DSENV, ROOT, cli, cli_json, run
 
 
@@ -108,7 +108,7 @@ def test_the_first_real_error_is_shown_and_not_the_symptom():
 def test_the_wheel_carries_its_data_and_works_outside_the_checkout(tmp_path):
     run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path / "dist", cwd=ROOT)
     zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))).extractall(tmp_path / "site")
-    code = "import dsenv.files as files; print(files.data_file('compat.toml'))"
+    code = "import dsenv.util.files as files; print(files.data_file('compat.toml'))"
     env = {"PYTHONPATH": str(tmp_path / "site")}
     assert run(sys.executable, "-c", code, env=env).stdout.strip() == str(tmp_path / "site/dsenv/data/compat.toml")
     assert cli_json("plan", "--gpu", "h100", env=env)["evidence"] == "built"

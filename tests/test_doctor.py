@@ -14,7 +14,7 @@ import pytest
 import dsenv
 from dsenv.clinic import live
 from dsenv.diagnose.signatures import knowledge, whole_words
-from dsenv.files import parse_toml
+from dsenv.util.files import parse_toml
 from tests.support.commands import ROOT, cli, cli_json, run, write
 
 CASES = {

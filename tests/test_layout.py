@@ -4,7 +4,7 @@ import graphlib
 import re
 from collections import defaultdict
 
-from dsenv.files import PACKAGE
+from dsenv.util.files import PACKAGE
 
 
 def test_no_two_folders_depend_on_each_other():

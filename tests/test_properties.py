@@ -15,12 +15,10 @@ from hypothesis import strategies as st
 from packaging.version import Version
 
 import dsenv
-from dsenv import process
 from dsenv.bundle.archive import Archive
 from dsenv.cluster.slurm import parse_sinfo
 from dsenv.cluster.ssh import parse_hostfile
 from dsenv.cluster.survey import parse_answer
-from dsenv.files import parse_toml, read_text
 from dsenv.inputs.expand import expand
 from dsenv.lock.model import Direct, Recipe
 from dsenv.lock.read import parse_lock
@@ -30,7 +28,9 @@ from dsenv.profiles import NODE_NAME, Capability, Driver, Gpu, dump_profile, par
 from dsenv.sources.index import parse_page
 from dsenv.sources.settings import load_site
 from dsenv.table.load import load_table, shipped_table
-from dsenv.yamltext import parse_yaml
+from dsenv.util import process
+from dsenv.util.files import parse_toml, read_text
+from dsenv.util.yaml_text import parse_yaml
 from tests.support.commands import ROOT, SAMPLES, write
 
 quick = settings(

@@ -3,10 +3,10 @@
 import io
 
 import dsenv
-from dsenv import process
 from dsenv.cluster.survey import parse_answer
 from dsenv.machine import readers
 from dsenv.profiles import Capability, Driver, Gpu
+from dsenv.util import process
 from tests.support.commands import SAMPLES, write
 
 H100, DRIVER = Gpu("NVIDIA H100 80GB HBM3", Capability(9, 0)), Driver("580.178.04")

@@ -5,11 +5,11 @@ import sys
 import pytest
 
 import dsenv
-from dsenv.files import data_file
 from dsenv.table.load import load_table, read_data
 from dsenv.upkeep.matrix import read_entries
 from dsenv.upkeep.page import builds_page
 from dsenv.upkeep.refresh import MARK
+from dsenv.util.files import data_file
 from tests.conftest import point_at
 from tests.support.commands import ROOT, cli_json, run, write
 from tests.support.packages import Channel, Index

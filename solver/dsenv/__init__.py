@@ -29,11 +29,11 @@ if TYPE_CHECKING:
     from dsenv.lock.read import read_lock
     from dsenv.lock.write import write_lock
     from dsenv.profiles import Machine, Target
-    from dsenv.progress import Progress
     from dsenv.smoke.report import Report
     from dsenv.sources.site import Site
     from dsenv.stack.model import Plan, Stack
     from dsenv.stack.request import Request
+    from dsenv.util.progress import Progress
 
 __all__ = [
     "Cluster",
@@ -75,7 +75,7 @@ _HOMES = {
     "lock.read": "read_lock",
     "lock.write": "write_lock",
     "profiles": "Machine Target",
-    "progress": "Progress",
+    "util.progress": "Progress",
     "smoke.report": "Report",
     "sources.site": "Site",
     "stack.model": "Plan Stack",

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from dsenv.errors import InputError
 from dsenv.profiles import Machine, Target
-from dsenv.progress import SILENT, Progress
 from dsenv.stack.request import Request
 from dsenv.table.load import load_table
+from dsenv.util.progress import SILENT, Progress
 
 if TYPE_CHECKING:
     from dsenv.clinic.diagnosis import Diagnosis

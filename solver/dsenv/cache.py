@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from stat import S_ISDIR
 
-from dsenv.files import cache_dir, remove
-from dsenv.mutex import holding
-from dsenv.progress import Progress
+from dsenv.util.file_locks import holding
+from dsenv.util.files import cache_dir, remove
+from dsenv.util.progress import Progress
 
 _SHA256 = "[0-9a-f]" * 64
 # Each part's entries, which are removed one by one. The patterns are narrow, as DSENV_CACHE_DIR may hold other things.

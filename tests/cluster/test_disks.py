@@ -12,10 +12,10 @@ from dsenv import cache
 from dsenv.prefix import preflight
 from dsenv.prefix.fetch import Supply, remote_files
 from dsenv.prefix.layout import Prefix
-from dsenv.progress import SILENT
 from dsenv.smoke.place import scratch_folder
 from dsenv.sources.http import Http
 from dsenv.sources.store import Store
+from dsenv.util.progress import SILENT
 from tests.support.commands import cli, plain_version, run, write
 
 pytestmark = pytest.mark.cluster

@@ -13,11 +13,11 @@ from packaging.version import Version
 
 from dsenv.errors import InputError
 from dsenv.profiles import Capability, Target
-from dsenv.shape import Node
 from dsenv.stack.request import Request
 from dsenv.table.load import deepspeed_row, torch_row
 from dsenv.table.model import Table
 from dsenv.table.rows import PYPI, PYTORCH, Toolkit, cuda_of_variant
+from dsenv.util.schema import Node
 
 if TYPE_CHECKING:
     from collections.abc import Callable

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from dsenv import process
 from dsenv.errors import InputError
 from dsenv.profiles import Capability
+from dsenv.util import process
 
 
 def nvcc_version(home: Path) -> Version:

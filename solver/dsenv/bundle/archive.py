@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import IO, NoReturn
 
 from dsenv.errors import InputError
-from dsenv.files import MAX_INPUT_BYTES
-from dsenv.shape import Node
+from dsenv.util.files import MAX_INPUT_BYTES
+from dsenv.util.schema import Node
 
 FORMAT = 1
 CODE = "bad-bundle"

@@ -10,13 +10,13 @@ from dsenv.bundle import trees
 from dsenv.bundle.archive import LOCK, MANIFEST, PROGRAM, Archive, write_archive
 from dsenv.bundle.supply import member_name
 from dsenv.errors import InputError, telling_of_full_disks
-from dsenv.files import cache_dir, file_digest, replacing
 from dsenv.lock.model import Lock
 from dsenv.lock.write import dump_lock
-from dsenv.parallel import Workers
 from dsenv.prefix.fetch import Supply, downloading, missing_files, remote_files
 from dsenv.prefix.preflight import check_space
-from dsenv.progress import Progress
+from dsenv.util.files import cache_dir, file_digest, replacing
+from dsenv.util.progress import Progress
+from dsenv.util.threads import Workers
 
 _ASK_GIT = {"setuptools-scm", "versioneer", "dunamai", "pbr", "setuptools-git-versioning"}
 

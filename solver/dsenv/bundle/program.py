@@ -9,9 +9,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from dsenv.errors import failure
-from dsenv.files import PACKAGE, data_file
 from dsenv.lock.model import Lock
-from dsenv.parallel import in_parallel
 from dsenv.pins.compile import Query
 from dsenv.pins.conda import python_spec
 from dsenv.pins.pypi import Resolver
@@ -20,6 +18,8 @@ from dsenv.sources import conda
 from dsenv.sources.store import Store
 from dsenv.sources.uv import install_into
 from dsenv.stack.request import Request
+from dsenv.util.files import PACKAGE, data_file
+from dsenv.util.threads import in_parallel
 
 _OLDEST_PYTHON, _USUAL_PYTHON = Version("3.10"), Version("3.12")
 _LAUNCHER = """\

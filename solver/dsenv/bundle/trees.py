@@ -8,9 +8,9 @@ import tarfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
-from dsenv import process
 from dsenv.errors import InputError
 from dsenv.prefix.layout import MARKER
+from dsenv.util import process
 
 MAX_FILES = 500_000
 _NEVER = (MARKER, "pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")  # what marks an environment or a cache

@@ -118,7 +118,7 @@ def export(lock: str, name: str, output: Path | None, site: Site) -> None:
       dsenv export --format dockerfile -o Dockerfile
     """
     from dsenv import api
-    from dsenv.files import write_atomically
+    from dsenv.util.files import write_atomically
 
     if output and output.resolve() == Path(lock).resolve():
         raise click.UsageError(f"-o {output} would overwrite the lock itself.")

@@ -75,7 +75,7 @@ def cache(context: click.Context, as_json: bool) -> None:
     if context.invoked_subcommand:
         return
     from dsenv.cache import entries
-    from dsenv.files import cache_dir
+    from dsenv.util.files import cache_dir
 
     totals = _totals(entries())
     if as_json:

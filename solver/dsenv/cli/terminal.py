@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dsenv.errors import redact
-from dsenv.progress import Progress
+from dsenv.util.progress import Progress
 
 if TYPE_CHECKING:
     from dsenv.cli.bars import Bars

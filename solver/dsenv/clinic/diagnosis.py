@@ -12,8 +12,8 @@ from dsenv.diagnose.facts import Facts
 from dsenv.diagnose.finding import ERROR, NOTE, Finding
 from dsenv.errors import InputError
 from dsenv.profiles import Target
-from dsenv.progress import Progress
 from dsenv.table.model import Table
+from dsenv.util.progress import Progress
 
 if TYPE_CHECKING:
     from dsenv.clinic.installed import Installed
@@ -114,10 +114,10 @@ def _own_target(case: Case, env: Installed) -> Target | None:
 
 
 def _smoke_build(case: Case, env: Installed, progress: Progress) -> None:
-    from dsenv.diagnose.first_error import first_error
     from dsenv.smoke.place import Here, scratch_folder
     from dsenv.smoke.run import Smoke, keep_log
     from dsenv.stack.checks import ALWAYS_BUILT
+    from dsenv.util.first_error import first_error
 
     targets = sorted(case.facts.gpus)
     ops = {

@@ -13,9 +13,9 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from dsenv import process
 from dsenv.errors import InputError
-from dsenv.files import PACKAGE
+from dsenv.util import process
+from dsenv.util.files import PACKAGE
 
 LOOK = PACKAGE / "standalone/look.py"
 

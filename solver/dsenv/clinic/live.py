@@ -10,15 +10,15 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from dsenv import process
 from dsenv.clinic.installed import LOOK, Installed, answer_of
 from dsenv.diagnose.case import Case, explained
 from dsenv.diagnose.finding import ERROR, NOTE, WARNING, Finding
-from dsenv.diagnose.first_error import first_error
 from dsenv.prefix.drift import matches_record
 from dsenv.profiles import Target
-from dsenv.progress import Progress
 from dsenv.smoke.place import scratch_folder
+from dsenv.util import process
+from dsenv.util.first_error import first_error
+from dsenv.util.progress import Progress
 
 IMPORT_SECONDS = 180
 _IDLE_SECONDS = 600  # no single file takes this long to compile

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from dsenv import process
 from dsenv.errors import InputError
+from dsenv.util import process
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,10 +11,10 @@ import time
 from dataclasses import dataclass
 from functools import cached_property
 
-from dsenv import process
 from dsenv.cluster.launcher import Cluster, whole
 from dsenv.errors import InputError, SurroundingsError
 from dsenv.profiles import NODE_NAME
+from dsenv.util import process
 
 _FORMAT = "%N|%T|%c|%m|%G|%E"
 _USABLE = ("idle", "mixed", "allocated", "completing", "planned", "reserved")

@@ -8,11 +8,11 @@ import shutil
 from functools import cached_property
 from pathlib import Path
 
-from dsenv import process
 from dsenv.cluster.launcher import Cluster, whole
 from dsenv.errors import InputError
-from dsenv.files import read_text
 from dsenv.profiles import NODE_NAME
+from dsenv.util import process
+from dsenv.util.files import read_text
 
 _CODE = "bad-hostfile"
 

@@ -6,17 +6,17 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from dsenv import process
 from dsenv.cluster.launcher import Launcher
 from dsenv.errors import DsenvError, InputError, SurroundingsError
 from dsenv.machine import readers
 from dsenv.machine.detect import machine_of
 from dsenv.machine.host import DEVICE_FILES, glibc_of, platform_of
-from dsenv.parallel import in_parallel
 from dsenv.profiles import Machine, short_list
-from dsenv.progress import Progress
 from dsenv.standalone.hook import cpu_key
 from dsenv.table.model import Table
+from dsenv.util import process
+from dsenv.util.progress import Progress
+from dsenv.util.threads import in_parallel
 
 AT_ONCE = 64
 _MARK = "==== dsenv "

@@ -7,19 +7,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dsenv import process
 from dsenv.cluster.launcher import Launcher
 from dsenv.cluster.survey import AT_ONCE, Node, survey, why_no_answer
 from dsenv.errors import DsenvError, SurroundingsError
 from dsenv.lock.fit import misfits
 from dsenv.lock.model import Lock
-from dsenv.parallel import in_parallel
 from dsenv.prefix.layout import Prefix
 from dsenv.profiles import Machine, machine_to_data
-from dsenv.progress import Progress
 from dsenv.smoke.report import FAILED, Report, Step
 from dsenv.smoke.run import smoke_build
 from dsenv.table.model import Table
+from dsenv.util import process
+from dsenv.util.progress import Progress
+from dsenv.util.threads import in_parallel
 
 _STARTED, _ENDED = "==== dsenv started", "==== dsenv ended "
 _TRIES = 3

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from dsenv.errors import InputError
-from dsenv.files import encoding_of
+from dsenv.util.files import encoding_of
 
 _CHUNK = 1 << 20
 _WIDEST = 4000  # a longer line is read in overlapping pieces, which bounds what any pattern can cost

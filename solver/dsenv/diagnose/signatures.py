@@ -10,10 +10,10 @@ from functools import cache
 from typing import Generic, TypeVar
 
 from dsenv.diagnose.lines import Line, words_of
-from dsenv.files import data_file
-from dsenv.shape import Node
 from dsenv.table.load import parse_condition, read_data
 from dsenv.table.rules import Condition
+from dsenv.util.files import data_file
+from dsenv.util.schema import Node
 
 T = TypeVar("T")
 _compiled = cache(re.compile)

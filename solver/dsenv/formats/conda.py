@@ -10,11 +10,11 @@ from packaging.version import Version
 from rattler import RepoDataRecord
 
 from dsenv.errors import NoFitError
-from dsenv.files import file_digest
 from dsenv.formats.job import NO_SETTINGS, Job, address, public
 from dsenv.lock.model import CondaFile, Direct, PypiFile
 from dsenv.lock.write import dump_lock
 from dsenv.sources.conda import CONDA_FORGE, Channels
+from dsenv.util.files import file_digest
 
 
 def _channels(job: Job) -> list[str]:

@@ -10,12 +10,12 @@ from functools import cached_property
 from dsenv.errors import InputError, NoFitError
 from dsenv.formats import FORMATS
 from dsenv.lock.model import Direct, Lock, PypiFile
-from dsenv.parallel import in_parallel
 from dsenv.prefix.fetch import LockedFile, Supply
-from dsenv.progress import Progress
 from dsenv.sources.git import GitUrl
 from dsenv.sources.site import without_credentials
 from dsenv.sources.store import Store
+from dsenv.util.progress import Progress
+from dsenv.util.threads import in_parallel
 
 NO_SETTINGS = (
     "This format has no room for the build settings. Set CUDA_HOME, CPATH and the rest yourself (docs/export.md)."

@@ -8,7 +8,7 @@ from dataclasses import replace
 from dsenv.inputs.collected import Collected, Place
 from dsenv.inputs.conda_terms import CondaReader, channel_name, read_channel, split_spec
 from dsenv.inputs.pip_file import Include, read_pip_line, read_pip_text
-from dsenv.shape import Node
+from dsenv.util.schema import Node
 
 _EXPORTED = re.compile(r"[\w.-]+=[\w.+!]+=[\w.+]+")
 _COLUMNS = re.compile(r"[\w.-]+\s+\d[\w.+!]*\s+[\w.+]+(\s+\S+)?")
@@ -20,7 +20,7 @@ def _at(start: Place, node: Node) -> Place:
 
 
 def read_yaml(text: str, start: Place, into: Collected, include: Include) -> None:
-    from dsenv.yamltext import parse_yaml  # slow to import
+    from dsenv.util.yaml_text import parse_yaml  # slow to import
 
     parsed = parse_yaml(text, start.file, "bad-input")
     root = replace(parsed, value={key.text().lower(): value.value for key, value in parsed.items()})

@@ -12,7 +12,6 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from dsenv.errors import InputError
-from dsenv.files import read_text
 from dsenv.inputs import conda_files
 from dsenv.inputs.collected import Collected, Item, Place
 from dsenv.inputs.conda_terms import CondaReader, channel_name, read_channel
@@ -21,6 +20,7 @@ from dsenv.inputs.pyproject import Pyproject
 from dsenv.inputs.requirement import is_address, read_requirement
 from dsenv.sources.site import Site, local_path, without_credentials
 from dsenv.stack.request import Request
+from dsenv.util.files import read_text
 
 _MOST_INCLUDES = 20
 

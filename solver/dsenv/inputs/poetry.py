@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from dsenv.inputs.collected import Collected, Item, Place
 from dsenv.inputs.requirement import read_requirement, source_address
-from dsenv.shape import Node
+from dsenv.util.schema import Node
 
 
 def read_poetry(poetry: Node, place_of: Callable[[str], Place], into: Collected) -> Iterator[Item]:

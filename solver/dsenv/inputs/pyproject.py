@@ -10,13 +10,13 @@ from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from dsenv.files import parse_toml
 from dsenv.inputs.collected import Collected, Item, Place
 from dsenv.inputs.pip_file import Include
 from dsenv.inputs.poetry import read_poetry
 from dsenv.inputs.requirement import read_requirement, source_address
-from dsenv.shape import Node
 from dsenv.stack.request import applies, parse_requirement
+from dsenv.util.files import parse_toml
+from dsenv.util.schema import Node
 
 
 def _by_name(node: Node) -> dict[str, Node]:

@@ -10,9 +10,9 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from dsenv.errors import InputError
 from dsenv.inputs.collected import Collected, Item, Place, expand_variables
-from dsenv.shape import Node
 from dsenv.sources.site import SDIST_ENDINGS, file_name, local_path, without_credentials
 from dsenv.stack.request import parse_requirement
+from dsenv.util.schema import Node
 
 _NAMED = re.compile(r"(?P<name>[A-Za-z0-9][\w.-]*)\s*(?P<extras>\[[^\]]*\])?\s*@\s*(?P<address>(?:[\w+]+:|[./~]).*)")
 _PATH = re.compile(r"[./~]|[\w.-]+[/\\]|[^<>=!~;\s]+(\.whl|" + "|".join(map(re.escape, SDIST_ENDINGS)) + r")\b")

@@ -7,12 +7,12 @@ from dataclasses import fields, replace
 from pathlib import Path
 
 from dsenv.errors import InputError
-from dsenv.files import read_text
 from dsenv.lock.model import Lock
 from dsenv.lock.read import CODE, parse_lock
 from dsenv.lock.write import HEADER
-from dsenv.progress import Progress
 from dsenv.stack.request import Request
+from dsenv.util.files import read_text
+from dsenv.util.progress import Progress
 
 _PACKAGE_INPUTS = ("requirements", "editables", "files", "conda")
 _CONFLICT = re.compile(r"^<{7}.*\n((?:.*\n)*?)(?:\|{7}.*\n(?:.*\n)*?)?={7}\n(?:.*\n)*?>{7}.*\n?", re.MULTILINE)

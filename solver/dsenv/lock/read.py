@@ -14,14 +14,14 @@ from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from dsenv.errors import InputError
-from dsenv.files import read_text
 from dsenv.lock.model import FORMAT, CondaFile, Direct, Lock, PypiFile, Recipe
 from dsenv.profiles import Capability, Driver, Target, machine_from_node, parse_glibc
-from dsenv.shape import Node
 from dsenv.sources.site import file_name
 from dsenv.stack.model import BUILT, DERIVED, Stack
 from dsenv.stack.request import TORCH_INDEXES, Request
-from dsenv.yamltext import parse_yaml
+from dsenv.util.files import read_text
+from dsenv.util.schema import Node
+from dsenv.util.yaml_text import parse_yaml
 
 CODE = "bad-lock"
 SOLVE_AGAIN = "Restore it from version control, or write it anew with `dsenv solve -o FILE`."

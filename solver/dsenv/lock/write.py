@@ -10,9 +10,9 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from dsenv.files import write_atomically
 from dsenv.lock.model import FORMAT, Lock, PypiFile
 from dsenv.profiles import machine_to_data
+from dsenv.util.files import write_atomically
 
 HEADER = "# Written by `dsenv solve`. Install it with `dsenv create`; change it by solving again."
 LAST_LINE = "end: true"

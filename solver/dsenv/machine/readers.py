@@ -8,10 +8,10 @@ import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from dsenv import process
 from dsenv.errors import SurroundingsError
 from dsenv.machine.host import read_system_file, system_path
 from dsenv.profiles import Capability
+from dsenv.util import process
 
 _MISMATCH = 18  # NVML's error number, and nvidia-smi's exit status
 _BAD_ARGUMENT = 2

@@ -13,7 +13,6 @@ from typing import Any
 import tomli_w
 from packaging.version import Version
 
-from dsenv import process
 from dsenv.errors import DsenvError, NoFitError, SurroundingsError
 from dsenv.pins.tags import uv_platform
 from dsenv.profiles import Target
@@ -23,6 +22,7 @@ from dsenv.sources.site import Site
 from dsenv.sources.uv import run_uv
 from dsenv.stack.request import Request, latest_patch
 from dsenv.table.rows import PYPI
+from dsenv.util import process
 
 CONFLICT = "pypi-conflict"
 NOT_BUILT = re.compile(r"Failed to (?:download and )?build `([\w.-]+)(?:==([^`]+)| @ ([^`]+))`")

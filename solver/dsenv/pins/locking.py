@@ -15,17 +15,14 @@ from packaging.version import InvalidVersion, Version
 from dsenv.artifacts import deepspeed_sdist
 from dsenv.artifacts.project import Project, read_project
 from dsenv.errors import DsenvError, NoFitError
-from dsenv.files import file_digest
 from dsenv.inputs.expand import Inputs
 from dsenv.lock.model import Direct, Lock, PypiFile, Recipe
-from dsenv.parallel import Workers
 from dsenv.pins.compile import Query
 from dsenv.pins.conda import CondaPinner
 from dsenv.pins.kept import Earlier
 from dsenv.pins.pypi import Resolved, Resolver
 from dsenv.pins.steer import Fit, Steering
 from dsenv.pins.tags import wheel_glibc
-from dsenv.progress import Progress
 from dsenv.sources.direct import fetch_source
 from dsenv.sources.git import GitUrl
 from dsenv.sources.http import Http
@@ -36,6 +33,9 @@ from dsenv.stack.problem import Problem
 from dsenv.stack.request import applies, parse_requirement
 from dsenv.table.rows import PYPI
 from dsenv.table.rules import Binding
+from dsenv.util.files import file_digest
+from dsenv.util.progress import Progress
+from dsenv.util.threads import Workers
 
 
 class Locker:

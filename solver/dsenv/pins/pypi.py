@@ -17,9 +17,7 @@ from packaging.version import Version
 
 from dsenv.artifacts.project import Project, read_project, wheel_requirements
 from dsenv.errors import NoFitError, SurroundingsError
-from dsenv.files import parse_toml
 from dsenv.lock.model import PypiFile
-from dsenv.parallel import in_parallel
 from dsenv.pins.compile import CONFLICT, NOT_BUILT, UNREACHABLE, Compiler, Query, failure_of
 from dsenv.pins.tags import best_wheel
 from dsenv.profiles import Target
@@ -30,6 +28,8 @@ from dsenv.sources.site import file_name, local_path, without_credentials
 from dsenv.sources.store import Store
 from dsenv.stack.request import Request, parse_requirement
 from dsenv.table.rows import PYPI
+from dsenv.util.files import parse_toml
+from dsenv.util.threads import in_parallel
 
 _MOST_SDISTS = 60
 

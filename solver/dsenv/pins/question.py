@@ -12,13 +12,13 @@ from dsenv.errors import InputError
 from dsenv.inputs.expand import Inputs, expand
 from dsenv.lock.model import Lock
 from dsenv.profiles import Machine, Target
-from dsenv.progress import Progress
 from dsenv.sources.site import Site
 from dsenv.stack.choose import choose, make_plan
 from dsenv.stack.model import Plan
 from dsenv.stack.problem import Problem
 from dsenv.stack.request import Request
 from dsenv.table.model import Table
+from dsenv.util.progress import Progress
 
 
 @dataclass

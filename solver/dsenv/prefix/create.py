@@ -8,19 +8,19 @@ from dataclasses import dataclass, replace
 
 from dsenv import cache
 from dsenv.errors import InputError, telling_of_full_disks
-from dsenv.files import remove
 from dsenv.lock.model import Lock
 from dsenv.lock.write import dump_lock
-from dsenv.mutex import holding
 from dsenv.prefix import preflight, proof, reuse, toolchain
 from dsenv.prefix.drift import find_drift
 from dsenv.prefix.fetch import Supply
 from dsenv.prefix.layout import Prefix
 from dsenv.prefix.swap import beside, discard, recover, swap
-from dsenv.progress import Progress
 from dsenv.smoke.report import Report
 from dsenv.standalone.hook import node_key
 from dsenv.table.model import Table
+from dsenv.util.file_locks import holding
+from dsenv.util.files import remove
+from dsenv.util.progress import Progress
 
 
 @dataclass(frozen=True, kw_only=True)

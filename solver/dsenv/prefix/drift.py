@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 from packaging.utils import canonicalize_name, canonicalize_version
 
-from dsenv.files import file_digest
 from dsenv.lock.model import Direct, Lock
-from dsenv.parallel import check_stopped, cores, in_parallel
 from dsenv.prefix.layout import Prefix
+from dsenv.util.files import file_digest
+from dsenv.util.threads import check_stopped, cores, in_parallel
 
 
 class Recorded(NamedTuple):

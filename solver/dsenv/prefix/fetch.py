@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dsenv.errors import InputError, NoFitError, SurroundingsError
-from dsenv.files import file_digest
 from dsenv.lock.model import CondaFile, Direct, Lock, PypiFile
-from dsenv.parallel import Workers, in_parallel
-from dsenv.progress import Progress
 from dsenv.sources.site import file_name
 from dsenv.sources.store import Advance, Store
+from dsenv.util.files import file_digest
+from dsenv.util.progress import Progress
+from dsenv.util.threads import Workers, in_parallel
 
 _CONNECTIONS = 8
 LockedFile = CondaFile | PypiFile | Direct

@@ -9,13 +9,13 @@ from typing import TypeVar
 
 from dsenv.lock.model import Lock
 from dsenv.lock.write import dump_lock
-from dsenv.parallel import Workers, cores
 from dsenv.prefix import preflight, toolchain
 from dsenv.prefix.fetch import LockedFile, Remote, Supply, downloading, missing_files, remote_files, stored_name
 from dsenv.prefix.layout import INSTALLED, Prefix
 from dsenv.prefix.wheels import Wheels, unpack
-from dsenv.progress import Progress
 from dsenv.sources import conda
+from dsenv.util.progress import Progress
+from dsenv.util.threads import Workers, cores
 
 T = TypeVar("T")
 _WORTH_UNPACKING_EARLY = 10 << 20

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dsenv.errors import InputError
-from dsenv.files import remove, write_atomically
-from dsenv.shape import Node
+from dsenv.util.files import remove, write_atomically
+from dsenv.util.schema import Node
 
 FORMAT = 1
 MARKER = ".dsenv-state"  # whatever folder holds it may be emptied, so it has a name that no user would choose

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from dsenv.artifacts.nvcc import nvcc_version
 from dsenv.errors import InputError, NoFitError, SurroundingsError
-from dsenv.files import cache_dir
 from dsenv.lock.fit import misfits
 from dsenv.lock.model import CondaFile, Lock
 from dsenv.machine.detect import detect_machine
@@ -22,6 +21,7 @@ from dsenv.prefix.swap import beside
 from dsenv.profiles import Machine
 from dsenv.sources.uv import unpacked_wheels
 from dsenv.table.model import Table
+from dsenv.util.files import cache_dir
 
 # conda packages have 255 bytes of room for the prefix in their binaries.
 _LONGEST_PREFIX = 200

@@ -11,10 +11,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 from dsenv.errors import SurroundingsError
-from dsenv.files import write_atomically
 from dsenv.lock.model import Lock
 from dsenv.prefix.layout import Prefix
 from dsenv.smoke.report import Report, Step
+from dsenv.util.files import write_atomically
 
 
 def remember(prefix: Prefix, circumstances: str, report: Report) -> None:

@@ -6,7 +6,7 @@ import os
 import shutil
 
 from dsenv.prefix.layout import Prefix
-from dsenv.progress import Progress
+from dsenv.util.progress import Progress
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 

@@ -9,10 +9,10 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from dsenv.files import PACKAGE
 from dsenv.lock.model import Lock
 from dsenv.prefix.layout import LIBRARY_SUFFIX, Prefix
 from dsenv.profiles import PLATFORMS
+from dsenv.util.files import PACKAGE
 
 _ACTIVATE = """\
 # Source this file from sh, bash or zsh. `deactivate` takes it back.

@@ -10,17 +10,17 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from dsenv import process
-from dsenv.diagnose.first_error import first_error
 from dsenv.errors import NoFitError, SurroundingsError, failure, out_of_space
-from dsenv.files import cache_dir, file_digest, replacing
 from dsenv.lock.model import Direct, Lock, PypiFile, Recipe
 from dsenv.prefix.drift import altered_files, recorded_files
 from dsenv.prefix.fetch import Supply
 from dsenv.prefix.layout import LIBRARY_SUFFIX, Prefix
 from dsenv.profiles import PLATFORMS
-from dsenv.progress import Progress
 from dsenv.sources.uv import LOCAL_ONLY, forget_missing_archives, install_into, run_uv
+from dsenv.util import process
+from dsenv.util.files import cache_dir, file_digest, replacing
+from dsenv.util.first_error import first_error
+from dsenv.util.progress import Progress
 
 
 def unpack(wheel: Path, lock: Lock) -> None:

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from dsenv import process
-from dsenv.files import cache_dir
 from dsenv.machine.host import DEVICE_FILES, system_path
+from dsenv.util import process
+from dsenv.util.files import cache_dir
 
 
 class Place(Protocol):

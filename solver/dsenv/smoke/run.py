@@ -12,19 +12,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dsenv import process
 from dsenv.diagnose.case import Case
 from dsenv.diagnose.facts import Facts
-from dsenv.diagnose.first_error import first_error
 from dsenv.errors import failure, out_of_space
-from dsenv.files import cache_dir
 from dsenv.lock.model import Lock
 from dsenv.profiles import Capability
-from dsenv.progress import Progress
 from dsenv.smoke.place import Place, here
 from dsenv.smoke.report import FAILED, PASSED, SKIPPED, Report, Step
 from dsenv.standalone import probe
 from dsenv.table.model import Table
+from dsenv.util import process
+from dsenv.util.files import cache_dir
+from dsenv.util.first_error import first_error
+from dsenv.util.progress import Progress
 
 _SECONDS_FOR_EACH_OP = 1800
 _STEP_LINE = re.compile(rf"\n{probe.MARK}(\{{.*\}})\n")

@@ -12,8 +12,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from dsenv.files import cache_dir
 from dsenv.sources.site import Site
+from dsenv.util.files import cache_dir
 
 TRUSTED_SECONDS = 600  # as long as PyPI itself lets its pages be cached
 FOR_GOOD = math.inf

@@ -16,12 +16,12 @@ from packaging.version import Version
 from rattler import exceptions
 
 from dsenv.errors import DsenvError, InputError, NoFitError, SurroundingsError, failure
-from dsenv.files import cache_dir
-from dsenv.parallel import in_parallel, when_stopped
 from dsenv.sources import answers
 from dsenv.sources.http import NETWORK_HINT, RETRIES
 from dsenv.sources.site import Site
 from dsenv.sources.store import Store
+from dsenv.util.files import cache_dir
+from dsenv.util.threads import in_parallel, when_stopped
 
 CONDA_FORGE = "conda-forge"
 T = TypeVar("T")

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit, urlunsplit
 
-from dsenv import process
 from dsenv.errors import InputError, SurroundingsError
-from dsenv.files import cache_dir
 from dsenv.sources.site import without_credentials
+from dsenv.util import process
+from dsenv.util.files import cache_dir
 
 _COMMIT = r"[0-9a-f]{40}|[0-9a-f]{64}"
 

@@ -11,9 +11,9 @@ from urllib.parse import urldefrag, urljoin
 from packaging.utils import canonicalize_name
 
 from dsenv.errors import InputError, SurroundingsError
-from dsenv.shape import Node
 from dsenv.sources.http import Http
 from dsenv.sources.site import file_name, local_path
+from dsenv.util.schema import Node
 
 _JSON = "application/vnd.pypi.simple.v1+json"
 _SHA256 = r"[0-9a-fA-F]{64}"

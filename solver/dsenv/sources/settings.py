@@ -12,9 +12,9 @@ from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 from dsenv.errors import InputError
-from dsenv.files import parse_toml, read_text
-from dsenv.shape import Node
 from dsenv.sources.site import Site, index_alias, is_torch_index, local_path, named_urls
+from dsenv.util.files import parse_toml, read_text
+from dsenv.util.schema import Node
 
 _CODE = "bad-settings"
 
@@ -100,7 +100,7 @@ def _conda_files() -> Iterator[Site]:
         active and Path(active, ".condarc"),
         os.environ.get("CONDARC"),
     ):
-        from dsenv.yamltext import parse_yaml
+        from dsenv.util.yaml_text import parse_yaml
 
         root = parse_yaml(os.path.expandvars(read_text(path, "conda settings")), str(path), _CODE)
         # conda appends the name to a custom channel's address; mamba's mirrors and plain URLs are whole.

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import IO
 
 from dsenv.errors import InputError, SurroundingsError
-from dsenv.files import cache_dir, file_digest
-from dsenv.parallel import check_stopped
 from dsenv.sources.http import NETWORK_HINT, RETRIES, Http, backoff
 from dsenv.sources.site import local_path
+from dsenv.util.files import cache_dir, file_digest
+from dsenv.util.threads import check_stopped
 
 Advance = Callable[[int], None]
 _CHUNK = 1 << 18

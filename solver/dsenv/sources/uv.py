@@ -10,9 +10,9 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
-from dsenv import process
 from dsenv.errors import SurroundingsError
-from dsenv.files import cache_dir
+from dsenv.util import process
+from dsenv.util.files import cache_dir
 
 LOCAL_ONLY = ("--no-deps", "--no-index", "--offline")
 # Settings about how to connect and link. The others would change what is resolved or installed.

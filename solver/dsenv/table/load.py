@@ -12,12 +12,12 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from dsenv.files import data_file, parse_toml, read_text
 from dsenv.profiles import GPU_NAME, PLATFORMS, Capability, Driver, parse_glibc
-from dsenv.shape import Node
 from dsenv.table import rows
 from dsenv.table.model import Build, Table
 from dsenv.table.rules import FACTS, KEYS, TESTS, WORDS, Cap, Condition, Defect, Rule
+from dsenv.util.files import data_file, parse_toml, read_text
+from dsenv.util.schema import Node
 
 FORMAT = 1
 LABEL = r"nvidia/label/cuda-\d+\.\d+\.\d+"

@@ -9,12 +9,12 @@ import click
 from dsenv.artifacts.reader import Reader
 from dsenv.cli.boundary import run_guarded
 from dsenv.cli.terminal import Terminal
-from dsenv.files import write_atomically
 from dsenv.sources.settings import load_site
 from dsenv.table.load import parse_table, read_data
 from dsenv.upkeep.matrix import run_matrix
 from dsenv.upkeep.page import builds_page
 from dsenv.upkeep.refresh import refresh as refresh_table
+from dsenv.util.files import write_atomically
 
 _PATH = click.Path(path_type=Path)
 

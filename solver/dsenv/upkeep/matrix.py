@@ -15,21 +15,21 @@ from typing import Any
 import tomli_w
 
 from dsenv.errors import NoFitError
-from dsenv.files import write_atomically
 from dsenv.inputs.expand import Inputs
 from dsenv.machine.target import make_target
 from dsenv.pins.locking import Locker
 from dsenv.prefix.create import Creation
 from dsenv.prefix.fetch import Supply
 from dsenv.prefix.layout import Prefix
-from dsenv.progress import Progress
-from dsenv.shape import Node
 from dsenv.sources.settings import load_site
 from dsenv.stack.choose import choose
 from dsenv.stack.problem import Problem
 from dsenv.stack.request import Request
 from dsenv.table.load import FORMAT, read_data
 from dsenv.table.model import Table
+from dsenv.util.files import write_atomically
+from dsenv.util.progress import Progress
+from dsenv.util.schema import Node
 
 KINDS = ("stack", "forbidden")
 _HEADER = "# Written by `make matrix` from real builds. Do not edit.\n"

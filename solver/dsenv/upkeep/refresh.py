@@ -12,11 +12,11 @@ from packaging.version import Version
 
 from dsenv.artifacts.reader import Reader
 from dsenv.errors import InputError
-from dsenv.files import parse_toml, read_text, write_atomically
-from dsenv.parallel import in_parallel
 from dsenv.profiles import PLATFORMS
-from dsenv.progress import Progress
 from dsenv.table.load import parse_table
+from dsenv.util.files import parse_toml, read_text, write_atomically
+from dsenv.util.progress import Progress
+from dsenv.util.threads import in_parallel
 
 MARK = "# ==== Everything below is written by `make refresh`. ====\n"
 OLDEST_TORCH = Version("1.12")

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import yaml
 
 from dsenv.errors import InputError
-from dsenv.shape import Node
+from dsenv.util.schema import Node
 
 MAX_DEPTH = 32
 MAX_VALUES = 500_000  # with aliases expanded

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from dsenv import process
-from dsenv.progress import Progress
+from dsenv.util import process
+from dsenv.util.progress import Progress
 
 
 @contextmanager

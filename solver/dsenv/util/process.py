@@ -47,7 +47,7 @@ def run(
 
     Turn `hold_locks` off for a program that may leave a daemon behind.
     """
-    from dsenv.parallel import check_stopped, when_stopped
+    from dsenv.util.threads import check_stopped, when_stopped
 
     try:
         child = subprocess.Popen(

@@ -17,7 +17,7 @@ import tomli  # compiled, so it reads the table faster than tomllib does
 from dsenv.errors import InputError, failure
 
 MAX_INPUT_BYTES = 4 << 20
-PACKAGE = Path(__file__).parent
+PACKAGE = Path(__file__).parents[1]
 _PIECE = 1 << 18  # fits the CPU's cache
 _LARGE = 16 << 20
 _RWF_DONTCACHE = 0x80  # from Linux 6.14, on some filesystems

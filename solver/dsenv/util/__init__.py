@@ -1,0 +1,1 @@
+"""Plumbing that any program needs: files, text, processes, threads, file locks, schemas and progress."""
