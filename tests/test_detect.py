@@ -3,7 +3,7 @@ import pytest
 
 import dsenv
 from dsenv.machine import readers
-from dsenv.profiles import Capability, Driver, Gpu, dump_profile, read_profile
+from dsenv.model.machine import Capability, Driver, Gpu, dump_profile, read_profile
 from tests.support.commands import SAMPLES, cli, cli_json, stand_in_smi, write
 
 

@@ -24,7 +24,7 @@ from dsenv.lock.model import Direct, Recipe
 from dsenv.lock.read import parse_lock
 from dsenv.lock.write import dump_lock
 from dsenv.machine import readers
-from dsenv.profiles import NODE_NAME, Capability, Driver, Gpu, dump_profile, parse_profile
+from dsenv.model.machine import NODE_NAME, Capability, Driver, Gpu, dump_profile, parse_profile
 from dsenv.sources.index import parse_page
 from dsenv.sources.settings import load_site
 from dsenv.table.load import load_table, shipped_table

@@ -5,7 +5,7 @@ import io
 import dsenv
 from dsenv.cluster.survey import parse_answer
 from dsenv.machine import readers
-from dsenv.profiles import Capability, Driver, Gpu
+from dsenv.model.machine import Capability, Driver, Gpu
 from dsenv.util import process
 from tests.support.commands import SAMPLES, write
 

@@ -7,7 +7,7 @@ import pytest
 from packaging.version import Version
 
 import dsenv
-from dsenv.profiles import Capability, Driver, Gpu, Machine, Target
+from dsenv.model.machine import Capability, Driver, Gpu, Machine, Target
 from dsenv.stack.problem import Problem
 from dsenv.table.model import Build
 

@@ -28,11 +28,11 @@ if TYPE_CHECKING:
     from dsenv.lock.model import Lock
     from dsenv.lock.read import read_lock
     from dsenv.lock.write import write_lock
-    from dsenv.profiles import Machine, Target
+    from dsenv.model.machine import Machine, Target
+    from dsenv.model.request import Request
     from dsenv.smoke.report import Report
     from dsenv.sources.site import Site
     from dsenv.stack.model import Plan, Stack
-    from dsenv.stack.request import Request
     from dsenv.util.progress import Progress
 
 __all__ = [
@@ -74,12 +74,12 @@ _HOMES = {
     "lock.model": "Lock",
     "lock.read": "read_lock",
     "lock.write": "write_lock",
-    "profiles": "Machine Target",
+    "model.machine": "Machine Target",
     "util.progress": "Progress",
     "smoke.report": "Report",
     "sources.site": "Site",
     "stack.model": "Plan Stack",
-    "stack.request": "Request",
+    "model.request": "Request",
 }
 
 if not TYPE_CHECKING:

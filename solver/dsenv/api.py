@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from dsenv.errors import InputError
-from dsenv.profiles import Machine, Target
-from dsenv.stack.request import Request
+from dsenv.model.machine import Machine, Target
+from dsenv.model.request import Request
 from dsenv.table.load import load_table
 from dsenv.util.progress import SILENT, Progress
 

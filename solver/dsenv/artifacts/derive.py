@@ -12,11 +12,11 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from dsenv.errors import InputError
-from dsenv.profiles import Capability, Target
-from dsenv.stack.request import Request
+from dsenv.model.machine import Capability, Target
+from dsenv.model.request import PYPI, PYTORCH, Request
 from dsenv.table.load import deepspeed_row, torch_row
 from dsenv.table.model import Table
-from dsenv.table.rows import PYPI, PYTORCH, Toolkit, cuda_of_variant
+from dsenv.table.rows import Toolkit, cuda_of_variant
 from dsenv.util.schema import Node
 
 if TYPE_CHECKING:

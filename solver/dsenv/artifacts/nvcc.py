@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from dsenv.errors import InputError
-from dsenv.profiles import Capability
+from dsenv.model.machine import Capability
 from dsenv.util import process
 
 

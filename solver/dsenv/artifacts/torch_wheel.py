@@ -12,7 +12,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
 from dsenv.errors import SurroundingsError
-from dsenv.profiles import PLATFORMS, Capability
+from dsenv.model.machine import PLATFORMS, Capability
 from dsenv.sources.http import Http
 from dsenv.sources.index import IndexFile
 

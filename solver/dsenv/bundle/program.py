@@ -10,6 +10,7 @@ from packaging.version import Version
 
 from dsenv.errors import failure
 from dsenv.lock.model import Lock
+from dsenv.model.request import Request
 from dsenv.pins.compile import Query
 from dsenv.pins.conda import python_spec
 from dsenv.pins.pypi import Resolver
@@ -17,7 +18,6 @@ from dsenv.pins.tags import uv_platform
 from dsenv.sources import conda
 from dsenv.sources.store import Store
 from dsenv.sources.uv import install_into
-from dsenv.stack.request import Request
 from dsenv.util.files import PACKAGE, data_file
 from dsenv.util.threads import in_parallel
 

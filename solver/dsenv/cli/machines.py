@@ -11,7 +11,7 @@ from dsenv.cli.options import group, option
 
 if TYPE_CHECKING:
     from dsenv.cluster.launcher import Cluster
-    from dsenv.profiles import Target
+    from dsenv.model.machine import Target
 
 
 def _cluster(

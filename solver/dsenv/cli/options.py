@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
+    from dsenv.model.request import Request
     from dsenv.sources.site import Site
-    from dsenv.stack.request import Request
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -46,7 +46,7 @@ def option(*names: str, metavar: str, help: str, **settings: Any) -> click.Optio
 
 
 def _request(**values: Any) -> Request:
-    from dsenv.stack.request import Request
+    from dsenv.model.request import Request
 
     values["ops"] = [name.strip() for entry in values["ops"] for name in entry.split(",") if name.strip()]
     values["cuda_home"] = values["cuda_home"] and os.path.abspath(values["cuda_home"])

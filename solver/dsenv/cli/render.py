@@ -11,7 +11,7 @@ from dsenv.cli.terminal import printable, styled
 
 if TYPE_CHECKING:
     from dsenv.cluster.verify import ClusterReport
-    from dsenv.diagnose.finding import Finding
+    from dsenv.model.finding import Finding
     from dsenv.smoke.report import Report
     from dsenv.stack.model import Plan, Stack
 
@@ -97,7 +97,7 @@ def _failure_lines(report: Report) -> Iterator[str]:
 
 def cluster_lines(report: ClusterReport) -> Iterator[str]:
     from dsenv.cluster.survey import by_reason
-    from dsenv.profiles import short_list
+    from dsenv.model.machine import short_list
 
     rows = [("result", "level", "tested on", "stands for", "machine", "CPU")]
     for kind in report.kinds:

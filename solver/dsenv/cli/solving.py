@@ -14,8 +14,8 @@ from dsenv.cli.terminal import Terminal, print_json, say
 
 if TYPE_CHECKING:
     from dsenv.cluster.launcher import Cluster
+    from dsenv.model.request import Request
     from dsenv.sources.site import Site
-    from dsenv.stack.request import Request
 
 
 @click.command()
@@ -33,7 +33,7 @@ def detect(cluster: Cluster | None, table: str | None, as_json: bool) -> None:
     """
     from dsenv import api
     from dsenv.machine.detect import detect_machine
-    from dsenv.profiles import dump_profile, profile_data
+    from dsenv.model.machine import dump_profile, profile_data
     from dsenv.table.load import load_table
 
     notes: list[str] = []

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from dsenv.clinic.remedy import Remedy, nearest_stack
 from dsenv.diagnose.case import Case
 from dsenv.diagnose.facts import Facts
-from dsenv.diagnose.finding import ERROR, NOTE, Finding
 from dsenv.errors import InputError
-from dsenv.profiles import Target
+from dsenv.model.finding import ERROR, NOTE, Finding
+from dsenv.model.machine import Target
 from dsenv.table.model import Table
 from dsenv.util.progress import Progress
 

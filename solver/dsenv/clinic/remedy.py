@@ -10,12 +10,11 @@ from packaging.version import Version
 
 from dsenv.diagnose.clashes import candidates, torch_cuda
 from dsenv.diagnose.facts import Facts
-from dsenv.profiles import Driver, Gpu, Machine, Target
+from dsenv.model.machine import Driver, Gpu, Machine, Target
+from dsenv.model.request import PYPI, Request
 from dsenv.stack.choose import describe
 from dsenv.stack.model import Stack
 from dsenv.stack.problem import Problem
-from dsenv.stack.request import Request
-from dsenv.table.rows import PYPI
 from dsenv.table.rules import Binding
 
 

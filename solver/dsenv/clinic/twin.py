@@ -15,7 +15,7 @@ from dsenv.clinic.installed import Installed
 from dsenv.clinic.remedy import Remedy
 from dsenv.errors import NoFitError
 from dsenv.lock.model import Lock
-from dsenv.stack.request import Request
+from dsenv.model.request import Request
 from dsenv.util.progress import Progress
 
 # The stack decides these, or they are the old environment's own tools.

@@ -13,7 +13,7 @@ from functools import cached_property
 
 from dsenv.cluster.launcher import Cluster, whole
 from dsenv.errors import InputError, SurroundingsError
-from dsenv.profiles import NODE_NAME
+from dsenv.model.machine import NODE_NAME
 from dsenv.util import process
 
 _FORMAT = "%N|%T|%c|%m|%G|%E"

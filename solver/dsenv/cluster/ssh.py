@@ -10,7 +10,7 @@ from pathlib import Path
 
 from dsenv.cluster.launcher import Cluster, whole
 from dsenv.errors import InputError
-from dsenv.profiles import NODE_NAME
+from dsenv.model.machine import NODE_NAME
 from dsenv.util import process
 from dsenv.util.files import read_text
 

@@ -10,10 +10,10 @@ from typing import BinaryIO
 
 from dsenv.diagnose.clashes import candidates, find_clashes, possible_torches, torch_cuda
 from dsenv.diagnose.facts import LISTED, ROW_WORDS, Facts
-from dsenv.diagnose.finding import ERROR, NOTE, WARNING, Finding
 from dsenv.diagnose.lines import Line, interesting_lines
 from dsenv.diagnose.signatures import Signature, knowledge
 from dsenv.errors import redact
+from dsenv.model.finding import ERROR, NOTE, WARNING, Finding
 
 _MOST_EVIDENCE = 3
 _ADVICE_REACH = 15  # lines after advice that ends in a colon

@@ -10,8 +10,9 @@ from typing import Any
 from packaging.version import Version
 
 from dsenv.diagnose.facts import Facts
-from dsenv.profiles import Driver
-from dsenv.table.rows import PYPI, Release, Torch
+from dsenv.model.machine import Driver
+from dsenv.model.request import PYPI
+from dsenv.table.rows import Release, Torch
 from dsenv.table.rules import Cap, Defect, Rule, fill
 
 _FACTS_OF = {

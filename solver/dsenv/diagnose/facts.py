@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from packaging.version import InvalidVersion, Version
 
-from dsenv.profiles import Capability, Gpu, Target
+from dsenv.model.machine import Capability, Gpu, Target
 from dsenv.table.model import Table
 
 LISTED = 100  # a listing says what is installed, which is less than what a build says that it used

@@ -8,7 +8,7 @@ import tomli_w
 
 from dsenv.formats.job import Job
 from dsenv.lock.model import Direct, PypiFile
-from dsenv.profiles import PLATFORMS
+from dsenv.model.machine import PLATFORMS
 
 
 def _warn(job: Job) -> None:

@@ -18,8 +18,8 @@ from dsenv.inputs.conda_terms import CondaReader, channel_name, read_channel
 from dsenv.inputs.pip_file import read_pip_text
 from dsenv.inputs.pyproject import Pyproject
 from dsenv.inputs.requirement import is_address, read_requirement
+from dsenv.model.request import Request
 from dsenv.sources.site import Site, local_path, without_credentials
-from dsenv.stack.request import Request
 from dsenv.util.files import read_text
 
 _MOST_INCLUDES = 20

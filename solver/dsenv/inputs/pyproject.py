@@ -14,7 +14,7 @@ from dsenv.inputs.collected import Collected, Item, Place
 from dsenv.inputs.pip_file import Include
 from dsenv.inputs.poetry import read_poetry
 from dsenv.inputs.requirement import read_requirement, source_address
-from dsenv.stack.request import applies, parse_requirement
+from dsenv.model.request import applies, parse_requirement
 from dsenv.util.files import parse_toml
 from dsenv.util.schema import Node
 

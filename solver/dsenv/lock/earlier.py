@@ -10,7 +10,7 @@ from dsenv.errors import InputError
 from dsenv.lock.model import Lock
 from dsenv.lock.read import CODE, parse_lock
 from dsenv.lock.write import HEADER
-from dsenv.stack.request import Request
+from dsenv.model.request import Request
 from dsenv.util.files import read_text
 from dsenv.util.progress import Progress
 

@@ -7,7 +7,7 @@ from typing import Any
 from packaging.version import Version
 
 from dsenv.lock.model import Lock
-from dsenv.profiles import Capability, Machine, Target
+from dsenv.model.machine import Capability, Machine, Target
 from dsenv.stack.checks import rule_checks
 from dsenv.table.model import Table
 

@@ -7,10 +7,10 @@ from functools import cached_property
 
 from packaging.utils import canonicalize_name
 
-from dsenv.profiles import Target
+from dsenv.model.machine import Target
+from dsenv.model.request import Request
 from dsenv.sources.site import SDIST_ENDINGS
 from dsenv.stack.model import Stack
-from dsenv.stack.request import Request
 
 FORMAT = 1
 CONDA_ENDINGS = (".conda", ".tar.bz2")

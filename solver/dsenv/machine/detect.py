@@ -11,7 +11,7 @@ from packaging.version import Version
 from dsenv.errors import InputError
 from dsenv.machine import readers
 from dsenv.machine.host import host_glibc, host_platform, is_wsl
-from dsenv.profiles import Capability, Driver, Gpu, Machine
+from dsenv.model.machine import Capability, Driver, Gpu, Machine
 from dsenv.table.model import Table
 
 NAME_A_TARGET = (

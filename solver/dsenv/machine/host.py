@@ -9,7 +9,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from dsenv.profiles import PLATFORMS
+from dsenv.model.machine import PLATFORMS
 
 # A machine with a GPU has one of these. /dev/dxg is WSL2's.
 DEVICE_FILES = ("dev/nvidiactl", "dev/dxg", "proc/driver/nvidia")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from dsenv.errors import SurroundingsError
 from dsenv.machine.host import read_system_file, system_path
-from dsenv.profiles import Capability
+from dsenv.model.machine import Capability
 from dsenv.util import process
 
 _MISMATCH = 18  # NVML's error number, and nvidia-smi's exit status

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from packaging.utils import canonicalize_name
 
 from dsenv.lock.model import Lock
+from dsenv.model.request import Request, parse_requirement
 from dsenv.sources.git import GitUrl
 from dsenv.sources.site import without_credentials
 from dsenv.stack.problem import Problem
-from dsenv.stack.request import Request, parse_requirement
 from dsenv.table.rules import Binding
 
 

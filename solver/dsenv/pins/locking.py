@@ -17,6 +17,7 @@ from dsenv.artifacts.project import Project, read_project
 from dsenv.errors import DsenvError, NoFitError
 from dsenv.inputs.expand import Inputs
 from dsenv.lock.model import Direct, Lock, PypiFile, Recipe
+from dsenv.model.request import PYPI, applies, parse_requirement
 from dsenv.pins.compile import Query
 from dsenv.pins.conda import CondaPinner
 from dsenv.pins.kept import Earlier
@@ -30,8 +31,6 @@ from dsenv.sources.site import Site, local_path, without_credentials
 from dsenv.sources.store import Store
 from dsenv.stack.choose import choose, describe, stack_warnings
 from dsenv.stack.problem import Problem
-from dsenv.stack.request import applies, parse_requirement
-from dsenv.table.rows import PYPI
 from dsenv.table.rules import Binding
 from dsenv.util.files import file_digest
 from dsenv.util.progress import Progress

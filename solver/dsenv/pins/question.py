@@ -11,12 +11,12 @@ from dsenv.artifacts.derive import Deriver
 from dsenv.errors import InputError
 from dsenv.inputs.expand import Inputs, expand
 from dsenv.lock.model import Lock
-from dsenv.profiles import Machine, Target
+from dsenv.model.machine import Machine, Target
+from dsenv.model.request import Request
 from dsenv.sources.site import Site
 from dsenv.stack.choose import choose, make_plan
 from dsenv.stack.model import Plan
 from dsenv.stack.problem import Problem
-from dsenv.stack.request import Request
 from dsenv.table.model import Table
 from dsenv.util.progress import Progress
 

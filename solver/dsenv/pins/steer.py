@@ -10,6 +10,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from dsenv.errors import NoFitError
+from dsenv.model.request import PYPI, applies
 from dsenv.pins.compile import CONFLICT, Query
 from dsenv.pins.pypi import Resolution, Resolved, Resolver
 from dsenv.pins.tags import best_wheel
@@ -17,9 +18,8 @@ from dsenv.stack.checks import pin
 from dsenv.stack.choose import choose, describe
 from dsenv.stack.problem import Problem
 from dsenv.stack.refusal import refuse
-from dsenv.stack.request import applies
 from dsenv.stack.search import Check
-from dsenv.table.rows import PYPI, Release
+from dsenv.table.rows import Release
 from dsenv.table.rules import Binding, fill
 
 # torch's cpp_extension and DeepSpeed import setuptools without declaring it.

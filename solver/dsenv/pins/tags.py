@@ -10,7 +10,7 @@ from packaging import tags
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from dsenv.profiles import PLATFORMS
+from dsenv.model.machine import PLATFORMS
 
 _UV_GLIBCS = (17, 28, *range(31, 41))
 _LEGACY = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from dsenv.inputs.conda_terms import pip_specifier, pypi_name, split_spec
+from dsenv.model.request import Request
 from dsenv.sources.conda import CONDA_FORGE, Channels
 from dsenv.sources.site import Site
-from dsenv.stack.request import Request
 
 _TORCH = {"pytorch", "pytorch-gpu", "pytorch-cpu", "torchvision", "torchaudio"}
 

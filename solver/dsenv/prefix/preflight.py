@@ -15,10 +15,10 @@ from dsenv.lock.fit import misfits
 from dsenv.lock.model import CondaFile, Lock
 from dsenv.machine.detect import detect_machine
 from dsenv.machine.host import host_glibc, host_platform
+from dsenv.model.machine import Machine
 from dsenv.prefix.fetch import LockedFile, Remote, Supply, remote_files
 from dsenv.prefix.layout import Prefix
 from dsenv.prefix.swap import beside
-from dsenv.profiles import Machine
 from dsenv.sources.uv import unpacked_wheels
 from dsenv.table.model import Table
 from dsenv.util.files import cache_dir

@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from dsenv.lock.model import Lock
+from dsenv.model.machine import PLATFORMS
 from dsenv.prefix.layout import LIBRARY_SUFFIX, Prefix
-from dsenv.profiles import PLATFORMS
 from dsenv.util.files import PACKAGE
 
 _ACTIVATE = """\

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from dsenv.diagnose.finding import Finding
+from dsenv.model.finding import Finding
 from dsenv.stack.model import Stack
 
 PASSED, FAILED, SKIPPED = "passed", "failed", "skipped"

@@ -16,7 +16,7 @@ from dsenv.diagnose.case import Case
 from dsenv.diagnose.facts import Facts
 from dsenv.errors import failure, out_of_space
 from dsenv.lock.model import Lock
-from dsenv.profiles import Capability
+from dsenv.model.machine import Capability
 from dsenv.smoke.place import Place, here
 from dsenv.smoke.report import FAILED, PASSED, SKIPPED, Report, Step
 from dsenv.standalone import probe

@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from dsenv.errors import InputError
-from dsenv.table.rows import PYPI, PYTORCH
+from dsenv.model.request import PYPI, PYTORCH
 
 SDIST_ENDINGS = (".tar.gz", ".zip", ".tar.bz2", ".tgz", ".tar.xz")
 

@@ -12,8 +12,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from dsenv.errors import InputError, NoFitError
-from dsenv.profiles import Gpu, Target
-from dsenv.stack.request import Request, applies, parse_requirement, series, version_range
+from dsenv.model.machine import Gpu, Target
+from dsenv.model.request import Request, applies, parse_requirement, series, version_range
 from dsenv.stack.search import Check, Fact
 from dsenv.table.model import Table
 from dsenv.table.rows import Op

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from dsenv.profiles import Capability, Gpu
+from dsenv.model.machine import Capability, Gpu
+from dsenv.model.request import PYPI
 from dsenv.stack.checks import NAMES, compiled_as
 from dsenv.stack.model import BUILT, DERIVED, SITE_TOOLKIT, Plan, Stack
 from dsenv.stack.problem import Problem
 from dsenv.stack.refusal import check_machines, reasons, refuse, smallest_clash
-from dsenv.table.rows import PYPI, Toolkit, Torch, listing
+from dsenv.table.rows import Toolkit, Torch, listing
 from dsenv.table.rules import Binding, fill
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from dsenv.profiles import Target, machine_to_data
+from dsenv.model.machine import Target, machine_to_data
 
 BUILT = "built"
 DERIVED = "derived"

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dsenv.profiles import Target
+from dsenv.model.machine import Target
+from dsenv.model.request import PYPI, Request
 from dsenv.stack.checks import request_checks, rule_checks, wanted_ops
-from dsenv.stack.request import Request
 from dsenv.stack.search import Check, Pools, search
 from dsenv.table.model import Build, Table
-from dsenv.table.rows import PYPI, Op, Toolkit, Torch
+from dsenv.table.rows import Op, Toolkit, Torch
 from dsenv.table.rules import Binding
 
 

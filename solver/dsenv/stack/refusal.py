@@ -9,12 +9,13 @@ from dataclasses import replace
 from packaging.version import Version
 
 from dsenv.errors import NoFitError
-from dsenv.profiles import Driver, Machine, Target
+from dsenv.model.machine import Driver, Machine, Target
+from dsenv.model.request import PYPI
 from dsenv.stack.checks import NAMES, rule_checks
 from dsenv.stack.problem import Problem
 from dsenv.stack.search import Check, Fact
 from dsenv.table.model import Table
-from dsenv.table.rows import PYPI, Torch
+from dsenv.table.rows import Torch
 from dsenv.table.rules import FACTS, PARTS, Binding
 
 TABLE_HINT = "If it is newer than this dsenv, upgrade dsenv or add its row with --table FILE."

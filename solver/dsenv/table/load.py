@@ -12,7 +12,8 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from dsenv.profiles import GPU_NAME, PLATFORMS, Capability, Driver, parse_glibc
+from dsenv.model.machine import GPU_NAME, PLATFORMS, Capability, Driver, parse_glibc
+from dsenv.model.request import PYPI, PYTORCH
 from dsenv.table import rows
 from dsenv.table.model import Build, Table
 from dsenv.table.rules import FACTS, KEYS, TESTS, WORDS, Cap, Condition, Defect, Rule
@@ -136,7 +137,7 @@ def torch_row(table: Table, platform: str, key: Node, row: Node) -> rows.Torch:
         release=key.parse(_version),
         cuda=cuda,
         platform=platform,
-        index=rows.PYPI,
+        index=PYPI,
         pythons=row["python"].words(_version),
         glibc=row["glibc"].parse(parse_glibc),
         archs=archs,
@@ -156,7 +157,7 @@ def _index_torches(table: Table, row: Node, on_pypi: list[rows.Torch]) -> list[r
     glibc = row["glibc"].maybe(parse_glibc)
     floor = table.floor(cuda) if cuda else None
     return [
-        replace(torch, cuda=cuda, index=rows.PYTORCH, archs=archs, glibc=glibc or torch.glibc, floor=floor)
+        replace(torch, cuda=cuda, index=PYTORCH, archs=archs, glibc=glibc or torch.glibc, floor=floor)
         for torch in on_pypi
         if torch.platform == platform and torch.release in releases
     ]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from dsenv.profiles import Capability, Gpu
+from dsenv.model.machine import Capability, Gpu
 from dsenv.table.rows import DeepSpeed, DriverFloor, Generation, Library, Op, Release, Toolkit, Torch
 from dsenv.table.rules import Cap, Defect, Rule
 

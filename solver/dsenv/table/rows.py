@@ -10,10 +10,7 @@ from functools import cached_property
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from dsenv.profiles import Capability, Driver
-
-PYPI = "pypi"
-PYTORCH = "pytorch"
+from dsenv.model.machine import Capability, Driver
 
 
 def listing(values: Iterable[object]) -> str:

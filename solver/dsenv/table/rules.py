@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from dsenv.profiles import Driver, Gpu
+from dsenv.model.machine import Driver, Gpu
 from dsenv.table.rows import DeepSpeed, Release, Toolkit, Torch, listing
 
 # What the solver picks, in the order of preference, and what the machines bring.

@@ -17,6 +17,7 @@ import tomli_w
 from dsenv.errors import NoFitError
 from dsenv.inputs.expand import Inputs
 from dsenv.machine.target import make_target
+from dsenv.model.request import Request
 from dsenv.pins.locking import Locker
 from dsenv.prefix.create import Creation
 from dsenv.prefix.fetch import Supply
@@ -24,7 +25,6 @@ from dsenv.prefix.layout import Prefix
 from dsenv.sources.settings import load_site
 from dsenv.stack.choose import choose
 from dsenv.stack.problem import Problem
-from dsenv.stack.request import Request
 from dsenv.table.load import FORMAT, read_data
 from dsenv.table.model import Table
 from dsenv.util.files import write_atomically

@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from dsenv.artifacts.reader import Reader
 from dsenv.errors import InputError
-from dsenv.profiles import PLATFORMS
+from dsenv.model.machine import PLATFORMS
 from dsenv.table.load import parse_table
 from dsenv.util.files import parse_toml, read_text, write_atomically
 from dsenv.util.progress import Progress

@@ -14,9 +14,10 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from dsenv.errors import InputError
-from dsenv.profiles import PLATFORMS
-from dsenv.table.rows import PYPI, PYTORCH
+from dsenv.model.machine import PLATFORMS
 
+PYPI = "pypi"
+PYTORCH = "pytorch"
 TORCH_INDEXES = (PYPI, PYTORCH)
 CUDA_CHANNELS = ("conda-forge", "nvidia")
 

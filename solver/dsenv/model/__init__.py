@@ -1,0 +1,1 @@
+"""The values that every stage shares: machines, targets, requests and findings."""
