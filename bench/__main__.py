@@ -9,7 +9,7 @@ import click
 from bench import commands, creating, solving
 from bench.measure import table
 from bench.setting import Setting
-from dsenv.sources.settings import load_site
+from dsenv.fetch.settings import load_site
 from dsenv.util.threads import cores
 
 PARTS = {

@@ -12,10 +12,10 @@ from uv import find_uv_bin
 
 import dsenv
 from bench.measure import timed
-from dsenv.sources import conda
-from dsenv.sources.http import Http
-from dsenv.sources.settings import load_site
-from dsenv.sources.store import Store
+from dsenv.fetch import conda
+from dsenv.fetch.downloads import Store
+from dsenv.fetch.http import Http
+from dsenv.fetch.settings import load_site
 
 ROOT = Path(__file__).parents[1]
 DSENV = Path(sys.executable).with_name("dsenv")

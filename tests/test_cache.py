@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import dsenv
-from dsenv import cache
+from dsenv.fetch import cache
 from dsenv.prefix import proof
 from dsenv.prefix.layout import Prefix
 from dsenv.smoke.report import Step

@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 import dsenv
+from dsenv.fetch import downloads as store
+from dsenv.fetch.http import Http
 from dsenv.prefix import swap
 from dsenv.prefix.fetch import remote_files
 from dsenv.prefix.layout import Prefix
-from dsenv.sources import store
-from dsenv.sources.http import Http
 from tests.support.commands import DSENV, cli, cli_json, plain_version, run, start, write
 from tests.support.daemons import wait_until
 from tests.support.packages import source_tree

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import dsenv
-from dsenv.sources import uv
-from dsenv.sources.settings import load_site
+from dsenv.fetch import uv
+from dsenv.fetch.settings import load_site
 from tests.conftest import point_at
 from tests.support.commands import cli, run, write
 from tests.support.registry import PYTHON

@@ -25,13 +25,13 @@ if TYPE_CHECKING:
     )
     from dsenv.cluster.launcher import Cluster
     from dsenv.errors import DsenvError, InputError, NoFitError, SurroundingsError
+    from dsenv.fetch.site import Site
     from dsenv.lock.model import Lock
     from dsenv.lock.read import read_lock
     from dsenv.lock.write import write_lock
     from dsenv.model.machine import Machine, Target
     from dsenv.model.request import Request
     from dsenv.smoke.report import Report
-    from dsenv.sources.site import Site
     from dsenv.stack.model import Plan, Stack
     from dsenv.util.progress import Progress
 
@@ -77,7 +77,7 @@ _HOMES = {
     "model.machine": "Machine Target",
     "util.progress": "Progress",
     "smoke.report": "Report",
-    "sources.site": "Site",
+    "fetch.site": "Site",
     "stack.model": "Plan Stack",
     "model.request": "Request",
 }

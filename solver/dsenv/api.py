@@ -20,12 +20,12 @@ if TYPE_CHECKING:
     from dsenv.cluster.launcher import Cluster
     from dsenv.cluster.survey import Survey
     from dsenv.cluster.verify import ClusterReport
+    from dsenv.fetch.site import Site
     from dsenv.lock.check import Objection
     from dsenv.lock.model import Lock
     from dsenv.prefix.fetch import Supply
     from dsenv.prefix.layout import Prefix
     from dsenv.smoke.report import Report, Step
-    from dsenv.sources.site import Site
     from dsenv.stack.model import Plan
 
 DEFAULT_LOCK = "env.lock"
@@ -269,11 +269,11 @@ def _compared(prefix: Prefix, progress: Progress) -> tuple[Lock, Step, tuple[str
 @contextmanager
 def _supplied(lock: Lock | PathLike, bundle: PathLike | None, flags: Site | None) -> Iterator[tuple[Lock, Supply]]:
     """The lock, and where its files come from."""
+    from dsenv.fetch.downloads import Store
+    from dsenv.fetch.http import Http
+    from dsenv.fetch.settings import load_site
     from dsenv.inputs.expand import expand
     from dsenv.prefix.fetch import Supply
-    from dsenv.sources.http import Http
-    from dsenv.sources.settings import load_site
-    from dsenv.sources.store import Store
 
     if bundle:
         from dsenv.bundle.supply import opened

@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 
 import dsenv
-from dsenv import cache
+from dsenv.fetch import cache
+from dsenv.fetch.downloads import Store
+from dsenv.fetch.http import Http
 from dsenv.prefix import preflight
 from dsenv.prefix.fetch import Supply, remote_files
 from dsenv.prefix.layout import Prefix
 from dsenv.smoke.place import scratch_folder
-from dsenv.sources.http import Http
-from dsenv.sources.store import Store
 from dsenv.util.progress import SILENT
 from tests.support.commands import cli, plain_version, run, write
 

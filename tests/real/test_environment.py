@@ -11,9 +11,9 @@ from packaging.version import Version
 
 import dsenv
 from dsenv.artifacts.reader import Reader
+from dsenv.fetch.settings import load_site
 from dsenv.smoke.place import Here
 from dsenv.smoke.run import Smoke
-from dsenv.sources.settings import load_site
 from dsenv.util.progress import SILENT
 from tests.support.commands import SAMPLES, cli, cli_json, hide_real_gpu, run, stand_in_smi, write
 

@@ -13,7 +13,7 @@ from uv import find_uv_bin
 
 import dsenv
 from dsenv.artifacts.reader import Reader
-from dsenv.sources.settings import load_site
+from dsenv.fetch.settings import load_site
 from tests.support.commands import cli_json, run, write
 
 pytestmark = pytest.mark.faults

@@ -14,7 +14,7 @@ from packaging.version import Version
 
 from dsenv.artifacts.project import read_files
 from dsenv.errors import SurroundingsError
-from dsenv.sources.index import IndexFile
+from dsenv.fetch.index import IndexFile
 
 # The files that matter, by their path in the source tree.
 Sources = Mapping[str, str]

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from dsenv.artifacts.reader import Reader
-    from dsenv.sources.site import Site
+    from dsenv.fetch.site import Site
 
 _DERIVED = "is not in dsenv's table, so its row was read from {}. Faults that only a build reveals are unknown for it."
 
@@ -120,7 +120,7 @@ class Deriver:
 
     def _fork(self, url: str) -> None:
         from dsenv.artifacts import deepspeed_sdist
-        from dsenv.sources.direct import fetch_source
+        from dsenv.fetch.direct import fetch_source
 
         sources = deepspeed_sdist.read_sources(*fetch_source(self.reader.store, url))
         if "version.txt" not in sources:

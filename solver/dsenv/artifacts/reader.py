@@ -11,13 +11,13 @@ from packaging.version import Version
 
 from dsenv.artifacts import deepspeed_sdist, nvcc, torch_wheel
 from dsenv.errors import NoFitError
+from dsenv.fetch import conda
+from dsenv.fetch.downloads import Store
+from dsenv.fetch.http import Http
+from dsenv.fetch.index import IndexFile, project_files
+from dsenv.fetch.site import Site
 from dsenv.machine.host import host_platform
 from dsenv.model.request import PYPI
-from dsenv.sources import conda
-from dsenv.sources.http import Http
-from dsenv.sources.index import IndexFile, project_files
-from dsenv.sources.site import Site
-from dsenv.sources.store import Store
 
 _NVCC = "cuda-nvcc-impl"
 _PLATFORM, _GLIBC = host_platform() or "linux-64", Version("2.28")  # the compiler is run here

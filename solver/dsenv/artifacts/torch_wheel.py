@@ -12,9 +12,9 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
 from dsenv.errors import SurroundingsError
+from dsenv.fetch.http import Http
+from dsenv.fetch.index import IndexFile
 from dsenv.model.machine import PLATFORMS, Capability
-from dsenv.sources.http import Http
-from dsenv.sources.index import IndexFile
 
 # Older wheels say manylinux1, but are built on CentOS 7.
 _OLDEST_GLIBC = Version("2.17")

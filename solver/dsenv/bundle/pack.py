@@ -5,11 +5,11 @@ from __future__ import annotations
 import tempfile
 from pathlib import Path
 
-from dsenv import cache
 from dsenv.bundle import trees
 from dsenv.bundle.archive import LOCK, MANIFEST, PROGRAM, Archive, write_archive
 from dsenv.bundle.supply import member_name
 from dsenv.errors import InputError, telling_of_full_disks
+from dsenv.fetch import cache
 from dsenv.lock.model import Lock
 from dsenv.lock.write import dump_lock
 from dsenv.prefix.fetch import Supply, downloading, missing_files, remote_files

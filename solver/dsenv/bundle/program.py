@@ -9,15 +9,15 @@ from pathlib import Path
 from packaging.version import Version
 
 from dsenv.errors import failure
+from dsenv.fetch import conda
+from dsenv.fetch.downloads import Store
+from dsenv.fetch.uv import install_into
 from dsenv.lock.model import Lock
 from dsenv.model.request import Request
 from dsenv.pins.compile import Query
 from dsenv.pins.conda import python_spec
 from dsenv.pins.pypi import Resolver
 from dsenv.pins.tags import uv_platform
-from dsenv.sources import conda
-from dsenv.sources.store import Store
-from dsenv.sources.uv import install_into
 from dsenv.util.files import PACKAGE, data_file
 from dsenv.util.threads import in_parallel
 

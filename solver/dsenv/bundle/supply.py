@@ -12,12 +12,12 @@ from pathlib import Path
 from dsenv.bundle.archive import LOCK, Archive
 from dsenv.bundle.trees import unpack_tree
 from dsenv.errors import SurroundingsError
+from dsenv.fetch.downloads import Advance, Draft, Store
+from dsenv.fetch.http import Http
+from dsenv.fetch.site import Site
 from dsenv.lock.model import Direct, Lock
 from dsenv.lock.read import parse_lock
 from dsenv.prefix.fetch import LockedFile, Remote, Supply, remote_files, stored_name
-from dsenv.sources.http import Http
-from dsenv.sources.site import Site
-from dsenv.sources.store import Advance, Draft, Store
 
 
 def member_name(file: LockedFile) -> str:

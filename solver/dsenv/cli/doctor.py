@@ -17,7 +17,7 @@ from dsenv.cli.terminal import Terminal, print_json, printable
 
 if TYPE_CHECKING:
     from dsenv.clinic.diagnosis import Diagnosis
-    from dsenv.sources.site import Site
+    from dsenv.fetch.site import Site
 
 
 def _text(diagnosis: Diagnosis) -> Iterator[str]:

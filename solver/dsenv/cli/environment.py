@@ -15,8 +15,8 @@ from dsenv.cli.terminal import Terminal, print_json, say
 
 if TYPE_CHECKING:
     from dsenv.cluster.launcher import Cluster
+    from dsenv.fetch.site import Site
     from dsenv.smoke.report import Report
-    from dsenv.sources.site import Site
 
 
 def _show(report: Report, as_json: bool) -> int:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
+    from dsenv.fetch.site import Site
     from dsenv.model.request import Request
-    from dsenv.sources.site import Site
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -119,7 +119,7 @@ request = group(
 
 
 def _site(indexes: tuple[str, ...], channel_urls: tuple[str, ...], **values: Any) -> Site:
-    from dsenv.sources.site import Site, named_urls
+    from dsenv.fetch.site import Site, named_urls
 
     for flag, entries in (("--index", indexes), ("--channel-url", channel_urls)):
         if any(not named_urls([entry]) for entry in entries):

@@ -16,8 +16,8 @@ from dsenv.cli.terminal import Terminal, print_json, printable, say
 from dsenv.formats import FORMATS
 
 if TYPE_CHECKING:
+    from dsenv.fetch.site import Site
     from dsenv.lock.diff import Difference
-    from dsenv.sources.site import Site
 
 
 @click.command()

@@ -14,8 +14,8 @@ from dsenv.cli.terminal import Terminal, print_json, say
 
 if TYPE_CHECKING:
     from dsenv.cluster.launcher import Cluster
+    from dsenv.fetch.site import Site
     from dsenv.model.request import Request
-    from dsenv.sources.site import Site
 
 
 @click.command()

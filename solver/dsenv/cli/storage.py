@@ -12,8 +12,8 @@ from dsenv.cli import options, render
 from dsenv.cli.terminal import Terminal, print_json, say
 
 if TYPE_CHECKING:
-    from dsenv.cache import Entry
-    from dsenv.sources.site import Site
+    from dsenv.fetch.cache import Entry
+    from dsenv.fetch.site import Site
 
 
 @click.command()
@@ -48,7 +48,7 @@ def _size(count: int) -> str:
 
 
 def _totals(entries: Sequence[Entry]) -> dict[str, dict[str, int]]:
-    from dsenv.cache import PARTS
+    from dsenv.fetch.cache import PARTS
 
     by_part = {part: [entry for entry in entries if entry.part == part] for part in PARTS}
     return {
@@ -74,7 +74,7 @@ def cache(context: click.Context, as_json: bool) -> None:
     """
     if context.invoked_subcommand:
         return
-    from dsenv.cache import entries
+    from dsenv.fetch.cache import entries
     from dsenv.util.files import cache_dir
 
     totals = _totals(entries())
@@ -98,10 +98,10 @@ def cache(context: click.Context, as_json: bool) -> None:
 @options.as_json
 def prune(days: float, everything: bool, keep: tuple[str, ...], as_json: bool) -> None:
     """Remove what has not been used lately. It waits for a running create."""
-    from dsenv.cache import prune
+    from dsenv.fetch.cache import prune
+    from dsenv.fetch.git import cache_name
     from dsenv.lock.read import read_lock
     from dsenv.prefix.fetch import remote_files
-    from dsenv.sources.git import cache_name
 
     locks = [read_lock(path) for path in keep]
     kept = {file.sha256 for lock in locks for file in remote_files(lock)}

@@ -10,10 +10,10 @@ from packaging.version import Version
 from rattler import RepoDataRecord
 
 from dsenv.errors import NoFitError
+from dsenv.fetch.conda import CONDA_FORGE, Channels
 from dsenv.formats.job import NO_SETTINGS, Job, address, public
 from dsenv.lock.model import CondaFile, Direct, PypiFile
 from dsenv.lock.write import dump_lock
-from dsenv.sources.conda import CONDA_FORGE, Channels
 from dsenv.util.files import file_digest
 
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from dsenv.errors import InputError, NoFitError
+from dsenv.fetch.downloads import Store
+from dsenv.fetch.git import GitUrl
+from dsenv.fetch.site import without_credentials
 from dsenv.formats import FORMATS
 from dsenv.lock.model import Direct, Lock, PypiFile
 from dsenv.prefix.fetch import LockedFile, Supply
-from dsenv.sources.git import GitUrl
-from dsenv.sources.site import without_credentials
-from dsenv.sources.store import Store
 from dsenv.util.progress import Progress
 from dsenv.util.threads import in_parallel
 

@@ -7,9 +7,9 @@ from functools import cached_property
 
 from packaging.utils import canonicalize_name
 
+from dsenv.fetch.site import SDIST_ENDINGS
 from dsenv.model.machine import Target
 from dsenv.model.request import Request
-from dsenv.sources.site import SDIST_ENDINGS
 from dsenv.stack.model import Stack
 
 FORMAT = 1

@@ -14,10 +14,10 @@ from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from dsenv.errors import InputError
+from dsenv.fetch.site import file_name
 from dsenv.lock.model import FORMAT, CondaFile, Direct, Lock, PypiFile, Recipe
 from dsenv.model.machine import Capability, Driver, Target, machine_from_node, parse_glibc
 from dsenv.model.request import TORCH_INDEXES, Request
-from dsenv.sources.site import file_name
 from dsenv.stack.model import BUILT, DERIVED, Stack
 from dsenv.util.files import read_text
 from dsenv.util.schema import Node

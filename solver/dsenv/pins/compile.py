@@ -14,13 +14,13 @@ import tomli_w
 from packaging.version import Version
 
 from dsenv.errors import DsenvError, NoFitError, SurroundingsError
+from dsenv.fetch import query_cache as answers
+from dsenv.fetch.http import NETWORK_HINT
+from dsenv.fetch.site import Site
+from dsenv.fetch.uv import run_uv
 from dsenv.model.machine import Target
 from dsenv.model.request import PYPI, Request, latest_patch
 from dsenv.pins.tags import uv_platform
-from dsenv.sources import answers
-from dsenv.sources.http import NETWORK_HINT
-from dsenv.sources.site import Site
-from dsenv.sources.uv import run_uv
 from dsenv.util import process
 
 CONFLICT = "pypi-conflict"

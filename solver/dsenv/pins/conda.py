@@ -11,9 +11,9 @@ from packaging.version import Version
 from rattler import RepoDataRecord
 
 from dsenv.errors import NoFitError
+from dsenv.fetch.conda import CONDA_FORGE, Channels, parse_spec
+from dsenv.fetch.downloads import Store
 from dsenv.lock.model import CondaFile
-from dsenv.sources.conda import CONDA_FORGE, Channels, parse_spec
-from dsenv.sources.store import Store
 from dsenv.stack.model import SITE_TOOLKIT, Stack
 from dsenv.stack.problem import Problem
 

@@ -15,6 +15,11 @@ from packaging.version import InvalidVersion, Version
 from dsenv.artifacts import deepspeed_sdist
 from dsenv.artifacts.project import Project, read_project
 from dsenv.errors import DsenvError, NoFitError
+from dsenv.fetch.direct import fetch_source
+from dsenv.fetch.downloads import Store
+from dsenv.fetch.git import GitUrl
+from dsenv.fetch.http import Http
+from dsenv.fetch.site import Site, local_path, without_credentials
 from dsenv.inputs.expand import Inputs
 from dsenv.lock.model import Direct, Lock, PypiFile, Recipe
 from dsenv.model.request import PYPI, applies, parse_requirement
@@ -24,11 +29,6 @@ from dsenv.pins.kept import Earlier
 from dsenv.pins.pypi import Resolved, Resolver
 from dsenv.pins.steer import Fit, Steering
 from dsenv.pins.tags import wheel_glibc
-from dsenv.sources.direct import fetch_source
-from dsenv.sources.git import GitUrl
-from dsenv.sources.http import Http
-from dsenv.sources.site import Site, local_path, without_credentials
-from dsenv.sources.store import Store
 from dsenv.stack.choose import choose, describe, stack_warnings
 from dsenv.stack.problem import Problem
 from dsenv.table.rules import Binding

@@ -17,16 +17,16 @@ from packaging.version import Version
 
 from dsenv.artifacts.project import Project, read_project, wheel_requirements
 from dsenv.errors import NoFitError, SurroundingsError
+from dsenv.fetch import query_cache as answers
+from dsenv.fetch.direct import fetch_source
+from dsenv.fetch.downloads import Store
+from dsenv.fetch.index import IndexFile, project_files
+from dsenv.fetch.site import file_name, local_path, without_credentials
 from dsenv.lock.model import PypiFile
 from dsenv.model.machine import Target
 from dsenv.model.request import PYPI, Request, parse_requirement
 from dsenv.pins.compile import CONFLICT, NOT_BUILT, UNREACHABLE, Compiler, Query, failure_of
 from dsenv.pins.tags import best_wheel
-from dsenv.sources import answers
-from dsenv.sources.direct import fetch_source
-from dsenv.sources.index import IndexFile, project_files
-from dsenv.sources.site import file_name, local_path, without_credentials
-from dsenv.sources.store import Store
 from dsenv.util.files import parse_toml
 from dsenv.util.threads import in_parallel
 

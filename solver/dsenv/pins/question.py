@@ -9,11 +9,11 @@ from pathlib import Path
 
 from dsenv.artifacts.derive import Deriver
 from dsenv.errors import InputError
+from dsenv.fetch.site import Site
 from dsenv.inputs.expand import Inputs, expand
 from dsenv.lock.model import Lock
 from dsenv.model.machine import Machine, Target
 from dsenv.model.request import Request
-from dsenv.sources.site import Site
 from dsenv.stack.choose import choose, make_plan
 from dsenv.stack.model import Plan
 from dsenv.stack.problem import Problem
@@ -66,16 +66,16 @@ class Question:
 
     @cached_property
     def site(self) -> Site:
-        from dsenv.sources.settings import load_site
+        from dsenv.fetch.settings import load_site
 
         return load_site(self.flags, self.inputs.site)
 
     def _name_of(self, address: str) -> str:
         from dsenv.artifacts.project import read_project
-        from dsenv.sources.direct import fetch_source
-        from dsenv.sources.http import Http
-        from dsenv.sources.settings import load_site
-        from dsenv.sources.store import Store
+        from dsenv.fetch.direct import fetch_source
+        from dsenv.fetch.downloads import Store
+        from dsenv.fetch.http import Http
+        from dsenv.fetch.settings import load_site
 
         name = read_project(*fetch_source(Store(Http(load_site(self.flags))), address)).name
         if not name:
@@ -98,7 +98,7 @@ class Question:
             request, moved = move_to_pypi(request, self.site, self.target.platform)
             self._warn(moved)
         if request.indexes:  # files often list PyPI itself as an extra index
-            from dsenv.sources.uv import default_index_url
+            from dsenv.fetch.uv import default_index_url
 
             usual = {url.rstrip("/") for url in (default_index_url(), self.site.index("pypi"))}
             request = replace(

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from dsenv.fetch.conda import CONDA_FORGE, Channels
+from dsenv.fetch.site import Site
 from dsenv.inputs.conda_terms import pip_specifier, pypi_name, split_spec
 from dsenv.model.request import Request
-from dsenv.sources.conda import CONDA_FORGE, Channels
-from dsenv.sources.site import Site
 
 _TORCH = {"pytorch", "pytorch-gpu", "pytorch-cpu", "torchvision", "torchaudio"}
 

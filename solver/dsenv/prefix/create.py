@@ -6,8 +6,8 @@ import hashlib
 import time
 from dataclasses import dataclass, replace
 
-from dsenv import cache
 from dsenv.errors import InputError, telling_of_full_disks
+from dsenv.fetch import cache
 from dsenv.lock.model import Lock
 from dsenv.lock.write import dump_lock
 from dsenv.prefix import preflight, proof, reuse, toolchain

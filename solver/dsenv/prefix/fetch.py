@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dsenv.errors import InputError, NoFitError, SurroundingsError
+from dsenv.fetch.downloads import Advance, Store
+from dsenv.fetch.site import file_name
 from dsenv.lock.model import CondaFile, Direct, Lock, PypiFile
-from dsenv.sources.site import file_name
-from dsenv.sources.store import Advance, Store
 from dsenv.util.files import file_digest
 from dsenv.util.progress import Progress
 from dsenv.util.threads import Workers, in_parallel
@@ -43,7 +43,7 @@ class Supply:
     commits_are_checked = True  # so what is built from one may be kept under its id
 
     def locate(self, file: LockedFile) -> Remote:
-        from dsenv.sources.index import project_files
+        from dsenv.fetch.index import project_files
 
         site = self.store.http.site
         if isinstance(file, Direct):
@@ -69,7 +69,7 @@ class Supply:
         if not isinstance(file, Direct) or file.url:
             return self.store.path(stored_name(file), file.sha256)
         if file.git:
-            from dsenv.sources.git import checkout
+            from dsenv.fetch.git import checkout
 
             return checkout(file.git, file.commit, offline=self.store.http.site.offline)[0]
         path = (self.base / file.path).resolve()

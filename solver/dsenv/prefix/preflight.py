@@ -11,6 +11,7 @@ from pathlib import Path
 
 from dsenv.artifacts.nvcc import nvcc_version
 from dsenv.errors import InputError, NoFitError, SurroundingsError
+from dsenv.fetch.uv import unpacked_wheels
 from dsenv.lock.fit import misfits
 from dsenv.lock.model import CondaFile, Lock
 from dsenv.machine.detect import detect_machine
@@ -19,7 +20,6 @@ from dsenv.model.machine import Machine
 from dsenv.prefix.fetch import LockedFile, Remote, Supply, remote_files
 from dsenv.prefix.layout import Prefix
 from dsenv.prefix.swap import beside
-from dsenv.sources.uv import unpacked_wheels
 from dsenv.table.model import Table
 from dsenv.util.files import cache_dir
 

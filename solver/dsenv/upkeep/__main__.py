@@ -9,7 +9,7 @@ import click
 from dsenv.artifacts.reader import Reader
 from dsenv.cli.boundary import run_guarded
 from dsenv.cli.terminal import Terminal
-from dsenv.sources.settings import load_site
+from dsenv.fetch.settings import load_site
 from dsenv.table.load import parse_table, read_data
 from dsenv.upkeep.matrix import run_matrix
 from dsenv.upkeep.page import builds_page

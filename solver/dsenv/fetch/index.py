@@ -11,8 +11,8 @@ from urllib.parse import urldefrag, urljoin
 from packaging.utils import canonicalize_name
 
 from dsenv.errors import InputError, SurroundingsError
-from dsenv.sources.http import Http
-from dsenv.sources.site import file_name, local_path
+from dsenv.fetch.http import Http
+from dsenv.fetch.site import file_name, local_path
 from dsenv.util.schema import Node
 
 _JSON = "application/vnd.pypi.simple.v1+json"

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import IO
 
 from dsenv.errors import InputError, SurroundingsError
-from dsenv.sources.http import NETWORK_HINT, RETRIES, Http, backoff
-from dsenv.sources.site import local_path
+from dsenv.fetch.http import NETWORK_HINT, RETRIES, Http, backoff
+from dsenv.fetch.site import local_path
 from dsenv.util.files import cache_dir, file_digest
 from dsenv.util.threads import check_stopped
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit, urlunsplit
 
 from dsenv.errors import InputError, SurroundingsError
-from dsenv.sources.site import without_credentials
+from dsenv.fetch.site import without_credentials
 from dsenv.util import process
 from dsenv.util.files import cache_dir
 

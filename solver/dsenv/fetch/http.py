@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, BinaryIO
 
 from dsenv.errors import SurroundingsError
-from dsenv.sources.site import Site, local_path
+from dsenv.fetch.site import Site, local_path
 
 if TYPE_CHECKING:
     import requests

@@ -6,9 +6,9 @@ from pathlib import Path
 from urllib.parse import parse_qs, urldefrag
 
 from dsenv.errors import InputError
-from dsenv.sources.git import GitUrl, checkout
-from dsenv.sources.site import file_name, local_path
-from dsenv.sources.store import Store
+from dsenv.fetch.downloads import Store
+from dsenv.fetch.git import GitUrl, checkout
+from dsenv.fetch.site import file_name, local_path
 
 
 def fetch_source(store: Store, address: str) -> tuple[Path, str]:

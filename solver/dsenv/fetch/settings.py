@@ -12,7 +12,7 @@ from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 from dsenv.errors import InputError
-from dsenv.sources.site import Site, index_alias, is_torch_index, local_path, named_urls
+from dsenv.fetch.site import Site, index_alias, is_torch_index, local_path, named_urls
 from dsenv.util.files import parse_toml, read_text
 from dsenv.util.schema import Node
 

@@ -32,7 +32,7 @@ class Site:
 
     def index(self, name: str) -> str:
         """The address of `pypi`, `pytorch/VARIANT` or an alias."""
-        from dsenv.sources import uv
+        from dsenv.fetch import uv
 
         if name == PYPI:
             return self.index_url or uv.default_index_url()

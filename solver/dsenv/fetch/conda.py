@@ -16,10 +16,10 @@ from packaging.version import Version
 from rattler import exceptions
 
 from dsenv.errors import DsenvError, InputError, NoFitError, SurroundingsError, failure
-from dsenv.sources import answers
-from dsenv.sources.http import NETWORK_HINT, RETRIES
-from dsenv.sources.site import Site
-from dsenv.sources.store import Store
+from dsenv.fetch import query_cache as answers
+from dsenv.fetch.downloads import Store
+from dsenv.fetch.http import NETWORK_HINT, RETRIES
+from dsenv.fetch.site import Site
 from dsenv.util.files import cache_dir
 from dsenv.util.threads import in_parallel, when_stopped
 

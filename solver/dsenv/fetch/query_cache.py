@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from dsenv.sources.site import Site
+from dsenv.fetch.site import Site
 from dsenv.util.files import cache_dir
 
 TRUSTED_SECONDS = 600  # as long as PyPI itself lets its pages be cached
