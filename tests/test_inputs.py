@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import dsenv
-from dsenv.inputs.expand import expand
+from dsenv.project.inputs import expand
 from tests.support.commands import SAMPLES, cli, write
 
 INPUTS = SAMPLES / "inputs"

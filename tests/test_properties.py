@@ -21,12 +21,12 @@ from dsenv.cluster.ssh import parse_hostfile
 from dsenv.cluster.survey import parse_answer
 from dsenv.fetch.index import parse_page
 from dsenv.fetch.settings import load_site
-from dsenv.inputs.expand import expand
 from dsenv.lock.model import Direct, Recipe
 from dsenv.lock.read import parse_lock
 from dsenv.lock.write import dump_lock
 from dsenv.machine import readers
 from dsenv.model.machine import NODE_NAME, Capability, Driver, Gpu, dump_profile, parse_profile
+from dsenv.project.inputs import expand
 from dsenv.table.load import load_table, shipped_table
 from dsenv.util import process
 from dsenv.util.files import parse_toml, read_text

@@ -272,8 +272,8 @@ def _supplied(lock: Lock | PathLike, bundle: PathLike | None, flags: Site | None
     from dsenv.fetch.downloads import Store
     from dsenv.fetch.http import Http
     from dsenv.fetch.settings import load_site
-    from dsenv.inputs.expand import expand
     from dsenv.prefix.fetch import Supply
+    from dsenv.project.inputs import expand
 
     if bundle:
         from dsenv.bundle.supply import opened

@@ -9,11 +9,11 @@ from pathlib import Path
 from packaging.version import Version
 
 from dsenv.errors import InputError
-from dsenv.inputs.expand import expand
 from dsenv.lock.fit import broken_rules, locked_rows, misfits
 from dsenv.lock.model import Lock
 from dsenv.model.machine import Target
 from dsenv.model.request import Request, applies, series, version_range
+from dsenv.project.inputs import expand
 from dsenv.table.model import Table
 from dsenv.table.rules import fill
 

@@ -20,7 +20,6 @@ from dsenv.fetch.downloads import Store
 from dsenv.fetch.git import GitUrl
 from dsenv.fetch.http import Http
 from dsenv.fetch.site import Site, local_path, without_credentials
-from dsenv.inputs.expand import Inputs
 from dsenv.lock.model import Direct, Lock, PypiFile, Recipe
 from dsenv.model.request import PYPI, applies, parse_requirement
 from dsenv.pins.compile import Query
@@ -29,6 +28,7 @@ from dsenv.pins.kept import Earlier
 from dsenv.pins.pypi import Resolved, Resolver
 from dsenv.pins.steer import Fit, Steering
 from dsenv.pins.tags import wheel_glibc
+from dsenv.project.inputs import Inputs
 from dsenv.stack.choose import choose, describe, stack_warnings
 from dsenv.stack.problem import Problem
 from dsenv.table.rules import Binding

@@ -10,10 +10,10 @@ from pathlib import Path
 from dsenv.artifacts.derive import Deriver
 from dsenv.errors import InputError
 from dsenv.fetch.site import Site
-from dsenv.inputs.expand import Inputs, expand
 from dsenv.lock.model import Lock
 from dsenv.model.machine import Machine, Target
 from dsenv.model.request import Request
+from dsenv.project.inputs import Inputs, expand
 from dsenv.stack.choose import choose, make_plan
 from dsenv.stack.model import Plan
 from dsenv.stack.problem import Problem

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from dsenv.fetch.conda import CONDA_FORGE, Channels
 from dsenv.fetch.site import Site
-from dsenv.inputs.conda_terms import pip_specifier, pypi_name, split_spec
 from dsenv.model.request import Request
+from dsenv.project.conda_specs import pip_specifier, pypi_name, split_spec
 
 _TORCH = {"pytorch", "pytorch-gpu", "pytorch-cpu", "torchvision", "torchaudio"}
 

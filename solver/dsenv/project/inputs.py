@@ -13,13 +13,13 @@ from packaging.utils import canonicalize_name
 
 from dsenv.errors import InputError
 from dsenv.fetch.site import Site, local_path, without_credentials
-from dsenv.inputs import conda_files
-from dsenv.inputs.collected import Collected, Item, Place
-from dsenv.inputs.conda_terms import CondaReader, channel_name, read_channel
-from dsenv.inputs.pip_file import read_pip_text
-from dsenv.inputs.pyproject import Pyproject
-from dsenv.inputs.requirement import is_address, read_requirement
 from dsenv.model.request import Request
+from dsenv.project import conda_files
+from dsenv.project.collected import Collected, Item, Place
+from dsenv.project.conda_specs import CondaReader, channel_name, read_channel
+from dsenv.project.pyproject import Pyproject
+from dsenv.project.requirement import is_address, read_requirement
+from dsenv.project.requirements_file import read_pip_text
 from dsenv.util.files import read_text
 
 _MOST_INCLUDES = 20

@@ -10,11 +10,11 @@ from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from dsenv.inputs.collected import Collected, Item, Place
-from dsenv.inputs.pip_file import Include
-from dsenv.inputs.poetry import read_poetry
-from dsenv.inputs.requirement import read_requirement, source_address
 from dsenv.model.request import applies, parse_requirement
+from dsenv.project.collected import Collected, Item, Place
+from dsenv.project.poetry import read_poetry
+from dsenv.project.requirement import read_requirement, source_address
+from dsenv.project.requirements_file import Include
 from dsenv.util.files import parse_toml
 from dsenv.util.schema import Node
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
-from dsenv.inputs.collected import Collected, Item, Place
-from dsenv.inputs.requirement import read_requirement, source_address
+from dsenv.project.collected import Collected, Item, Place
+from dsenv.project.requirement import read_requirement, source_address
 from dsenv.util.schema import Node
 
 

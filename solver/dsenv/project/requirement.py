@@ -10,8 +10,8 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from dsenv.errors import InputError
 from dsenv.fetch.site import SDIST_ENDINGS, file_name, local_path, without_credentials
-from dsenv.inputs.collected import Collected, Item, Place, expand_variables
 from dsenv.model.request import parse_requirement
+from dsenv.project.collected import Collected, Item, Place, expand_variables
 from dsenv.util.schema import Node
 
 _NAMED = re.compile(r"(?P<name>[A-Za-z0-9][\w.-]*)\s*(?P<extras>\[[^\]]*\])?\s*@\s*(?P<address>(?:[\w+]+:|[./~]).*)")

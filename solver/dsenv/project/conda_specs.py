@@ -9,8 +9,8 @@ from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from dsenv.inputs.collected import Collected, Item, Place
 from dsenv.model.request import parse_requirement
+from dsenv.project.collected import Collected, Item, Place
 from dsenv.util.files import data_file, parse_toml
 
 _SPEC = re.compile(r"(?:(?P<channel>\S+)::)?(?P<name>\w[\w.+-]*)\s*(?P<rest>.*)")

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from dsenv.inputs.collected import Collected, Place, expand_variables
-from dsenv.inputs.requirement import read_requirement
+from dsenv.project.collected import Collected, Place, expand_variables
+from dsenv.project.requirement import read_requirement
 
 # Reads another file: its path, where it was named, and whether it holds constraints.
 Include = Callable[[Path, Place, bool], None]

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from dsenv.inputs.collected import Collected, Place
-from dsenv.inputs.conda_terms import CondaReader, channel_name, read_channel, split_spec
-from dsenv.inputs.pip_file import Include, read_pip_line, read_pip_text
+from dsenv.project.collected import Collected, Place
+from dsenv.project.conda_specs import CondaReader, channel_name, read_channel, split_spec
+from dsenv.project.requirements_file import Include, read_pip_line, read_pip_text
 from dsenv.util.schema import Node
 
 _EXPORTED = re.compile(r"[\w.-]+=[\w.+!]+=[\w.+]+")

@@ -1,1 +1,0 @@
-"""The files that users already have, read into one request."""
