@@ -10,8 +10,8 @@ import pytest
 from packaging.version import Version
 
 import dsenv
-from dsenv.artifacts.reader import Reader
 from dsenv.fetch.settings import load_site
+from dsenv.metadata.releases import Reader
 from dsenv.smoke.place import Here
 from dsenv.smoke.run import Smoke
 from dsenv.util.progress import SILENT

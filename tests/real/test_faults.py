@@ -12,8 +12,8 @@ from packaging.version import Version
 from uv import find_uv_bin
 
 import dsenv
-from dsenv.artifacts.reader import Reader
 from dsenv.fetch.settings import load_site
+from dsenv.metadata.releases import Reader
 from tests.support.commands import cli_json, run, write
 
 pytestmark = pytest.mark.faults

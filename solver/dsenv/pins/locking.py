@@ -12,8 +12,6 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from dsenv.artifacts import deepspeed_sdist
-from dsenv.artifacts.project import Project, read_project
 from dsenv.errors import DsenvError, NoFitError
 from dsenv.fetch.direct import fetch_source
 from dsenv.fetch.downloads import Store
@@ -21,6 +19,8 @@ from dsenv.fetch.git import GitUrl
 from dsenv.fetch.http import Http
 from dsenv.fetch.site import Site, local_path, without_credentials
 from dsenv.lock.model import Direct, Lock, PypiFile, Recipe
+from dsenv.metadata import deepspeed_sdist
+from dsenv.metadata.source_package import Project, read_project
 from dsenv.model.request import PYPI, applies, parse_requirement
 from dsenv.pins.compile import Query
 from dsenv.pins.conda import CondaPinner

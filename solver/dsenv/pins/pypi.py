@@ -15,7 +15,6 @@ from typing import Any
 from packaging.utils import canonicalize_name, canonicalize_version
 from packaging.version import Version
 
-from dsenv.artifacts.project import Project, read_project, wheel_requirements
 from dsenv.errors import NoFitError, SurroundingsError
 from dsenv.fetch import query_cache as answers
 from dsenv.fetch.direct import fetch_source
@@ -23,6 +22,7 @@ from dsenv.fetch.downloads import Store
 from dsenv.fetch.index import IndexFile, project_files
 from dsenv.fetch.site import file_name, local_path, without_credentials
 from dsenv.lock.model import PypiFile
+from dsenv.metadata.source_package import Project, read_project, wheel_requirements
 from dsenv.model.machine import Target
 from dsenv.model.request import PYPI, Request, parse_requirement
 from dsenv.pins.compile import CONFLICT, NOT_BUILT, UNREACHABLE, Compiler, Query, failure_of

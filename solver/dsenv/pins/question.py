@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from dsenv.artifacts.derive import Deriver
 from dsenv.errors import InputError
 from dsenv.fetch.site import Site
 from dsenv.lock.model import Lock
+from dsenv.metadata.new_rows import Deriver
 from dsenv.model.machine import Machine, Target
 from dsenv.model.request import Request
 from dsenv.project.inputs import Inputs, expand
@@ -71,11 +71,11 @@ class Question:
         return load_site(self.flags, self.inputs.site)
 
     def _name_of(self, address: str) -> str:
-        from dsenv.artifacts.project import read_project
         from dsenv.fetch.direct import fetch_source
         from dsenv.fetch.downloads import Store
         from dsenv.fetch.http import Http
         from dsenv.fetch.settings import load_site
+        from dsenv.metadata.source_package import read_project
 
         name = read_project(*fetch_source(Store(Http(load_site(self.flags))), address)).name
         if not name:

@@ -9,13 +9,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from dsenv.artifacts.nvcc import nvcc_version
 from dsenv.errors import InputError, NoFitError, SurroundingsError
 from dsenv.fetch.uv import unpacked_wheels
 from dsenv.lock.fit import misfits
 from dsenv.lock.model import CondaFile, Lock
 from dsenv.machine.detect import detect_machine
 from dsenv.machine.host import host_glibc, host_platform
+from dsenv.metadata.nvcc import nvcc_version
 from dsenv.model.machine import Machine
 from dsenv.prefix.fetch import LockedFile, Remote, Supply, remote_files
 from dsenv.prefix.layout import Prefix

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import click
 
-from dsenv.artifacts.reader import Reader
 from dsenv.cli.boundary import run_guarded
 from dsenv.cli.terminal import Terminal
 from dsenv.fetch.settings import load_site
+from dsenv.metadata.releases import Reader
 from dsenv.table.load import parse_table, read_data
 from dsenv.upkeep.matrix import run_matrix
 from dsenv.upkeep.page import builds_page

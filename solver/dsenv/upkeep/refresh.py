@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from packaging.version import Version
 
-from dsenv.artifacts.reader import Reader
 from dsenv.errors import InputError
+from dsenv.metadata.releases import Reader
 from dsenv.model.machine import PLATFORMS
 from dsenv.table.load import parse_table
 from dsenv.util.files import parse_toml, read_text, write_atomically

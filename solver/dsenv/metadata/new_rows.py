@@ -22,8 +22,8 @@ from dsenv.util.schema import Node
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from dsenv.artifacts.reader import Reader
     from dsenv.fetch.site import Site
+    from dsenv.metadata.releases import Reader
 
 _DERIVED = "is not in dsenv's table, so its row was read from {}. Faults that only a build reveals are unknown for it."
 
@@ -41,7 +41,7 @@ class Deriver:
 
     @cached_property
     def reader(self) -> Reader:
-        from dsenv.artifacts.reader import Reader
+        from dsenv.metadata.releases import Reader
 
         return Reader(self._site())
 
@@ -101,7 +101,7 @@ class Deriver:
         return Toolkit(version, label, targets, gxx, self.table.floor(version))
 
     def _site_toolkit(self, home: Path) -> None:
-        from dsenv.artifacts import nvcc
+        from dsenv.metadata import nvcc
 
         toolkit = self._toolkit_row(nvcc.nvcc_version(home), nvcc.read_row(home))
         self.table = replace(self.table, toolkits=(replace(toolkit, home=str(home)),))
@@ -119,8 +119,8 @@ class Deriver:
             self.warnings.append(f"DeepSpeed {row} {_DERIVED.format('its sdist')}")
 
     def _fork(self, url: str) -> None:
-        from dsenv.artifacts import deepspeed_sdist
         from dsenv.fetch.direct import fetch_source
+        from dsenv.metadata import deepspeed_sdist
 
         sources = deepspeed_sdist.read_sources(*fetch_source(self.reader.store, url))
         if "version.txt" not in sources:

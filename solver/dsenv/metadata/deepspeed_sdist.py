@@ -12,9 +12,9 @@ from packaging.requirements import Requirement
 from packaging.utils import InvalidSdistFilename, parse_sdist_filename
 from packaging.version import Version
 
-from dsenv.artifacts.project import read_files
 from dsenv.errors import SurroundingsError
 from dsenv.fetch.index import IndexFile
+from dsenv.metadata.source_package import read_files
 
 # The files that matter, by their path in the source tree.
 Sources = Mapping[str, str]

@@ -9,7 +9,6 @@ from typing import Any
 
 from packaging.version import Version
 
-from dsenv.artifacts import deepspeed_sdist, nvcc, torch_wheel
 from dsenv.errors import NoFitError
 from dsenv.fetch import conda
 from dsenv.fetch.downloads import Store
@@ -17,6 +16,7 @@ from dsenv.fetch.http import Http
 from dsenv.fetch.index import IndexFile, project_files
 from dsenv.fetch.site import Site
 from dsenv.machine.host import host_platform
+from dsenv.metadata import deepspeed_sdist, nvcc, torch_wheel
 from dsenv.model.request import PYPI
 
 _NVCC = "cuda-nvcc-impl"

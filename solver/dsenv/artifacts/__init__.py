@@ -1,1 +1,0 @@
-"""Read table rows from the packages themselves: torch wheels, DeepSpeed sdists and compilers."""

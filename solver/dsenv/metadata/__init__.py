@@ -1,0 +1,1 @@
+"""Read facts from packages' own files: torch wheels, sdists and compilers."""
