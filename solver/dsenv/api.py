@@ -71,7 +71,7 @@ def plan(
     progress: Progress = SILENT,
 ) -> Plan:
     """Pick the stack. The network is used only to read the metadata of requested packages."""
-    from dsenv.pins.question import Question
+    from dsenv.resolve.prepare import Question
 
     return Question(target, request or Request(), Path.cwd(), load_table(table), site, progress).plan()
 
@@ -92,7 +92,7 @@ def solve(
     The pins of `keep` stay where they still fit, apart from the packages in `upgrade`. `base` is the folder that the
     lock will lie in: relative paths, in `request` and in the lock, start there.
     """
-    from dsenv.pins.question import Question
+    from dsenv.resolve.prepare import Question
 
     return Question(target, request or Request(), Path(base).resolve(), load_table(table), site, progress).solve(
         keep, upgrade

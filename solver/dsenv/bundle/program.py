@@ -14,10 +14,10 @@ from dsenv.fetch.downloads import Store
 from dsenv.fetch.uv import install_into
 from dsenv.lock.model import Lock
 from dsenv.model.request import Request
-from dsenv.pins.compile import Query
-from dsenv.pins.conda import python_spec
-from dsenv.pins.pypi import Resolver
-from dsenv.pins.tags import uv_platform
+from dsenv.resolve.conda import python_spec
+from dsenv.resolve.pypi import Resolver
+from dsenv.resolve.uv_compile import Query
+from dsenv.resolve.wheel_tags import uv_platform
 from dsenv.util.files import PACKAGE, data_file
 from dsenv.util.threads import in_parallel
 

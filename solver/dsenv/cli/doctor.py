@@ -80,8 +80,8 @@ def doctor(
 
     progress = Terminal()
     if lock:
-        from dsenv.lock.earlier import read_earlier
         from dsenv.lock.write import write_lock
+        from dsenv.resolve.previous_lock import read_earlier
 
         read_earlier(lock, progress)  # refuses to overwrite what is no lock
     diagnosis = api.doctor(

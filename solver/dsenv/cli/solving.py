@@ -107,9 +107,9 @@ def solve(
       dsenv solve -o env.lock --upgrade-package transformers
     """
     from dsenv import api
-    from dsenv.lock.earlier import carried_over, read_earlier
     from dsenv.lock.write import dump_lock, write_lock
     from dsenv.project.inputs import rebased
+    from dsenv.resolve.previous_lock import carried_over, read_earlier
 
     progress = Terminal()
     if output and not output.absolute().parent.is_dir():

@@ -18,11 +18,11 @@ from dsenv.errors import NoFitError
 from dsenv.fetch.settings import load_site
 from dsenv.machine.target import make_target
 from dsenv.model.request import Request
-from dsenv.pins.locking import Locker
 from dsenv.prefix.create import Creation
 from dsenv.prefix.fetch import Supply
 from dsenv.prefix.layout import Prefix
 from dsenv.project.inputs import Inputs
+from dsenv.resolve.locking import Locker
 from dsenv.stack.choose import choose
 from dsenv.stack.problem import Problem
 from dsenv.table.load import FORMAT, read_data

@@ -22,13 +22,13 @@ from dsenv.lock.model import Direct, Lock, PypiFile, Recipe
 from dsenv.metadata import deepspeed_sdist
 from dsenv.metadata.source_package import Project, read_project
 from dsenv.model.request import PYPI, applies, parse_requirement
-from dsenv.pins.compile import Query
-from dsenv.pins.conda import CondaPinner
-from dsenv.pins.kept import Earlier
-from dsenv.pins.pypi import Resolved, Resolver
-from dsenv.pins.steer import Fit, Steering
-from dsenv.pins.tags import wheel_glibc
 from dsenv.project.inputs import Inputs
+from dsenv.resolve.conda import CondaPinner
+from dsenv.resolve.previous_pins import Earlier
+from dsenv.resolve.pypi import Resolved, Resolver
+from dsenv.resolve.stack_fit import Fit, Steering
+from dsenv.resolve.uv_compile import Query
+from dsenv.resolve.wheel_tags import wheel_glibc
 from dsenv.stack.choose import choose, describe, stack_warnings
 from dsenv.stack.problem import Problem
 from dsenv.table.rules import Binding

@@ -11,9 +11,9 @@ from packaging.version import Version
 
 from dsenv.errors import NoFitError
 from dsenv.model.request import PYPI, applies
-from dsenv.pins.compile import CONFLICT, Query
-from dsenv.pins.pypi import Resolution, Resolved, Resolver
-from dsenv.pins.tags import best_wheel
+from dsenv.resolve.pypi import Resolution, Resolved, Resolver
+from dsenv.resolve.uv_compile import CONFLICT, Query
+from dsenv.resolve.wheel_tags import best_wheel
 from dsenv.stack.checks import pin
 from dsenv.stack.choose import choose, describe
 from dsenv.stack.problem import Problem

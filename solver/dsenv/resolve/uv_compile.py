@@ -20,7 +20,7 @@ from dsenv.fetch.site import Site
 from dsenv.fetch.uv import run_uv
 from dsenv.model.machine import Target
 from dsenv.model.request import PYPI, Request, latest_patch
-from dsenv.pins.tags import uv_platform
+from dsenv.resolve.wheel_tags import uv_platform
 from dsenv.util import process
 
 CONFLICT = "pypi-conflict"

@@ -25,8 +25,8 @@ from dsenv.lock.model import PypiFile
 from dsenv.metadata.source_package import Project, read_project, wheel_requirements
 from dsenv.model.machine import Target
 from dsenv.model.request import PYPI, Request, parse_requirement
-from dsenv.pins.compile import CONFLICT, NOT_BUILT, UNREACHABLE, Compiler, Query, failure_of
-from dsenv.pins.tags import best_wheel
+from dsenv.resolve.uv_compile import CONFLICT, NOT_BUILT, UNREACHABLE, Compiler, Query, failure_of
+from dsenv.resolve.wheel_tags import best_wheel
 from dsenv.util.files import parse_toml
 from dsenv.util.threads import in_parallel
 

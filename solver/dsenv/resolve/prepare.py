@@ -35,7 +35,7 @@ class Question:
         problem = self._problem(self.inputs.request)
         answer = choose(problem)
         if problem.request.conda or any(wanted.name not in ("torch", "deepspeed") for wanted in problem.request.wanted):
-            from dsenv.pins.locking import Locker
+            from dsenv.resolve.locking import Locker
 
             fit = Locker(problem, self.site, self.progress).fit(torch_from_index=False)
             problem, answer = fit.problem, fit.answer
@@ -44,8 +44,8 @@ class Question:
     def solve(self, keep: Lock | None, upgrade: Collection[str]) -> Lock:
         from dsenv.lock.read import parse_lock
         from dsenv.lock.write import dump_lock
-        from dsenv.pins.kept import Earlier
-        from dsenv.pins.locking import Locker
+        from dsenv.resolve.locking import Locker
+        from dsenv.resolve.previous_pins import Earlier
 
         earlier = Earlier(keep, upgrade) if keep else None
         for name in earlier.unknown_upgrades() if earlier else ():
@@ -93,7 +93,7 @@ class Question:
     def _problem(self, request: Request) -> Problem:
         self._warn(self.inputs.warnings)
         if request.conda:
-            from dsenv.pins.torch_dependents import move_to_pypi
+            from dsenv.resolve.torch_dependents import move_to_pypi
 
             request, moved = move_to_pypi(request, self.site, self.target.platform)
             self._warn(moved)

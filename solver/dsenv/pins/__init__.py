@@ -1,1 +1,0 @@
-"""From a stack to one exact file for each conda and PyPI package."""
