@@ -10,8 +10,8 @@ import pytest
 
 import dsenv
 from dsenv.fetch import cache
-from dsenv.prefix import proof
-from dsenv.prefix.layout import Prefix
+from dsenv.install import last_report as proof
+from dsenv.install.environment import Prefix
 from dsenv.smoke.report import Step
 from dsenv.util.progress import SILENT
 from tests.conftest import point_at

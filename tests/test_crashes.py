@@ -12,9 +12,9 @@ import pytest
 import dsenv
 from dsenv.fetch import downloads as store
 from dsenv.fetch.http import Http
-from dsenv.prefix import swap
-from dsenv.prefix.fetch import remote_files
-from dsenv.prefix.layout import Prefix
+from dsenv.install import swap
+from dsenv.install.environment import Prefix
+from dsenv.install.package_source import remote_files
 from tests.support.commands import DSENV, cli, cli_json, plain_version, run, start, write
 from tests.support.daemons import wait_until
 from tests.support.packages import source_tree

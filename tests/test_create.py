@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 import dsenv
-from dsenv.prefix import drift, preflight
-from dsenv.prefix.layout import Prefix
+from dsenv.install import drift, preflight
+from dsenv.install.environment import Prefix
 from dsenv.util.files import file_digest
 from tests.support.commands import DSENV, SAMPLES, cli, run, stand_in_smi, write
 from tests.support.packages import Index

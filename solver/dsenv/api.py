@@ -21,10 +21,10 @@ if TYPE_CHECKING:
     from dsenv.cluster.survey import Survey
     from dsenv.cluster.verify import ClusterReport
     from dsenv.fetch.site import Site
+    from dsenv.install.environment import Prefix
+    from dsenv.install.package_source import Supply
     from dsenv.lock.check import Objection
     from dsenv.lock.model import Lock
-    from dsenv.prefix.fetch import Supply
-    from dsenv.prefix.layout import Prefix
     from dsenv.smoke.report import Report, Step
     from dsenv.stack.model import Plan
 
@@ -115,7 +115,7 @@ def create(
 
     With `bundle`, the lock and every file come from there.
     """
-    from dsenv.prefix.create import Creation
+    from dsenv.install.create import Creation
 
     with _supplied(lock, bundle, site) as (found, supply):
         return Creation(
@@ -247,15 +247,15 @@ def _opened(lock: Lock | PathLike) -> tuple[Lock, Path]:
 
 
 def _prefix(path: PathLike) -> Prefix:
-    from dsenv.prefix.layout import Prefix
+    from dsenv.install.environment import Prefix
 
     return Prefix.at(path)
 
 
 def _compared(prefix: Prefix, progress: Progress) -> tuple[Lock, Step, tuple[str, ...]]:
     """An environment's lock, whether the packages still match it, and those that were added."""
+    from dsenv.install.drift import find_drift
     from dsenv.lock.read import read_lock
-    from dsenv.prefix.drift import find_drift
     from dsenv.smoke.report import FAILED, PASSED, Step
 
     prefix.require_installed()
@@ -272,7 +272,7 @@ def _supplied(lock: Lock | PathLike, bundle: PathLike | None, flags: Site | None
     from dsenv.fetch.downloads import Store
     from dsenv.fetch.http import Http
     from dsenv.fetch.settings import load_site
-    from dsenv.prefix.fetch import Supply
+    from dsenv.install.package_source import Supply
     from dsenv.project.inputs import expand
 
     if bundle:

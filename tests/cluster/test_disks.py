@@ -11,9 +11,9 @@ import dsenv
 from dsenv.fetch import cache
 from dsenv.fetch.downloads import Store
 from dsenv.fetch.http import Http
-from dsenv.prefix import preflight
-from dsenv.prefix.fetch import Supply, remote_files
-from dsenv.prefix.layout import Prefix
+from dsenv.install import preflight
+from dsenv.install.environment import Prefix
+from dsenv.install.package_source import Supply, remote_files
 from dsenv.smoke.place import scratch_folder
 from dsenv.util.progress import SILENT
 from tests.support.commands import cli, plain_version, run, write

@@ -10,10 +10,10 @@ from dsenv.bundle.archive import LOCK, MANIFEST, PROGRAM, Archive, write_archive
 from dsenv.bundle.supply import member_name
 from dsenv.errors import InputError, telling_of_full_disks
 from dsenv.fetch import cache
+from dsenv.install.package_source import Supply, downloading, missing_files, remote_files
+from dsenv.install.preflight import check_space
 from dsenv.lock.model import Lock
 from dsenv.lock.write import dump_lock
-from dsenv.prefix.fetch import Supply, downloading, missing_files, remote_files
-from dsenv.prefix.preflight import check_space
 from dsenv.util.files import cache_dir, file_digest, replacing
 from dsenv.util.progress import Progress
 from dsenv.util.threads import Workers

@@ -15,9 +15,9 @@ from dsenv.errors import SurroundingsError
 from dsenv.fetch.downloads import Advance, Draft, Store
 from dsenv.fetch.http import Http
 from dsenv.fetch.site import Site
+from dsenv.install.package_source import LockedFile, Remote, Supply, remote_files, stored_name
 from dsenv.lock.model import Direct, Lock
 from dsenv.lock.read import parse_lock
-from dsenv.prefix.fetch import LockedFile, Remote, Supply, remote_files, stored_name
 
 
 def member_name(file: LockedFile) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from dsenv.errors import InputError
-from dsenv.prefix.layout import MARKER
+from dsenv.install.environment import MARKER
 from dsenv.util import process
 
 MAX_FILES = 500_000

@@ -122,8 +122,8 @@ def run(prefix: str, command: tuple[str, ...]) -> None:
     Example:
       dsenv run -- deepspeed train.py --deepspeed ds.json
     """
-    from dsenv.prefix.layout import Prefix
-    from dsenv.prefix.swap import recover
+    from dsenv.install.environment import Prefix
+    from dsenv.install.swap import recover
 
     place = Prefix.at(prefix)
     recover(place)

@@ -100,8 +100,8 @@ def prune(days: float, everything: bool, keep: tuple[str, ...], as_json: bool) -
     """Remove what has not been used lately. It waits for a running create."""
     from dsenv.fetch.cache import prune
     from dsenv.fetch.git import cache_name
+    from dsenv.install.package_source import remote_files
     from dsenv.lock.read import read_lock
-    from dsenv.prefix.fetch import remote_files
 
     locks = [read_lock(path) for path in keep]
     kept = {file.sha256 for lock in locks for file in remote_files(lock)}

@@ -100,9 +100,9 @@ def _own_target(case: Case, env: Installed) -> Target | None:
     """This machine if it has a GPU; else what the environment was locked for, if dsenv made it."""
     from dsenv.diagnose.case import explained
     from dsenv.errors import DsenvError
+    from dsenv.install.environment import Prefix
     from dsenv.lock.read import read_lock
     from dsenv.machine.detect import detect_machine
-    from dsenv.prefix.layout import Prefix
 
     try:
         if (machine := detect_machine(case.facts.table)).gpus:

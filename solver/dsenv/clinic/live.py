@@ -12,9 +12,9 @@ from packaging.version import Version
 
 from dsenv.clinic.installed import LOOK, Installed, answer_of
 from dsenv.diagnose.case import Case, explained
+from dsenv.install.drift import matches_record
 from dsenv.model.finding import ERROR, NOTE, WARNING, Finding
 from dsenv.model.machine import Target
-from dsenv.prefix.drift import matches_record
 from dsenv.smoke.place import scratch_folder
 from dsenv.util import process
 from dsenv.util.first_error import first_error

@@ -10,10 +10,10 @@ from typing import Any
 from dsenv.cluster.launcher import Launcher
 from dsenv.cluster.survey import AT_ONCE, Node, survey, why_no_answer
 from dsenv.errors import DsenvError, SurroundingsError
+from dsenv.install.environment import Prefix
 from dsenv.lock.fit import misfits
 from dsenv.lock.model import Lock
 from dsenv.model.machine import Machine, machine_to_data
-from dsenv.prefix.layout import Prefix
 from dsenv.smoke.report import FAILED, Report, Step
 from dsenv.smoke.run import smoke_build
 from dsenv.table.model import Table

@@ -12,8 +12,8 @@ from dsenv.fetch.downloads import Store
 from dsenv.fetch.git import GitUrl
 from dsenv.fetch.site import without_credentials
 from dsenv.formats import FORMATS
+from dsenv.install.package_source import LockedFile, Supply
 from dsenv.lock.model import Direct, Lock, PypiFile
-from dsenv.prefix.fetch import LockedFile, Supply
 from dsenv.util.progress import Progress
 from dsenv.util.threads import in_parallel
 

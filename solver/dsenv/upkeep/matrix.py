@@ -16,11 +16,11 @@ import tomli_w
 
 from dsenv.errors import NoFitError
 from dsenv.fetch.settings import load_site
+from dsenv.install.create import Creation
+from dsenv.install.environment import Prefix
+from dsenv.install.package_source import Supply
 from dsenv.machine.target import make_target
 from dsenv.model.request import Request
-from dsenv.prefix.create import Creation
-from dsenv.prefix.fetch import Supply
-from dsenv.prefix.layout import Prefix
 from dsenv.project.inputs import Inputs
 from dsenv.resolve.locking import Locker
 from dsenv.stack.choose import choose

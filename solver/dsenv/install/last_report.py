@@ -11,8 +11,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from dsenv.errors import SurroundingsError
+from dsenv.install.environment import Prefix
 from dsenv.lock.model import Lock
-from dsenv.prefix.layout import Prefix
 from dsenv.smoke.report import Report, Step
 from dsenv.util.files import write_atomically
 

@@ -8,12 +8,20 @@ from pathlib import Path
 from typing import TypeVar
 
 from dsenv.fetch import conda
+from dsenv.install import preflight, toolchain
+from dsenv.install.environment import INSTALLED, Prefix
+from dsenv.install.package_source import (
+    LockedFile,
+    Remote,
+    Supply,
+    downloading,
+    missing_files,
+    remote_files,
+    stored_name,
+)
+from dsenv.install.wheels import Wheels, unpack
 from dsenv.lock.model import Lock
 from dsenv.lock.write import dump_lock
-from dsenv.prefix import preflight, toolchain
-from dsenv.prefix.fetch import LockedFile, Remote, Supply, downloading, missing_files, remote_files, stored_name
-from dsenv.prefix.layout import INSTALLED, Prefix
-from dsenv.prefix.wheels import Wheels, unpack
 from dsenv.util.progress import Progress
 from dsenv.util.threads import Workers, cores
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 
-from dsenv.prefix.layout import Prefix
+from dsenv.install.environment import Prefix
 from dsenv.util.progress import Progress
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2

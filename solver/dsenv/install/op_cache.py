@@ -11,9 +11,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from dsenv.errors import SurroundingsError
+from dsenv.install.environment import Prefix
+from dsenv.install.toolchain import toolchain_digest
 from dsenv.lock.model import Lock
-from dsenv.prefix.layout import Prefix
-from dsenv.prefix.toolchain import toolchain_digest
 from dsenv.util.files import cache_dir, replacing
 
 _WORTH_KEEPING = 50  # newly compiled modules

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from packaging.utils import canonicalize_name, canonicalize_version
 
+from dsenv.install.environment import Prefix
 from dsenv.lock.model import Direct, Lock
-from dsenv.prefix.layout import Prefix
 from dsenv.util.files import file_digest
 from dsenv.util.threads import check_stopped, cores, in_parallel
 

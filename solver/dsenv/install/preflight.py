@@ -11,15 +11,15 @@ from pathlib import Path
 
 from dsenv.errors import InputError, NoFitError, SurroundingsError
 from dsenv.fetch.uv import unpacked_wheels
+from dsenv.install.environment import Prefix
+from dsenv.install.package_source import LockedFile, Remote, Supply, remote_files
+from dsenv.install.swap import beside
 from dsenv.lock.fit import misfits
 from dsenv.lock.model import CondaFile, Lock
 from dsenv.machine.detect import detect_machine
 from dsenv.machine.host import host_glibc, host_platform
 from dsenv.metadata.nvcc import nvcc_version
 from dsenv.model.machine import Machine
-from dsenv.prefix.fetch import LockedFile, Remote, Supply, remote_files
-from dsenv.prefix.layout import Prefix
-from dsenv.prefix.swap import beside
 from dsenv.table.model import Table
 from dsenv.util.files import cache_dir
 

@@ -8,13 +8,15 @@ from dataclasses import dataclass, replace
 
 from dsenv.errors import InputError, telling_of_full_disks
 from dsenv.fetch import cache
+from dsenv.install import last_report as proof
+from dsenv.install import op_cache as reuse
+from dsenv.install import preflight, toolchain
+from dsenv.install.drift import find_drift
+from dsenv.install.environment import Prefix
+from dsenv.install.package_source import Supply
+from dsenv.install.swap import beside, discard, recover, swap
 from dsenv.lock.model import Lock
 from dsenv.lock.write import dump_lock
-from dsenv.prefix import preflight, proof, reuse, toolchain
-from dsenv.prefix.drift import find_drift
-from dsenv.prefix.fetch import Supply
-from dsenv.prefix.layout import Prefix
-from dsenv.prefix.swap import beside, discard, recover, swap
 from dsenv.smoke.report import Report
 from dsenv.standalone.hook import node_key
 from dsenv.table.model import Table
@@ -108,7 +110,7 @@ class Creation:
         return not differences
 
     def _make(self, place: Prefix, final: Prefix) -> Report:
-        from dsenv.prefix.install import Installation
+        from dsenv.install.installation import Installation
 
         installation = Installation(self.lock, self.supply, self.progress, place, final)
         installation.run(self._identity, self._toolkit)

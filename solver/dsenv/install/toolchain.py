@@ -9,9 +9,9 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
+from dsenv.install.environment import LIBRARY_SUFFIX, Prefix
 from dsenv.lock.model import Lock
 from dsenv.model.machine import PLATFORMS
-from dsenv.prefix.layout import LIBRARY_SUFFIX, Prefix
 from dsenv.util.files import PACKAGE
 
 _ACTIVATE = """\

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from dsenv.errors import NoFitError, SurroundingsError, failure, out_of_space
 from dsenv.fetch.uv import LOCAL_ONLY, forget_missing_archives, install_into, run_uv
+from dsenv.install.drift import altered_files, recorded_files
+from dsenv.install.environment import LIBRARY_SUFFIX, Prefix
+from dsenv.install.package_source import Supply
 from dsenv.lock.model import Direct, Lock, PypiFile, Recipe
 from dsenv.model.machine import PLATFORMS
-from dsenv.prefix.drift import altered_files, recorded_files
-from dsenv.prefix.fetch import Supply
-from dsenv.prefix.layout import LIBRARY_SUFFIX, Prefix
 from dsenv.util import process
 from dsenv.util.files import cache_dir, file_digest, replacing
 from dsenv.util.first_error import first_error

@@ -1,0 +1,1 @@
+"""Turn a lock into an environment on disk."""
