@@ -11,11 +11,11 @@ from packaging.version import Version
 from uv import find_uv_bin
 
 import dsenv
+from dsenv.export import FORMATS
 from dsenv.fetch import conda
 from dsenv.fetch.downloads import Store
 from dsenv.fetch.http import Http
 from dsenv.fetch.settings import load_site
-from dsenv.formats import FORMATS
 from tests.conftest import point_at
 from tests.support import registry
 from tests.support.commands import SAMPLES, cli, run, write

@@ -83,6 +83,11 @@ _HOMES = {
 }
 
 if not TYPE_CHECKING:
+    # Two subpackages have the names of public functions. Python binds a subpackage's name on its first import only,
+    # so importing them here and unbinding them leaves those names to the functions.
+    for _name in ("export",):
+        importlib.import_module(f"dsenv.{_name}")
+        del globals()[_name]
 
     def __getattr__(name: str) -> Any:
         for module, names in _HOMES.items():

@@ -189,7 +189,7 @@ def check(
 
 def export(lock: Lock | PathLike, format: str, *, site: Site | None = None, progress: Progress = SILENT) -> str:
     """The lock in another tool's format."""
-    from dsenv.formats.job import Job
+    from dsenv.export.exporter import Job
 
     name = Path(lock).name if isinstance(lock, str | Path) else DEFAULT_LOCK
     with _supplied(lock, None, site) as (found, supply):

@@ -13,7 +13,7 @@ import click
 from dsenv.cli import options, render
 from dsenv.cli.machines import TargetOptions, target_options
 from dsenv.cli.terminal import Terminal, print_json, printable, say
-from dsenv.formats import FORMATS
+from dsenv.export import FORMATS
 
 if TYPE_CHECKING:
     from dsenv.fetch.site import Site

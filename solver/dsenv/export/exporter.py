@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from dsenv.errors import InputError, NoFitError
+from dsenv.export import FORMATS
 from dsenv.fetch.downloads import Store
 from dsenv.fetch.git import GitUrl
 from dsenv.fetch.site import without_credentials
-from dsenv.formats import FORMATS
 from dsenv.install.package_source import LockedFile, Supply
 from dsenv.lock.model import Direct, Lock, PypiFile
 from dsenv.util.progress import Progress
@@ -42,7 +42,7 @@ class Job:
         if name not in FORMATS:
             raise InputError("unknown-format", f"There is no format {name!r}.", f"Known: {', '.join(FORMATS)}.")
         module, _, function = FORMATS[name].partition(":")
-        text: str = getattr(importlib.import_module(f"dsenv.formats.{module}"), function)(self)
+        text: str = getattr(importlib.import_module(f"dsenv.export.{module}"), function)(self)
         return text
 
     def url(self, file: LockedFile) -> str:

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from packaging.version import Version
 
 from dsenv.errors import NoFitError
-from dsenv.formats.job import Job
+from dsenv.export.exporter import Job
 
 _PREFIX = "/opt/env"
 _PROJECT = "/opt/project"

@@ -10,8 +10,8 @@ from packaging.version import Version
 from rattler import RepoDataRecord
 
 from dsenv.errors import NoFitError
+from dsenv.export.exporter import NO_SETTINGS, Job, address, public
 from dsenv.fetch.conda import CONDA_FORGE, Channels
-from dsenv.formats.job import NO_SETTINGS, Job, address, public
 from dsenv.lock.model import CondaFile, Direct, PypiFile
 from dsenv.lock.write import dump_lock
 from dsenv.util.files import file_digest

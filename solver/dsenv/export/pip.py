@@ -6,7 +6,7 @@ from typing import Any
 
 import tomli_w
 
-from dsenv.formats.job import Job
+from dsenv.export.exporter import Job
 from dsenv.lock.model import Direct, PypiFile
 from dsenv.model.machine import PLATFORMS
 
