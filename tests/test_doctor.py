@@ -12,8 +12,8 @@ import tracemalloc
 import pytest
 
 import dsenv
-from dsenv.clinic import live
-from dsenv.diagnose.signatures import knowledge, whole_words
+from dsenv.doctor.live import checks as live
+from dsenv.doctor.logs.signatures import knowledge, whole_words
 from dsenv.util.files import parse_toml
 from tests.support.commands import ROOT, cli, cli_json, run, write
 

@@ -16,10 +16,10 @@ from dsenv.table.load import load_table
 from dsenv.util.progress import SILENT, Progress
 
 if TYPE_CHECKING:
-    from dsenv.clinic.diagnosis import Diagnosis
     from dsenv.cluster.launcher import Cluster
     from dsenv.cluster.survey import Survey
     from dsenv.cluster.verify import ClusterReport
+    from dsenv.doctor.diagnosis import Diagnosis
     from dsenv.fetch.site import Site
     from dsenv.install.environment import Prefix
     from dsenv.install.package_source import Supply
@@ -206,7 +206,7 @@ def doctor(
     progress: Progress = SILENT,
 ) -> Diagnosis:
     """Name the root cause in a log, in the environment of `python`, or in both. With neither: the `python` on PATH."""
-    from dsenv.clinic.diagnosis import diagnose
+    from dsenv.doctor.diagnosis import diagnose
 
     return diagnose(log, str(python) if python else None, target, build, load_table(table), progress)
 
@@ -220,7 +220,7 @@ def twin(
     progress: Progress = SILENT,
 ) -> Lock:
     """A lock for the nearest stack that works, with the packages of the examined environment if there was one."""
-    from dsenv.clinic.twin import twin_lock
+    from dsenv.doctor.live.replacement import twin_lock
 
     remedy = diagnosis.remedy
     if not remedy:

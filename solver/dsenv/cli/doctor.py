@@ -16,7 +16,7 @@ from dsenv.cli.machines import TargetOptions, target_options
 from dsenv.cli.terminal import Terminal, print_json, printable
 
 if TYPE_CHECKING:
-    from dsenv.clinic.diagnosis import Diagnosis
+    from dsenv.doctor.diagnosis import Diagnosis
     from dsenv.fetch.site import Site
 
 

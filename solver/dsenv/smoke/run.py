@@ -12,8 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dsenv.diagnose.case import Case
-from dsenv.diagnose.facts import Facts
+from dsenv.doctor.evidence import Case
+from dsenv.doctor.facts import Facts
 from dsenv.errors import failure, out_of_space
 from dsenv.lock.model import Lock
 from dsenv.model.machine import Capability

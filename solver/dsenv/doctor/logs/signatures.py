@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Generic, TypeVar
 
-from dsenv.diagnose.lines import Line, words_of
+from dsenv.doctor.logs.lines import Line, words_of
 from dsenv.table.load import parse_condition, read_data
 from dsenv.table.rules import Condition
 from dsenv.util.files import data_file

@@ -8,10 +8,10 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import BinaryIO
 
-from dsenv.diagnose.clashes import candidates, find_clashes, possible_torches, torch_cuda
-from dsenv.diagnose.facts import LISTED, ROW_WORDS, Facts
-from dsenv.diagnose.lines import Line, interesting_lines
-from dsenv.diagnose.signatures import Signature, knowledge
+from dsenv.doctor.clashes import candidates, find_clashes, possible_torches, torch_cuda
+from dsenv.doctor.facts import LISTED, ROW_WORDS, Facts
+from dsenv.doctor.logs.lines import Line, interesting_lines
+from dsenv.doctor.logs.signatures import Signature, knowledge
 from dsenv.errors import redact
 from dsenv.model.finding import ERROR, NOTE, WARNING, Finding
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from dsenv.clinic.installed import LOOK, Installed, answer_of
-from dsenv.diagnose.case import Case, explained
+from dsenv.doctor.evidence import Case, explained
+from dsenv.doctor.live.environment import LOOK, Installed, answer_of
 from dsenv.install.drift import matches_record
 from dsenv.model.finding import ERROR, NOTE, WARNING, Finding
 from dsenv.model.machine import Target

@@ -9,7 +9,7 @@ from typing import Any
 
 from packaging.version import Version
 
-from dsenv.diagnose.facts import Facts
+from dsenv.doctor.facts import Facts
 from dsenv.model.machine import Driver
 from dsenv.model.request import PYPI
 from dsenv.table.rows import Release, Torch

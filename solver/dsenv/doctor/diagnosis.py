@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from dsenv.clinic.remedy import Remedy, nearest_stack
-from dsenv.diagnose.case import Case
-from dsenv.diagnose.facts import Facts
+from dsenv.doctor.evidence import Case
+from dsenv.doctor.facts import Facts
+from dsenv.doctor.remedy import Remedy, nearest_stack
 from dsenv.errors import InputError
 from dsenv.model.finding import ERROR, NOTE, Finding
 from dsenv.model.machine import Target
@@ -16,7 +16,7 @@ from dsenv.table.model import Table
 from dsenv.util.progress import Progress
 
 if TYPE_CHECKING:
-    from dsenv.clinic.installed import Installed
+    from dsenv.doctor.live.environment import Installed
 
 _SHOWN = {"torch": "torch", "torch_cuda": "torch's CUDA", "deepspeed": "DeepSpeed", "nvcc": "nvcc", "gxx": "g++"}
 _SHOWN |= {"libstdc++": "libstdc++", "python": "Python", "driver": "driver"}
@@ -85,8 +85,8 @@ def _examine(
 ) -> tuple[Installed, Target | None]:
     import shutil
 
-    from dsenv.clinic.installed import Installed
-    from dsenv.clinic.live import Examination
+    from dsenv.doctor.live.checks import Examination
+    from dsenv.doctor.live.environment import Installed
 
     env = Installed.of(python or shutil.which("python") or "python3")
     target = target or _own_target(case, env)
@@ -98,7 +98,7 @@ def _examine(
 
 def _own_target(case: Case, env: Installed) -> Target | None:
     """This machine if it has a GPU; else what the environment was locked for, if dsenv made it."""
-    from dsenv.diagnose.case import explained
+    from dsenv.doctor.evidence import explained
     from dsenv.errors import DsenvError
     from dsenv.install.environment import Prefix
     from dsenv.lock.read import read_lock

@@ -11,8 +11,8 @@ from importlib.metadata import Distribution
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from dsenv.clinic.installed import Installed
-from dsenv.clinic.remedy import Remedy
+from dsenv.doctor.live.environment import Installed
+from dsenv.doctor.remedy import Remedy
 from dsenv.errors import NoFitError
 from dsenv.lock.model import Lock
 from dsenv.model.request import Request

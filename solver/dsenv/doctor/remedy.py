@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from dsenv.diagnose.clashes import candidates, torch_cuda
-from dsenv.diagnose.facts import Facts
+from dsenv.doctor.clashes import candidates, torch_cuda
+from dsenv.doctor.facts import Facts
 from dsenv.model.machine import Driver, Gpu, Machine, Target
 from dsenv.model.request import PYPI, Request
 from dsenv.stack.choose import describe

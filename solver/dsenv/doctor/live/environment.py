@@ -17,7 +17,7 @@ from dsenv.errors import InputError
 from dsenv.util import process
 from dsenv.util.files import PACKAGE
 
-LOOK = PACKAGE / "standalone/look.py"
+LOOK = PACKAGE / "doctor/live/inspect_python.py"
 
 
 def answer_of(result: process.Result) -> dict[str, Any]:

@@ -1,1 +1,0 @@
-"""From error output to its root cause."""

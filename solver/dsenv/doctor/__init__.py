@@ -1,0 +1,1 @@
+"""`dsenv doctor`: name the root cause of a failure, from a log (logs/) or a live environment (live/)."""

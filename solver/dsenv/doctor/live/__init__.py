@@ -1,0 +1,1 @@
+"""Examine an environment that is installed on this machine, without changing it."""

@@ -1,0 +1,1 @@
+"""Read pasted logs and listings. What each error line means is in data/signatures.toml."""
