@@ -14,7 +14,7 @@ from dsenv.fetch.http import Http
 from dsenv.install import preflight
 from dsenv.install.environment import Prefix
 from dsenv.install.package_source import Supply, remote_files
-from dsenv.smoke.place import scratch_folder
+from dsenv.smoke.runner import scratch_folder
 from dsenv.util.progress import SILENT
 from tests.support.commands import cli, plain_version, run, write
 

@@ -12,8 +12,8 @@ from packaging.version import Version
 import dsenv
 from dsenv.fetch.settings import load_site
 from dsenv.metadata.releases import Reader
-from dsenv.smoke.place import Here
 from dsenv.smoke.run import Smoke
+from dsenv.smoke.runner import Here
 from dsenv.util.progress import SILENT
 from tests.support.commands import SAMPLES, cli, cli_json, hide_real_gpu, run, stand_in_smi, write
 

@@ -114,8 +114,8 @@ def _own_target(case: Case, env: Installed) -> Target | None:
 
 
 def _smoke_build(case: Case, env: Installed, progress: Progress) -> None:
-    from dsenv.smoke.place import Here, scratch_folder
     from dsenv.smoke.run import Smoke, keep_log
+    from dsenv.smoke.runner import Here, scratch_folder
     from dsenv.stack.checks import ALWAYS_BUILT
     from dsenv.util.first_error import first_error
 

@@ -17,9 +17,9 @@ from dsenv.doctor.facts import Facts
 from dsenv.errors import failure, out_of_space
 from dsenv.lock.model import Lock
 from dsenv.model.machine import Capability
-from dsenv.smoke.place import Place, here
+from dsenv.smoke import probe
 from dsenv.smoke.report import FAILED, PASSED, SKIPPED, Report, Step
-from dsenv.standalone import probe
+from dsenv.smoke.runner import Place, here
 from dsenv.table.model import Table
 from dsenv.util import process
 from dsenv.util.files import cache_dir

@@ -15,7 +15,7 @@ from dsenv.doctor.live.environment import LOOK, Installed, answer_of
 from dsenv.install.drift import matches_record
 from dsenv.model.finding import ERROR, NOTE, WARNING, Finding
 from dsenv.model.machine import Target
-from dsenv.smoke.place import scratch_folder
+from dsenv.smoke.runner import scratch_folder
 from dsenv.util import process
 from dsenv.util.first_error import first_error
 from dsenv.util.progress import Progress
