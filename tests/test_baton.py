@@ -11,7 +11,7 @@ import pytest
 # As torch uses it.
 RANK = """
 import os, sys, time
-from dsenv.standalone import baton
+from dsenv.runtime import build_lock as baton
 baton.BEAT_SECONDS, baton.SILENT_SECONDS = 0.1, float(sys.argv[2])
 if "elsewhere" in sys.argv:
     baton._here = lambda: "another-node"

@@ -12,7 +12,7 @@ from dsenv.machine import readers
 from dsenv.machine.detect import machine_of
 from dsenv.machine.host import DEVICE_FILES, glibc_of, platform_of
 from dsenv.model.machine import Machine, short_list
-from dsenv.standalone.hook import cpu_key
+from dsenv.runtime.hook import cpu_key
 from dsenv.table.model import Table
 from dsenv.util import process
 from dsenv.util.progress import Progress

@@ -17,8 +17,8 @@ from dsenv.install.package_source import Supply
 from dsenv.install.swap import beside, discard, recover, swap
 from dsenv.lock.model import Lock
 from dsenv.lock.write import dump_lock
+from dsenv.runtime.hook import node_key
 from dsenv.smoke.report import Report
-from dsenv.standalone.hook import node_key
 from dsenv.table.model import Table
 from dsenv.util.file_locks import holding
 from dsenv.util.files import remove

@@ -188,7 +188,7 @@ class Probe:
             run_ninja(*arguments, **options)
 
         cpp_extension._run_ninja_build = announced
-        self.cache = sys.modules.get("_dsenv_reuse", self.cache)
+        self.cache = sys.modules.get("_dsenv_op_reuse", self.cache)
         self.cache.reuse, self.cache.keep = self.cache.reuse and self.job["reuse"], self.job["keep"]
         if self.cache.reuse and "_dsenv_thrift" in sys.modules:
             self.thrift = sys.modules["_dsenv_thrift"]

@@ -1,6 +1,6 @@
 """Link a DeepSpeed op from the object files of a smoke build that compiled exactly the same, instead of compiling.
 
-A copy lives in the environment as `_dsenv_reuse`, around torch's call of ninja. Objects are kept, not the library,
+A copy lives in the environment as `_dsenv_op_reuse`, around torch's call of ninja. Objects are kept, not the library,
 because the linker writes the environment's path into that.
 """
 

@@ -1,6 +1,6 @@
 """Takes the place of torch's FileBaton, for whose lock file every later build waits for ever once a build is killed.
 
-A copy lives in the environment as `_dsenv_baton`. The lock stays a file that is created exclusively, as kernel locks do
+A copy lives in the environment as `_dsenv_build_lock`. The lock stays a file that is created exclusively, as kernel locks do
 not reach across the nodes of every shared filesystem. Its holder writes who it is, and shows that it is alive.
 """
 

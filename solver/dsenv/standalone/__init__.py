@@ -1,1 +1,0 @@
-"""Scripts that the environment's own Python runs. They need Python 3.7 and never import dsenv."""
