@@ -44,10 +44,10 @@ bench: .venv/installed
 	$(BIN)/python -m bench $(ARGS)
 
 refresh: .venv/installed
-	$(BIN)/python -m dsenv.upkeep refresh $(ARGS)
+	$(BIN)/python -m tools.upkeep refresh $(ARGS)
 
 matrix: .venv/installed
-	$(BIN)/python -m dsenv.upkeep matrix $(ARGS)
+	$(BIN)/python -m tools.upkeep matrix $(ARGS)
 
 clean:
 	rm -rf .venv build

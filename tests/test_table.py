@@ -6,14 +6,14 @@ import pytest
 
 import dsenv
 from dsenv.table.load import load_table, read_data
-from dsenv.upkeep.matrix import read_entries
-from dsenv.upkeep.page import builds_page
-from dsenv.upkeep.refresh import MARK
 from dsenv.util.files import data_file
 from tests.conftest import point_at
 from tests.support.commands import ROOT, cli_json, run, write
 from tests.support.packages import Channel, Index
 from tests.support.registry import nvcc_script
+from tools.upkeep.matrix import read_entries
+from tools.upkeep.page import builds_page
+from tools.upkeep.refresh import MARK
 
 
 def test_every_rule_has_a_reason_and_a_source(table):
@@ -118,7 +118,17 @@ def test_a_pinned_release_newer_than_the_table_is_derived_with_a_warning(future)
 def test_refresh_reads_rows_from_the_artifacts(future):
     path = write("compat.toml", data_file("compat.toml").read_text())
     before = path.read_text()
-    refresh = (sys.executable, "-m", "dsenv.upkeep", "refresh", "--table", path, "--only-new")
+    refresh = (
+        "env",
+        f"PYTHONPATH={ROOT}",
+        sys.executable,
+        "-m",
+        "tools.upkeep",
+        "refresh",
+        "--table",
+        path,
+        "--only-new",
+    )
     diff = run(*refresh, "--check", status=1).stdout
     assert path.read_text() == before
     assert [line for line in diff.splitlines() if line.startswith('+"')] == [

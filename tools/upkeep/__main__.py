@@ -1,4 +1,4 @@
-"""`python -m dsenv.upkeep`, run from the root of a checkout."""
+"""`python -m tools.upkeep`, run from the root of a checkout."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from dsenv.cli.terminal import Terminal
 from dsenv.fetch.settings import load_site
 from dsenv.metadata.releases import Reader
 from dsenv.table.load import parse_table, read_data
-from dsenv.upkeep.matrix import run_matrix
-from dsenv.upkeep.page import builds_page
-from dsenv.upkeep.refresh import refresh as refresh_table
 from dsenv.util.files import write_atomically
+from tools.upkeep.matrix import run_matrix
+from tools.upkeep.page import builds_page
+from tools.upkeep.refresh import refresh as refresh_table
 
 _PATH = click.Path(path_type=Path)
 
@@ -50,4 +50,4 @@ def matrix(names: tuple[str, ...], data: Path, page: Path, work: Path) -> int:
         write_atomically(page, builds_page(read_data(data / "builds.toml")))
 
 
-run_guarded(upkeep, "python -m dsenv.upkeep")
+run_guarded(upkeep, "python -m tools.upkeep")
