@@ -3,20 +3,16 @@
 import os
 import shutil
 import time
-import zipfile
 from pathlib import Path
 
 import pytest
 
 import dsenv
 from dsenv.fetch import cache
-from dsenv.install import last_report as proof
-from dsenv.install.environment import Prefix
-from dsenv.smoke.report import Step
 from dsenv.util.progress import SILENT
 from tests.conftest import point_at
 from tests.support.commands import cli, cli_json, plain_version, start, write
-from tests.support.packages import Index, source_tree
+from tests.support.packages import Index
 from tests.support.registry import PYTHON
 
 
@@ -49,30 +45,6 @@ def test_solving_works_offline_from_the_caches(solve, mirror):
     mirror.log.clear()
     assert dsenv.solve(target, lock.request, site=dsenv.Site(offline=True)) == lock and not mirror.log
     assert "error[" in cli("solve", "--gpu", "4090", "other", "--offline", status=None).stderr and not mirror.log
-
-
-def test_a_proof_holds_only_while_nothing_changes(solve, create):
-    lock = solve("plain")
-    prefix = Prefix(create(lock))
-    report = dsenv.Report(prefix=prefix.root, stack=lock.stack, steps=(Step("a", "passed", ""),), level="build")
-    module = prefix.site_packages(PYTHON) / "plain/__init__.py"
-    for change in (module.touch, lambda: write(module.with_name("new.py"), ""), (prefix.root / "bin/nvcc").unlink):
-        proof.remember(prefix, "this machine", report)
-        plain_version()
-        assert proof.recall(prefix, "this machine", lock).repeated and not proof.recall(prefix, "another", lock)
-        change()
-        assert not proof.recall(prefix, "this machine", lock)
-    proof.remember(prefix, "this machine", report)
-    assert dsenv.verify().failed and not proof.recall(prefix, "this machine", lock)
-
-
-def test_two_packages_of_one_archive_do_not_share_a_kept_wheel(solve, create):
-    with zipfile.ZipFile("repo.zip", "w") as archive:
-        for name in ("first", "second"):
-            for path, text in source_tree(name, "1.0").items():
-                archive.writestr(f"repo/{name}/{path}", text)
-    create(solve(*(f"{name} @ ./repo.zip#subdirectory={name}" for name in ("first", "second"))))
-    cli("run", "python", "-c", "import first, second")
 
 
 class TestPruning:

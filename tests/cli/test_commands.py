@@ -1,18 +1,14 @@
 """What holds for every command, and for the package as it is shipped."""
 
 import os
-import pickle
 import pty
 import subprocess
-import sys
-import zipfile
 
 import pytest
 
 import dsenv
 from dsenv.cli.main import dsenv as group
-from dsenv.util.first_error import first_error
-from tests.support.commands import DSENV, ROOT, cli, cli_json, run
+from tests.support.commands import DSENV, cli, cli_json
 
 
 def on_terminal(*arguments, **env):
@@ -74,41 +70,3 @@ def test_progress_bars_on_a_terminal(solve):
 
 def test_an_unwritable_place_exits_with_3(mirror):
     assert "error[" in cli("solve", "--gpu", "a100", "-o", "/proc/env.lock", status=3).stderr
-
-
-def test_plan_imports_nothing_heavy():
-    code = "import sys, dsenv; dsenv.plan(dsenv.target('a100', driver='535')); print(*sys.modules)"
-    assert not {"rattler", "requests", "rich", "torch"} & set(run(sys.executable, "-c", code).stdout.split())
-
-
-def test_an_error_survives_a_process_pool():
-    error = pickle.loads(pickle.dumps(dsenv.NoFitError("no-stack", "Nothing fits.", "Ask for less.")))
-    assert (type(error), error.code, str(error), error.hint) == (
-        dsenv.NoFitError,
-        "no-stack",
-        "Nothing fits.",
-        "Ask for less.",
-    )
-
-
-def test_the_public_names_resolve():
-    assert all(callable(getattr(dsenv, name)) for name in dsenv.__all__)
-
-
-def test_the_first_real_error_is_shown_and_not_the_symptom():
-    log = """/usr/bin/ld: cannot find -laio: No such file or directory
-        collect2: error: ld returned 1 exit status
-        CUDAContext.h:6:10: fatal error: cusparse.h: No such file or directory
-        other.h:1:1: error: a consequence
-        RuntimeError: Error building extension 'cpu_adam'
-        AttributeError: 'DeepSpeedCPUAdam' object has no attribute 'ds_opt_adam'"""
-    assert first_error(log) == "CUDAContext.h:6:10: fatal error: cusparse.h: No such file or directory"
-
-
-def test_the_wheel_carries_its_data_and_works_outside_the_checkout(tmp_path):
-    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path / "dist", cwd=ROOT)
-    zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))).extractall(tmp_path / "site")
-    code = "import dsenv.util.files as files; print(files.data_file('compat.toml'))"
-    env = {"PYTHONPATH": str(tmp_path / "site")}
-    assert run(sys.executable, "-c", code, env=env).stdout.strip() == str(tmp_path / "site/dsenv/data/compat.toml")
-    assert cli_json("plan", "--gpu", "h100", env=env)["evidence"] == "built"

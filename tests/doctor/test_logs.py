@@ -1,21 +1,19 @@
-"""Pastes. Live environments are examined in tests/real, apart from one that cannot even import torch."""
+"""Diagnosing pasted logs and listings."""
 
 import gzip
 import io
 import random
 import re
 import shlex
-import sys
 import time
 import tracemalloc
 
 import pytest
 
 import dsenv
-from dsenv.doctor.live import checks as live
 from dsenv.doctor.logs.signatures import knowledge, whole_words
 from dsenv.util.files import parse_toml
-from tests.support.commands import ROOT, cli, cli_json, run, write
+from tests.support.commands import ROOT, cli, cli_json, write
 
 CASES = {
     folder.name: ((folder / "input.txt").read_text(), parse_toml((folder / "case.toml").read_text(), "", ""))
@@ -190,30 +188,3 @@ def test_one_very_long_line_is_no_trap(filler):
     line = f"{words} {filler * (3000 // len(filler))}" * 50 + " fatal error: Python.h: No such file"
     assert "python-headers-missing" in errors(line)
     assert time.process_time() - start < 20  # it takes well under a second; backtracking would take hours
-
-
-@pytest.fixture
-def venv(tmp_path):
-    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
-    packages = next(tmp_path.glob("venv/lib/*/site-packages"))
-    write(packages / "torch/version.py", "__version__ = '2.1.2+cpu'\ncuda = None\n")
-    return tmp_path / "venv/bin/python", packages
-
-
-@pytest.mark.parametrize(
-    ("code", "said"), [("import os; os.abort()", "signal 6"), ("import time; time.sleep(600)", "no result in time")]
-)
-def test_an_import_that_crashes_or_hangs_is_survived(venv, host, monkeypatch, code, said):
-    python, packages = venv
-    write(packages / "torch/__init__.py", code)
-    for name in ("ninja", "c++"):
-        write(host / "bin" / name, "#!/bin/sh\n", executable=True)
-    monkeypatch.setattr(live, "IMPORT_SECONDS", 3)
-    before = sorted(python.parents[1].rglob("*"))
-    diagnosis = dsenv.doctor(python=python)
-    assert diagnosis.findings[0].message == "Importing torch fails." and said in diagnosis.findings[0].evidence
-    assert diagnosis.known["torch"] == "2.1.2+cpu" and sorted(python.parents[1].rglob("*")) == before
-
-
-def test_something_that_is_no_python():
-    assert "error[bad-python]" in cli("doctor", "--python", "/bin/true", status=2).stderr

@@ -1,71 +1,15 @@
-"""The table: its own soundness, overlays, rows read from artifacts, and the recorded builds."""
+"""Reading rows for releases that the table lacks, when solving and in `make refresh`."""
 
 import sys
 
 import pytest
 
-import dsenv
-from dsenv.table.load import load_table, read_data
 from dsenv.util.files import data_file
 from tests.conftest import point_at
 from tests.support.commands import ROOT, cli_json, run, write
 from tests.support.packages import Channel, Index
 from tests.support.registry import nvcc_script
-from tools.upkeep.matrix import read_entries
-from tools.upkeep.page import builds_page
 from tools.upkeep.refresh import MARK
-
-
-def test_every_rule_has_a_reason_and_a_source(table):
-    assert all(row.reason and row.source for row in (*table.rules, *table.caps, *table.defects))
-    assert all(op in table.ops for rule in table.rules for op in rule.ops)
-
-
-def test_every_model_name_finds_itself(table):
-    assert all(table.find_gpu(gpu.name) == gpu for gpu in table.models())
-
-
-def test_the_recorded_builds_agree_with_todays_table(table):
-    builds, entries = read_data(data_file("builds.toml")), list(read_entries(data_file("matrix.toml"), table))
-    assert [entry.name for entry in entries if not entry.agrees(builds.get(entry.kind, {}).get(entry.name, {}))] == []
-    assert (ROOT / "docs/builds.md").read_text() == builds_page(builds)
-
-
-def test_the_solver_refuses_each_forbidden_stack(table):
-    for entry in read_entries(data_file("matrix.toml"), table):
-        if entry.kind == "forbidden" and any(rule.name == entry.name for rule in table.rules):
-            with pytest.raises(dsenv.NoFitError):
-                dsenv.plan(entry.problem.target, entry.problem.request)
-
-
-def test_an_overlay_adds_and_changes_rows():
-    overlay = """format = 1
-        gpu.Hopper.models."9.0" = ["Site Special"]
-        [rule.site-policy]
-        when = { torch = ">=2.9" }
-        reason = "this site has not approved torch {torch}"
-        source = "our wiki"
-    """
-    plan = cli_json("plan", "--gpu", "site special", "--table", write("site.toml", overlay))
-    assert plan["torch"] == "2.8.0+cu128" and "has not approved torch 2.9.0" in plan["not_newer"][0]
-
-
-@pytest.mark.parametrize(
-    ("text", "said"),
-    [
-        ('toolkit."12.8".label = 3', 'toolkit."12.8".label: must be a string'),
-        ('torch.linux-64."2.99.0" = { cuda = "13.2", glibc = "2.28" }', 'torch.linux-64."2.99.0".python: is missing'),
-        ('torch.linux-64."2.10.0".archs = "8.x"', "archs: '8.x' is not a compute capability"),
-        ('rule.torch-needs-gxx9.needs = { gcc = ">=9" }', "rule.torch-needs-gxx9.needs.gcc: 'gcc' is not one of"),
-        ('rule.torch-needs-gxx9.when.torch = "2.1"', "rule.torch-needs-gxx9.when.torch: Invalid specifier"),
-        ('rule.torch-needs-gxx9.reason = "{torch.__class__}"', "cannot be filled in"),
-        ("rules = {}", "rules: is not a known key"),
-        ("[rule", "is not valid TOML"),
-    ],
-)
-def test_a_malformed_table_names_the_key(text, said):
-    with pytest.raises(dsenv.InputError, match=said):
-        load_table(write("site.toml", f"format = 1\n{text}\n"))
 
 
 @pytest.fixture

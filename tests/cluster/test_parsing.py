@@ -1,4 +1,4 @@
-"""Reading what hostfiles, sinfo and nodes say. The real programs are in cluster/."""
+"""Reading what hostfiles, sinfo and nodes say. test_nodes.py runs the real programs."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Nothing is lost when a download, an installation or dsenv itself fails. Full disks are in cluster/."""
+"""Nothing is lost when a download, an installation or dsenv itself fails. See also test_full_disks.py."""
 
 import os
 import shutil

@@ -1,0 +1,23 @@
+"""The recorded builds agree with the table."""
+
+import pytest
+
+import dsenv
+from dsenv.table.load import read_data
+from dsenv.util.files import data_file
+from tests.support.commands import ROOT
+from tools.upkeep.matrix import read_entries
+from tools.upkeep.page import builds_page
+
+
+def test_the_recorded_builds_agree_with_todays_table(table):
+    builds, entries = read_data(data_file("builds.toml")), list(read_entries(data_file("matrix.toml"), table))
+    assert [entry.name for entry in entries if not entry.agrees(builds.get(entry.kind, {}).get(entry.name, {}))] == []
+    assert (ROOT / "docs/builds.md").read_text() == builds_page(builds)
+
+
+def test_the_solver_refuses_each_forbidden_stack(table):
+    for entry in read_entries(data_file("matrix.toml"), table):
+        if entry.kind == "forbidden" and any(rule.name == entry.name for rule in table.rules):
+            with pytest.raises(dsenv.NoFitError):
+                dsenv.plan(entry.problem.target, entry.problem.request)
