@@ -6,25 +6,20 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_SECRETS = (
-    (re.compile(r"(?<=://)(?:[^/\s]{1,2048}|[\w.-]{1,64}:(?!\d+/)[^@\s]{1,256})@"), "***@"),
-    (re.compile(r"(?<=/t/)[\w-]{8,}(?=/)"), "***"),
-    (
-        re.compile(r"(?i)(?<=[?&])([\w-]{0,40}(?:token|key|signature|credential|password|secret|sig))=[^&\s]+"),
-        r"\1=***",
-    ),
-)
+_USER_AND_PASSWORD = re.compile(r"(?<=://)(?:[^/\s]{1,2048}|[\w.-]{1,64}:(?!\d+/)[^@\s]{1,256})@")
+_CONDA_TOKEN = re.compile(r"(?<=/t/)[\w-]{8,}(?=/)")
+_SIGNED_QUERY = re.compile(r"(?i)(?<=[?&])([\w-]{0,40}(?:token|key|signature|credential|password|secret|sig))=[^&\s]+")
 
 
 def redact(text: str) -> str:
     """Mask the credentials that URLs can carry: user info, conda tokens and signed queries."""
-    for pattern, mask in _SECRETS:
-        text = pattern.sub(mask, text)
-    return text
+    text = _USER_AND_PASSWORD.sub("***@", text)
+    text = _CONDA_TOKEN.sub("***", text)
+    return _SIGNED_QUERY.sub(r"\1=***", text)
 
 
 class DsenvError(Exception):
-    """Base class. `exit_status` is what the command line exits with."""
+    """The base of dsenv's errors. `exit_status` is what the command line exits with."""
 
     exit_status = 1
 
@@ -35,7 +30,7 @@ class DsenvError(Exception):
         super().__init__(self.message)
 
     def __reduce__(self) -> tuple[type[DsenvError], tuple[str, str, str]]:
-        """So that it can come back from a process pool."""
+        """Make the error picklable, so that it can come back from a process pool."""
         return type(self), (self.code, self.message, self.hint)
 
 
@@ -55,23 +50,26 @@ class SurroundingsError(DsenvError):
     exit_status = 3
 
 
-def out_of_space(text: str) -> bool:
+def mentions_full_disk(text: str) -> bool:
+    """Return whether a program's output says that the disk or the quota is full."""
     return "No space left on device" in text or "Disk quota exceeded" in text
 
 
-def failure(code: str, message: str) -> SurroundingsError:
-    """Other programs tell of a full disk only in words."""
-    if out_of_space(message):
+def surroundings_error(code: str, message: str) -> SurroundingsError:
+    """Return an error with `code`, or with the code `disk-full` if the message quotes a program that ran out of space."""
+    if mentions_full_disk(message):
         hint = "Free some space (`dsenv cache prune`), or move the cache with DSENV_CACHE_DIR. Running again resumes."
         return SurroundingsError("disk-full", message, hint)
     return SurroundingsError(code, message)
 
 
 @contextmanager
-def telling_of_full_disks() -> Iterator[None]:
+def reporting_full_disk() -> Iterator[None]:
+    """Turn an OSError for a full disk into the error `disk-full`."""
     try:
         yield
     except OSError as error:
-        if not out_of_space(str(error)):
+        if not mentions_full_disk(str(error)):
             raise
-        raise failure("disk-full", f"{error.strerror}{f': {error.filename}' if error.filename else ''}.") from error
+        where = f": {error.filename}" if error.filename else ""
+        raise surroundings_error("disk-full", f"{error.strerror}{where}.") from error

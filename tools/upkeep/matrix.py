@@ -29,7 +29,7 @@ from dsenv.table.load import FORMAT, read_data
 from dsenv.table.model import Table
 from dsenv.util.files import write_atomically
 from dsenv.util.progress import Progress
-from dsenv.util.schema import Node
+from dsenv.util.schema import Element
 
 KINDS = ("stack", "forbidden")
 _HEADER = "# Written by `make matrix` from real builds. Do not edit.\n"
@@ -56,7 +56,7 @@ class Entry:
 
 
 def read_entries(path: Path, table: Table) -> Iterator[Entry]:
-    root = Node(read_data(path), str(path), "bad-table").only("format", *KINDS)
+    root = Element(read_data(path), str(path), "bad-table").only("format", *KINDS)
     names = [rule.name for rule in table.rules] + [cap.name for cap in table.caps]
     for kind in KINDS:
         for key, row in root[kind].items():

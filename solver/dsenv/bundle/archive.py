@@ -17,7 +17,7 @@ from typing import IO, NoReturn
 
 from dsenv.errors import InputError
 from dsenv.util.files import MAX_INPUT_BYTES
-from dsenv.util.schema import Node
+from dsenv.util.schema import Element
 
 FORMAT = 1
 CODE = "bad-bundle"
@@ -60,7 +60,7 @@ class Archive:
         if next(iter(self.members), None) != MANIFEST:
             self.refuse(f"is not a dsenv bundle: it does not begin with {MANIFEST}")
         try:
-            manifest = Node(json.loads(self._small(MANIFEST)), f"{path}: {MANIFEST}", CODE)
+            manifest = Element(json.loads(self._small(MANIFEST)), f"{path}: {MANIFEST}", CODE)
         except (ValueError, RecursionError):
             self.refuse(f"has a damaged {MANIFEST}")
         manifest.check_format(FORMAT)

@@ -8,7 +8,7 @@ from pathlib import Path
 from dsenv.bundle import trees
 from dsenv.bundle.archive import LOCK, MANIFEST, PROGRAM, Archive, write_archive
 from dsenv.bundle.supply import member_name
-from dsenv.errors import InputError, telling_of_full_disks
+from dsenv.errors import InputError, reporting_full_disk
 from dsenv.fetch import cache
 from dsenv.install.package_source import Supply, downloading, missing_files, remote_files
 from dsenv.install.preflight import check_space
@@ -26,7 +26,7 @@ def pack(lock: Lock, supply: Supply, output: Path, progress: Progress, *, with_d
     _check_output(output)
     files = remote_files(lock)
     with (
-        telling_of_full_disks(),
+        reporting_full_disk(),
         cache.in_use(progress),
         tempfile.TemporaryDirectory(dir=cache_dir(), prefix="packing-") as name,
     ):

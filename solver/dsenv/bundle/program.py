@@ -8,7 +8,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from dsenv.errors import failure
+from dsenv.errors import surroundings_error
 from dsenv.fetch import conda
 from dsenv.fetch.downloads import Store
 from dsenv.fetch.uv import install_into
@@ -66,7 +66,7 @@ def _add_dependencies(packages: Path, python: Version, lock: Lock, store: Store)
     platform = uv_platform(lock.target.platform, lock.target.glibc)
     result = install_into(packages, wheels, str(python), platform, "--no-cache", "--no-installer-metadata")
     if not result.ok:
-        raise failure("install-failed", f"uv could not install dsenv's own dependencies:\n{result.tail()}")
+        raise surroundings_error("install-failed", f"uv could not install dsenv's own dependencies:\n{result.tail()}")
     for script in packages.glob("bin/*"):
         if script.name != "uv":  # the others name this machine's Python
             script.unlink()

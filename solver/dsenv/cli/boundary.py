@@ -11,7 +11,7 @@ from typing import NoReturn
 import click
 
 from dsenv.cli.terminal import print_json, say
-from dsenv.errors import DsenvError, InputError, SurroundingsError, failure, redact
+from dsenv.errors import DsenvError, InputError, SurroundingsError, redact, surroundings_error
 
 INTERRUPTED = 130
 
@@ -25,7 +25,7 @@ def _as_dsenv_error(error: Exception) -> DsenvError:
     if isinstance(error, OSError):
         where = f": {error.filename}" if error.filename else ""
         code = "permission-denied" if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS) else "system-error"
-        return failure(code, f"{error.strerror or error}{where}.")
+        return surroundings_error(code, f"{error.strerror or error}{where}.")
     hint = "This is a fault in dsenv. Please report it, with the output of the same command under DSENV_DEBUG=1."
     return SurroundingsError("internal", f"{type(error).__name__}: {error}", hint)
 

@@ -15,7 +15,7 @@ import rattler
 from packaging.version import Version
 from rattler import exceptions
 
-from dsenv.errors import DsenvError, InputError, NoFitError, SurroundingsError, failure
+from dsenv.errors import DsenvError, InputError, NoFitError, SurroundingsError, surroundings_error
 from dsenv.fetch import query_cache as answers
 from dsenv.fetch.downloads import Store
 from dsenv.fetch.http import NETWORK_HINT, RETRIES
@@ -208,4 +208,4 @@ def link(
     try:
         wait(work)
     except (exceptions.InstallerError, exceptions.ExtractError, exceptions.IoError) as error:
-        raise failure("install-failed", f"The conda packages could not be installed: {error}") from error
+        raise surroundings_error("install-failed", f"The conda packages could not be installed: {error}") from error

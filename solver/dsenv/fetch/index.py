@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from dsenv.errors import InputError, SurroundingsError
 from dsenv.fetch.http import Http
 from dsenv.fetch.site import file_name, local_path
-from dsenv.util.schema import Node
+from dsenv.util.schema import Element
 
 _JSON = "application/vnd.pypi.simple.v1+json"
 _SHA256 = r"[0-9a-fA-F]{64}"
@@ -70,7 +70,7 @@ def _from_json(page: str, text: str, only: str) -> list[IndexFile]:
             entry["upload-time"].text("")[:10],
             bool(entry["yanked"].value),
         )
-        for entry in Node(json.loads(text), page, "bad-index")["files"]
+        for entry in Element(json.loads(text), page, "bad-index")["files"]
         if not only or entry["filename"].value == only
     ]
 

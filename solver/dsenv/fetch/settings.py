@@ -14,7 +14,7 @@ from urllib.parse import quote, urlsplit
 from dsenv.errors import InputError
 from dsenv.fetch.site import Site, index_alias, is_torch_index, local_path, named_urls
 from dsenv.util.files import parse_toml, read_text
-from dsenv.util.schema import Node
+from dsenv.util.schema import Element
 
 _CODE = "bad-settings"
 
@@ -143,7 +143,7 @@ def _uv_files() -> Iterator[Site]:
         return
     own = os.environ.get("UV_CONFIG_FILE")
     for path in _existing(own) if own else _existing("/etc/uv/uv.toml", _config_home() / "uv/uv.toml", "uv.toml"):
-        root = Node(parse_toml(read_text(path, "uv settings"), str(path), _CODE), str(path), _CODE)
+        root = Element(parse_toml(read_text(path, "uv settings"), str(path), _CODE), str(path), _CODE)
         default = root["pip"]["index-url"].text(root["index-url"].text(""))
         indexes, extras = {}, [*root["extra-index-url"].texts(), *root["pip"]["extra-index-url"].texts()]
         for index in root["index"]:

@@ -6,7 +6,7 @@ import hashlib
 import time
 from dataclasses import dataclass, replace
 
-from dsenv.errors import InputError, telling_of_full_disks
+from dsenv.errors import InputError, reporting_full_disk
 from dsenv.fetch import cache
 from dsenv.install import last_report as proof
 from dsenv.install import op_cache as reuse
@@ -50,7 +50,7 @@ class Creation:
                 discard(beside(prefix, leftover), self.progress)
             if self.smoke and self._is_self_contained and (earlier := proof.recall(prefix, circumstances, self.lock)):
                 return earlier
-            with telling_of_full_disks(), cache.in_use(self.progress):
+            with reporting_full_disk(), cache.in_use(self.progress):
                 report = self._bring_up(prefix)
             if report.passed:
                 proof.remember(prefix, circumstances, report)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from dsenv.errors import InputError
 from dsenv.util.files import remove, write_atomically
-from dsenv.util.schema import Node
+from dsenv.util.schema import Element
 
 FORMAT = 1
 MARKER = ".dsenv-state"  # whatever folder holds it may be emptied, so it has a name that no user would choose
@@ -66,7 +66,7 @@ class Prefix:
     def is_installed(self) -> bool:
         marker = self.root / MARKER
         try:
-            node = Node(json.loads(marker.read_text()), str(marker), "bad-environment")
+            node = Element(json.loads(marker.read_text()), str(marker), "bad-environment")
         except (FileNotFoundError, NotADirectoryError, ValueError):  # killed while it was first written
             return False
         node.check_format(FORMAT)

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from dsenv.errors import NoFitError, SurroundingsError, failure, out_of_space
+from dsenv.errors import NoFitError, SurroundingsError, mentions_full_disk, surroundings_error
 from dsenv.fetch.uv import LOCAL_ONLY, forget_missing_archives, install_into, run_uv
 from dsenv.install.drift import altered_files, recorded_files
 from dsenv.install.environment import LIBRARY_SUFFIX, Prefix
@@ -82,7 +82,7 @@ class Wheels:
         if wheels:
             result = run_uv("pip", "install", "-p", self.prefix.python, *LOCAL_ONLY, *options, *wheels)
             if not result.ok:
-                raise failure("install-failed", f"uv could not install the wheels:\n{result.tail()}")
+                raise surroundings_error("install-failed", f"uv could not install the wheels:\n{result.tail()}")
 
     def build_all(self, recipes: Sequence[Recipe], progress: Progress) -> None:
         """Build each before any is installed, so that none sees another. Kept ones wait for `install_locked`."""
@@ -166,8 +166,8 @@ class Wheels:
         if result.ok:
             return
         output = result.stdout + result.stderr
-        if out_of_space(output):
-            raise failure("build-failed", f"{recipe.package} could not be built:\n{result.tail(10)}")
+        if mentions_full_disk(output):
+            raise surroundings_error("build-failed", f"{recipe.package} could not be built:\n{result.tail(10)}")
         log = cache_dir() / "logs" / f"build-{recipe.package}.log"
         log.parent.mkdir(parents=True, exist_ok=True)
         log.write_text(result.tail(len(output)), encoding="utf-8")

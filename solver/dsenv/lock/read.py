@@ -20,7 +20,7 @@ from dsenv.model.machine import Capability, Driver, Target, machine_from_node, p
 from dsenv.model.request import TORCH_INDEXES, Request
 from dsenv.stack.model import BUILT, DERIVED, Stack
 from dsenv.util.files import read_text
-from dsenv.util.schema import Node
+from dsenv.util.schema import Element
 from dsenv.util.yaml_text import parse_yaml
 
 CODE = "bad-lock"
@@ -47,7 +47,7 @@ def parse_lock(text: str, origin: str = "the lock") -> Lock:
         line = text.count("\n", 0, marker.start()) + 1
         raise InputError(CODE, f"{origin}:{line}: holds merge conflict markers.", "Take either side, then solve again.")
     if stated := re.search(r"^format: *(\d{1,9}) *$", text, re.MULTILINE):
-        Node({"format": stated[1]}, origin, CODE).check_format(FORMAT)  # before its layout is judged
+        Element({"format": stated[1]}, origin, CODE).check_format(FORMAT)  # before its layout is judged
     elif not re.search(r"^[\"']?format\b", text, re.MULTILINE):
         raise InputError(CODE, f"{origin} is not a dsenv lock: it has no `format` line.", SOLVE_AGAIN)
     if not re.search(r"^[\"']?end[\"']? *: *[\"']?true\b", text, re.MULTILINE):
@@ -74,13 +74,17 @@ def parse_lock(text: str, origin: str = "the lock") -> Lock:
     return lock
 
 
-def _sha256(node: Node) -> str:
+def _sha256(node: Element) -> str:
     return node.matching(r"[0-9a-f]{64}", "a sha256")
 
 
-def _request(node: Node) -> Request:
+def _request(node: Element) -> Request:
     node.only("digest", *(field.name for field in fields(Request)))
-    readers: dict[type, Callable[[Node], Any]] = {tuple: Node.texts, bool: Node.flag, str: lambda value: value.text("")}
+    readers: dict[type, Callable[[Element], Any]] = {
+        tuple: Element.texts,
+        bool: Element.flag,
+        str: lambda value: value.text(""),
+    }
     values = {field.name: readers[type(field.default)](node[field.name]) for field in fields(Request)}
     if node["cuda_home"]:
         node["cuda_home"].matching(r"/[\w.+@/-]*", "an absolute path without spaces")
@@ -90,7 +94,7 @@ def _request(node: Node) -> Request:
         node.fail(error.message.rstrip("."))
 
 
-def _stack(node: Node) -> Stack:
+def _stack(node: Element) -> Stack:
     node.only("min_glibc", *(field.name for field in fields(Stack)))
 
     def optional(key: str, pattern: str, words: str) -> str | None:
@@ -118,14 +122,14 @@ def _stack(node: Node) -> Stack:
     )
 
 
-def _conda(place: Node, files: Node, platform: str) -> Iterable[CondaFile]:
+def _conda(place: Element, files: Element, platform: str) -> Iterable[CondaFile]:
     words = f"a channel name followed by /{platform} or /noarch"
     channel, _, subdir = place.matching(rf"{SOURCE_NAME}/({platform}|noarch)", words).rpartition("/")
     for file, sha256 in files.items():
         yield CondaFile(channel, subdir, file.matching(_CONDA_FILE, "a conda package's file name"), _sha256(sha256))
 
 
-def _pypi(node: Node) -> tuple[PypiFile, ...]:
+def _pypi(node: Element) -> tuple[PypiFile, ...]:
     found = []
     for index, files in node.items():
         for file, sha256 in files.items():
@@ -139,7 +143,7 @@ def _pypi(node: Node) -> tuple[PypiFile, ...]:
     return tuple(found)
 
 
-def _direct(name: Node, node: Node) -> Direct:
+def _direct(name: Element, node: Element) -> Direct:
     node.only(*(field.name for field in fields(Direct) if field.name != "name"))
 
     def optional(key: str, pattern: str, words: str) -> str:
@@ -163,12 +167,12 @@ def _direct(name: Node, node: Node) -> Direct:
     )
 
 
-def _recipe(name: Node, node: Node) -> Recipe:
+def _recipe(name: Element, node: Element) -> Recipe:
     node.only("tools", "with_environment")
     return Recipe(name.matching(_WORD, "a package name"), _pypi(node["tools"]), node["with_environment"].flag())
 
 
-def _check_whole(lock: Lock, root: Node) -> None:
+def _check_whole(lock: Lock, root: Element) -> None:
     """The files must be the stack that the lock's head shows its reviewer."""
     for section, packages in (("conda", lock.conda), ("pypi", lock.python_packages)):
         for name, count in Counter(package.name for package in packages).items():

@@ -17,7 +17,7 @@ from dsenv.model.request import PYPI, PYTORCH, Request
 from dsenv.table.load import deepspeed_row, torch_row
 from dsenv.table.model import Table
 from dsenv.table.rows import Toolkit, cuda_of_variant
-from dsenv.util.schema import Node
+from dsenv.util.schema import Element
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 _DERIVED = "is not in dsenv's table, so its row was read from {}. Faults that only a build reveals are unknown for it."
 
 
-def _nodes(version: Version, row: Mapping[str, Any]) -> tuple[Node, Node]:
-    return Node(str(version), "a derived row", "bad-table"), Node(row, "a derived row", "bad-table")
+def _nodes(version: Version, row: Mapping[str, Any]) -> tuple[Element, Element]:
+    return Element(str(version), "a derived row", "bad-table"), Element(row, "a derived row", "bad-table")
 
 
 class Deriver:

@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from dsenv.errors import InputError
 from dsenv.util.files import parse_toml, read_text
-from dsenv.util.schema import Node
+from dsenv.util.schema import Element
 
 FORMAT = 1
 # conda's name for each platform, and the CPU name that wheel tags and compilers use.
@@ -152,7 +152,7 @@ def machine_to_data(machine: Machine) -> dict[str, Any]:
     return data
 
 
-def machine_from_node(node: Node, *other_keys: str) -> Machine:
+def machine_from_node(node: Element, *other_keys: str) -> Machine:
     node.only("platform", "glibc", "driver", "wsl", "gpus", *other_keys)
     gpus = tuple(
         Gpu(
@@ -181,7 +181,7 @@ def dump_profile(machines: Sequence[Machine]) -> str:
 
 
 def parse_profile(text: str, origin: str) -> list[Machine]:
-    node = Node(parse_toml(text, origin, "bad-machine"), origin, "bad-machine")
+    node = Element(parse_toml(text, origin, "bad-machine"), origin, "bad-machine")
     if not node.value:
         node.fail("is empty", "A failed `dsenv detect > FILE` leaves an empty file. Run it again on the GPU node.")
     node.check_format(FORMAT)

@@ -8,14 +8,14 @@ from dataclasses import replace
 from dsenv.project.collected import Collected, Place
 from dsenv.project.conda_specs import CondaReader, channel_name, read_channel, split_spec
 from dsenv.project.requirements_file import Include, read_pip_line, read_pip_text
-from dsenv.util.schema import Node
+from dsenv.util.schema import Element
 
 _EXPORTED = re.compile(r"[\w.-]+=[\w.+!]+=[\w.+]+")
 _COLUMNS = re.compile(r"[\w.-]+\s+\d[\w.+!]*\s+[\w.+]+(\s+\S+)?")
 _EXPLICIT = re.compile(r".*/([^/]+)-([^/-]+)-([^/-]+)\.(?:conda|tar\.bz2)(?:#.*)?")
 
 
-def _at(start: Place, node: Node) -> Place:
+def _at(start: Place, node: Element) -> Place:
     return replace(start, line=getattr(node.value, "line", 0))
 
 
@@ -50,7 +50,7 @@ def read_yaml(text: str, start: Place, into: Collected, include: Include) -> Non
     reader.finish()
 
 
-def _read_conda_lock(root: Node, start: Place, into: Collected, include: Include) -> None:
+def _read_conda_lock(root: Element, start: Place, into: Collected, include: Include) -> None:
     packages = [package for package in root["package"] if package["platform"].text() == into.platform]
     if not packages:
         start.fail(f"locks nothing for {into.platform}")

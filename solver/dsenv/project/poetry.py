@@ -10,10 +10,10 @@ from packaging.utils import canonicalize_name
 
 from dsenv.project.collected import Collected, Item, Place
 from dsenv.project.requirement import read_requirement, source_address
-from dsenv.util.schema import Node
+from dsenv.util.schema import Element
 
 
-def read_poetry(poetry: Node, place_of: Callable[[str], Place], into: Collected) -> Iterator[Item]:
+def read_poetry(poetry: Element, place_of: Callable[[str], Place], into: Collected) -> Iterator[Item]:
     sources = {source["name"].text(): source for source in poetry["source"] if source["url"]}
     for name, source in sources.items():
         url = source["url"].text()
@@ -38,14 +38,14 @@ def read_poetry(poetry: Node, place_of: Callable[[str], Place], into: Collected)
                     yield item
 
 
-def _alternatives(entry: Node) -> list[Node]:
+def _alternatives(entry: Element) -> list[Element]:
     """A dependency is a version, a table, or a list of tables."""
     if isinstance(entry.value, str):
         return [replace(entry, value={"version": entry.value})]
     return list(entry) if isinstance(entry.value, list) else [entry]
 
 
-def _spelt(name: str, table: Node) -> str:
+def _spelt(name: str, table: Element) -> str:
     extras = f"[{','.join(table['extras'].texts())}]" if table["extras"] else ""
     elsewhere = table["git"] or table["url"] or table["path"]
     where = f" @ {source_address(table)}" if elsewhere else _range(table["version"].text("*"))

@@ -16,10 +16,10 @@ from dsenv.project.poetry import read_poetry
 from dsenv.project.requirement import read_requirement, source_address
 from dsenv.project.requirements_file import Include
 from dsenv.util.files import parse_toml
-from dsenv.util.schema import Node
+from dsenv.util.schema import Element
 
 
-def _by_name(node: Node) -> dict[str, Node]:
+def _by_name(node: Element) -> dict[str, Element]:
     return {canonicalize_name(key.text()): value for key, value in node.items()}
 
 
@@ -33,7 +33,7 @@ class Pyproject:
 
     def read(self, extras: Collection[str], groups: Collection[str]) -> set[tuple[str, str]]:
         """Return every extra and group that the file has."""
-        root = Node(parse_toml(self.text, self.start.file, "bad-input"), self.start.file, "bad-input")
+        root = Element(parse_toml(self.text, self.start.file, "bad-input"), self.start.file, "bad-input")
         self.project, self.uv, poetry = root["project"], root["tool"]["uv"], root["tool"]["poetry"]
         self.lists = {
             "extra": _by_name(self.project["optional-dependencies"]),
@@ -74,7 +74,7 @@ class Pyproject:
             self.chosen.add((kind, name))
             yield from self._entries(self.lists[kind][name])
 
-    def _entries(self, entries: Node) -> Iterator[Item]:
+    def _entries(self, entries: Element) -> Iterator[Item]:
         if isinstance(entries.value, dict):  # setuptools' {file = [...]}
             files = entries["file"]
             for name in [files.text()] if isinstance(files.value, str) else files.texts():

@@ -12,7 +12,7 @@ from dsenv.errors import InputError
 from dsenv.fetch.site import SDIST_ENDINGS, file_name, local_path, without_credentials
 from dsenv.model.request import parse_requirement
 from dsenv.project.collected import Collected, Item, Place, expand_variables
-from dsenv.util.schema import Node
+from dsenv.util.schema import Element
 
 _NAMED = re.compile(r"(?P<name>[A-Za-z0-9][\w.-]*)\s*(?P<extras>\[[^\]]*\])?\s*@\s*(?P<address>(?:[\w+]+:|[./~]).*)")
 _PATH = re.compile(r"[./~]|[\w.-]+[/\\]|[^<>=!~;\s]+(\.whl|" + "|".join(map(re.escape, SDIST_ENDINGS)) + r")\b")
@@ -79,7 +79,7 @@ def _wheel_name(address: str) -> str:
         return ""
 
 
-def source_address(source: Node) -> str:
+def source_address(source: Element) -> str:
     """From uv's or Poetry's table of git, url or path."""
     subdirectory = f"#subdirectory={source['subdirectory'].text()}" if source["subdirectory"] else ""
     if source["git"]:

@@ -14,7 +14,7 @@ from typing import Any
 
 from dsenv.doctor.evidence import Case
 from dsenv.doctor.facts import Facts
-from dsenv.errors import failure, out_of_space
+from dsenv.errors import mentions_full_disk, surroundings_error
 from dsenv.lock.model import Lock
 from dsenv.model.machine import Capability
 from dsenv.smoke import probe
@@ -165,9 +165,9 @@ def smoke_build(
     with nullcontext(node) if node else here() as place:
         smoke = Smoke(prefix / "bin/python", lock.stack.ops, place, progress, reuse=not fresh, keep=keep)
         smoke.run(targets, extensions="extensions" if fresh else "", use_gpu=use_gpu and not what_if, arch_list=what_if)
-    if out_of_space(smoke.failed_output):
-        line = next(filter(out_of_space, smoke.failed_output.splitlines()))
-        raise failure("disk-full", f"The smoke build ran out of space: {line.strip()[-300:]}")
+    if mentions_full_disk(smoke.failed_output):
+        line = next(filter(mentions_full_disk, smoke.failed_output.splitlines()))
+        raise surroundings_error("disk-full", f"The smoke build ran out of space: {line.strip()[-300:]}")
     level, not_proven = smoke.level(targets)
     report = Report(
         prefix=prefix,

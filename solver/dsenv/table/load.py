@@ -18,7 +18,7 @@ from dsenv.table import rows
 from dsenv.table.model import Build, Table
 from dsenv.table.rules import FACTS, KEYS, TESTS, WORDS, Cap, Condition, Defect, Rule
 from dsenv.util.files import data_file, parse_toml, read_text
-from dsenv.util.schema import Node
+from dsenv.util.schema import Element
 
 FORMAT = 1
 LABEL = r"nvidia/label/cuda-\d+\.\d+\.\d+"
@@ -40,7 +40,7 @@ def _requirement(text: str) -> str:
 
 def read_data(path: Path) -> dict[str, Any]:
     data = parse_toml(read_text(path, "table"), str(path), "bad-table")
-    Node(data, str(path), "bad-table").check_format(FORMAT)
+    Element(data, str(path), "bad-table").check_format(FORMAT)
     return data
 
 
@@ -71,7 +71,7 @@ def load_table(overlay: str | Path | None = None) -> Table:
 
 
 def parse_table(data: dict[str, Any], origin: str) -> Table:
-    root = Node(data, origin, "bad-table").only(*_SECTIONS)
+    root = Element(data, origin, "bad-table").only(*_SECTIONS)
     prefer = root["prefer"].only("python", "gxx", "torch-family")
     drivers = root["drivers"].only("branches", "assumed", "arm-only")
     table = Table(
@@ -107,16 +107,16 @@ def parse_table(data: dict[str, Any], origin: str) -> Table:
     return replace(table, torches=(*on_pypi, *on_index), toolkits=toolkits, retired_toolkits=retired)
 
 
-def _date(node: Node) -> str:
+def _date(node: Element) -> str:
     return node.matching(r"\d{4}-\d\d-\d\d", "a date such as 2026-01-31") if node else "0000-00-00"
 
 
-def _floor(row: Node) -> rows.DriverFloor:
+def _floor(row: Element) -> rows.DriverFloor:
     row.only("driver", "wsl", "source")
     return rows.DriverFloor(row["driver"].parse(Driver), row["wsl"].maybe(Driver) or row["driver"].parse(Driver))
 
 
-def _generation(key: Node, row: Node) -> rows.Generation:
+def _generation(key: Element, row: Element) -> rows.Generation:
     row.only("first-driver", "last-driver", "models", "source")
     models = {
         capability.parse(_capability): tuple(name.matching(GPU_NAME, "a GPU name") for name in names)
@@ -126,7 +126,7 @@ def _generation(key: Node, row: Node) -> rows.Generation:
     return rows.Generation(key.text(), row["first-driver"].integer(), last, models)
 
 
-def torch_row(table: Table, platform: str, key: Node, row: Node) -> rows.Torch:
+def torch_row(table: Table, platform: str, key: Element, row: Element) -> rows.Torch:
     row.only("cuda", "python", "glibc", "archs", "jit-archs", "released")
     cuda = row["cuda"].maybe(_version)
     row["python"].text()
@@ -147,7 +147,7 @@ def torch_row(table: Table, platform: str, key: Node, row: Node) -> rows.Torch:
     )
 
 
-def _index_torches(table: Table, row: Node, on_pypi: list[rows.Torch]) -> list[rows.Torch]:
+def _index_torches(table: Table, row: Element, on_pypi: list[rows.Torch]) -> list[rows.Torch]:
     """One build for each PyPI release in the row's range: the index has the same releases and Pythons."""
     row.only("variant", "torch", "platform", "archs", "glibc", "source")
     cuda = row["variant"].parse(rows.cuda_of_variant)
@@ -163,7 +163,7 @@ def _index_torches(table: Table, row: Node, on_pypi: list[rows.Torch]) -> list[r
     ]
 
 
-def deepspeed_row(key: Node, row: Node) -> rows.DeepSpeed:
+def deepspeed_row(key: Element, row: Element) -> rows.DeepSpeed:
     row.only("requires", "mixes", "std", "released")
     row["requires"].text()
     return rows.DeepSpeed(
@@ -175,7 +175,7 @@ def deepspeed_row(key: Node, row: Node) -> rows.DeepSpeed:
     )
 
 
-def _toolkit(table: Table, name: str, written: Node, read: Node) -> rows.Toolkit:
+def _toolkit(table: Table, name: str, written: Element, read: Element) -> rows.Toolkit:
     """What was read from conda-forge's compiler outranks what is written down."""
     written.only("label", "targets", "gxx", "source")
     read.only("targets", "gxx")
@@ -187,7 +187,7 @@ def _toolkit(table: Table, name: str, written: Node, read: Node) -> rows.Toolkit
     return rows.Toolkit(version, label, targets, compiler["gxx"].parse(_version), table.floor(version), bool(read))
 
 
-def _op(key: Node, row: Node) -> rows.Op:
+def _op(key: Element, row: Element) -> rows.Op:
     row.only("builder", "cuda", "deepspeed", "without-gpu", "gpu", "conda", "toolkit")
     return rows.Op(
         key.matching(r"\w+", "an op name"),
@@ -201,25 +201,25 @@ def _op(key: Node, row: Node) -> rows.Op:
     )
 
 
-def parse_condition(node: Node) -> Condition:
+def parse_condition(node: Element) -> Condition:
     for key, specifier in node.items():
         key.choice(KEYS)
         specifier.parse(SpecifierSet)
     return Condition(tuple((key.text(), specifier.text()) for key, specifier in node.items()))
 
 
-def _check_reason(reason: Node, parties: frozenset[str]) -> None:
+def _check_reason(reason: Element, parties: frozenset[str]) -> None:
     known = parties | {word for party in parties for word in WORDS.get(party, ())}
     for _, blank, spec, conversion in reason.parse(lambda text: list(string.Formatter().parse(text))):
         if blank is not None and (blank not in known or spec or conversion):
             reason.fail(f"{{{blank}}} cannot be filled in here", f"Known: {', '.join(sorted(known))}.")
 
 
-def _described(key: Node, row: Node) -> tuple[str, str, str, str]:
+def _described(key: Element, row: Element) -> tuple[str, str, str, str]:
     return key.text(), row["code"].text(""), row["reason"].text(), row["source"].text()
 
 
-def _rule(key: Node, row: Node) -> Rule:
+def _rule(key: Element, row: Element) -> Rule:
     row.only("code", "reason", "source", "when", "needs", "test", "ops", "newer-gpu", "precaution")
     rule = Rule(
         *_described(key, row),
@@ -236,7 +236,7 @@ def _rule(key: Node, row: Node) -> Rule:
     return rule
 
 
-def _when_parts(row: Node) -> Condition:
+def _when_parts(row: Element) -> Condition:
     when = parse_condition(row["when"])
     if not when.parties or when.parties & set(FACTS):
         row["when"].fail("must name parts of the stack only")
@@ -244,19 +244,19 @@ def _when_parts(row: Node) -> Condition:
     return when
 
 
-def _cap(key: Node, row: Node) -> Cap:
+def _cap(key: Element, row: Element) -> Cap:
     row.only("code", "reason", "source", "when", "requirement", "precaution")
     return Cap(*_described(key, row), _when_parts(row), row["requirement"].parse(Requirement), row["precaution"].flag())
 
 
-def _defect(key: Node, row: Node) -> Defect:
+def _defect(key: Element, row: Element) -> Defect:
     row.only("code", "reason", "source", "when", "package")
     return Defect(*_described(key, row), _when_parts(row), row["package"].text())
 
 
 @cache
 def _builds() -> tuple[Build, ...]:
-    root = Node(read_data(data_file("builds.toml")), "builds.toml", "bad-table")
+    root = Element(read_data(data_file("builds.toml")), "builds.toml", "bad-table")
     return tuple(
         Build(*(row[key].text("") for key in ("platform", "torch", "deepspeed", "cuda", "gxx", "python")))
         for _, row in root["stack"].items()

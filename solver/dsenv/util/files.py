@@ -14,7 +14,7 @@ from typing import Any
 
 import tomli  # compiled, so it reads the table faster than tomllib does
 
-from dsenv.errors import InputError, failure
+from dsenv.errors import InputError, surroundings_error
 
 MAX_INPUT_BYTES = 4 << 20
 PACKAGE = Path(__file__).parents[1]
@@ -127,7 +127,7 @@ def replacing(path: Path) -> Iterator[Path]:
             draft.chmod(stat.S_IMODE(target.stat().st_mode))
         draft.replace(target)
     except OSError as error:
-        raise failure("cannot-write", f"Cannot write {path}: {error.strerror}.") from error
+        raise surroundings_error("cannot-write", f"Cannot write {path}: {error.strerror}.") from error
     finally:
         if draft.exists():
             draft.unlink()

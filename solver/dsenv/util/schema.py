@@ -10,11 +10,15 @@ from typing import NoReturn, TypeVar
 from dsenv.errors import InputError
 
 T = TypeVar("T")
+Word = TypeVar("Word", bound=str)
 
 
 @dataclass(frozen=True)
-class Node:
-    """One value of a document. A missing key gives a node whose value is None."""
+class Element:
+    """One value of a document. A missing key gives an element whose value is None, and which is false.
+
+    Each reading method returns the value in its type, or raises an InputError with `code` that names `origin` and `path`.
+    """
 
     value: object
     origin: str
@@ -25,35 +29,42 @@ class Node:
         where = f"{self.origin}: {self.path}" if self.path else self.origin
         raise InputError(self.code, f"{where}: {problem}.", hint)
 
-    def _expect(self, kind: type[T], words: str) -> T:
+    def _expect(self, kind: type[T], description: str) -> T:
         if self.value is None:
             self.fail("is missing")
         if not isinstance(self.value, kind) or (kind is int and isinstance(self.value, bool)):
-            self.fail(f"must be {words}, not {str(self.value)[:60]!r}")
+            self.fail(f"must be {description}, not {str(self.value)[:60]!r}")
         return self.value
 
-    def _child(self, key: str, value: object) -> Node:
+    def _child(self, key: str, value: object) -> Element:
         step = key if re.fullmatch(r"[\w-]+", key) else f'"{key}"'
-        return Node(value, self.origin, self.code, f"{self.path}.{step}" if self.path else step)
+        path = f"{self.path}.{step}" if self.path else step
+        return Element(value, self.origin, self.code, path)
 
     def __bool__(self) -> bool:
         return self.value is not None
 
-    def __getitem__(self, key: str) -> Node:
-        return self._child(key, self._expect(dict, "a mapping").get(key) if self else None)
+    def __getitem__(self, key: str) -> Element:
+        if not self:
+            return self._child(key, None)
+        return self._child(key, self._expect(dict, "a mapping").get(key))
 
-    def __iter__(self) -> Iterator[Node]:
-        """The entries of a list; none if it is missing."""
-        for position, value in enumerate(self._expect(list, "a list") if self else ()):
-            yield Node(value, self.origin, self.code, f"{self.path}[{position}]")
+    def __iter__(self) -> Iterator[Element]:
+        """Yield the entries of a list. A missing list is empty."""
+        if not self:
+            return
+        for position, value in enumerate(self._expect(list, "a list")):
+            yield Element(value, self.origin, self.code, f"{self.path}[{position}]")
 
-    def items(self) -> list[tuple[Node, Node]]:
-        """The keys and values of a mapping, both as nodes; none if it is missing."""
-        pairs = self._expect(dict, "a mapping").items() if self else ()
+    def items(self) -> list[tuple[Element, Element]]:
+        """Return the keys and values of a mapping, both as elements. A missing mapping is empty."""
+        if not self:
+            return []
+        pairs = self._expect(dict, "a mapping").items()
         return [(self._child(str(key), key), self._child(str(key), value)) for key, value in pairs]
 
-    def only(self, *known: str) -> Node:
-        """Refuse other keys: a misspelt one would otherwise be ignored."""
+    def only(self, *known: str) -> Element:
+        """Refuse any key but these, as a misspelt one would otherwise be ignored. Return the element itself."""
         for key, _ in self.items():
             if key.value not in known:
                 key.fail("is not a known key", f"Known here: {', '.join(known)}.")
@@ -72,44 +83,52 @@ class Node:
             return int(self.value)
         return self._expect(int, "a whole number")
 
-    def flag(self, default: bool = False) -> bool:
+    def flag(self) -> bool:
+        """Return the boolean. A missing one is false."""
+        if not self:
+            return False
         if self.value in ("true", "false"):
             return self.value == "true"
-        return self._expect(bool, "true or false") if self else default
+        return self._expect(bool, "true or false")
 
-    def choice(self, choices: Collection[str]) -> str:
-        if self.text() not in choices:
-            self.fail(f"{self.value!r} is not one of {', '.join(choices)}")
-        return self.text()
+    def choice(self, choices: Collection[Word]) -> Word:
+        text = self.text()
+        for choice in choices:
+            if choice == text:
+                return choice
+        self.fail(f"{self.value!r} is not one of {', '.join(choices)}")
 
-    def matching(self, pattern: str, words: str) -> str:
+    def matching(self, pattern: str, description: str, default: str | None = None) -> str:
+        """Return the text, which must match `pattern` as a whole. `description` says in an error what was expected."""
+        if not self and default is not None:
+            return default
         if not re.fullmatch(pattern, self.text(), re.ASCII):
-            self.fail(f"{self.text()[:80]!r} is not {words}")
+            self.fail(f"{self.text()[:80]!r} is not {description}")
         return self.text()
 
     def parse(self, parser: Callable[[str], T]) -> T:
-        """Apply a parser that raises ValueError."""
+        """Return what `parser` makes of the text. The parser raises ValueError to refuse it."""
         try:
             return parser(self.text())
         except ValueError as error:
             self.fail(str(error).splitlines()[0].rstrip("."))
 
     def maybe(self, parser: Callable[[str], T]) -> T | None:
+        """Do as `parse` does, but return None for a missing value."""
         return self.parse(parser) if self else None
 
     def words(self, parser: Callable[[str], T]) -> tuple[T, ...]:
-        """A string of space-separated values."""
-        return self.parse(lambda text: tuple(map(parser, text.split()))) if self else ()
+        """Parse each word of a string of space-separated values. A missing string has none."""
+        if not self:
+            return ()
+        return self.parse(lambda text: tuple(map(parser, text.split())))
 
     def check_format(self, newest: int) -> int:
-        """The document's `format`, refused if a later dsenv wrote it."""
+        """Return the document's `format` number, and refuse one that a later dsenv wrote."""
         found = self["format"].integer()
         if found > newest:
-            raise InputError(
-                "newer-format",
-                f"{self.origin} has format {found}, and this dsenv reads formats up to {newest}.",
-                "Upgrade dsenv.",
-            )
+            message = f"{self.origin} has format {found}, and this dsenv reads formats up to {newest}."
+            raise InputError("newer-format", message, "Upgrade dsenv.")
         if found < 1:
             self["format"].fail("must be 1 or more")
         return found

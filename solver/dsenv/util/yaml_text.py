@@ -1,86 +1,107 @@
-"""Parse YAML that someone else wrote: every scalar stays a string, and size is bounded."""
+"""Parse YAML that someone else wrote: every scalar stays a string, and the size is bounded."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import yaml
 
 from dsenv.errors import InputError
-from dsenv.util.schema import Node
+from dsenv.util.schema import Element
 
 MAX_DEPTH = 32
 MAX_VALUES = 500_000  # with aliases expanded
 _Loader: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
-class Text(str):
+class TextOnLine(str):
     """A scalar that remembers its line."""
 
     line = 0
 
 
-def parse_yaml(text: str, origin: str, code: str) -> Node:
-    """Built from parser events, so that 3.10 stays "3.10" and no limit is checked too late."""
+def parse_yaml(text: str, origin: str, code: str) -> Element:
+    """Return the one document in `text`, or raise an InputError with `code` that names `origin` and the line.
 
-    def refuse(line: int, problem: str) -> NoReturn:
-        raise InputError(code, f"{origin}:{line}: {problem}.")
-
-    stack: list[tuple[list[Any], Any, int]] = [([], None, 0)]  # values so far, opening event, count at its start
-    anchors: dict[str, tuple[Any, int]] = {}
-    count = 0
-    value: Any
+    The document is built from the parser's events, so that 3.10 stays "3.10" and each limit is checked in time.
+    """
+    builder = _Builder(origin, code)
     try:
-        events: Iterable[Any] = yaml.parse(text, Loader=_Loader)
-        for event in events:
-            line, opening, before = event.start_mark.line + 1, event, count
-            if isinstance(event, yaml.CollectionStartEvent):
-                stack.append(([], event, count))
-                if len(stack) > MAX_DEPTH:
-                    refuse(line, f"is nested more than {MAX_DEPTH} deep")
-                continue
-            if isinstance(event, yaml.CollectionEndEvent):
-                value, opening, before = stack.pop()
-                value = _mapping(value, origin, code, line) if isinstance(event, yaml.MappingEndEvent) else value
-            elif isinstance(event, yaml.AliasEvent):
-                if event.anchor not in anchors:
-                    refuse(line, "uses an alias that is not defined")
-                value, size = anchors[event.anchor]
-                count += size
-            elif isinstance(event, yaml.ScalarEvent):
-                value = _scalar(event, line)
-            else:
-                continue
-            count += 1
-            if count > MAX_VALUES:
-                refuse(line, f"holds more than {MAX_VALUES} values once its aliases are expanded")
-            if opening.anchor and not isinstance(event, yaml.AliasEvent):
-                anchors[opening.anchor] = (value, count - before)
-            stack[-1][0].append(value)
+        for event in yaml.parse(text, Loader=_Loader):
+            builder.take(event)
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
-        refuse(mark.line + 1 if mark else 1, f"is not valid YAML: {getattr(error, 'problem', 'a control character')}")
-    documents = [document for document in stack[0][0] if document is not None]
+        problem = getattr(error, "problem", "a control character")
+        builder.refuse(mark.line + 1 if mark else 1, f"is not valid YAML: {problem}")
+    documents = [document for document in builder.open[0].values if document is not None]
     if len(documents) > 1:
-        refuse(1, "holds more than one YAML document")
-    return Node(documents[0] if documents else None, origin, code)
+        builder.refuse(1, "holds more than one YAML document")
+    return Element(documents[0] if documents else None, origin, code)
 
 
-def _scalar(event: yaml.ScalarEvent, line: int) -> Any:
+@dataclass
+class _Collection:
+    """A list or mapping whose end has not been read yet. A mapping's keys and values alternate in `values`."""
+
+    anchor: str | None
+    count_at_start: int
+    values: list[object] = field(default_factory=list)
+
+
+class _Builder:
+    def __init__(self, origin: str, code: str) -> None:
+        self.origin = origin
+        self.code = code
+        self.open = [_Collection(None, 0)]  # the first one holds the documents
+        self.anchors: dict[str, tuple[object, int]] = {}  # the value, and how many values it holds
+        self.count = 0
+
+    def refuse(self, line: int, problem: str) -> NoReturn:
+        raise InputError(self.code, f"{self.origin}:{line}: {problem}.")
+
+    def take(self, event: Any) -> None:
+        line = event.start_mark.line + 1
+        if isinstance(event, yaml.ScalarEvent):
+            self._add(_scalar(event, line), event.anchor, self.count, line)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            self.open.append(_Collection(event.anchor, self.count))
+            if len(self.open) > MAX_DEPTH:
+                self.refuse(line, f"is nested more than {MAX_DEPTH} deep")
+        elif isinstance(event, yaml.CollectionEndEvent):
+            ended = self.open.pop()
+            is_mapping = isinstance(event, yaml.MappingEndEvent)
+            value = self._mapping(ended.values, line) if is_mapping else ended.values
+            self._add(value, ended.anchor, ended.count_at_start, line)
+        elif isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self.anchors:
+                self.refuse(line, "uses an alias that is not defined")
+            aliased, size = self.anchors[event.anchor]
+            self.count += size
+            self._add(aliased, None, self.count, line)
+
+    def _add(self, value: object, anchor: str | None, count_at_start: int, line: int) -> None:
+        self.count += 1
+        if self.count > MAX_VALUES:
+            self.refuse(line, f"holds more than {MAX_VALUES} values once its aliases are expanded")
+        if anchor:
+            self.anchors[anchor] = (value, self.count - count_at_start)
+        self.open[-1].values.append(value)
+
+    def _mapping(self, keys_and_values: list[object], line: int) -> dict[str, object]:
+        mapping: dict[str, object] = {}
+        for key, value in zip(keys_and_values[::2], keys_and_values[1::2], strict=True):
+            if not isinstance(key, TextOnLine):
+                self.refuse(line, "has a key that is not text")
+            if key in mapping:
+                self.refuse(key.line, f"repeats the key {key!r}")
+            mapping[key] = value
+        return mapping
+
+
+def _scalar(event: yaml.ScalarEvent, line: int) -> TextOnLine | None:
     if not event.style and event.value in ("", "~", "null"):
         return None
-    text = Text(event.value)
+    text = TextOnLine(event.value)
     text.line = line
     return text
-
-
-def _mapping(flat: list[Any], origin: str, code: str, line: int) -> dict[str, Any]:
-    mapping: dict[str, Any] = {}
-    for key, value in zip(flat[::2], flat[1::2], strict=True):
-        if not isinstance(key, Text):
-            raise InputError(code, f"{origin}:{line}: has a key that is not text.")
-        if key in mapping:
-            raise InputError(code, f"{origin}:{key.line}: repeats the key {key!r}.")
-        mapping[key] = value
-    return mapping

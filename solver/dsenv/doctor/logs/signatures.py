@@ -13,7 +13,7 @@ from dsenv.doctor.logs.lines import Line, words_of
 from dsenv.table.load import parse_condition, read_data
 from dsenv.table.rules import Condition
 from dsenv.util.files import data_file
-from dsenv.util.schema import Node
+from dsenv.util.schema import Element
 
 T = TypeVar("T")
 _compiled = cache(re.compile)
@@ -87,7 +87,7 @@ class Knowledge:
 
 @cache
 def knowledge() -> Knowledge:
-    root = Node(read_data(data_file("signatures.toml")), "signatures.toml", "bad-table")
+    root = Element(read_data(data_file("signatures.toml")), "signatures.toml", "bad-table")
     entries = []
     for row in root["signature"]:
         row.only("code", "lines", "unless", "after", "unless-after", "last", "weak", "yields-to", "when")
