@@ -73,7 +73,7 @@ class Slurm:
         env = {name: value for name, value in os.environ.items() if not name.startswith("SINFO_")}
         result = process.run(["sinfo", "--noheader", *options], env=env, timeout=self.cluster.timeout)
         if not result.ok:
-            raise SurroundingsError("slurm-failed", f"sinfo failed: {process.ending(result)}.")
+            raise SurroundingsError("slurm-failed", f"sinfo failed: {result.why_it_failed()}.")
         return result.stdout
 
     @property

@@ -94,7 +94,7 @@ def why_no_answer(result: process.Result, seconds: float) -> str:
     said = [
         line for line in since.strip().splitlines() if not re.search(r"Force Terminated|revoked|step aborted", line)
     ]
-    return "; ".join(line.strip().rstrip(".") for line in said[-2:])[:300] or process.ending(result)
+    return "; ".join(line.strip().rstrip(".") for line in said[-2:])[:300] or result.why_it_failed()
 
 
 def survey(launcher: Launcher, seconds: float, table: Table, progress: Progress) -> Survey:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from stat import S_ISDIR
 
-from dsenv.util.file_locks import holding
+from dsenv.util.file_locks import exclusive_lock, shared_lock
 from dsenv.util.files import cache_dir, remove
 from dsenv.util.progress import Progress
 
@@ -36,7 +36,7 @@ class Entry:
 
 def in_use(progress: Progress) -> AbstractContextManager[None]:
     """Nothing is pruned meanwhile."""
-    return holding(cache_dir() / "in-use", "the cache", progress, shared=True)
+    return shared_lock(cache_dir() / "in-use", "the cache", progress)
 
 
 def entries() -> list[Entry]:
@@ -51,7 +51,7 @@ def entries() -> list[Entry]:
 
 def prune(days: float | None, keep: Collection[str], progress: Progress) -> list[Entry]:
     """Remove what was not used for `days`, or everything, and return it. `keep` names downloads by their sha256."""
-    with holding(cache_dir() / "in-use", "the cache", progress):
+    with exclusive_lock(cache_dir() / "in-use", "the cache", progress):
         gone = [
             entry
             for entry in entries()

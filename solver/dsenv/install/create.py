@@ -20,7 +20,7 @@ from dsenv.lock.write import dump_lock
 from dsenv.runtime.hook import node_key
 from dsenv.smoke.report import Report
 from dsenv.table.model import Table
-from dsenv.util.file_locks import holding
+from dsenv.util.file_locks import exclusive_lock
 from dsenv.util.files import remove
 from dsenv.util.progress import Progress
 
@@ -44,7 +44,7 @@ class Creation:
         if self._toolkit:
             preflight.check_site_toolkit(self.lock, self._toolkit)
         circumstances = f"{self._identity} {machine} {node_key()} {self.ignore_gpu}"
-        with holding(beside(prefix, "busy").root, str(prefix.root), self.progress, remove=True):
+        with exclusive_lock(beside(prefix, "busy").root, str(prefix.root), self.progress, remove=True):
             recover(prefix)
             for leftover in ("new", "old"):
                 discard(beside(prefix, leftover), self.progress)

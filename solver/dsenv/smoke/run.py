@@ -21,7 +21,6 @@ from dsenv.smoke import probe
 from dsenv.smoke.report import FAILED, PASSED, SKIPPED, Report, Step
 from dsenv.smoke.runner import Place, here
 from dsenv.table.model import Table
-from dsenv.util import process
 from dsenv.util.files import cache_dir
 from dsenv.util.first_error import first_error
 from dsenv.util.progress import Progress
@@ -79,8 +78,8 @@ class Smoke:
         steps = {step.name: step for step in (Step(**json.loads(line)) for line in reported)}
         if not result.ok and all(step.status != FAILED for step in steps.values()):
             name = next((step.name for step in steps.values() if step.status == "started"), "start")
-            steps[name] = Step(name, FAILED, process.ending(result))
-            output += f"\n{process.ending(result)}\n"
+            steps[name] = Step(name, FAILED, result.why_it_failed())
+            output += f"\n{result.why_it_failed()}\n"
         for name, step in steps.items():
             if step.status == FAILED or self.status(name) != PASSED:
                 self.steps[name] = step

@@ -1,43 +1,57 @@
-"""Keep two dsenv apart. These are the kernel's file locks, so a killed process leaves none behind."""
+"""Keep two dsenv processes apart. These are the kernel's file locks, so a killed process leaves none behind."""
 
 from __future__ import annotations
 
+import errno
 import fcntl
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
 
 from dsenv.util import process
 from dsenv.util.progress import Progress
 
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+
 
 @contextmanager
-def holding(path: Path, what: str, progress: Progress, *, shared: bool = False, remove: bool = False) -> Iterator[None]:
-    """Wait for the lock on `path`, which stands for `what`. With `remove`, the file goes with the lock."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    while True:
-        with path.open("a+") as stream:
-            _acquire(stream, fcntl.LOCK_SH if shared else fcntl.LOCK_EX, what, progress)
-            if not path.exists() or not os.path.samestat(path.stat(), os.fstat(stream.fileno())):
-                continue  # the holder removed the file that we waited on
-            process.HELD.add(stream.fileno())
-            try:
-                yield
-            finally:
-                process.HELD.remove(stream.fileno())
-                if remove:
-                    path.unlink(missing_ok=True)
-            return
+def exclusive_lock(path: Path, what: str, progress: Progress, *, remove: bool = False) -> Iterator[None]:
+    """Hold the lock file `path` alone. `what` names the thing that it guards. With `remove`, the file goes afterwards."""
+    from filelock import FileLock, Timeout
 
-
-def _acquire(stream: IO[str], mode: int, what: str, progress: Progress) -> None:
+    descriptors: list[int] = []
+    lock = FileLock(path, on_acquired=descriptors.append)
     try:
-        fcntl.flock(stream, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
+        lock.acquire(blocking=False)
+    except Timeout:
         with progress.step(f"Waiting for another dsenv that works on {what}"):
-            fcntl.flock(stream, mode)
-    except OSError:
-        if mode == fcntl.LOCK_EX:
-            progress.warn(f"This filesystem has no file locks. Do not let two dsenv work on {what} at once.")
+            lock.acquire()
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
+        progress.warn(f"This filesystem has no file locks. Do not let two dsenv work on {what} at once.")
+    try:
+        with process.passing_on(descriptors):
+            yield
+    finally:
+        if remove:
+            path.unlink(missing_ok=True)
+        lock.release()
+
+
+@contextmanager
+def shared_lock(path: Path, what: str, progress: Progress) -> Iterator[None]:
+    """Hold the lock file `path` together with other sharers, and keep `exclusive_lock` out.
+
+    filelock's own shared lock lives in SQLite, and a child process cannot inherit it.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a+") as stream:
+        with suppress(OSError):  # the filesystem has no locks, which the exclusive side reports
+            try:
+                fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                with progress.step(f"Waiting for another dsenv that works on {what}"):
+                    fcntl.flock(stream, fcntl.LOCK_SH)
+        with process.passing_on([stream.fileno()]):
+            yield

@@ -1,20 +1,23 @@
-"""The one subprocess runner."""
+"""The one subprocess runner. It logs every command."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import shlex
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from dsenv.errors import redact
+from dsenv.util.log import log
+from dsenv.util.threads import check_stopped, when_stopped
 
 CANNOT_START = 127
-# The descriptors of our file locks. Children hold them too, or one that outlives a kill -9 would write beside the next.
-HELD: set[int] = set()
+_lock_descriptors: set[int] = set()
 
 
 @dataclass(frozen=True)
@@ -28,9 +31,31 @@ class Result:
     def ok(self) -> bool:
         return self.status == 0
 
+    @property
+    def output(self) -> str:
+        return self.stdout + self.stderr
+
     def tail(self, lines: int = 25) -> str:
-        """The end of the output, fit for an error message."""
-        return redact("\n".join((self.stdout + self.stderr).strip().splitlines()[-lines:]))
+        """Return the last lines of the output, with credentials masked."""
+        return redact("\n".join(self.output.strip().splitlines()[-lines:]))
+
+    def why_it_failed(self) -> str:
+        """Say in one line how the process ended."""
+        if self.timed_out:
+            return "it gave no result in time"
+        if self.status < 0:
+            return f"it was ended by signal {-self.status} ({signal.strsignal(-self.status)})"
+        return self.tail(1) or f"it exited with status {self.status}"
+
+
+@contextlib.contextmanager
+def passing_on(lock_descriptors: Collection[int]) -> Iterator[None]:
+    """Let child processes hold these file locks too. A child that outlives a `kill -9` then keeps the next dsenv out."""
+    _lock_descriptors.update(lock_descriptors)
+    try:
+        yield
+    finally:
+        _lock_descriptors.difference_update(lock_descriptors)
 
 
 def run(
@@ -43,15 +68,16 @@ def run(
     merge: bool = False,
     hold_locks: bool = True,
 ) -> Result:
-    """Run `command` quietly. A failure is a result, not an exception. `merge` puts stderr into stdout.
+    """Run `command` and capture its output. A failure is a result, not an exception.
 
-    Turn `hold_locks` off for a program that may leave a daemon behind.
+    `merge` puts stderr into stdout. Turn `hold_locks` off for a program that may leave a daemon behind.
     """
-    from dsenv.util.threads import check_stopped, when_stopped
-
+    words = [os.fspath(word) for word in command]
+    log.debug("run: %s%s", shlex.join(words), f" (in {cwd})" if cwd else "")
+    start = time.monotonic()
     try:
         child = subprocess.Popen(
-            [os.fspath(word) for word in command],
+            words,
             env=env,
             cwd=cwd,
             stdin=subprocess.PIPE,
@@ -60,10 +86,18 @@ def run(
             encoding="utf-8",
             errors="replace",
             start_new_session=True,  # so that its compilers can be stopped with it
-            pass_fds=tuple(HELD) if hold_locks else (),
+            pass_fds=tuple(_lock_descriptors) if hold_locks else (),
         )
     except OSError as error:
-        return Result(CANNOT_START, "", f"cannot run {command[0]}: {error.strerror}")
+        result = Result(CANNOT_START, "", f"cannot run {words[0]}: {error.strerror}")
+    else:
+        result = _wait_for(child, stdin, timeout)
+    name = os.path.basename(words[0])
+    log.debug("run: %s ended with status %d after %.2f s", name, result.status, time.monotonic() - start)
+    return result
+
+
+def _wait_for(child: subprocess.Popen[str], stdin: str, timeout: float | None) -> Result:
     try:
         with when_stopped(lambda: _signal(child, signal.SIGTERM)):
             stdout, stderr = child.communicate(stdin, timeout)
@@ -76,24 +110,15 @@ def run(
     return Result(child.returncode, stdout, stderr or "")
 
 
-def ending(result: Result) -> str:
-    """How a failed process ended, in a line."""
-    if result.timed_out:
-        return "it gave no result in time"
-    if result.status < 0:
-        return f"it was ended by signal {-result.status} ({signal.strsignal(-result.status)})"
-    return result.tail(1) or f"it exited with status {result.status}"
-
-
 def _signal(child: subprocess.Popen[str], number: int) -> None:
     with contextlib.suppress(ProcessLookupError):
         os.killpg(child.pid, number)
 
 
 def _stop(child: subprocess.Popen[str]) -> tuple[str, str]:
-    """End the child's process group, gently first: ninja passes SIGTERM on to its compilers."""
-    for how in (signal.SIGTERM, signal.SIGKILL):
-        _signal(child, how)
+    """End the child's process group, and return its output. SIGTERM comes first, as ninja passes that on."""
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        _signal(child, number)
         # A process that is stuck in the GPU driver outlives SIGKILL.
         with contextlib.suppress(subprocess.TimeoutExpired):
             stdout, stderr = child.communicate(timeout=2)

@@ -76,10 +76,10 @@ class Examination:
         """A failure that no signature knows is still a finding."""
         result = self._run(*command, timeout=timeout)
         if not result.ok:
-            output = f"{result.stdout}{result.stderr}\n{process.ending(result)}"
+            output = f"{result.stdout}{result.stderr}\n{result.why_it_failed()}"
             self.case.read_text(output, facts=False)
             self.case.unexplained.append(
-                Finding("failed", ERROR, f"{what} fails.", first_error(output) or process.ending(result), "")
+                Finding("failed", ERROR, f"{what} fails.", first_error(output) or result.why_it_failed(), "")
             )
         return result
 
