@@ -29,7 +29,7 @@ from dsenv.model.machine import NODE_NAME, Capability, Driver, Gpu, dump_profile
 from dsenv.project.inputs import expand
 from dsenv.table.load import load_table, shipped_table
 from dsenv.util import process
-from dsenv.util.files import parse_toml, read_text
+from dsenv.util.text import parse_toml, read_text
 from dsenv.util.yaml_text import parse_yaml
 from tests.support.commands import ROOT, SAMPLES, write
 
@@ -124,7 +124,7 @@ def test_any_profile_round_trips(given_machines):
 
 @quick
 @given(
-    st.text(st.sampled_from("ab=1 #\né😀"), min_size=2),
+    st.text(st.sampled_from("ab=1 #\né😀→©Ж中"), min_size=2),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
     st.sampled_from(["\n", "\r\n", "\r"]),
 )

@@ -12,7 +12,7 @@ import pytest
 
 import dsenv
 from dsenv.doctor.logs.signatures import knowledge, whole_words
-from dsenv.util.files import parse_toml
+from dsenv.util.text import parse_toml
 from tests.support.commands import ROOT, cli, cli_json, write
 
 CASES = {

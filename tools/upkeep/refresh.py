@@ -14,8 +14,9 @@ from dsenv.errors import InputError
 from dsenv.metadata.releases import Reader
 from dsenv.model.machine import PLATFORMS
 from dsenv.table.load import parse_table
-from dsenv.util.files import parse_toml, read_text, write_atomically
+from dsenv.util.files import write_atomically
 from dsenv.util.progress import Progress
+from dsenv.util.text import parse_toml, read_text
 from dsenv.util.threads import in_parallel
 
 MARK = "# ==== Everything below is written by `make refresh`. ====\n"

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import IO, NoReturn
 
 from dsenv.errors import InputError
-from dsenv.util.files import MAX_INPUT_BYTES
 from dsenv.util.schema import Element
+from dsenv.util.text import MAX_INPUT_BYTES
 
 FORMAT = 1
 CODE = "bad-bundle"

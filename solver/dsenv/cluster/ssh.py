@@ -12,7 +12,7 @@ from dsenv.cluster.launcher import Cluster, whole
 from dsenv.errors import InputError
 from dsenv.model.machine import NODE_NAME
 from dsenv.util import process
-from dsenv.util.files import read_text
+from dsenv.util.text import read_text
 
 _CODE = "bad-hostfile"
 

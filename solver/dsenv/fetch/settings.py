@@ -13,8 +13,8 @@ from urllib.parse import quote, urlsplit
 
 from dsenv.errors import InputError
 from dsenv.fetch.site import Site, index_alias, is_torch_index, local_path, named_urls
-from dsenv.util.files import parse_toml, read_text
 from dsenv.util.schema import Element
+from dsenv.util.text import parse_toml, read_text
 
 _CODE = "bad-settings"
 

@@ -19,8 +19,8 @@ from dsenv.lock.model import FORMAT, CondaFile, Direct, Lock, PypiFile, Recipe
 from dsenv.model.machine import Capability, Driver, Target, machine_from_node, parse_glibc
 from dsenv.model.request import TORCH_INDEXES, Request
 from dsenv.stack.model import BUILT, DERIVED, Stack
-from dsenv.util.files import read_text
 from dsenv.util.schema import Element
+from dsenv.util.text import read_text
 from dsenv.util.yaml_text import parse_yaml
 
 CODE = "bad-lock"

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from dsenv.errors import SurroundingsError
-from dsenv.util.files import parse_toml
+from dsenv.util.text import parse_toml
 
 _WANTED = re.compile(r"pyproject\.toml|setup\.py|setup\.cfg|PKG-INFO|([^/]+/)?[^/]+\.egg-info/requires\.txt")
 _DEFAULT_TOOLS = ("setuptools>=40.8.0", "wheel")

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from packaging.version import Version
 
 from dsenv.errors import InputError
-from dsenv.util.files import parse_toml, read_text
 from dsenv.util.schema import Element
+from dsenv.util.text import parse_toml, read_text
 
 FORMAT = 1
 # conda's name for each platform, and the CPU name that wheel tags and compilers use.

@@ -11,7 +11,8 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from dsenv.model.request import parse_requirement
 from dsenv.project.collected import Collected, Item, Place
-from dsenv.util.files import data_file, parse_toml
+from dsenv.util.files import data_file
+from dsenv.util.text import parse_toml
 
 _SPEC = re.compile(r"(?:(?P<channel>\S+)::)?(?P<name>\w[\w.+-]*)\s*(?P<rest>.*)")
 

@@ -20,7 +20,7 @@ from dsenv.project.conda_specs import CondaReader, channel_name, read_channel
 from dsenv.project.pyproject import Pyproject
 from dsenv.project.requirement import is_address, read_requirement
 from dsenv.project.requirements_file import read_pip_text
-from dsenv.util.files import read_text
+from dsenv.util.text import read_text
 
 _MOST_INCLUDES = 20
 

@@ -15,8 +15,8 @@ from dsenv.project.collected import Collected, Item, Place
 from dsenv.project.poetry import read_poetry
 from dsenv.project.requirement import read_requirement, source_address
 from dsenv.project.requirements_file import Include
-from dsenv.util.files import parse_toml
 from dsenv.util.schema import Element
+from dsenv.util.text import parse_toml
 
 
 def _by_name(node: Element) -> dict[str, Element]:

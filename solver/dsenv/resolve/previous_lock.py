@@ -11,8 +11,8 @@ from dsenv.lock.model import Lock
 from dsenv.lock.read import CODE, parse_lock
 from dsenv.lock.write import HEADER
 from dsenv.model.request import Request
-from dsenv.util.files import read_text
 from dsenv.util.progress import Progress
+from dsenv.util.text import read_text
 
 _PACKAGE_INPUTS = ("requirements", "editables", "files", "conda")
 _CONFLICT = re.compile(r"^<{7}.*\n((?:.*\n)*?)(?:\|{7}.*\n(?:.*\n)*?)?={7}\n(?:.*\n)*?>{7}.*\n?", re.MULTILINE)

@@ -27,7 +27,7 @@ from dsenv.model.machine import Target
 from dsenv.model.request import PYPI, Request, parse_requirement
 from dsenv.resolve.uv_compile import CONFLICT, NOT_BUILT, UNREACHABLE, Compiler, Query, failure_of
 from dsenv.resolve.wheel_tags import best_wheel
-from dsenv.util.files import parse_toml
+from dsenv.util.text import parse_toml
 from dsenv.util.threads import in_parallel
 
 _MOST_SDISTS = 60

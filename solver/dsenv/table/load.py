@@ -17,8 +17,9 @@ from dsenv.model.request import PYPI, PYTORCH
 from dsenv.table import rows
 from dsenv.table.model import Build, Table
 from dsenv.table.rules import FACTS, KEYS, TESTS, WORDS, Cap, Condition, Defect, Rule
-from dsenv.util.files import data_file, parse_toml, read_text
+from dsenv.util.files import data_file
 from dsenv.util.schema import Element
+from dsenv.util.text import parse_toml, read_text
 
 FORMAT = 1
 LABEL = r"nvidia/label/cuda-\d+\.\d+\.\d+"

@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-import codecs
 import os
-import re
 import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-import tomli  # compiled, so it reads the table faster than tomllib does
+from dsenv.errors import surroundings_error
 
-from dsenv.errors import InputError, surroundings_error
-
-MAX_INPUT_BYTES = 4 << 20
 PACKAGE = Path(__file__).parents[1]
 _PIECE = 1 << 18  # fits the CPU's cache
 _LARGE = 16 << 20
@@ -61,48 +55,6 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
-
-
-def encoding_of(head: bytes) -> str:
-    """The encoding that a file's first bytes show. PowerShell's `>` writes UTF-16."""
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    start = head[:16]
-    if len(start) >= 4 and (all(start[::2]) and not any(start[1::2])):
-        return "utf-16-le"
-    if len(start) >= 4 and (all(start[1::2]) and not any(start[::2])):
-        return "utf-16-be"
-    return "utf-8-sig"
-
-
-def read_text(path: Path, what: str) -> str:
-    """A user's file as text with Unix line ends, however their editor saved it."""
-    try:
-        with path.open("rb") as stream:
-            raw = stream.read(MAX_INPUT_BYTES + 1)
-    except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:
-        raise InputError("file-not-found", f"Cannot read the {what} {path}: {error.strerror}.") from error
-    if len(raw) > MAX_INPUT_BYTES:
-        raise InputError("file-too-large", f"The {what} {path} is over the limit of {MAX_INPUT_BYTES >> 20} MB.")
-    try:
-        text = raw.decode(encoding_of(raw))
-    except UnicodeDecodeError:
-        # Everything that matters is ASCII, so an 8-bit code page can only affect comments.
-        text = raw.decode("cp1252", errors="replace")
-    if "\0" in text:
-        raise InputError("not-text", f"The {what} {path} is not a text file.")
-    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
-    # What comes along when text is copied from a terminal, a web page or a chat. Line numbers stay.
-    return re.sub(r"(?m)\x1b\[[0-9;]*m|[\u200b\ufeff]|^```\w*$", "", text).replace("\xa0", " ")
-
-
-def parse_toml(text: str, origin: str, code: str) -> dict[str, Any]:
-    try:
-        return tomli.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(code, f"{origin} is not valid TOML: {error}.") from error
 
 
 def write_atomically(path: Path, text: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
@@ -10,7 +11,6 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from dsenv.errors import InputError
-from dsenv.util.files import encoding_of
 
 _CHUNK = 1 << 20
 _WIDEST = 4000  # a longer line is read in overlapping pieces, which bounds what any pattern can cost
@@ -60,7 +60,7 @@ def _line(number: int, text: str, words: Iterable[bytes], last: bool = False) ->
 def _blocks(stream: BinaryIO, origin: str) -> Iterator[str]:
     """Whole lines, about a megabyte at a time."""
     raw = stream.read(_CHUNK)
-    decoder = codecs.getincrementaldecoder(encoding_of(raw))(errors="replace")
+    decoder = codecs.getincrementaldecoder(json.detect_encoding(raw))(errors="replace")
     rest, first = "", True
     while raw:
         text = decoder.decode(raw)

@@ -1,0 +1,69 @@
+"""Read users' text files, and join words for messages."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import tomli  # compiled, so it reads the table faster than tomllib does
+
+from dsenv.errors import InputError
+from dsenv.util.log import log
+
+MAX_INPUT_BYTES = 4 << 20
+# Colours, zero-width marks and code fences come along when text is copied from a terminal, a web page or a chat.
+_COPIED_ALONG = re.compile(r"(?m)\x1b\[[0-9;]*m|[\u200b\ufeff]|^```\w*$")
+
+
+def decode(raw: bytes) -> str:
+    """Return the text of a file that was saved as UTF-8, UTF-16, UTF-32 or in a Windows code page."""
+    from charset_normalizer import from_bytes
+
+    encodings = [json.detect_encoding(raw).removesuffix("-sig"), "cp1252", "cp850"]  # cp850 takes any byte
+    # With a sample of one byte, the library goes by what decodes. Going by looks, it misreads some valid UTF-8.
+    return str(from_bytes(raw, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=encodings).best())
+
+
+def read_text(path: Path, what: str) -> str:
+    """Return a user's file as text with Unix line ends. `what` names the kind of file in errors."""
+    log.debug("read: the %s %s", what, path)
+    try:
+        with path.open("rb") as stream:
+            raw = stream.read(MAX_INPUT_BYTES + 1)
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:
+        raise InputError("file-not-found", f"Cannot read the {what} {path}: {error.strerror}.") from error
+    if len(raw) > MAX_INPUT_BYTES:
+        raise InputError("file-too-large", f"The {what} {path} is over the limit of {MAX_INPUT_BYTES >> 20} MB.")
+    text = decode(raw)
+    if "\0" in text:
+        raise InputError("not-text", f"The {what} {path} is not a text file.")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    return _COPIED_ALONG.sub("", text).replace("\xa0", " ")
+
+
+def parse_toml(text: str, origin: str, code: str) -> dict[str, Any]:
+    """Parse TOML, or raise an InputError with `code` that names `origin`."""
+    try:
+        return tomli.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(code, f"{origin} is not valid TOML: {error}.") from error
+
+
+def comma_list(values: Iterable[object]) -> str:
+    return ", ".join(map(str, values))
+
+
+def short_list(names: Sequence[str]) -> str:
+    """Join up to four names. Of more, give three and a count."""
+    if len(names) <= 4:
+        return comma_list(names)
+    return f"{comma_list(names[:3])} and {len(names) - 3} more"
+
+
+def bullet_list(lines: Iterable[str]) -> str:
+    """Return the lines as a list to append to a message that ends in a colon."""
+    return "".join(f"\n  - {line}" for line in lines)
