@@ -76,7 +76,7 @@ def create(setting: Setting) -> Iterator[Row]:
         setting.runs,
         {"dsenv": partial(with_dsenv, setting, "first", cold=True), "by hand": partial(by_hand, setting, cold=True)},
     )
-    yield against("first `create`, cold", cold["dsenv"], "by hand", cold["by hand"], 0.75)
+    yield against("first `create`, cold", cold["dsenv"], "by hand", cold["by hand"], 1)
     yield _first_step(work / "create-dsenv", "first")
     warm = in_turns(
         setting.runs,

@@ -86,8 +86,7 @@ def test_the_smoke_build_passes_and_says_what_it_did_not_prove(project):
     assert (report["passed"], report["level"], report["stack"]["evidence"]) == (True, "build", "built")
     assert "sm_89" in steps["fused_adam for 8.9"]["detail"] and "sm_86" in steps["torch code for 8.9"]["detail"]
     assert steps["cpu_adam steps"]["status"] == "passed" and steps["gpu"]["status"] == "skipped"
-    assert steps["cpu_adam for 8.9"]["detail"] == "compiled as one file, linked and loaded"
-    assert Path(report["log"]).read_text().count("nice -n 3 ") == 3  # so torch's rule for g++ was recognised
+    assert steps["cpu_adam for 8.9"]["detail"] == "compiled, linked and loaded"
     assert "running on a GPU" in report["not_proven"][0]
 
 
@@ -108,26 +107,6 @@ def test_the_zero_step_of_the_gpu_level_runs_on_the_cpu(project, tmp_path):
     smoke = Smoke(project / ".dsenv/bin/python", {"cpu_adam": "CPUAdamBuilder"}, Here(tmp_path), SILENT, reuse=True)
     smoke.probe("ZeRO", zero=True)
     assert smoke.status("ZeRO offload step") == "passed", smoke.output
-
-
-@pytest.mark.parametrize(
-    ("second", "outcome"),
-    [("int b;", "merged"), ("static int a;", "built apart"), ("#error broken", "failed apart")],
-)
-def test_only_the_own_recipe_can_fail_a_merged_build(project, tmp_path, second, outcome):
-    first, second = write(tmp_path / "a.cpp", "static int a;"), write(tmp_path / "b.cpp", second)
-    rules = "rule compile\n  command = $$CXX -c $in -o $out\n"
-    write(
-        tmp_path / "build.ninja", f"{rules}build cpu_adam.o: compile {first}\nbuild cpu_adam_impl.o: compile {second}\n"
-    )
-    code = """
-import _dsenv_thrift as thrift, subprocess
-thrift.wanted = True
-thrift.around(lambda folder: print("failed apart" if subprocess.call("ninja") else "built apart"))(".")
-print("merged" * len(thrift.merged))
-"""
-    said = run(project / ".dsenv/bin/python", "-c", code, cwd=tmp_path).stdout
-    assert said.strip().splitlines()[-1] == outcome and ("merged.cpp" in said) == (outcome == "merged")
 
 
 def details(*arguments):

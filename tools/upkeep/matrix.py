@@ -105,7 +105,7 @@ def run_matrix(data: Path, table: Table, work: Path, patterns: Sequence[str], pr
 
 
 def _clean(work: Path) -> None:
-    for heavy in ("files", "uv", "conda", "reuse"):  # logs stay
+    for heavy in ("files", "uv", "conda", "ops"):  # logs stay
         shutil.rmtree(work / "cache" / heavy, ignore_errors=True)
 
 

@@ -19,7 +19,7 @@ _SHA256 = "[0-9a-f]" * 64
 PARTS = {
     "downloads": (f"files/{_SHA256}", "files/incoming-*", "packing-????????", f"git/{'[0-9a-f]' * 16}"),
     "unpacked": ("uv/archive-v*/*", "conda/*-*-*/info/.."),
-    "built": (f"built/{'[0-9a-f]' * 32}", f"reuse/{_SHA256}", f"extensions/{'[0-9a-f]' * 16}-*"),
+    "built": (f"built/{'[0-9a-f]' * 32}", f"ops/{_SHA256}", f"reuse/{_SHA256}", f"extensions/{'[0-9a-f]' * 16}-*"),
     "indexes": ("repodata", "uv/simple-v*", f"answers/{_SHA256}"),
     "logs": ("logs/smoke-*.log", "logs/build-*.log", "logs/doctor-*.log"),
 }

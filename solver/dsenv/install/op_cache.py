@@ -20,7 +20,7 @@ _WORTH_KEEPING = 50  # newly compiled modules
 
 
 def _folder(lock: Lock) -> Path:
-    return cache_dir() / "reuse" / toolchain_digest(lock)
+    return cache_dir() / "ops" / toolchain_digest(lock)
 
 
 def _bytecode(lock: Lock) -> Path:

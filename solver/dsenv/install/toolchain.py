@@ -63,7 +63,7 @@ def write_settings(prefix: Prefix, lock: Lock, identity: str, cuda_home: str) ->
         "toolchain": toolchain_digest(lock),
     }
     (prefix.own / "settings").write_text("".join(f"{key}={value}\n" for key, value in fixed.items()))
-    for module in ("hook", "build_lock", "thrift", "op_reuse"):
+    for module in ("hook", "build_lock", "op_reuse"):
         shutil.copyfile(PACKAGE / f"runtime/{module}.py", site_packages / f"_dsenv_{module}.py")
     # .pth files run in the order of their names, and the hook may restart Python.
     (site_packages / "0-dsenv.pth").write_text("import _dsenv_hook; _dsenv_hook.apply()\n")

@@ -187,8 +187,7 @@ def _adjust(cpp_extension: Any) -> None:
     if hasattr(cpp_extension, "FileBaton"):  # before torch 2.14
         cpp_extension.FileBaton = __import__("_dsenv_build_lock").Baton
     if hasattr(cpp_extension, "_run_ninja_build"):
-        for module in ("_dsenv_thrift", "_dsenv_op_reuse"):
-            cpp_extension._run_ninja_build = __import__(module).around(cpp_extension._run_ninja_build)
+        cpp_extension._run_ninja_build = __import__("_dsenv_op_reuse").around(cpp_extension._run_ninja_build)
 
 
 def _restart() -> None:

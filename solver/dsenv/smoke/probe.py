@@ -76,9 +76,8 @@ class Probe:
     def __init__(self, job: dict[str, Any]) -> None:
         self.job = job
         self.pretended: tuple[int, ...] = tuple(map(int, job["pretend"].split("."))) if job["pretend"] else ()
-        # These two stay where the environment has no such module of dsenv's.
+        # This stays where the environment has no such module of dsenv's.
         self.cache: Any = types.SimpleNamespace(reuse=False, reused=())
-        self.thrift: Any = types.SimpleNamespace(wanted=False, merged=())
         self.loads: dict[str, Load] = {}
         self.room = compilers_at_once()
 
@@ -190,17 +189,13 @@ class Probe:
         cpp_extension._run_ninja_build = announced
         self.cache = sys.modules.get("_dsenv_op_reuse", self.cache)
         self.cache.reuse, self.cache.keep = self.cache.reuse and self.job["reuse"], self.job["keep"]
-        if self.cache.reuse and "_dsenv_thrift" in sys.modules:
-            self.thrift = sys.modules["_dsenv_thrift"]
-            self.thrift.wanted = self.room < COMPILERS_FOR_EACH_OP * len(self.job["ops"])
-            self.thrift.spare_memory = memory() >= 2 * BYTES_FOR_EACH_COMPILER * max(1, self.room)
 
     def _start_loads(self, needed: str) -> None:
         """Start `needed`, and what else there is room for. One prepares at a time, as builders edit os.environ."""
         import deepspeed.ops.op_builder
 
         for op in list(self.waiting):
-            compilers = 1 if op == "cpu_adam" and self.thrift.wanted else COMPILERS_FOR_EACH_OP
+            compilers = COMPILERS_FOR_EACH_OP
             at_work = sum(load.compilers for load in self.loads.values() if load.is_alive())
             if op != needed and at_work + compilers > self.room:
                 return
@@ -231,8 +226,7 @@ class Probe:
             raise RuntimeError(f"DeepSpeed built {op} without CUDA")
         has_kernels = any(source.endswith(".cu") for source in builder.sources())
         folder = os.path.dirname(module.__file__)
-        made = "compiled as one file" if folder in self.thrift.merged else "compiled"
-        made = "reused an earlier build" if folder in self.cache.reused else made
+        made = "reused an earlier build" if folder in self.cache.reused else "compiled"
         if op == "cpu_adam":
             self.cpu_adam, self.cpu_adam_has_kernels = module, has_kernels
         if not (has_kernels and self.pretended):
