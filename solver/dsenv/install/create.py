@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import time
 from dataclasses import dataclass, replace
 
 from dsenv.errors import InputError, reporting_full_disk
@@ -123,10 +122,9 @@ class Creation:
         if not self.smoke:
             return Report(prefix=prefix.root, stack=self.lock.stack)
         prefix.forget_proof()
-        start = time.time()
         report = smoke_build(
             prefix.root, self.lock, self.table, self.progress, fresh=False, keep=True, use_gpu=not self.ignore_gpu
         )
         if report.passed:
-            reuse.collect(prefix, self.lock, start)
+            reuse.collect(prefix, self.lock)
         return report
