@@ -1,7 +1,5 @@
 """From a lock to an environment, and using it."""
 
-import errno
-import hashlib
 import os
 import shutil
 import zipfile
@@ -13,7 +11,6 @@ import pytest
 import dsenv
 from dsenv.install import drift, preflight
 from dsenv.install.environment import Prefix
-from dsenv.util.files import file_digest
 from tests.support.commands import SAMPLES, cli, stand_in_smi, write
 from tests.support.packages import Index
 from tests.support.registry import PYTHON
@@ -110,20 +107,6 @@ def test_files_that_a_wheel_misrecords_are_no_drift(solve, create):
     prefix = Prefix(create(solve(f"./{name}")))
     assert prefix.misrecorded.read_text().split() == ["libsloppy.so", "sloppy.py"]
     assert dsenv.verify().steps[0].detail == "as locked"
-
-
-@pytest.mark.parametrize("reads", [0, 3, 1000])
-def test_a_large_file_has_its_digest_wherever_uncached_reads_stop(monkeypatch, reads):
-    content, preadv, left = os.urandom(17 << 20), os.preadv, iter(range(reads))
-
-    def for_a_while(*arguments):
-        if next(left, None) is None:
-            raise OSError(errno.EOPNOTSUPP, "not supported")
-        return preadv(*arguments)
-
-    Path("large").write_bytes(content)
-    monkeypatch.setattr(os, "preadv", for_a_while)
-    assert file_digest("large", read_once=True) == hashlib.sha256(content).hexdigest()
 
 
 def test_a_second_claim_without_a_hash_does_not_hide_an_edit():

@@ -46,7 +46,7 @@ def _distributions(site_packages: Path) -> dict[str, tuple[str, Path]]:
 def matches_record(path: str | Path, recorded: Iterable[str]) -> bool:
     """RECORD files spell a sha256 in base64, and a few in hex."""
     try:
-        digest = file_digest(path, read_once=True)
+        digest = file_digest(path)
     except OSError:
         return False
     return not {digest, base64.urlsafe_b64encode(bytes.fromhex(digest)).decode().rstrip("=")}.isdisjoint(recorded)

@@ -1,27 +1,27 @@
-"""Reading users' text files, writing files atomically, and finding dsenv's own."""
+"""Find dsenv's own files, hash files, and write files atomically."""
 
 from __future__ import annotations
 
+import hashlib
 import os
+import shutil
 import stat
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from dsenv.errors import surroundings_error
 
 PACKAGE = Path(__file__).parents[1]
-_PIECE = 1 << 18  # fits the CPU's cache
-_LARGE = 16 << 20
-_RWF_DONTCACHE = 0x80  # from Linux 6.14, on some filesystems
+_CHUNK = 1 << 18  # fits the CPU's cache
 
 
 def data_file(name: str) -> Path:
-    """A file of `data/`: beside the sources in a checkout, inside the package once installed."""
-    checkout = PACKAGE.parent.parent
-    in_checkout = PACKAGE.parent.name == "solver" and (checkout / "data" / name).exists()
-    return (checkout if in_checkout else PACKAGE) / "data" / name
+    """Return the path of a file of `data/`, which lies beside the sources in a checkout and in the package in a wheel."""
+    in_checkout = PACKAGE.parents[1] / "data" / name
+    if PACKAGE.parent.name == "solver" and in_checkout.exists():
+        return in_checkout
+    return PACKAGE / "data" / name
 
 
 def cache_dir() -> Path:
@@ -30,27 +30,20 @@ def cache_dir() -> Path:
     return Path(os.environ.get("DSENV_CACHE_DIR") or platformdirs.user_cache_dir("dsenv")).absolute()
 
 
-def file_digest(path: str | Path, algorithm: str = "sha256", *, read_once: bool = False) -> str:
-    """With `read_once`, a large file that is not in the page cache stays out of it, which is twice as quick."""
-    import hashlib
-
+def file_digest(path: str | Path, algorithm: str = "sha256") -> str:
     digest = hashlib.new(algorithm, usedforsecurity=False)
     with open(path, "rb", buffering=0) as stream:
-        length = os.fstat(stream.fileno()).st_size
-        buffer = memoryview(bytearray(min(length + 1, _PIECE)))
-        if read_once and length > _LARGE and sys.platform == "linux":
-            with suppress(OSError, NotImplementedError):  # the plain reads go on where these stop
-                while size := os.preadv(stream.fileno(), [buffer], -1, _RWF_DONTCACHE):
-                    digest.update(buffer[:size])
-        while size := stream.readinto(buffer):
-            digest.update(buffer[:size])
+        while chunk := stream.read(_CHUNK):
+            digest.update(chunk)
     return digest.hexdigest()
 
 
-def remove(path: Path) -> None:
-    """A folder, a file or a link, if it is there."""
-    import shutil
+def text_digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()
 
+
+def remove(path: Path) -> None:
+    """Remove a folder, a file or a link, if it is there."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
@@ -58,6 +51,7 @@ def remove(path: Path) -> None:
 
 
 def write_atomically(path: Path, text: str) -> None:
+    """Replace the file at `path` whole, or leave it as it was."""
     if path.exists() and not path.is_file() and not path.is_dir():
         path.write_text(text, encoding="utf-8")  # a pipe or a device cannot be replaced
         return
