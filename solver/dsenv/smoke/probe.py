@@ -20,7 +20,6 @@ import threading
 import time
 import traceback
 import types
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, Callable, Iterator
 
@@ -106,7 +105,6 @@ class Probe:
             os.environ["TORCH_EXTENSIONS_DIR"] = os.path.abspath(self.job["extensions"])
         if self.job["arch_list"]:
             os.environ["TORCH_CUDA_ARCH_LIST"] = self.job["arch_list"]
-        ask_cpuinfo_once()
         if self.job["find_gpu"]:
             self.step("gpu", self.find_gpu)
         self.step("import", self.import_deepspeed)
@@ -214,8 +212,6 @@ class Probe:
         with self._pretending():  # builders ask about the GPU only while they prepare
             self._start_loads(op)
         load = self.loads[op]
-        if load.is_alive():
-            import_optimizers()
         load.join()
         if load.error:
             raise load.error
@@ -294,23 +290,6 @@ class Probe:
         if not losses[-1] < losses[0] or torch.equal(model.weight.detach().cpu(), start):
             raise RuntimeError(f"three ZeRO steps did not lower the loss: {losses}")
         return f"loss {losses[0]:.3f} to {losses[-1]:.3f}"
-
-
-def ask_cpuinfo_once() -> None:
-    """DeepSpeed asks twice for each op, and each answer takes a second of waiting. torch is imported meanwhile."""
-    with contextlib.suppress(ImportError, AttributeError):
-        cpuinfo: Any = __import__("cpuinfo")
-        cpuinfo.get_cpu_info = ThreadPoolExecutor(1).submit(cpuinfo.get_cpu_info).result
-
-
-def import_optimizers() -> None:
-    """torch's first optimizer imports for seconds, which is better done while compilers run."""
-    import torch
-
-    try:
-        torch.optim.AdamW([torch.zeros(1, requires_grad=True)])
-    except Exception:  # it fails again where it matters, though maybe with a less telling error
-        traceback.print_exc()
 
 
 def deepspeed_version() -> tuple[int, ...]:
