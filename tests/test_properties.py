@@ -25,7 +25,8 @@ from dsenv.lock.model import Direct, Recipe
 from dsenv.lock.read import parse_lock
 from dsenv.lock.write import dump_lock
 from dsenv.machine import readers
-from dsenv.model.machine import NODE_NAME, Capability, Driver, Gpu, dump_profile, parse_profile
+from dsenv.model.machine import NODE_NAME, Capability, Driver, Gpu
+from dsenv.model.profile import dump_profile, parse_profile
 from dsenv.project.inputs import expand
 from dsenv.table.load import load_table, shipped_table
 from dsenv.util import process

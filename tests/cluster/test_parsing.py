@@ -6,7 +6,7 @@ import dsenv
 from dsenv.cluster.slurm import parse_sinfo
 from dsenv.cluster.ssh import parse_hostfile
 from dsenv.cluster.survey import SCRIPT, parse_answer, why_no_answer
-from dsenv.model.machine import read_profile
+from dsenv.model.profile import read_profile
 from dsenv.util import process
 from tests.support.commands import SAMPLES, cli, run, stand_in_smi, write
 

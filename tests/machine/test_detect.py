@@ -3,7 +3,8 @@ import pytest
 
 import dsenv
 from dsenv.machine import readers
-from dsenv.model.machine import Capability, Driver, Gpu, dump_profile, read_profile
+from dsenv.model.machine import Capability, Driver, Gpu
+from dsenv.model.profile import dump_profile, read_profile
 from tests.support.commands import SAMPLES, cli, cli_json, stand_in_smi, write
 
 

@@ -97,7 +97,7 @@ def _failure_lines(report: Report) -> Iterator[str]:
 
 def cluster_lines(report: ClusterReport) -> Iterator[str]:
     from dsenv.cluster.survey import by_reason
-    from dsenv.model.machine import short_list
+    from dsenv.util.text import short_list
 
     rows = [("result", "level", "tested on", "stands for", "machine", "CPU")]
     for kind in report.kinds:

@@ -33,7 +33,7 @@ def detect(cluster: Cluster | None, table: str | None, as_json: bool) -> None:
     """
     from dsenv import api
     from dsenv.machine.detect import detect_machine
-    from dsenv.model.machine import dump_profile, profile_data
+    from dsenv.model.profile import dump_profile, profile_data
     from dsenv.table.load import load_table
 
     notes: list[str] = []

@@ -11,11 +11,12 @@ from dsenv.errors import DsenvError, InputError, SurroundingsError
 from dsenv.machine import readers
 from dsenv.machine.detect import machine_of
 from dsenv.machine.host import DEVICE_FILES, glibc_of, platform_of
-from dsenv.model.machine import Machine, short_list
+from dsenv.model.machine import Machine
 from dsenv.runtime.hook import cpu_key
 from dsenv.table.model import Table
 from dsenv.util import process
 from dsenv.util.progress import Progress
+from dsenv.util.text import short_list
 from dsenv.util.threads import in_parallel
 
 AT_ONCE = 64

@@ -13,7 +13,8 @@ from dsenv.errors import DsenvError, SurroundingsError
 from dsenv.install.environment import Prefix
 from dsenv.lock.fit import misfits
 from dsenv.lock.model import Lock
-from dsenv.model.machine import Machine, machine_to_data
+from dsenv.model.machine import Machine
+from dsenv.model.profile import machine_to_data
 from dsenv.smoke.report import FAILED, Report, Step
 from dsenv.smoke.run import smoke_build
 from dsenv.table.model import Table

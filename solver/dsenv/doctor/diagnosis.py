@@ -10,7 +10,7 @@ from dsenv.doctor.evidence import Case
 from dsenv.doctor.facts import Facts
 from dsenv.doctor.remedy import Remedy, nearest_stack
 from dsenv.errors import InputError
-from dsenv.model.finding import ERROR, NOTE, Finding
+from dsenv.model.finding import Finding
 from dsenv.model.machine import Target
 from dsenv.table.model import Table
 from dsenv.util.progress import Progress
@@ -31,7 +31,7 @@ class Diagnosis:
 
     @property
     def has_error(self) -> bool:
-        return any(finding.severity == ERROR for finding in self.findings)
+        return any(finding.severity == "error" for finding in self.findings)
 
     def to_json(self) -> dict[str, Any]:
         command = self.remedy.command if self.remedy else None
@@ -61,7 +61,7 @@ def diagnose(
     elif target:
         case.facts.machines(target)
     findings = case.findings()
-    failing = [finding for finding in findings if finding.severity != NOTE]
+    failing = [finding for finding in findings if finding.severity != "note"]
     remedy = nearest_stack(case.facts, [finding.code for finding in failing], target) if failing or env else None
     if remedy and failing:
         first = failing[0]
@@ -109,7 +109,7 @@ def _own_target(case: Case, env: Installed) -> Target | None:
             return Target((machine,))
     except DsenvError as error:
         if error.code == "driver-library-mismatch":
-            case.observed.append(explained(error.code, ERROR, [error.message]))
+            case.observed.append(explained(error.code, "error", [error.message]))
     return read_lock(Prefix(env.prefix).lock).target if Prefix(env.prefix).is_installed else None
 
 
@@ -133,14 +133,14 @@ def _smoke_build(case: Case, env: Installed, progress: Progress) -> None:
     if smoke.failed_output:
         case.read_text(smoke.failed_output, facts=False)
         case.unexplained.append(
-            Finding("failed", ERROR, "The smoke build fails.", first_error(smoke.failed_output), log)
+            Finding("failed", "error", "The smoke build fails.", first_error(smoke.failed_output), log)
         )
     else:
         level, gaps = smoke.level(targets)
         case.observed.append(
             Finding(
                 "smoke-passed",
-                NOTE,
+                "note",
                 f"The smoke build passed at the {level} level.",
                 "\n".join(f"Not proven: {gap}" for gap in gaps),
                 "",

@@ -13,7 +13,7 @@ from dsenv.doctor.facts import LISTED, ROW_WORDS, Facts
 from dsenv.doctor.logs.lines import Line, interesting_lines
 from dsenv.doctor.logs.signatures import Signature, knowledge
 from dsenv.errors import redact
-from dsenv.model.finding import ERROR, NOTE, WARNING, Finding
+from dsenv.model.finding import Finding, Severity
 
 _MOST_EVIDENCE = 3
 _ADVICE_REACH = 15  # lines after advice that ends in a colon
@@ -74,21 +74,23 @@ class Case:
         survived = {signature for signature in causes if self.last_seen[signature.code] < built}
         harmless = not symptoms and causes.keys() <= survived and bool(built or self._lines_of("unrelated"))
         clashes = [
-            explained(clash.code, ERROR if clash.certain and not harmless else WARNING, clash.evidence, clash.sentence)
+            explained(
+                clash.code, "error" if clash.certain and not harmless else "warning", clash.evidence, clash.sentence
+            )
             for clash in find_clashes(self.facts)
             if clash.certain or symptoms
         ]
         stated = [
-            explained(signature.code, WARNING if signature in survived else ERROR, lines)
+            explained(signature.code, "warning" if signature in survived else "error", lines)
             for signature, lines in causes.items()
             if not signature.weak and not any(other.code == signature.yields_to for other in causes)
         ]
         cuda = self.facts.known.get("torch_cuda")
         if symptoms and cuda and cuda.value == "none":
-            clashes.append(explained("torch-cpu-only", ERROR, [cuda.evidence]))
+            clashes.append(explained("torch-cpu-only", "error", [cuda.evidence]))
         gpus = [{"gpu": gpu} for gpu, _ in self.facts.gpus.values()]
         weak = [
-            explained(signature.code, ERROR, lines)
+            explained(signature.code, "error", lines)
             for signature, lines in sorted(causes.items(), key=lambda hit: not hit[0].when.ranges)
             if signature.weak
             and signature not in survived
@@ -96,10 +98,10 @@ class Case:
             and (not signature.when.ranges or any(map(signature.when.applies, gpus)))
         ]
         found = _merged([*self.observed, *stated, *clashes])
-        if not any(finding.severity == ERROR for finding in found):
+        if not any(finding.severity == "error" for finding in found):
             found = _merged([*(weak or self.unexplained)[:1], *found])
-        found.sort(key=lambda finding: (ERROR, WARNING, NOTE).index(finding.severity))
-        solved = any(finding.severity == ERROR for finding in found)
+        found.sort(key=lambda finding: ("error", "warning", "note").index(finding.severity))
+        solved = any(finding.severity == "error" for finding in found)
         return [*found, *self._remarks(symptoms, solved)]
 
     def _contradicted(self, signature: Signature) -> bool:
@@ -114,7 +116,7 @@ class Case:
             remarks.append(
                 Finding(
                     "cause-not-shown",
-                    WARNING,
+                    "warning",
                     "An op failed to build, and nothing here says why.",
                     "",
                     self._next_step(),
@@ -122,15 +124,15 @@ class Case:
             )
         if symptoms:
             message = "These lines are symptoms: any failed build ends in them."
-            remarks.append(Finding("symptom", NOTE, message, "\n".join(symptoms), ""))
+            remarks.append(Finding("symptom", "note", message, "\n".join(symptoms), ""))
         if unrelated := self._lines_of("unrelated"):
             message = "The run ran out of memory, which is no fault of the toolchain."
-            remarks.append(Finding("out-of-memory", NOTE, message, unrelated[0], ""))
+            remarks.append(Finding("out-of-memory", "note", message, unrelated[0], ""))
         banner, nvcc = self.facts.known.get("banner"), self.facts.version("nvcc")
         if banner and not solved and nvcc and banner.value != str(nvcc):
             agree = f" nvcc and torch agree on {nvcc}." if nvcc == torch_cuda(self.facts) else ""
             message = f"nvidia-smi's CUDA {banner.value} is only the newest that the driver runs, not a toolkit.{agree}"
-            remarks.append(Finding("driver-ceiling", NOTE, message, banner.evidence, ""))
+            remarks.append(Finding("driver-ceiling", "note", message, banner.evidence, ""))
         return remarks
 
     def _next_step(self) -> str:
@@ -148,7 +150,7 @@ class Case:
         return "\n".join([*steps, *([f"The output of {' and '.join(missing)} would help too."] if missing else [])])
 
 
-def explained(code: str, severity: str, evidence: list[str] | tuple[str, ...], sentence: str = "") -> Finding:
+def explained(code: str, severity: Severity, evidence: list[str] | tuple[str, ...], sentence: str = "") -> Finding:
     means, fix = knowledge().codes.get(code, ("", ""))
     return Finding(code, severity, f"{sentence}." if sentence else means, "\n".join(evidence), fix)
 
@@ -171,7 +173,7 @@ def _merged(findings: list[Finding]) -> list[Finding]:
     for finding in findings:
         first = merged.setdefault(finding.code, finding)
         lines = dict.fromkeys((*first.evidence.splitlines(), *finding.evidence.splitlines()))
-        severity = ERROR if ERROR in (first.severity, finding.severity) else first.severity
+        severity = "error" if "error" in (first.severity, finding.severity) else first.severity
         merged[finding.code] = Finding(first.code, severity, first.message, "\n".join(list(lines)[:6]), first.fix)
     return list(merged.values())
 

@@ -12,7 +12,8 @@ from dsenv.errors import InputError
 from dsenv.lock.fit import broken_rules, locked_rows, misfits
 from dsenv.lock.model import Lock
 from dsenv.model.machine import Target
-from dsenv.model.request import Request, applies, series, version_range
+from dsenv.model.request import Request
+from dsenv.model.requirements import allows_series, marker_applies, version_range
 from dsenv.project.inputs import expand
 from dsenv.table.model import Table
 from dsenv.table.rules import fill
@@ -59,7 +60,10 @@ def _unmet(lock: Lock, request: Request) -> Iterator[str]:
     versions = _versions(lock)
     from_conda = {file.name.replace("_", "-") for file in lock.conda}
     for wanted in request.limits:
-        if not applies(wanted.marker, lock.target.platform, Version(lock.stack.python)) or wanted.name == "unnamed":
+        if (
+            not marker_applies(wanted.marker, lock.target.platform, Version(lock.stack.python))
+            or wanted.name == "unnamed"
+        ):
             continue
         found = versions.get(wanted.name)
         variant = "+" + lock.stack.torch.partition("+")[2]
@@ -69,7 +73,7 @@ def _unmet(lock: Lock, request: Request) -> Iterator[str]:
             yield f"{wanted.name}{wanted.specifier} is asked for, and {found} is locked"
     for part in ("python", "cuda", "gxx"):
         asked, found = getattr(request, part), getattr(lock.stack, part)
-        if asked and found and version_range(part, asked).is_disjoint(series(Version(found))):
+        if asked and found and not allows_series(version_range(part, asked), Version(found)):
             yield f"{part} {asked} is asked for, and {found} is locked"
 
 

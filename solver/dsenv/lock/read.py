@@ -16,7 +16,8 @@ from packaging.version import Version
 from dsenv.errors import InputError
 from dsenv.fetch.site import file_name
 from dsenv.lock.model import FORMAT, CondaFile, Direct, Lock, PypiFile, Recipe
-from dsenv.model.machine import Capability, Driver, Target, machine_from_node, parse_glibc
+from dsenv.model.machine import Capability, Driver, Target, parse_glibc
+from dsenv.model.profile import read_machine
 from dsenv.model.request import TORCH_INDEXES, Request
 from dsenv.stack.model import BUILT, DERIVED, Stack
 from dsenv.util.schema import Element
@@ -55,7 +56,7 @@ def parse_lock(text: str, origin: str = "the lock") -> Lock:
     root = parse_yaml(text, origin, CODE)
     root.check_format(FORMAT)
     root.only("format", "machines", "inputs", "stack", "conda", "pypi", "direct", "build", "end")
-    machines = tuple(map(machine_from_node, root["machines"]))
+    machines = tuple(map(read_machine, root["machines"]))
     if not machines:
         root["machines"].fail("is missing")
     target = Target(machines)

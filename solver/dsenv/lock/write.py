@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dsenv.lock.model import FORMAT, Lock, PypiFile
-from dsenv.model.machine import machine_to_data
+from dsenv.model.profile import machine_to_data
 from dsenv.util.files import write_atomically
 
 HEADER = "# Written by `dsenv solve`. Install it with `dsenv create`; change it by solving again."

@@ -14,7 +14,8 @@ from packaging.version import Version
 from dsenv.errors import DsenvError, InputError
 from dsenv.machine.detect import NAME_A_TARGET, detect_machine, read_driver
 from dsenv.machine.host import host_glibc, host_platform, is_wsl
-from dsenv.model.machine import PLATFORMS, Capability, Driver, Gpu, Machine, Target, parse_glibc, read_profile
+from dsenv.model.machine import PLATFORMS, Capability, Driver, Gpu, Machine, Target, parse_glibc
+from dsenv.model.profile import read_profile
 from dsenv.table.model import Table
 
 # What current torch wheels need. Assuming more would lock wheels that an older node cannot load.

@@ -1,16 +1,18 @@
-"""One diagnosis."""
+"""One thing that the doctor found."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
-ERROR, WARNING, NOTE = "error", "warning", "note"
+Severity = Literal["error", "warning", "note"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")  # most severe first
 
 
 @dataclass(frozen=True)
 class Finding:
     code: str
-    severity: str
+    severity: Severity
     message: str
     evidence: str  # the lines or facts that show it
     fix: str

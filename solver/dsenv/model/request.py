@@ -6,25 +6,27 @@ import datetime
 import re
 from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import Final, Literal
 
-from packaging.markers import Marker
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.utils import canonicalize_name
-from packaging.version import Version
+from packaging.requirements import Requirement
 
 from dsenv.errors import InputError
-from dsenv.model.machine import PLATFORMS
+from dsenv.model.parts import Part
+from dsenv.model.requirements import parse_requirement, version_range
 
-PYPI = "pypi"
-PYTORCH = "pytorch"
-TORCH_INDEXES = (PYPI, PYTORCH)
+TorchIndex = Literal["pypi", "pytorch"]
+PYPI: Final = "pypi"
+PYTORCH: Final = "pytorch"
+TORCH_INDEXES: tuple[TorchIndex, ...] = (PYPI, PYTORCH)
 CUDA_CHANNELS = ("conda-forge", "nvidia")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """Every field is optional. Versions take "3.11" or a range such as ">=3.10,<3.13"."""
+    """The packages and options to solve for.
+
+    Every field is optional. Versions take "3.11" or a range such as ">=3.10,<3.13".
+    """
 
     requirements: tuple[str, ...] = ()  # as pip takes them
     editables: tuple[str, ...] = ()  # folders to install in place, as with pip's -e
@@ -50,86 +52,48 @@ class Request:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            value = getattr(self, field.name)
-            if field.default == ():  # take lists, and a lone string
+            if field.default == ():  # a list, or a lone string, will do for a tuple
+                value = getattr(self, field.name)
                 object.__setattr__(self, field.name, (value,) if isinstance(value, str) else tuple(value))
-        for name in ("python", "cuda", "gxx"):
-            version_range(name, getattr(self, name))
-        for name, choices in (("torch_index", TORCH_INDEXES), ("cuda_channel", CUDA_CHANNELS)):
-            if getattr(self, name) not in ("", *choices):
-                raise InputError("bad-request", f"{name} must be {' or '.join(choices)}, not {getattr(self, name)!r}.")
-        for alias in (*self.indexes, *(pair.partition("=")[2] for pair in self.pinned_indexes)):
+        for part, text in version_ranges(self).items():
+            version_range(part, text)
+        _check_choice("torch_index", self.torch_index, TORCH_INDEXES)
+        _check_choice("cuda_channel", self.cuda_channel, CUDA_CHANNELS)
+        pinned_aliases = [pair.partition("=")[2] for pair in self.pinned_indexes]
+        for alias in (*self.indexes, *pinned_aliases):
             if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", alias) or alias in TORCH_INDEXES:
                 raise InputError("bad-request", f"{alias!r} cannot be the name of a private index.")
         if not re.fullmatch(r"(cpu|cu\d{3})?", self.torch_variant):
             raise InputError("bad-request", f"{self.torch_variant!r} is not a torch variant such as cu118 or cpu.")
         if self.cuda_home and self.cuda_channel:
-            raise InputError(
-                "bad-request", "--cuda-home uses the site's toolkit, so --cuda-channel has nothing to install."
-            )
-        try:
-            if self.exclude_newer and datetime.date.fromisoformat(self.exclude_newer).isoformat() != self.exclude_newer:
-                raise ValueError
-        except ValueError:
-            raise InputError("bad-request", f"{self.exclude_newer!r} is not a date such as 2023-06-30.") from None
+            message = "--cuda-home uses the site's toolkit, so --cuda-channel has nothing to install."
+            raise InputError("bad-request", message)
+        if self.exclude_newer and not _is_date(self.exclude_newer):
+            raise InputError("bad-request", f"{self.exclude_newer!r} is not a date such as 2023-06-30.")
 
     @cached_property
     def wanted(self) -> tuple[Requirement, ...]:
+        """The packages to install: the requirements and the editables, parsed."""
         return tuple(map(parse_requirement, self.requirements + self.editables))
 
     @cached_property
     def limits(self) -> tuple[Requirement, ...]:
-        """Requirements and constraints: everything that limits a version."""
+        """Everything that limits a version: `wanted`, and then the constraints."""
         return self.wanted + tuple(map(parse_requirement, self.constraints))
 
 
-def parse_requirement(text: str) -> Requirement:
-    """With its name in canonical form."""
+def version_ranges(request: Request) -> dict[Part, str]:
+    """Return what the request says about the parts that are not Python packages. "" allows any version."""
+    return {"python": request.python, "cuda": request.cuda, "gxx": request.gxx}
+
+
+def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in ("", *choices):
+        raise InputError("bad-request", f"{name} must be {' or '.join(choices)}, not {value!r}.")
+
+
+def _is_date(text: str) -> bool:
     try:
-        requirement = Requirement(text.strip())
-    except InvalidRequirement as error:
-        hint = (
-            "Write == for an exact version." if re.search(r"\w=\d", text) else 'Write it as pip would: "torch==2.4.*".'
-        )
-        problem = str(error).splitlines()[0]
-        raise InputError("bad-requirement", f"{text!r} is not a requirement: {problem}.", hint) from error
-    requirement.name = canonicalize_name(requirement.name)
-    return requirement
-
-
-def version_range(what: str, text: str) -> SpecifierSet:
-    """A bare version stands for its whole series: 3.11 is ==3.11.*."""
-    try:
-        return SpecifierSet(f"=={text}.*" if re.fullmatch(r"\d+(\.\d+)*", text) else text)
-    except InvalidSpecifier as error:
-        raise InputError("bad-request", f"{text!r} is not a version or range for {what}.") from error
-
-
-def series(version: Version) -> SpecifierSet:
-    """Every release of a series that the table names, such as Python 3.11."""
-    return SpecifierSet(f"=={version}.*")
-
-
-def latest_patch(python: Version) -> str:
-    """conda installs the newest patch release, which is not known before it has solved."""
-    return f"{python.major}.{python.minor}.99"
-
-
-def applies(marker: Marker | None, platform: str, python: Version) -> bool:
-    """Evaluate a marker for the target, not for the machine that solves."""
-    return marker is None or marker.evaluate(
-        {
-            "os_name": "posix",
-            "sys_platform": "linux",
-            "platform_system": "Linux",
-            "platform_machine": PLATFORMS[platform],
-            "platform_release": "",
-            "platform_version": "",
-            "implementation_name": "cpython",
-            "platform_python_implementation": "CPython",
-            "python_version": f"{python.major}.{python.minor}",
-            "python_full_version": latest_patch(python),
-            "implementation_version": latest_patch(python),
-            "extra": "",
-        }
-    )
+        return datetime.date.fromisoformat(text).isoformat() == text
+    except ValueError:
+        return False

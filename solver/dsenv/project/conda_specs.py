@@ -9,7 +9,7 @@ from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from dsenv.model.request import parse_requirement
+from dsenv.model.requirements import parse_requirement
 from dsenv.project.collected import Collected, Item, Place
 from dsenv.util.files import data_file
 from dsenv.util.text import parse_toml

@@ -10,7 +10,7 @@ from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from dsenv.model.request import applies, parse_requirement
+from dsenv.model.requirements import marker_applies, parse_requirement
 from dsenv.project.collected import Collected, Item, Place
 from dsenv.project.poetry import read_poetry
 from dsenv.project.requirement import read_requirement, source_address
@@ -106,7 +106,7 @@ class Pyproject:
                 source[kind] and (kind, canonicalize_name(source[kind].text())) not in self.chosen
                 for kind in self.lists
             )
-            if for_other or not applies(source["marker"].maybe(Marker), self.into.platform, Version("3.12")):
+            if for_other or not marker_applies(source["marker"].maybe(Marker), self.into.platform, Version("3.12")):
                 continue
             place = self._place(f"{wanted.name} = ")
             if source["index"]:

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from dsenv.errors import InputError
 from dsenv.fetch.site import SDIST_ENDINGS, file_name, local_path, without_credentials
-from dsenv.model.request import parse_requirement
+from dsenv.model.requirements import parse_requirement
 from dsenv.project.collected import Collected, Item, Place, expand_variables
 from dsenv.util.schema import Element
 

@@ -21,7 +21,8 @@ from dsenv.fetch.site import Site, local_path, without_credentials
 from dsenv.lock.model import Direct, Lock, PypiFile, Recipe
 from dsenv.metadata import deepspeed_sdist
 from dsenv.metadata.source_package import Project, read_project
-from dsenv.model.request import PYPI, applies, parse_requirement
+from dsenv.model.request import PYPI
+from dsenv.model.requirements import marker_applies, parse_requirement
 from dsenv.project.inputs import Inputs
 from dsenv.resolve.conda import CondaPinner
 from dsenv.resolve.previous_pins import Earlier
@@ -186,7 +187,7 @@ class Locker:
         )
         python = fit.answer["python"].version
         needs = [parse_requirement(text) for text in project.build_requires]
-        needs = [need for need in needs if applies(need.marker, fit.problem.target.platform, python)]
+        needs = [need for need in needs if marker_applies(need.marker, fit.problem.target.platform, python)]
         # DeepSpeed's setup.py only tries torch. Without it, the wheel is the same on every machine.
         with_torch = package.name != "deepspeed" and (
             project.imports_torch or any(need.name == "torch" for need in needs)

@@ -10,7 +10,8 @@ from packaging.utils import canonicalize_name
 from dsenv.fetch.git import GitUrl
 from dsenv.fetch.site import without_credentials
 from dsenv.lock.model import Lock
-from dsenv.model.request import Request, parse_requirement
+from dsenv.model.request import Request
+from dsenv.model.requirements import parse_requirement
 from dsenv.stack.problem import Problem
 from dsenv.table.rules import Binding
 

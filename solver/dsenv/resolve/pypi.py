@@ -24,7 +24,8 @@ from dsenv.fetch.site import file_name, local_path, without_credentials
 from dsenv.lock.model import PypiFile
 from dsenv.metadata.source_package import Project, read_project, wheel_requirements
 from dsenv.model.machine import Target
-from dsenv.model.request import PYPI, Request, parse_requirement
+from dsenv.model.request import PYPI, Request
+from dsenv.model.requirements import parse_requirement
 from dsenv.resolve.uv_compile import CONFLICT, NOT_BUILT, UNREACHABLE, Compiler, Query, failure_of
 from dsenv.resolve.wheel_tags import best_wheel
 from dsenv.util.text import parse_toml

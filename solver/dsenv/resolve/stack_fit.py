@@ -10,7 +10,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from dsenv.errors import NoFitError
-from dsenv.model.request import PYPI, applies
+from dsenv.model.request import PYPI
+from dsenv.model.requirements import marker_applies
 from dsenv.resolve.pypi import Resolution, Resolved, Resolver
 from dsenv.resolve.uv_compile import CONFLICT, Query
 from dsenv.resolve.wheel_tags import best_wheel
@@ -151,7 +152,7 @@ class Steering:
             return [
                 _spelt(requirement, problem)
                 for requirement in requirements
-                if applies(requirement.marker, problem.target.platform, python)
+                if marker_applies(requirement.marker, problem.target.platform, python)
             ]
 
         from_conda = [f"{name}=={version}" for name, version in self.provided(problem, answer).items()]

@@ -19,7 +19,8 @@ from dsenv.fetch.http import NETWORK_HINT
 from dsenv.fetch.site import Site
 from dsenv.fetch.uv import run_uv
 from dsenv.model.machine import Target
-from dsenv.model.request import PYPI, Request, latest_patch
+from dsenv.model.request import PYPI, Request
+from dsenv.model.requirements import latest_patch
 from dsenv.resolve.wheel_tags import uv_platform
 from dsenv.util import process
 

@@ -13,7 +13,8 @@ from packaging.version import Version
 
 from dsenv.errors import InputError, NoFitError
 from dsenv.model.machine import Gpu, Target
-from dsenv.model.request import Request, applies, parse_requirement, series, version_range
+from dsenv.model.request import Request
+from dsenv.model.requirements import allows_series, marker_applies, parse_requirement, version_range
 from dsenv.stack.search import Check, Fact
 from dsenv.table.model import Table
 from dsenv.table.rows import Op
@@ -100,7 +101,7 @@ def request_checks(table: Table, target: Target, request: Request, ops: list[Op]
 
 def _series_pin(part: str, text: str) -> Check:
     wanted = version_range(part, text)
-    allows = cache(lambda row: not wanted.is_disjoint(series(row.version)))
+    allows = cache(lambda row: allows_series(wanted, row.version))
     return pin(part, f"{NAMES[part]} {text}", allows)
 
 
@@ -174,9 +175,13 @@ def _forbid(row: Cap | Defect, fact: Fact, ending: str) -> Check:
 
 
 def _when_marker_applies(check: Check, requirement: Requirement, platform: str) -> Check:
-    active = cache(lambda python: applies(requirement.marker, platform, python.version))
+    active = cache(lambda python: marker_applies(requirement.marker, platform, python.version))
     if "python" not in str(requirement.marker):
-        return check if applies(requirement.marker, platform, Version("3.12")) else replace(check, holds=lambda _: True)
+        return (
+            check
+            if marker_applies(requirement.marker, platform, Version("3.12"))
+            else replace(check, holds=lambda _: True)
+        )
     return replace(
         check,
         parts=check.parts | {"python"},

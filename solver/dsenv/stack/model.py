@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from dsenv.model.machine import Target, machine_to_data
+from dsenv.model.machine import Target
+from dsenv.model.profile import machine_to_data
 
 BUILT = "built"
 DERIVED = "derived"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from typing import NoReturn, TypeVar
+from typing import NoReturn, TypeVar, cast
 
 from dsenv.errors import InputError
 
@@ -70,6 +70,10 @@ class Element:
                 key.fail("is not a known key", f"Known here: {', '.join(known)}.")
         return self
 
+    def require(self) -> None:
+        """Refuse a value that is missing, or is not a string."""
+        self.text()
+
     def text(self, default: str | None = None) -> str:
         if not self and default is not None:
             return default
@@ -93,10 +97,9 @@ class Element:
 
     def choice(self, choices: Collection[Word]) -> Word:
         text = self.text()
-        for choice in choices:
-            if choice == text:
-                return choice
-        self.fail(f"{self.value!r} is not one of {', '.join(choices)}")
+        if text not in choices:
+            self.fail(f"{self.value!r} is not one of {', '.join(choices)}")
+        return cast(Word, text)
 
     def matching(self, pattern: str, description: str, default: str | None = None) -> str:
         """Return the text, which must match `pattern` as a whole. `description` says in an error what was expected."""

@@ -13,7 +13,7 @@ from packaging.version import Version
 from dsenv.doctor.evidence import Case, explained
 from dsenv.doctor.live.environment import LOOK, Installed, answer_of
 from dsenv.install.drift import matches_record
-from dsenv.model.finding import ERROR, NOTE, WARNING, Finding
+from dsenv.model.finding import Finding, Severity
 from dsenv.model.machine import Target
 from dsenv.smoke.runner import scratch_folder
 from dsenv.util import process
@@ -49,7 +49,7 @@ class Examination:
         self._read_packages()
         if not self.env.torch_build[0]:
             self._note(
-                "not-installed", WARNING, f"{self.env.python} has no torch.", "Name the right Python with --python."
+                "not-installed", "warning", f"{self.env.python} has no torch.", "Name the right Python with --python."
             )
             return
         with scratch_folder() as self.scratch:
@@ -62,10 +62,10 @@ class Examination:
             with self.progress.step("Importing torch and DeepSpeed"):
                 self._check_imports(library)
 
-    def _observe(self, code: str, evidence: str, severity: str = ERROR) -> None:
+    def _observe(self, code: str, evidence: str, severity: Severity = "error") -> None:
         self.case.observed.append(explained(code, severity, [evidence]))
 
-    def _note(self, code: str, severity: str, message: str, fix: str = "", evidence: str = "") -> None:
+    def _note(self, code: str, severity: Severity, message: str, fix: str = "", evidence: str = "") -> None:
         self.case.observed.append(Finding(code, severity, message, evidence, fix))
 
     def _run(self, *command: str | Path, timeout: float = 120) -> process.Result:
@@ -79,7 +79,7 @@ class Examination:
             output = f"{result.stdout}{result.stderr}\n{result.why_it_failed()}"
             self.case.read_text(output, facts=False)
             self.case.unexplained.append(
-                Finding("failed", ERROR, f"{what} fails.", first_error(output) or result.why_it_failed(), "")
+                Finding("failed", "error", f"{what} fails.", first_error(output) or result.why_it_failed(), "")
             )
         return result
 
@@ -112,7 +112,9 @@ class Examination:
         ):
             self._observe("build-skipped", f"{script}: {edit[0].strip()}")
         elif "torch" in self.env.packages and _differs_from_record(self.env, script):
-            self._note("torch-edited", WARNING, "torch's cpp_extension.py was edited.", "Reinstall torch.", str(script))
+            self._note(
+                "torch-edited", "warning", "torch's cpp_extension.py was edited.", "Reinstall torch.", str(script)
+            )
 
     def _check_cache(self) -> None:
         environ, cuda = self.env.environ, self.env.torch_build[1]
@@ -127,12 +129,12 @@ class Examination:
                 evidence = (
                     f"{lock} is held by no process here, and nothing beside it changed for {idle / 60:.0f} minutes"
                 )
-                self._observe("stale-build-lock", evidence, ERROR if idle > _IDLE_SECONDS else WARNING)
+                self._observe("stale-build-lock", evidence, "error" if idle > _IDLE_SECONDS else "warning")
         torch = self.env.folder("torch")
         for recipe in root.glob("*/build.ninja"):
             used = re.search(r"(/\S+/torch)/include", recipe.read_text(errors="replace"))
             if used and torch and Path(used[1]).resolve() != torch.resolve():
-                self._observe("stale-extension-cache", f"{recipe.parent} was built against {used[1]}", WARNING)
+                self._observe("stale-extension-cache", f"{recipe.parent} was built against {used[1]}", "warning")
 
     def _check_gxx(self) -> Path | None:
         """Return a small library that it built."""
@@ -172,7 +174,7 @@ class Examination:
             f"{variable}={home} holds no bin/nvcc" if variable else "CUDA_HOME is not set, and there is no nvcc on PATH"
         )
         self._observe(
-            "cuda-home-wrong" if misplaced else "nvcc-missing", evidence, ERROR if self.case.facts.gpus else WARNING
+            "cuda-home-wrong" if misplaced else "nvcc-missing", evidence, "error" if self.case.facts.gpus else "warning"
         )
         return None
 
@@ -185,7 +187,7 @@ class Examination:
         if not facts.gpus:
             self._note(
                 "no-gpu",
-                NOTE,
+                "note",
                 "This machine has no GPU, so nothing was checked against one.",
                 "Name the target with --gpu.",
             )
@@ -237,9 +239,9 @@ class Examination:
                 for copy in Path(entry).glob(f"nvidia/*/lib/{path.name.partition('.so')[0]}.so*")
             ]
             if own and path.resolve() not in [copy.resolve() for copy in own]:
-                self._observe("cuda-lib-shadowed", f"{path} is loaded in place of {own[0]}", WARNING)
+                self._observe("cuda-lib-shadowed", f"{path} is loaded in place of {own[0]}", "warning")
         if "deepspeed" not in self.env.packages:
-            self._note("not-installed", WARNING, f"{self.env.python} has no DeepSpeed.")
+            self._note("not-installed", "warning", f"{self.env.python} has no DeepSpeed.")
         elif result.ok:
             self._try("Importing DeepSpeed", *python, "-c", "import deepspeed", timeout=IMPORT_SECONDS)
 

@@ -1,0 +1,78 @@
+"""Parse requirements and version ranges, and judge markers for the target."""
+
+from __future__ import annotations
+
+import re
+
+from packaging.markers import Marker
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from dsenv.errors import InputError
+from dsenv.model.machine import PLATFORMS
+
+
+def parse_requirement(text: str) -> Requirement:
+    """Parse a PEP 508 requirement, and put its name in canonical form."""
+    try:
+        requirement = Requirement(text.strip())
+    except InvalidRequirement as error:
+        hint = 'Write it as pip would: "torch==2.4.*".'
+        if re.search(r"\w=\d", text):
+            hint = "Write == for an exact version."
+        problem = str(error).splitlines()[0]
+        raise InputError("bad-requirement", f"{text!r} is not a requirement: {problem}.", hint) from error
+    requirement.name = canonicalize_name(requirement.name)
+    return requirement
+
+
+def name_with_extras(requirement: Requirement) -> str:
+    if not requirement.extras:
+        return requirement.name
+    return f"{requirement.name}[{','.join(sorted(requirement.extras))}]"
+
+
+def version_range(what: str, text: str) -> SpecifierSet:
+    """Parse a range for the part `what`. A bare version stands for its whole series: 3.11 is ==3.11.*."""
+    is_bare = re.fullmatch(r"\d+(\.\d+)*", text)
+    try:
+        return SpecifierSet(f"=={text}.*" if is_bare else text)
+    except InvalidSpecifier as error:
+        raise InputError("bad-request", f"{text!r} is not a version or range for {what}.") from error
+
+
+def allows_series(wanted: SpecifierSet, series: Version) -> bool:
+    """Return whether `wanted` allows any release of a series that the table names, such as Python 3.11."""
+    return not wanted.is_disjoint(SpecifierSet(f"=={series}.*"))
+
+
+def without_local(version: Version) -> Version:
+    """Return the version without a local part such as +cu118."""
+    return Version(version.public) if version.local else version
+
+
+def latest_patch(python: Version) -> str:
+    """Return a version above every patch release. conda installs the newest, which is not known before it has solved."""
+    return f"{python.major}.{python.minor}.99"
+
+
+def marker_applies(marker: Marker | None, platform: str, python: Version) -> bool:
+    """Evaluate a marker for the target, not for the machine that solves."""
+    return marker is None or marker.evaluate(
+        {
+            "os_name": "posix",
+            "sys_platform": "linux",
+            "platform_system": "Linux",
+            "platform_machine": PLATFORMS[platform],
+            "platform_release": "",
+            "platform_version": "",
+            "implementation_name": "cpython",
+            "platform_python_implementation": "CPython",
+            "python_version": f"{python.major}.{python.minor}",
+            "python_full_version": latest_patch(python),
+            "implementation_version": latest_patch(python),
+            "extra": "",
+        }
+    )
