@@ -12,9 +12,8 @@ from uv import find_uv_bin
 
 import dsenv
 from bench.measure import timed
-from dsenv.fetch import conda
-from dsenv.fetch.downloads import Store
-from dsenv.fetch.http import Http
+from dsenv.fetch.conda_install import install_from_conda_forge
+from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.settings import load_site
 
 ROOT = Path(__file__).parents[1]
@@ -49,7 +48,9 @@ class Setting:
     def peers(self) -> dict[str, Path]:
         root, site = self.work / "peers", load_site()
         if not (root / "venv/bin/conda-lock").exists():
-            conda.install(Store(Http(site)), "linux-64", ["pixi", "micromamba"], Version("2.28"), root / "conda")
+            install_from_conda_forge(
+                DownloadCache(site), "linux-64", ["pixi", "micromamba"], Version("2.28"), root / "conda"
+            )
             timed(
                 [find_uv_bin(), "venv", "--clear", "-p", sys.executable, "venv"],
                 [find_uv_bin(), "pip", "install", "--compile-bytecode", "-p", "venv", "conda-lock"],

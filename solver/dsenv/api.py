@@ -269,8 +269,7 @@ def _compared(prefix: Prefix, progress: Progress) -> tuple[Lock, Step, tuple[str
 @contextmanager
 def _supplied(lock: Lock | PathLike, bundle: PathLike | None, flags: Site | None) -> Iterator[tuple[Lock, Supply]]:
     """The lock, and where its files come from."""
-    from dsenv.fetch.downloads import Store
-    from dsenv.fetch.http import Http
+    from dsenv.fetch.downloads import DownloadCache
     from dsenv.fetch.settings import load_site
     from dsenv.install.package_source import Supply
     from dsenv.project.inputs import expand
@@ -288,4 +287,4 @@ def _supplied(lock: Lock | PathLike, bundle: PathLike | None, flags: Site | None
         project = expand(found.request, base, found.target.platform).site
     except InputError:
         project = None  # a lock installs without its inputs
-    yield found, Supply(Store(Http(load_site(flags, project))), base)
+    yield found, Supply(DownloadCache(load_site(flags, project)), base)

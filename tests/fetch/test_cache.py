@@ -64,6 +64,16 @@ class TestPruning:
         assert cli_json("cache", "prune")["removed"]["downloads"]["entries"] == 1
         assert [path.name[:9] for path in tmp_path.glob("cache/files/*/plain*")] == ["plain-2.0"]
 
+    def test_uv_drops_its_own_copy_of_a_pruned_wheel(self, solve, create, tmp_path):
+        create(solve("plain"), "old")
+        assert list(tmp_path.glob("cache/uv/**/plain/__init__.py"))
+        folder = next(tmp_path.glob("cache/files/*/plain-*")).parent
+        for path in (*folder.iterdir(), folder):
+            os.utime(path, (time.time() - 31 * 86400,) * 2)
+        cli("cache", "prune")
+        assert not list(tmp_path.glob("cache/uv/**/plain/__init__.py")) and plain_version("old") == "2.0"
+        assert list(tmp_path.glob("cache/uv/**/tqdm/__init__.py"))
+
     def test_environments_outlive_it_and_a_kept_lock_installs_offline(self, solve, create, tmp_path):
         create(solve("plain==1.0"), "old")
         dsenv.write_lock(solve("plain==2.0"), "env.lock")

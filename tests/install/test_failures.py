@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 import dsenv
-from dsenv.fetch import downloads as store
-from dsenv.fetch.http import Http
+from dsenv.fetch import downloads
 from dsenv.install import swap
 from dsenv.install.environment import Prefix
 from dsenv.install.package_source import remote_files
@@ -76,7 +75,7 @@ class TestDownloads:
         wheel.write_bytes(wheel.read_bytes().replace(b"'2.0'", b"'6.6'"))
         os.utime(wheel, ns=(before.st_atime_ns, before.st_mtime_ns))
         if cause == "the disk":
-            wheel.with_name("hashed").write_bytes(store._state(wheel))
+            wheel.with_name("hashed").write_bytes(downloads.file_state(wheel))
             with pytest.raises(dsenv.SurroundingsError, match="was damaged"):
                 create(lock)
         create(lock)
@@ -168,7 +167,7 @@ class TestReplacing:
         lock = solve("plain==1.0")
         dsenv.write_lock(lock, "env.lock")
         mirror.faults["nvidia_cublas"].append("stall")
-        cached = store.Store(Http(dsenv.Site()))
+        cached = downloads.DownloadCache(dsenv.Site())
         paths = [cached.path(file.file, file.sha256) for file in remote_files(lock)]
 
         def only_one_is_unfinished():

@@ -9,8 +9,7 @@ import pytest
 
 import dsenv
 from dsenv.fetch import cache
-from dsenv.fetch.downloads import Store
-from dsenv.fetch.http import Http
+from dsenv.fetch.downloads import DownloadCache
 from dsenv.install import preflight
 from dsenv.install.environment import Prefix
 from dsenv.install.package_source import Supply, remote_files
@@ -96,7 +95,7 @@ def test_downloads_that_are_not_unpacked_yet_need_room_too(disk, solve, create):
     lock = solve()
     create(lock, "first")
     fill(disk / "ballast", leave=1 << 20)
-    preflight.check_room(lock, Supply(Store(Http(dsenv.Site())), Path()), [], Prefix(Path(".dsenv").resolve()))
+    preflight.check_room(lock, Supply(DownloadCache(dsenv.Site()), Path()), [], Prefix(Path(".dsenv").resolve()))
     cache.prune(None, [file.sha256 for file in remote_files(lock)], SILENT)
     fill(disk / "ballast", leave=1 << 20)
     with pytest.raises(dsenv.SurroundingsError, match="GB are needed"):

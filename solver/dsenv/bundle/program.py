@@ -9,8 +9,8 @@ from pathlib import Path
 from packaging.version import Version
 
 from dsenv.errors import surroundings_error
-from dsenv.fetch import conda
-from dsenv.fetch.downloads import Store
+from dsenv.fetch.conda_install import install_from_conda_forge
+from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.uv import install_into
 from dsenv.lock.model import Lock
 from dsenv.model.request import Request
@@ -28,7 +28,7 @@ exec "$(dirname "$(readlink -f "$0")")/python/bin/python" -I -m dsenv "$@"
 """
 
 
-def assemble(root: Path, lock: Lock, store: Store) -> None:
+def assemble(root: Path, lock: Lock, store: DownloadCache) -> None:
     """Afterwards `root/dsenv` is the program, and `root` can be moved."""
     python = Version(lock.stack.python) if Version(lock.stack.python) >= _OLDEST_PYTHON else _USUAL_PYTHON
     packages = root / f"python/lib/python{python}/site-packages"
@@ -44,9 +44,11 @@ def assemble(root: Path, lock: Lock, store: Store) -> None:
     (root / "dsenv").chmod(0o755)
 
 
-def _add_python(place: Path, python: Version, lock: Lock, store: Store) -> None:
+def _add_python(place: Path, python: Version, lock: Lock, store: DownloadCache) -> None:
     # Python finds its library from where it lies. The prefix is a fixed one, so that no path of ours travels.
-    conda.install(store, lock.target.platform, [python_spec(python)], lock.target.glibc, place, Path("/opt/dsenv"))
+    install_from_conda_forge(
+        store, lock.target.platform, [python_spec(python)], lock.target.glibc, place, Path("/opt/dsenv")
+    )
     for unneeded in ("conda-meta", "include", "man", "share/man", "share/terminfo", "compiler_compat"):
         shutil.rmtree(place / unneeded, ignore_errors=True)
     for link in place.rglob("*"):
@@ -54,7 +56,7 @@ def _add_python(place: Path, python: Version, lock: Lock, store: Store) -> None:
             link.unlink()
 
 
-def _add_dependencies(packages: Path, python: Version, lock: Lock, store: Store) -> None:
+def _add_dependencies(packages: Path, python: Version, lock: Lock, store: DownloadCache) -> None:
     """In the versions that run here, where the platform has them."""
     running = {found.name: found.version for found in metadata.distributions()}
     resolver = Resolver(store, lock.target, Request(), ())

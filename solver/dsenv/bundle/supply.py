@@ -12,12 +12,12 @@ from pathlib import Path
 from dsenv.bundle.archive import LOCK, Archive
 from dsenv.bundle.trees import unpack_tree
 from dsenv.errors import SurroundingsError
-from dsenv.fetch.downloads import Advance, Draft, Store
-from dsenv.fetch.http import Http
+from dsenv.fetch.downloads import DownloadCache, PartialFile
 from dsenv.fetch.site import Site
 from dsenv.install.package_source import LockedFile, Remote, Supply, remote_files, stored_name
 from dsenv.lock.model import Direct, Lock
 from dsenv.lock.read import parse_lock
+from dsenv.util.progress import Advance
 
 
 def member_name(file: LockedFile) -> str:
@@ -56,7 +56,7 @@ class BundleSupply(Supply):
         return tree
 
     def _take(self, member: str, name: str, sha256: str, advance: Advance = lambda amount: None) -> Path:
-        def fill(draft: Draft) -> None:
+        def fill(draft: PartialFile) -> None:
             with self.archive.open(member) as (stream, size):
                 stream.seek(draft.size, 1)
                 draft.copy(stream, size)
@@ -75,4 +75,4 @@ def opened(path: Path) -> Iterator[tuple[Lock, Supply]]:
     for file in (*remote_files(lock), *(entry for entry in lock.direct if not entry.editable)):
         archive.require(member_name(file))
     with tempfile.TemporaryDirectory(prefix="dsenv-sources-") as scratch:
-        yield lock, BundleSupply(Store(Http(Site(offline=True))), Path.cwd(), archive, Path(scratch))
+        yield lock, BundleSupply(DownloadCache(Site(offline=True)), Path.cwd(), archive, Path(scratch))

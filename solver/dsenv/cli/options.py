@@ -119,7 +119,8 @@ request = group(
 
 
 def _site(indexes: tuple[str, ...], channel_urls: tuple[str, ...], **values: Any) -> Site:
-    from dsenv.fetch.site import Site, named_urls
+    from dsenv.fetch.site import Site
+    from dsenv.fetch.urls import named_urls
 
     for flag, entries in (("--index", indexes), ("--channel-url", channel_urls)):
         if any(not named_urls([entry]) for entry in entries):

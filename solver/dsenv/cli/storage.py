@@ -1,4 +1,4 @@
-"""pack and cache."""
+"""The commands `pack` and `cache`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from dsenv.cli import options, render
 from dsenv.cli.terminal import Terminal, print_json, say
 
 if TYPE_CHECKING:
-    from dsenv.fetch.cache import Entry
+    from dsenv.fetch.cache import CacheEntry
     from dsenv.fetch.site import Site
 
 
@@ -47,18 +47,15 @@ def _size(count: int) -> str:
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
 
 
-def _totals(entries: Sequence[Entry]) -> dict[str, dict[str, int]]:
-    from dsenv.fetch.cache import PARTS
+def _totals(entries: Sequence[CacheEntry]) -> dict[str, dict[str, int]]:
+    from dsenv.fetch.cache import SECTIONS
 
-    by_part = {part: [entry for entry in entries if entry.part == part] for part in PARTS}
-    return {
-        part: {
-            "entries": len(found),
-            "bytes": sum(one.own for one in found),
-            "shared": sum(one.shared for one in found),
-        }
-        for part, found in by_part.items()
-    }
+    totals: dict[str, dict[str, int]] = {section: {"entries": 0, "bytes": 0, "shared": 0} for section in SECTIONS}
+    for entry in entries:
+        totals[entry.section]["entries"] += 1
+        totals[entry.section]["bytes"] += entry.own
+        totals[entry.section]["shared"] += entry.shared
+    return totals
 
 
 @click.group(invoke_without_command=True)
@@ -81,10 +78,11 @@ def cache(context: click.Context, as_json: bool) -> None:
     if as_json:
         print_json({"path": str(cache_dir()), "parts": totals})
         return
-    rows = [(part, str(sums["entries"]), _size(sums["bytes"]), _size(sums["shared"])) for part, sums in totals.items()]
-    click.echo(
-        "\n".join([str(cache_dir()), *render.columns([("", "entries", "only here", "also in environments"), *rows])])
-    )
+    rows = [("", "entries", "only here", "also in environments")]
+    for section, sums in totals.items():
+        rows.append((section, str(sums["entries"]), _size(sums["bytes"]), _size(sums["shared"])))
+    click.echo(cache_dir())
+    click.echo("\n".join(render.columns(rows)))
 
 
 @cache.command()

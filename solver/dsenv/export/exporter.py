@@ -9,9 +9,9 @@ from functools import cached_property
 
 from dsenv.errors import InputError, NoFitError
 from dsenv.export import FORMATS
-from dsenv.fetch.downloads import Store
+from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.git import GitUrl
-from dsenv.fetch.site import without_credentials
+from dsenv.fetch.urls import without_credentials
 from dsenv.install.package_source import LockedFile, Supply
 from dsenv.lock.model import Direct, Lock, PypiFile
 from dsenv.util.progress import Progress
@@ -35,7 +35,7 @@ class Job:
     progress: Progress
 
     @property
-    def store(self) -> Store:
+    def store(self) -> DownloadCache:
         return self.supply.store
 
     def run(self, name: str) -> str:

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 from pathlib import Path
-from urllib.parse import parse_qs, urldefrag
+from urllib.parse import urldefrag
 
 from dsenv.errors import InputError
-from dsenv.fetch.downloads import Store
+from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.git import GitUrl, checkout
-from dsenv.fetch.site import file_name, local_path
+from dsenv.fetch.urls import file_name, fragment_options, local_path
 
 
-def fetch_source(store: Store, address: str) -> tuple[Path, str]:
-    """The local tree or archive, and the folder inside it that holds the package."""
+def fetch_source(downloads: DownloadCache, address: str) -> tuple[Path, str]:
+    """Return the local tree or archive for `address`, and the folder inside it that holds the package."""
     if address.startswith("git+"):
         git = GitUrl.parse(address)
-        return checkout(git.url, git.ref, offline=store.http.site.offline)[0], git.subdirectory
+        return checkout(git.url, git.ref, offline=downloads.site.offline), git.subdirectory
     url, fragment = urldefrag(address)
-    options = {key: values[0] for key, values in parse_qs(fragment).items()}
+    options = fragment_options(fragment)
+    subdirectory = options.get("subdirectory", "")
     if path := local_path(url):
         if not path.exists():
             raise InputError("file-not-found", f"There is no package at {path}.")
-        return path, options.get("subdirectory", "")
-    sha256 = options.get("sha256") or store.add(url, file_name(url))
-    return store.fetch(url, file_name(url), sha256), options.get("subdirectory", "")
+        return path, subdirectory
+    sha256 = options.get("sha256") or downloads.fetch_unhashed(url, file_name(url))
+    return downloads.fetch(url, file_name(url), sha256), subdirectory

@@ -1,21 +1,22 @@
-"""Source trees from git, kept by commit."""
+"""Source trees from git, kept in the cache by commit."""
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import parse_qs, unquote, urlsplit, urlunsplit
+from urllib.parse import unquote, urlsplit, urlunsplit
 
 from dsenv.errors import InputError, SurroundingsError
-from dsenv.fetch.site import without_credentials
+from dsenv.fetch.urls import fragment_options, without_credentials
 from dsenv.util import process
-from dsenv.util.files import cache_dir
+from dsenv.util.files import cache_dir, text_digest
 
 _COMMIT = r"[0-9a-f]{40}|[0-9a-f]{64}"
+# Inside a git hook, these would point every command at the user's own repository.
+_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 
 
 @dataclass(frozen=True)
@@ -31,23 +32,24 @@ class GitUrl:
         parts = urlsplit(text.removeprefix("git+"))
         path, _, ref = parts.path.partition("@")
         if parts.scheme not in ("https", "http", "ssh", "git", "file") or ref.startswith("-"):
-            raise InputError(
-                "bad-requirement", f"{text} is not a git address such as git+https://example.org/a.git@v1."
-            )
-        subdirectory = parse_qs(parts.fragment).get("subdirectory", [""])[0]
-        return cls(urlunsplit((parts.scheme, parts.netloc, path, "", "")), unquote(ref), subdirectory)
+            message = f"{text} is not a git address such as git+https://example.org/a.git@v1."
+            raise InputError("bad-requirement", message)
+        url = urlunsplit((parts.scheme, parts.netloc, path, "", ""))
+        return cls(url, unquote(ref), fragment_options(parts.fragment).get("subdirectory", ""))
 
     def __str__(self) -> str:
+        ref = f"@{self.ref}" if self.ref else ""
         fragment = f"#subdirectory={self.subdirectory}" if self.subdirectory else ""
-        return f"git+{self.url}{'@' if self.ref else ''}{self.ref}{fragment}"
+        return f"git+{self.url}{ref}{fragment}"
 
 
 def cache_name(url: str) -> str:
-    return hashlib.sha256(without_credentials(url).encode()).hexdigest()[:16]
+    """Return the name of the repository's folder in the cache."""
+    return text_digest(without_credentials(url))[:16]
 
 
-def checkout(url: str, ref: str = "", *, offline: bool = False) -> tuple[Path, str]:
-    """The tree at `ref` (default: the remote's HEAD), with submodules, and its commit id. Do not write in it."""
+def checkout(url: str, ref: str = "", *, offline: bool = False) -> Path:
+    """Return the tree at `ref`, or at the remote's HEAD, with its submodules. Do not write in it."""
     from filelock import FileLock
 
     root = cache_dir() / "git" / cache_name(url)
@@ -55,49 +57,55 @@ def checkout(url: str, ref: str = "", *, offline: bool = False) -> tuple[Path, s
     os.utime(root)  # pruning goes by last use
     with FileLock(root / "lock"):
         if re.fullmatch(_COMMIT, ref) and _is_clean(root / ref, ref):
-            return root / ref, ref
+            return root / ref
         if offline:
             raise SurroundingsError("offline", f"{url} is needed and is not in the cache.", "Run without --offline.")
         draft = root / "draft"
         shutil.rmtree(draft, ignore_errors=True)
-        draft.mkdir()
-        _must(draft, url, "init", "--quiet")
-        _must(draft, url, "remote", "add", "--", "origin", url)
-        if _git(draft, "fetch", "--depth=1", "--", "origin", ref or "HEAD").ok:
-            wanted = "FETCH_HEAD"
-        else:  # a short id, or a server that hands out only branches
-            _must(draft, url, "fetch", "--tags", "origin")
-            wanted = ref
-        found = _git(draft, "rev-parse", "--verify", "--quiet", f"{wanted}^{{commit}}")
-        if not found.ok:
-            raise InputError("unknown-git-ref", f"{url} has no branch, tag or commit {ref or 'HEAD'}.")
-        commit = found.stdout.strip()
-        _must(draft, url, "checkout", "--quiet", "--detach", commit)
-        _must(draft, url, "submodule", "update", "--init", "--recursive")
-        _must(draft, url, "remote", "set-url", "--", "origin", without_credentials(url))
+        commit = _clone(url, ref, draft)
         if not _is_clean(root / commit, commit):
             shutil.rmtree(root / commit, ignore_errors=True)
             draft.rename(root / commit)
         shutil.rmtree(draft, ignore_errors=True)
-        return root / commit, commit
+        return root / commit
+
+
+def _clone(url: str, ref: str, folder: Path) -> str:
+    """Check `ref` out into a new folder, and return its commit id."""
+
+    def git(*arguments: str) -> None:
+        result = _run_git(folder, *arguments)
+        if not result.ok:
+            hint = "git's own credential helpers, ssh keys and url.insteadOf settings apply."
+            raise SurroundingsError("git-failed", f"Cannot fetch {url} with git:\n{result.tail(5)}", hint)
+
+    folder.mkdir()
+    git("init", "--quiet")
+    git("remote", "add", "--", "origin", url)
+    if _run_git(folder, "fetch", "--depth=1", "--", "origin", ref or "HEAD").ok:
+        wanted = "FETCH_HEAD"
+    else:  # a short id, or a server that hands out only branches
+        git("fetch", "--tags", "origin")
+        wanted = ref
+    found = _run_git(folder, "rev-parse", "--verify", "--quiet", f"{wanted}^{{commit}}")
+    if not found.ok:
+        raise InputError("unknown-git-ref", f"{url} has no branch, tag or commit {ref or 'HEAD'}.")
+    commit = found.stdout.strip()
+    git("checkout", "--quiet", "--detach", commit)
+    git("submodule", "update", "--init", "--recursive")
+    git("remote", "set-url", "--", "origin", without_credentials(url))
+    return commit
 
 
 def _is_clean(tree: Path, commit: str) -> bool:
-    if not (tree / ".git").exists() or _git(tree, "rev-parse", "HEAD").stdout.strip() != commit:
+    """Return whether the tree is at `commit`, with no file changed or added."""
+    if not (tree / ".git").exists() or _run_git(tree, "rev-parse", "HEAD").stdout.strip() != commit:
         return False
-    status = _git(tree, "status", "--porcelain", "--ignored")
+    status = _run_git(tree, "status", "--porcelain", "--ignored")
     return status.ok and not status.stdout
 
 
-def _git(folder: Path, *arguments: str) -> process.Result:
-    # Inside a git hook, these would point every command at the user's own repository.
-    own = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-    env = {name: value for name, value in os.environ.items() if name not in own} | {"GIT_TERMINAL_PROMPT": "0"}
+def _run_git(folder: Path, *arguments: str) -> process.Result:
+    env = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
+    env["GIT_TERMINAL_PROMPT"] = "0"
     return process.run(["git", *arguments], cwd=folder, env=env, timeout=1800, hold_locks=False)
-
-
-def _must(folder: Path, url: str, *arguments: str) -> None:
-    result = _git(folder, *arguments)
-    if not result.ok:
-        hint = "git's own credential helpers, ssh keys and url.insteadOf settings apply."
-        raise SurroundingsError("git-failed", f"Cannot fetch {url} with git:\n{result.tail(5)}", hint)

@@ -9,21 +9,26 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, BinaryIO
 
 from dsenv.errors import SurroundingsError
-from dsenv.fetch.site import Site, local_path
+from dsenv.fetch.site import Site
+from dsenv.fetch.urls import local_path
+from dsenv.util.log import log
 
 if TYPE_CHECKING:
     import requests
     from _typeshed import WriteableBuffer
 
 RETRIES = 4
-NETWORK_HINT = "Check the connection and your mirror, proxy and certificate settings (docs/sites.md)."
+NETWORK_HINT = "Check the connection and your mirror, proxy and certificate settings (docs/how-to/mirrors.md)."
 
 
 def backoff() -> float:
+    """Return the seconds to wait before the first retry. Each further one waits twice as long."""
     return float(os.environ.get("DSENV_HTTP_BACKOFF", "0.5"))
 
 
 class Http:
+    """Requests with a site's credentials, proxy and CA bundle. Each thread has its own connections."""
+
     def __init__(self, site: Site) -> None:
         self.site = site
         self._local = threading.local()
@@ -52,9 +57,10 @@ class Http:
         allow: tuple[int, ...] = (),
         method: str = "GET",
     ) -> requests.Response:
-        """A response whose status is a success or in `allow`."""
+        """Return the response. Raise a SurroundingsError unless its status is a success or is in `allow`."""
         if self.site.offline:
             raise SurroundingsError("offline", f"{url} is needed and is not in the cache.", "Run without --offline.")
+        log.debug("request: %s %s %s", method, url, (headers or {}).get("Range", ""))
         try:
             response = self._session().request(
                 method,
@@ -75,7 +81,7 @@ class Http:
         return response
 
     def size(self, url: str) -> int:
-        """0 if the server does not say."""
+        """Return the size of a file in bytes, or 0 if the server does not say."""
         if path := local_path(url):
             return path.stat().st_size if path.exists() else 0
         response = self.get(url, {"Accept-Encoding": "identity"}, method="HEAD", allow=tuple(range(400, 600)))
@@ -83,15 +89,17 @@ class Http:
         return int(length) if response.ok and length.isdecimal() else 0
 
     def open(self, url: str) -> BinaryIO:
-        """A seekable view of a remote file, so that one member of a wheel costs only its own bytes."""
+        """Return a seekable view of a remote file, so that one member of a wheel costs only its own bytes."""
         if path := local_path(url):
             return path.open("rb")
-        return io.BufferedReader(_Remote(self, url), 1 << 19)
+        return io.BufferedReader(_RemoteFile(self, url), 1 << 19)
 
 
-class _Remote(io.RawIOBase):
+class _RemoteFile(io.RawIOBase):
     def __init__(self, http: Http, url: str) -> None:
-        self._http, self._url, self._position = http, url, 0
+        self._http = http
+        self._url = url
+        self._position = 0
         self._size = int(self._range(0, 0).headers["Content-Range"].rpartition("/")[2])
 
     def _range(self, first: int, last: int) -> requests.Response:

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from dsenv.errors import InputError, SurroundingsError
 from dsenv.fetch.http import Http
-from dsenv.fetch.site import file_name, local_path
+from dsenv.fetch.urls import file_name, local_path
 from dsenv.util.schema import Element
 
 _JSON = "application/vnd.pypi.simple.v1+json"
@@ -45,13 +45,17 @@ class _Links(HTMLParser):
 
 
 def parse_page(page: str, text: str, content_type: str = "text/html", only: str = "") -> list[IndexFile]:
-    """`page` is the address that relative links start from. Pages list thousands of files, and `only` names one."""
+    """Return the files that a page lists, or `only` that one. `page` is the address that relative links start from."""
     try:
         files = _from_json(page, text, only) if content_type.startswith(_JSON) else _from_html(page, text)
     except (ValueError, RecursionError, AssertionError, InputError) as error:
         raise SurroundingsError("bad-index", f"{page} is not a valid project page.") from error
-    plain = (file for file in files if file.name and "/" not in file.name and only in ("", file.name))
-    return [replace(file, sha256=file.sha256.lower() if re.fullmatch(_SHA256, file.sha256) else "") for file in plain]
+    wanted = [file for file in files if file.name and "/" not in file.name and only in ("", file.name)]
+    return [replace(file, sha256=_valid_sha256(file.sha256)) for file in wanted]
+
+
+def _valid_sha256(text: str) -> str:
+    return text.lower() if re.fullmatch(_SHA256, text) else ""
 
 
 def _from_html(page: str, text: str) -> list[IndexFile]:
@@ -76,7 +80,7 @@ def _from_json(page: str, text: str, only: str) -> list[IndexFile]:
 
 
 def project_files(http: Http, index_url: str, project: str, only: str = "") -> list[IndexFile]:
-    """Every file of a project, or `only` that one; none if the index does not have it."""
+    """Return every file of a project, or `only` that one. The list is empty if the index does not have it."""
     page = f"{index_url.rstrip('/')}/{canonicalize_name(project)}/"
     if folder := local_path(page):
         listing = folder / "index.html"

@@ -1,9 +1,8 @@
-"""Answers that are slow to get, kept for a while. Losing one costs only time."""
+"""Keep the results of slow queries for a while. Losing one costs only time."""
 
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
 import math
 import os
@@ -13,41 +12,47 @@ from pathlib import Path
 from typing import Any
 
 from dsenv.fetch.site import Site
-from dsenv.util.files import cache_dir
+from dsenv.util.files import cache_dir, text_digest
 
 TRUSTED_SECONDS = 600  # as long as PyPI itself lets its pages be cached
-FOR_GOOD = math.inf
-_LAYOUT = 1  # raise it when what is kept for some question changes
+FOREVER = math.inf
+_LAYOUT = 1  # raise it when what is kept for some query changes
 
 
-def trusted_for(site: Site) -> float:
-    return FOR_GOOD if site.offline else 0 if site.refresh else TRUSTED_SECONDS
+def max_age(site: Site) -> float:
+    """Return for how many seconds this site trusts what a registry said."""
+    if site.offline:
+        return FOREVER
+    return 0 if site.refresh else TRUSTED_SECONDS
 
 
-def _path(question: object) -> Path:
-    return cache_dir() / "answers" / hashlib.sha256(repr((_LAYOUT, question)).encode()).hexdigest()
+def _path(query: object) -> Path:
+    return cache_dir() / "answers" / text_digest(repr((_LAYOUT, query)))
 
 
-def recall(question: object, seconds: float) -> Any:
-    """None unless it was answered in the last `seconds`."""
+def load(query: object, seconds: float) -> Any:
+    """Return the result that was saved for `query` in the last `seconds`, or None."""
     with contextlib.suppress(OSError, ValueError):
-        if abs(time.time() - _path(question).stat().st_mtime) < seconds:
-            return json.loads(_path(question).read_bytes())
+        if abs(time.time() - _path(query).stat().st_mtime) < seconds:
+            return json.loads(_path(query).read_bytes())
     return None
 
 
-def remember(question: object, answer: Any) -> None:
-    """For this user only, as an address may hold a token."""
-    path = _path(question)
+def save(query: object, result: object) -> None:
+    """Save a result as JSON. Only this user can read it, as an address may hold a token."""
+    path = _path(query)
     draft = path.with_name(f"draft-{os.urandom(8).hex()}")
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         draft.touch(0o600)
-        draft.write_text(json.dumps(answer))
+        draft.write_text(json.dumps(result))
         draft.replace(path)
 
 
-def remembered(question: object, seconds: float, ask: Callable[[], Any]) -> Any:
-    if (answer := recall(question, seconds)) is None:
-        remember(question, answer := ask())
-    return answer
+def cached(query: object, seconds: float, compute: Callable[[], object]) -> Any:
+    """Return the saved result for `query`, or else compute and save it."""
+    result = load(query, seconds)
+    if result is None:
+        result = compute()
+        save(query, result)
+    return result

@@ -2,23 +2,34 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 import sys
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from dsenv.errors import SurroundingsError
 from dsenv.util import process
 from dsenv.util.files import cache_dir
+from dsenv.util.log import log
 
 LOCAL_ONLY = ("--no-deps", "--no-index", "--offline")
 # Settings about how to connect and link. The others would change what is resolved or installed.
-_KEPT = re.compile(r"UV_(HTTP_\w+|CONCURRENT_\w+|LINK_MODE|NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOST)")
-_UNPACKED = "uv/wheels-v*/url/*/*/*"  # links to the unpacked copies
+_HARMLESS_SETTING = re.compile(r"UV_(HTTP_\w+|CONCURRENT_\w+|LINK_MODE|NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOST)")
+# DS_BUILD_* would make DeepSpeed's setup.py compile ops, or change its version.
+_HARMFUL_PREFIXES = ("UV_", "DS_BUILD_", "PYTHONPATH", "PYTHONHOME")
+_DEBUG_LINE = re.compile(r"(?m)^DEBUG (.*)\n")
+# Download threads all ask for the default index at once, and the sysconfig that finds uv is not thread-safe.
 _ASKING = threading.Lock()
+
+
+def uv_cache_dir() -> Path:
+    """Return the folder of uv's cache. What is inside is uv's own business."""
+    return cache_dir() / "uv"
 
 
 def run_uv(
@@ -29,60 +40,64 @@ def run_uv(
     config: Path | None = None,
     launcher: tuple[str, ...] = (),
 ) -> process.Result:
+    """Run uv with the settings file `config`, or none. `launcher` is put before the command, and `env` is added."""
     from uv import find_uv_bin
 
-    inherited = {
-        name: value
-        for name, value in os.environ.items()
-        # DS_BUILD_* would make DeepSpeed's setup.py compile ops, or change its version.
-        # Symbolic links would tie an environment to the cache.
-        if (_KEPT.fullmatch(name) and value != "symlink")
-        or not name.startswith(("UV_", "DS_BUILD_", "PYTHONPATH", "PYTHONHOME"))
-    }
-    own = {"UV_CACHE_DIR": str(cache_dir() / "uv"), "UV_PYTHON_DOWNLOADS": "never", "UV_NO_WRAP": "1"}
+    variables = {name: value for name, value in os.environ.items() if _is_inherited(name, value)}
+    variables |= {"UV_CACHE_DIR": str(uv_cache_dir()), "UV_PYTHON_DOWNLOADS": "never", "UV_NO_WRAP": "1"}
+    variables |= env or {}
     settings: list[str | Path] = ["--config-file", config] if config else ["--no-config"]
     command = [*launcher, find_uv_bin(), "--color", "never", *settings, *arguments]
-    return process.run(command, env=inherited | own | dict(env or {}), cwd=cwd, stdin=stdin)
+    return process.run(command, env=variables, cwd=cwd, stdin=stdin)
+
+
+def run_uv_online(*arguments: str | Path, env: Mapping[str, str], cwd: Path, config: Path) -> process.Result:
+    """Do as `run_uv` does, for a command that asks the indexes. Under -v, uv's own requests are logged too."""
+    if not log.isEnabledFor(logging.DEBUG):
+        return run_uv(*arguments, env=env, cwd=cwd, config=config)
+    result = run_uv(*arguments, env={**env, "RUST_LOG": "uv_client::cached_client=debug"}, cwd=cwd, config=config)
+    for line in _DEBUG_LINE.findall(result.stderr):
+        if line.startswith("Sending"):
+            log.debug("request: by uv: %s", line)
+    return replace(result, stderr=_DEBUG_LINE.sub("", result.stderr))
+
+
+def _is_inherited(name: str, value: str) -> bool:
+    if _HARMLESS_SETTING.fullmatch(name):
+        return value != "symlink"  # symbolic links would tie an environment to the cache
+    return not name.startswith(_HARMFUL_PREFIXES)
 
 
 def install_into(folder: Path, wheels: Iterable[Path], python: str, platform: str, *options: str) -> process.Result:
-    """Install local wheels for a Python that need not be here."""
+    """Install local wheels into a folder, for a Python that need not be here."""
     target = ("--python-version", python, "--python-platform", platform, "--target", folder)
     return run_uv("pip", "install", "-p", sys.executable, *target, *LOCAL_ONLY, *options, *wheels)
 
 
-def unpacked_wheels() -> set[str]:
-    """NAME-VERSION-TAGS of each local wheel whose files are in uv's cache."""
-    return {f"{link.parent.name}-{link.name}" for link in cache_dir().glob(_UNPACKED) if link.is_dir()}
-
-
-def forget_missing_archives() -> None:
-    """uv fails on a local wheel whose unpacked copy was pruned, instead of unpacking it again."""
-    for link in cache_dir().glob(_UNPACKED):
-        if link.is_symlink() and not link.exists():
-            link.with_name(f"{link.name}.rev").unlink(missing_ok=True)
-            link.unlink(missing_ok=True)
-
-
-def _ask(pattern: str, variable: str, stdin: str, *arguments: str) -> str:
-    # Download threads all ask at once, and the sysconfig that finds uv is not safe to start from several.
-    with _ASKING:
-        return _answer(pattern, variable, stdin, *arguments)
-
-
-@cache
-def _answer(pattern: str, variable: str, stdin: str, *arguments: str) -> str:
-    result = run_uv("pip", "compile", "-", "--offline", "--no-cache", "-p", sys.executable, *arguments, stdin=stdin)
-    found = re.search(pattern, result.stdout + result.stderr)
-    if not found:
-        raise SurroundingsError("no-index-url", "uv did not say where its default index is.", f"Set {variable}.")
-    return found[1]
+def forget_packages(names: Collection[str]) -> None:
+    """Have uv drop its unpacked copies of every release of these packages. Environments keep their own hard links."""
+    if names:  # without a name, uv would drop everything
+        run_uv("cache", "clean", "--", *sorted(names))
 
 
 def default_index_url() -> str:
-    return _ask(r"--index-url (\S+)", "DSENV_INDEX_URL", "", "--emit-index-url", "--no-header")
+    with _ASKING:
+        return _ask_uv(r"--index-url (\S+)", "DSENV_INDEX_URL", "", "--emit-index-url", "--no-header")
 
 
 def default_torch_index_url() -> str:
-    """uv shows this address only in its log; offline, it contacts nothing."""
-    return _ask(r"(https://\S+)/cpu/torch/", "DSENV_TORCH_INDEX_URL", "torch", "--torch-backend", "cpu", "-v")
+    """uv shows this address only in its log. It runs offline, and contacts nothing."""
+    with _ASKING:
+        return _ask_uv(r"(https://\S+)/cpu/torch/", "DSENV_TORCH_INDEX_URL", "torch", "--torch-backend", "cpu", "-v")
+
+
+@cache
+def _ask_uv(pattern: str, variable: str, requirements: str, *options: str) -> str:
+    """Resolve `requirements` offline, and return the address that `pattern` finds in uv's output."""
+    result = run_uv(
+        "pip", "compile", "-", "--offline", "--no-cache", "-p", sys.executable, *options, stdin=requirements
+    )
+    found = re.search(pattern, result.output)
+    if not found:
+        raise SurroundingsError("no-index-url", "uv did not say where its default index is.", f"Set {variable}.")
+    return found[1]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from dsenv.fetch import conda
+from dsenv.fetch.conda_install import link_archives
 from dsenv.install import preflight, toolchain
 from dsenv.install.environment import INSTALLED, Prefix
 from dsenv.install.package_source import (
@@ -108,7 +108,7 @@ class Installation:
                 wait_for(lock.conda)
                 with step("Installing conda packages", len(lock.conda)) as advance:
                     archives = [(self.supply.path(file), site.channel(file.channel)) for file in lock.conda]
-                    conda.link(archives, self.place.root, self.final.root, advance)
+                    link_archives(archives, self.place.root, self.final.root, advance)
                 toolchain.write_settings(self.place, lock, identity, cuda_home)
                 wait_for(for_early)
                 wheels.build_all(self._early, self.progress)

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dsenv.errors import InputError, NoFitError, SurroundingsError
-from dsenv.fetch.downloads import Advance, Store
-from dsenv.fetch.site import file_name
+from dsenv.fetch.downloads import DownloadCache
+from dsenv.fetch.urls import file_name
 from dsenv.lock.model import CondaFile, Direct, Lock, PypiFile
 from dsenv.util.files import file_digest
-from dsenv.util.progress import Progress
+from dsenv.util.progress import Advance, Progress
 from dsenv.util.threads import Workers, in_parallel
 
 _CONNECTIONS = 8
@@ -38,7 +38,7 @@ def remote_files(lock: Lock) -> list[LockedFile]:
 class Supply:
     """Where a lock's files come from: this site's channels and indexes, git, and the project's folder."""
 
-    store: Store
+    store: DownloadCache
     base: Path  # where the lock's relative paths start
     commits_are_checked = True  # so what is built from one may be kept under its id
 
@@ -71,7 +71,7 @@ class Supply:
         if file.git:
             from dsenv.fetch.git import checkout
 
-            return checkout(file.git, file.commit, offline=self.store.http.site.offline)[0]
+            return checkout(file.git, file.commit, offline=self.store.site.offline)
         path = (self.base / file.path).resolve()
         if not path.exists():
             raise InputError("file-not-found", f"The lock takes {file.name} from {path}, which does not exist.")
@@ -87,7 +87,7 @@ def missing_files(
     with progress.step("Finding the locked files", len(files)) as advance:
 
         def missing(file: LockedFile) -> Remote | None:
-            here = supply.store.has(stored_name(file), file.sha256, unwritten_will_do=file in checked_later)
+            here = supply.store.has(stored_name(file), file.sha256, trust_ctime=file in checked_later)
             remote = None if here else supply.locate(file)
             sized = remote and Remote(file, remote.url, supply.size(remote))
             advance(1)

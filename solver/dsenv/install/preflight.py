@@ -10,7 +10,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from dsenv.errors import InputError, NoFitError, SurroundingsError
-from dsenv.fetch.uv import unpacked_wheels
 from dsenv.install.environment import Prefix
 from dsenv.install.package_source import LockedFile, Remote, Supply, remote_files
 from dsenv.install.swap import beside
@@ -97,7 +96,7 @@ def check_room(lock: Lock, supply: Supply, missing: Sequence[Remote], prefix: Pr
     """The cache takes the files and their contents. On its filesystem an environment is only hard links."""
     cache, parent = cache_dir(), prefix.root if prefix.root.exists() else prefix.root.parent
     sizes = {remote.file: remote.size for remote in missing}
-    unpacked_names = {path.parent.name for path in cache.glob("conda/*/info")} | unpacked_wheels()
+    unpacked_names = {path.parent.name for path in cache.glob("conda/*/info")}
     to_fetch = to_unpack = whole = 0.0
     for file in remote_files(lock):
         path = supply.path(file)

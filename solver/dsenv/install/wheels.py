@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from dsenv.errors import NoFitError, SurroundingsError, mentions_full_disk, surroundings_error
-from dsenv.fetch.uv import LOCAL_ONLY, forget_missing_archives, install_into, run_uv
+from dsenv.fetch.uv import LOCAL_ONLY, install_into, run_uv
 from dsenv.install.drift import altered_files, recorded_files
 from dsenv.install.environment import LIBRARY_SUFFIX, Prefix
 from dsenv.install.package_source import Supply
@@ -45,7 +45,6 @@ class Wheels:
     def install_locked(self) -> None:
         wheels = {name: self.supply.path(package) for name, package in self.packages.items() if package.is_wheel}
         self._linked = wheels = wheels | self._kept
-        forget_missing_archives()
         try:
             self.install(list(wheels.values()))
         except SurroundingsError:

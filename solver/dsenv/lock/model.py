@@ -7,7 +7,7 @@ from functools import cached_property
 
 from packaging.utils import canonicalize_name
 
-from dsenv.fetch.site import SDIST_ENDINGS
+from dsenv.fetch.urls import SDIST_ENDINGS
 from dsenv.model.machine import Target
 from dsenv.model.request import Request
 from dsenv.stack.model import Stack

@@ -14,7 +14,7 @@ from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from dsenv.errors import InputError
-from dsenv.fetch.site import file_name
+from dsenv.fetch.urls import file_name
 from dsenv.lock.model import FORMAT, CondaFile, Direct, Lock, PypiFile, Recipe
 from dsenv.model.machine import Capability, Driver, Target, parse_glibc
 from dsenv.model.profile import read_machine

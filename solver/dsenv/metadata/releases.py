@@ -11,7 +11,8 @@ from packaging.version import Version
 
 from dsenv.errors import NoFitError
 from dsenv.fetch import conda
-from dsenv.fetch.downloads import Store
+from dsenv.fetch.conda_install import install_from_conda_forge
+from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.http import Http
 from dsenv.fetch.index import IndexFile, project_files
 from dsenv.fetch.site import Site
@@ -27,7 +28,7 @@ class Reader:
     def __init__(self, site: Site) -> None:
         self.site = site
         self.http = Http(site)
-        self.store = Store(self.http)
+        self.store = DownloadCache(site)
 
     def torch_releases(self, platform: str, index: str = PYPI) -> dict[Version, list[IndexFile]]:
         return torch_wheel.releases(project_files(self.http, self.site.index(index), "torch"), platform)
@@ -39,7 +40,7 @@ class Reader:
         return deepspeed_sdist.releases(project_files(self.http, self.site.index(PYPI), "deepspeed"))
 
     def deepspeed_sources(self, sdist: IndexFile) -> deepspeed_sdist.Sources:
-        sha256 = sdist.sha256 or self.store.add(sdist.url, sdist.name)
+        sha256 = sdist.sha256 or self.store.fetch_unhashed(sdist.url, sdist.name)
         return deepspeed_sdist.read_sources(self.store.fetch(sdist.url, sdist.name, sha256))
 
     def deepspeed_row(self, sdist: IndexFile) -> dict[str, Any]:
@@ -59,7 +60,7 @@ class Reader:
 
     def install_nvcc(self, version: Version, folder: Path) -> None:
         """That compiler alone, without g++."""
-        conda.install(self.store, _PLATFORM, [f"{_NVCC} {version}.*"], _GLIBC, folder)
+        install_from_conda_forge(self.store, _PLATFORM, [f"{_NVCC} {version}.*"], _GLIBC, folder)
 
     def nvcc_row(self, version: Version) -> dict[str, Any]:
         with tempfile.TemporaryDirectory() as folder:

@@ -11,7 +11,7 @@ from typing import NoReturn
 from urllib.parse import SplitResult, urlsplit
 
 from dsenv.errors import InputError
-from dsenv.fetch.site import index_alias, is_torch_index
+from dsenv.fetch.urls import index_alias, is_torch_index
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from dsenv.errors import InputError
-from dsenv.fetch.site import Site, local_path, without_credentials
+from dsenv.fetch.site import Site
+from dsenv.fetch.urls import local_path, without_credentials
 from dsenv.model.request import Request
 from dsenv.project import conda_files
 from dsenv.project.collected import Collected, Item, Place

@@ -9,7 +9,7 @@ from urllib.parse import parse_qs, urlsplit
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from dsenv.errors import InputError
-from dsenv.fetch.site import SDIST_ENDINGS, file_name, local_path, without_credentials
+from dsenv.fetch.urls import SDIST_ENDINGS, file_name, local_path, without_credentials
 from dsenv.model.requirements import parse_requirement
 from dsenv.project.collected import Collected, Item, Place, expand_variables
 from dsenv.util.schema import Element

@@ -12,7 +12,7 @@ from rattler import RepoDataRecord
 
 from dsenv.errors import NoFitError
 from dsenv.fetch.conda import CONDA_FORGE, Channels, parse_spec
-from dsenv.fetch.downloads import Store
+from dsenv.fetch.downloads import DownloadCache
 from dsenv.lock.model import CondaFile
 from dsenv.stack.model import SITE_TOOLKIT, Stack
 from dsenv.stack.problem import Problem
@@ -39,7 +39,7 @@ def python_spec(python: Version) -> str:
 
 
 class CondaPinner:
-    def __init__(self, store: Store, platform: str, earlier: Sequence[CondaFile] = ()) -> None:
+    def __init__(self, store: DownloadCache, platform: str, earlier: Sequence[CondaFile] = ()) -> None:
         self.store = store
         self.channels = Channels(store.http.site, platform)
         self.earlier = earlier
@@ -125,7 +125,7 @@ class CondaPinner:
         channel = self.channels.name_of(record, channels)
         subdir = record.url.rsplit("/", 2)[1]
         url = f"{self.channels.site.channel(channel)}/{subdir}/{record.file_name}"
-        sha256 = record.sha256.hex() if record.sha256 else self.store.add(url, record.file_name)
+        sha256 = record.sha256.hex() if record.sha256 else self.store.fetch_unhashed(url, record.file_name)
         return CondaFile(channel, subdir, record.file_name, sha256)
 
 

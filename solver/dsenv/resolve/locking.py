@@ -14,10 +14,10 @@ from packaging.version import InvalidVersion, Version
 
 from dsenv.errors import DsenvError, NoFitError
 from dsenv.fetch.direct import fetch_source
-from dsenv.fetch.downloads import Store
+from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.git import GitUrl
-from dsenv.fetch.http import Http
-from dsenv.fetch.site import Site, local_path, without_credentials
+from dsenv.fetch.site import Site
+from dsenv.fetch.urls import local_path, without_credentials
 from dsenv.lock.model import Direct, Lock, PypiFile, Recipe
 from dsenv.metadata import deepspeed_sdist
 from dsenv.metadata.source_package import Project, read_project
@@ -41,7 +41,7 @@ from dsenv.util.threads import Workers
 class Locker:
     def __init__(self, problem: Problem, site: Site, progress: Progress, earlier: Earlier | None = None) -> None:
         self.problem, self.progress, self.earlier = problem, progress, earlier
-        self.store = Store(Http(site))
+        self.store = DownloadCache(site)
         self.resolver = Resolver(
             self.store, problem.target, problem.request, ("deepspeed", *problem.table.torch_family)
         )

@@ -72,12 +72,11 @@ class Question:
 
     def _name_of(self, address: str) -> str:
         from dsenv.fetch.direct import fetch_source
-        from dsenv.fetch.downloads import Store
-        from dsenv.fetch.http import Http
+        from dsenv.fetch.downloads import DownloadCache
         from dsenv.fetch.settings import load_site
         from dsenv.metadata.source_package import read_project
 
-        name = read_project(*fetch_source(Store(Http(load_site(self.flags))), address)).name
+        name = read_project(*fetch_source(DownloadCache(load_site(self.flags)), address)).name
         if not name:
             raise InputError(
                 "bad-requirement", f"The package at {address} does not state its name.", f'Write "NAME @ {address}".'

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from packaging.utils import canonicalize_name
 
 from dsenv.fetch.git import GitUrl
-from dsenv.fetch.site import without_credentials
+from dsenv.fetch.urls import without_credentials
 from dsenv.lock.model import Lock
 from dsenv.model.request import Request
 from dsenv.model.requirements import parse_requirement

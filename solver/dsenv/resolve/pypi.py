@@ -18,9 +18,9 @@ from packaging.version import Version
 from dsenv.errors import NoFitError, SurroundingsError
 from dsenv.fetch import query_cache as answers
 from dsenv.fetch.direct import fetch_source
-from dsenv.fetch.downloads import Store
+from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.index import IndexFile, project_files
-from dsenv.fetch.site import file_name, local_path, without_credentials
+from dsenv.fetch.urls import file_name, local_path, without_credentials
 from dsenv.lock.model import PypiFile
 from dsenv.metadata.source_package import Project, read_project, wheel_requirements
 from dsenv.model.machine import Target
@@ -47,7 +47,7 @@ Resolution = dict[str, Resolved]
 
 
 class Resolver:
-    def __init__(self, store: Store, target: Target, request: Request, stack: Collection[str]) -> None:
+    def __init__(self, store: DownloadCache, target: Target, request: Request, stack: Collection[str]) -> None:
         """`stack` names the packages whose source the stack decides."""
         self.store, self.site = store, store.http.site
         self.target, self.request, self._stack = target, request, stack
@@ -141,19 +141,17 @@ class Resolver:
                 files = project_files(self.store.http, address, name)
                 return [vars(file) | {"url": without_credentials(file.url)} for file in files]
 
-            listed = answers.remembered(
-                (address, name), 0 if local_path(address) else answers.trusted_for(self.site), ask
-            )
+            listed = answers.cached((address, name), 0 if local_path(address) else answers.max_age(self.site), ask)
             self._pages[index, name] = [IndexFile(**file) for file in listed]
         return self._pages[index, name]
 
     def sha256(self, file: IndexFile) -> str:
-        return file.sha256 or self.store.add(file.url, file.name)
+        return file.sha256 or self.store.fetch_unhashed(file.url, file.name)
 
     def project(self, file: IndexFile) -> Project:
         sha256 = self.sha256(file)
-        found = answers.remembered(
-            sha256, answers.FOR_GOOD, lambda: vars(read_project(self.store.fetch(file.url, file.name, sha256)))
+        found = answers.cached(
+            sha256, answers.FOREVER, lambda: vars(read_project(self.store.fetch(file.url, file.name, sha256)))
         )
         found.update({key: tuple(value) for key, value in found.items() if isinstance(value, list)})
         return Project(**found)
