@@ -203,8 +203,8 @@ SMI = "NVIDIA A100-SXM4-80GB, 535.183.01, 8.0, Disabled\nTesla T4, 535.183.01, [
 NODE = {
     "system": "Linux x86_64",
     "glibc": "glibc 2.28",
-    readers.SMI_FIELDS[0]: SMI,
-    f"{readers.SMI_FIELDS[0]} status": "0",
+    readers.SMI_QUERIES[0]: SMI,
+    f"{readers.SMI_QUERIES[0]} status": "0",
 }
 FILE = {"filename": "a-1.whl", "url": "../a-1.whl", "hashes": {"sha256": "0" * 64}, "size": 1, "upload-time": "2020"}
 CONDA_LOCK = {"version": 1, "metadata": {"channels": [{"url": "conda-forge"}]}, "package": [

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from dsenv.cluster.launcher import Launcher
 from dsenv.errors import DsenvError, InputError, SurroundingsError
 from dsenv.machine import readers
-from dsenv.machine.detect import machine_of
+from dsenv.machine.detect import machine_from_reading
 from dsenv.machine.host import DEVICE_FILES, glibc_of, platform_of
 from dsenv.model.machine import Machine
 from dsenv.runtime.hook import cpu_key
@@ -31,7 +31,7 @@ part cpu; sed '/^$/q' "$root/proc/cpuinfo"
 part devices; for file in {" ".join(DEVICE_FILES)}; do [ -e "$root/$file" ] && echo "$file"; done
 part module; cat {" ".join(f'"$root/{path}"' for path in readers.MODULE_FILES)} 2>/dev/null
 part models; cat "$root"/{readers.MODEL_FILES} 2>/dev/null
-for fields in {" ".join(readers.SMI_FIELDS)}; do
+for fields in {" ".join(readers.SMI_QUERIES)}; do
     part "$fields"; nvidia-smi --query-gpu="$fields" --format=csv,noheader; status=$?
     part "$fields status"; echo $status
     [ $status = 0 ] && break
@@ -81,8 +81,8 @@ def parse_answer(name: str, text: str, table: Table) -> Node:
     module = readers.module_version(parts.get("module", "").splitlines())
     reading = readers.read_smi(smi, module, notes) or readers.read_models(module, parts.get("models", ""), notes)
     devices = parts.get("devices", "").split()
-    machine = machine_of(table, platform, glibc, reading, wsl="dev/dxg" in devices)
-    smi_said = "" if reading or smi(readers.SMI_FIELDS[0]).status == process.CANNOT_START else notes[0][:200]
+    machine = machine_from_reading(table, platform, glibc, reading, wsl="dev/dxg" in devices)
+    smi_said = "" if reading or smi(readers.SMI_QUERIES[0]).status == process.CANNOT_START else notes[0][:200]
     return Node(name, machine, cpu_key(parts.get("cpu", "")), bool(devices), smi_said)
 
 

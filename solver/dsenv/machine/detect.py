@@ -13,6 +13,7 @@ from dsenv.machine import readers
 from dsenv.machine.host import host_glibc, host_platform, is_wsl
 from dsenv.model.machine import Capability, Driver, Gpu, Machine
 from dsenv.table.model import Table
+from dsenv.util.log import log
 
 NAME_A_TARGET = (
     "Name the machine that the environment is for: --gpu h100 --driver 580.95.05. Or run `dsenv detect > gpu.toml` "
@@ -22,21 +23,27 @@ NAME_A_TARGET = (
 
 def read_driver(notes: list[str]) -> readers.Reading | None:
     """Ask NVML, then nvidia-smi, then the driver's files. `notes` collects why each had no answer."""
-    return readers.from_nvml(notes) or readers.from_smi(notes) or readers.from_driver_files(notes)
+    reading = readers.from_nvml(notes) or readers.from_smi(notes) or readers.from_driver_files(notes)
+    for note in notes:
+        log.debug("decided: no answer from %s", note)
+    return reading
 
 
 def detect_machine(table: Table, notes: list[str] | None = None) -> Machine:
-    """This machine. It has no GPUs, and no driver, if none is found."""
+    """Return this machine. If no GPU is found, it has no GPUs and no driver, and `notes` is told why."""
     name, glibc = host_platform(), host_glibc()
     if not name or not glibc:
         message = (
             f"DeepSpeed environments need Linux with glibc on x86_64 or aarch64, and this is {platform.platform()}."
         )
         raise InputError("unsupported-platform", message, NAME_A_TARGET)
-    return machine_of(table, name, glibc, read_driver([] if notes is None else notes), wsl=is_wsl())
+    return machine_from_reading(table, name, glibc, read_driver([] if notes is None else notes), wsl=is_wsl())
 
 
-def machine_of(table: Table, name: str, glibc: Version, reading: readers.Reading | None, *, wsl: bool) -> Machine:
+def machine_from_reading(
+    table: Table, name: str, glibc: Version, reading: readers.Reading | None, *, wsl: bool
+) -> Machine:
+    """Return the machine on the platform `name` that has the GPUs of `reading`. Equal GPUs are counted together."""
     if reading is None:
         return Machine(name, glibc)
     kinds = Counter((_clean(device.name), _capability(table, device), device.mig) for device in reading.devices)

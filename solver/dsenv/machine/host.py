@@ -16,7 +16,7 @@ DEVICE_FILES = ("dev/nvidiactl", "dev/dxg", "proc/driver/nvidia")
 
 
 def system_path(path: str) -> Path:
-    """A path under /proc, /sys or /usr. DSENV_SYSTEM_ROOT points detection at a copy of those trees."""
+    """Return a path under /proc, /sys or /usr. DSENV_SYSTEM_ROOT points detection at a copy of those trees."""
     return Path(os.environ.get("DSENV_SYSTEM_ROOT", "/"), path)
 
 
@@ -28,7 +28,7 @@ def read_system_file(path: Path) -> str:
 
 
 def host_platform() -> str | None:
-    """None where no environment can be created. Locks can still be solved there."""
+    """Return conda's name for this platform, or None where no environment can be created."""
     return platform_of(platform.system(), platform.machine())
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import difflib
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,10 +17,27 @@ from dsenv.machine.host import host_glibc, host_platform, is_wsl
 from dsenv.model.machine import PLATFORMS, Capability, Driver, Gpu, Machine, Target, parse_glibc
 from dsenv.model.profile import read_profile
 from dsenv.table.model import Table
+from dsenv.table.rows import Generation
+from dsenv.util.log import log
 
 # What current torch wheels need. Assuming more would lock wheels that an older node cannot load.
-ASSUMED_GLIBC = Version("2.28")
+_ASSUMED_GLIBC = Version("2.28")
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class _Stated:
+    """What --driver, --glibc and --platform say. Each outranks what was detected or would be assumed."""
+
+    driver: Driver | None
+    glibc: Version | None
+    platform: str | None
+
+    def applied_to(self, machine: Machine) -> Machine:
+        driver = self.driver if self.driver and machine.gpus else machine.driver
+        return replace(
+            machine, driver=driver, glibc=self.glibc or machine.glibc, platform=self.platform or machine.platform
+        )
 
 
 def make_target(
@@ -31,57 +48,36 @@ def make_target(
     platform: str | None = None,
     machines: Sequence[Machine | str | Path] = (),
 ) -> Target:
-    given_driver = _parsed("--driver", Driver, driver)
-    given_glibc = _parsed("--glibc", parse_glibc, glibc)
-    given_platform = _parsed("--platform", _platform, platform)
-    names = list(dict.fromkeys(name.strip() for name in gpus)) or ([] if machines else ["auto"])
-    special = {name.lower() for name in names} & {"auto", "none"}
-    named = [parse_gpu(table, name) for name in names if name.lower() not in special]
-    if "none" in special and len(names) > 1:
+    """Return the target that the options of the same names describe. With no GPU and no machine, it is this machine."""
+    stated = _Stated(
+        driver=_parse_option("--driver", Driver, driver),
+        glibc=_parse_option("--glibc", parse_glibc, glibc),
+        platform=_parse_option("--platform", _parse_platform, platform),
+    )
+    names = list(dict.fromkeys(name.strip() for name in gpus))
+    if not names and not machines:
+        names = ["auto"]
+    lowered = [name.lower() for name in names]
+    named_gpus = [parse_gpu(table, name) for name in names if name.lower() not in ("auto", "none")]
+    if "none" in lowered and len(names) > 1:
         raise InputError("bad-target", "--gpu none cannot be combined with another --gpu.")
 
-    found = [one for given in machines for one in ([given] if isinstance(given, Machine) else read_profile(given))]
-    if "auto" in special:
-        found.append(_detected(table))
-    found = [
-        replace(
-            machine,
-            driver=given_driver if given_driver and machine.gpus else machine.driver,
-            glibc=given_glibc or machine.glibc,
-            platform=given_platform or machine.platform,
-        )
-        for machine in found
-    ]
+    known = _read_machines(machines)
+    if "auto" in lowered:
+        known.append(_this_machine(table))
+    known = [stated.applied_to(machine) for machine in known]
+
     assumptions: list[str] = []
-    if named or "none" in special:
-        on_arm = [gpu.name for gpu in named if gpu.name in table.arm_only and not given_platform]
-        if on_arm:
-            given_platform = "linux-aarch64"
-            assumptions.append(f"{on_arm[0]} comes with an Arm CPU, so the platform is {given_platform}.")
-        where = given_platform or (found[0].platform if found else host_platform()) or "linux-64"
-        libc = given_glibc or min(ASSUMED_GLIBC, (where == host_platform() and host_glibc()) or ASSUMED_GLIBC)
-        found += [
-            Machine(where, libc, given_driver or _assume_driver(table, gpu, assumptions), (gpu,)) for gpu in named
-        ]
-        found += [] if named else [Machine(where, libc)]
-    return Target(tuple(dict.fromkeys(found)), tuple(assumptions))
-
-
-def _parsed(flag: str, parser: Callable[[str], T], text: str | None) -> T | None:
-    try:
-        return None if text is None else parser(text.strip())
-    except ValueError as error:
-        raise InputError("bad-target", f"{flag}: {error}.") from error
-
-
-def _platform(text: str) -> str:
-    for name, cpu in PLATFORMS.items():
-        if text.lower() in (name, cpu):
-            return name
-    raise ValueError(f"{text!r} is not one of {', '.join(PLATFORMS)}")
+    if named_gpus or "none" in lowered:
+        known += _assume_machines(table, named_gpus, stated, known, assumptions)
+    target = Target(tuple(dict.fromkeys(known)), tuple(assumptions))
+    for machine in target.machines:
+        log.debug("decided: the target has %s", machine.label)
+    return target
 
 
 def parse_gpu(table: Table, text: str) -> Gpu:
+    """Return the GPU that a model name or a compute capability stands for."""
     with contextlib.suppress(ValueError):
         capability = Capability.parse(text)
         if table.generation(capability) or not text.isdigit():  # "980" is a model, not 98.0
@@ -90,12 +86,39 @@ def parse_gpu(table: Table, text: str) -> Gpu:
         return known
     names = {gpu.name.lower(): gpu.name for gpu in table.models()}
     close = [names[name] for name in difflib.get_close_matches(text.lower(), names, n=3)]
-    guess = f"Did you mean {' or '.join(close)}? " if close else ""
-    hint = f"{guess}A compute capability, such as --gpu 8.9, works for any GPU."
+    hint = "A compute capability, such as --gpu 8.9, works for any GPU."
+    if close:
+        hint = f"Did you mean {' or '.join(close)}? {hint}"
     raise InputError("unknown-gpu", f"The table has no GPU named {text!r}.", hint)
 
 
-def _detected(table: Table) -> Machine:
+def _parse_option(flag: str, parser: Callable[[str], T], text: str | None) -> T | None:
+    if text is None:
+        return None
+    try:
+        return parser(text.strip())
+    except ValueError as error:
+        raise InputError("bad-target", f"{flag}: {error}.") from error
+
+
+def _parse_platform(text: str) -> str:
+    for name, cpu in PLATFORMS.items():
+        if text.lower() in (name, cpu):
+            return name
+    raise ValueError(f"{text!r} is not one of {', '.join(PLATFORMS)}")
+
+
+def _read_machines(machines_or_profiles: Sequence[Machine | str | Path]) -> list[Machine]:
+    machines = []
+    for entry in machines_or_profiles:
+        if isinstance(entry, Machine):
+            machines.append(entry)
+        else:
+            machines += read_profile(entry)
+    return machines
+
+
+def _this_machine(table: Table) -> Machine:
     notes: list[str] = []
     machine = detect_machine(table, notes)
     if not machine.gpus:
@@ -103,20 +126,66 @@ def _detected(table: Table) -> Machine:
     return machine
 
 
+def _assume_machines(
+    table: Table, gpus: list[Gpu], stated: _Stated, known: list[Machine], assumptions: list[str]
+) -> list[Machine]:
+    """Return a machine for each named GPU, or one without a GPU. What had to be assumed is added to `assumptions`."""
+    platform = stated.platform or _assume_platform(table, gpus, known, assumptions)
+    glibc = stated.glibc or _assume_glibc(platform)
+    if not gpus:
+        return [Machine(platform, glibc)]
+    return [Machine(platform, glibc, stated.driver or _assume_driver(table, gpu, assumptions), (gpu,)) for gpu in gpus]
+
+
+def _assume_platform(table: Table, gpus: list[Gpu], known: list[Machine], assumptions: list[str]) -> str:
+    for gpu in gpus:
+        if gpu.name in table.arm_only:
+            assumptions.append(f"{gpu.name} comes with an Arm CPU, so the platform is linux-aarch64.")
+            return "linux-aarch64"
+    if known:
+        return known[0].platform
+    return host_platform() or "linux-64"
+
+
+def _assume_glibc(platform: str) -> Version:
+    """Return 2.28, or this machine's glibc if that is older and the environment could be created here."""
+    here = host_glibc()
+    if here and platform == host_platform():
+        return min(here, _ASSUMED_GLIBC)
+    return _ASSUMED_GLIBC
+
+
 def _assume_driver(table: Table, gpu: Gpu, assumptions: list[str]) -> Driver:
+    """Return this machine's driver if it runs the GPU, and else the branch nearest to the table's assumed one."""
     generation = table.generation(gpu.capability)
-    with contextlib.suppress(DsenvError):  # a broken driver here says nothing about the target
-        reading = read_driver([])
-        here = Driver(reading.driver, is_wsl()) if reading else None
-        if here and (generation is None or generation.runs_on(here)):
-            assumptions.append(
-                f"Using this machine's driver, {here}, for {gpu}. Pass --driver if the target's differs."
-            )
-            return here
-    # A GPU that the table lacks is taken to be like its relatives, and a new kind to need the newest driver.
-    family = [known for known in table.generations if any(cc.major == gpu.capability.major for cc in known.models)]
-    like = generation or next(reversed(family), None)
-    fitting = [branch for branch in table.branches if like and like.runs_on(Driver(str(branch)))]
-    branch = min(fitting, key=lambda branch: abs(branch - table.assumed_branch), default=table.branches[-1])
+    here = _driver_here()
+    if here and (generation is None or generation.runs_on(here)):
+        assumptions.append(f"Using this machine's driver, {here}, for {gpu}. Pass --driver if the target's differs.")
+        return here
+    branch = _usual_branch(table, generation or _newest_relatives(table, gpu))
     assumptions.append(f"Assuming driver branch {branch} for {gpu}. Pass --driver if you know it.")
     return Driver(str(branch))
+
+
+def _driver_here() -> Driver | None:
+    try:
+        reading = read_driver([])
+    except DsenvError:  # a broken driver here says nothing about the target
+        return None
+    return Driver(reading.driver, is_wsl()) if reading else None
+
+
+def _newest_relatives(table: Table, gpu: Gpu) -> Generation | None:
+    """Return the newest generation that shares the major capability of a GPU that the table lacks."""
+    for generation in reversed(table.generations):
+        if any(capability.major == gpu.capability.major for capability in generation.models):
+            return generation
+    return None
+
+
+def _usual_branch(table: Table, generation: Generation | None) -> int:
+    """A wholly new kind of GPU is taken to need the newest driver."""
+    if generation is None:
+        return table.branches[-1]
+    fitting = [branch for branch in table.branches if generation.runs_on(Driver(str(branch)))]
+    return min(fitting, key=lambda branch: abs(branch - table.assumed_branch), default=table.branches[-1])
