@@ -119,7 +119,7 @@ def _tenfold_table(work: Path) -> Path:
     def copies(rows: dict[str, object]) -> dict[str, object]:
         return {f"{version}.post{number}": row for version, row in rows.items() for number in range(1, 10)}
 
-    data = shipped_data()
+    data = shipped_data("compat.toml")
     torch = {platform: copies(rows) for platform, rows in data["torch"].items()}
     (work / "rows.toml").write_text(
         tomli_w.dumps({"format": 1, "torch": torch, "deepspeed": copies(data["deepspeed"])})

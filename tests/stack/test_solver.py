@@ -9,28 +9,28 @@ from packaging.version import Version
 import dsenv
 from dsenv.model.machine import Capability, Driver, Gpu, Machine, Target
 from dsenv.stack.problem import Problem
-from dsenv.table.model import Build
+from dsenv.table.model import RecordedBuild
 
 
 def brute_force(problem):
     """Every combination in the order of preference, with plain loops: no resolvelib and no narrowing."""
-    parts = list(problem.pools)
+    parts = list(problem.options)
     due = {part: [check for check in problem.checks if max(check.parts, key=parts.index) == part] for part in parts}
 
     def toolkits(own):
-        same_major = [row for row in problem.pools["cuda"] if own and row.version.major == own.major]
+        same_major = [row for row in problem.options["cuda"] if own and row.version.major == own.major]
         newer = sorted((row for row in same_major if row.version > own), key=lambda row: row.version)
         older = sorted((row for row in same_major if row.version < own), key=lambda row: row.version, reverse=True)
         ranked = [row for row in same_major if row.version == own] + sorted(
             newer + older, key=lambda row: not row.conda_forge
         )
-        return ranked + [row for row in problem.pools["cuda"] if row not in ranked]
+        return ranked + [row for row in problem.options["cuda"] if row not in ranked]
 
     def walk(chosen):
         if len(chosen) == len(parts):
             return chosen
         part = parts[len(chosen)]
-        for row in toolkits(chosen["torch"].cuda) if part == "cuda" else problem.pools[part]:
+        for row in toolkits(chosen["torch"].cuda) if part == "cuda" else problem.options[part]:
             binding = {**chosen, part: row}
             if all(check.holds(binding) for check in due[part]) and (found := walk(binding)):
                 return found
@@ -240,7 +240,8 @@ def test_the_plan_says_why_nothing_newer_fits():
 
 
 def test_a_recorded_build_is_preferred_but_does_not_pick_the_python(table):
-    built = Build("linux-64", "2.5.1+cu124", "0.16.9", "12.4", "12", "3.11")
+    versions = {"torch": "2.5.1+cu124", "deepspeed": "0.16.9", "cuda": "12.4", "gxx": "12", "python": "3.11"}
+    built = RecordedBuild("linux-64", {part: Version(text) for part, text in versions.items()})
     table = replace(table, builds=(built,))
 
     def best(**request):

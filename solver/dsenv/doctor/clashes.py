@@ -12,8 +12,9 @@ from packaging.version import Version
 from dsenv.doctor.facts import Facts
 from dsenv.model.machine import Driver
 from dsenv.model.request import PYPI
-from dsenv.table.rows import Release, Torch
-from dsenv.table.rules import Cap, Defect, Rule, fill
+from dsenv.table.reasons import fill_reason
+from dsenv.table.rows import Series, Torch
+from dsenv.table.rules import Cap, Defect, Rule
 
 _FACTS_OF = {
     "torch": ("torch", "torch_cuda"),
@@ -70,7 +71,7 @@ def candidates(facts: Facts) -> dict[str, list[Any]]:
         found["deepspeed"] = list(table.deepspeeds)
     found["cuda"] = [row for row in (*table.toolkits, *table.retired_toolkits) if row.version == facts.version("nvcc")]
     for part in ("gxx", "python"):
-        found[part] = [Release(version)] if (version := facts.version(part)) else []
+        found[part] = [Series(version)] if (version := facts.version(part)) else []
     found["driver"] = [Driver(facts.known["driver"].value)] if facts.version("driver") and _is_driver(facts) else []
     banner, cuda = facts.version("banner"), torch_cuda(facts)
     if banner and cuda and banner.major >= cuda.major:  # forward compatibility libraries let an old driver run it
@@ -95,7 +96,7 @@ def find_clashes(facts: Facts) -> Iterator[Clash]:
         return [dict(zip(pools, rows, strict=True)) for rows in itertools.product(*pools.values())]
 
     def clash(row: Rule | Cap | Defect, binding: dict[str, Any], *more: str, certain: bool = True) -> Clash:
-        sentence = fill(row.reason, binding)
+        sentence = fill_reason(row.reason, binding)
         if "torch" in binding and "torch" not in facts.known:  # only its CUDA is known, so name no release
             sentence = sentence.replace(f"torch {binding['torch']}", "this torch")
         lines = [
@@ -106,18 +107,18 @@ def find_clashes(facts: Facts) -> Iterator[Clash]:
     for rule in facts.table.rules:
         if not rule.code or rule.ops or rule.newer_gpu:
             continue
-        for gpu, line in facts.gpus.values() if "gpu" in rule.parties else [(None, "")]:
-            cases = bindings(rule.parties, gpu=[gpu])
+        for gpu, line in facts.gpus.values() if "gpu" in rule.subjects else [(None, "")]:
+            cases = bindings(rule.subjects, gpu=[gpu])
             unknowable = rule.test == "torch-has-code" and any(not case["torch"].archs for case in cases)
             if cases and not unknowable and not any(map(rule.holds, cases)):
                 yield clash(rule, cases[-1], *filter(None, [line]), certain=not rule.precaution)
     for cap in facts.table.caps:
-        cases, name = bindings(cap.when.parties), cap.requirement.name
+        cases, name = bindings(cap.when.subjects), cap.requirement.name
         version = facts.version(name)
         if version and version not in cap.requirement.specifier and cases and all(map(cap.when.matches, cases)):
             yield clash(cap, cases[-1], facts.known[name].evidence, certain=not cap.precaution)
     for defect in facts.table.defects:
-        cases = bindings(defect.when.parties)
+        cases = bindings(defect.when.subjects)
         if defect.package in facts.known and cases and all(map(defect.when.matches, cases)):
             yield clash(defect, cases[-1], facts.known[defect.package].evidence)
 

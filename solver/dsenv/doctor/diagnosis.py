@@ -116,7 +116,7 @@ def _own_target(case: Case, env: Installed) -> Target | None:
 def _smoke_build(case: Case, env: Installed, progress: Progress) -> None:
     from dsenv.smoke.run import Smoke, keep_log
     from dsenv.smoke.runner import Here, scratch_folder
-    from dsenv.stack.checks import ALWAYS_BUILT
+    from dsenv.stack.request_checks import ALWAYS_BUILT
     from dsenv.util.first_error import first_error
 
     targets = sorted(case.facts.gpus)

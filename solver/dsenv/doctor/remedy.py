@@ -12,10 +12,10 @@ from dsenv.doctor.clashes import candidates, torch_cuda
 from dsenv.doctor.facts import Facts
 from dsenv.model.machine import Driver, Gpu, Machine, Target
 from dsenv.model.request import PYPI, Request
-from dsenv.stack.choose import describe
+from dsenv.stack.describe import describe
 from dsenv.stack.model import Stack
 from dsenv.stack.problem import Problem
-from dsenv.table.rules import Binding
+from dsenv.table.combination import Combination
 
 
 @dataclass(frozen=True)
@@ -65,15 +65,15 @@ def nearest_stack(facts: Facts, codes: Collection[str], target: Target | None = 
     defects = [defect for defect in table.defects if defect.code in codes]
     sound = [
         row
-        for row in problem.pools["deepspeed"]
+        for row in problem.options["deepspeed"]
         if not any(defect.when.applies({"deepspeed": row}) for defect in defects)
     ]
-    problem = problem.among(deepspeed=sound)
+    problem = problem.among("deepspeed", sound)
     for part in ("torch", "deepspeed"):
         if version := facts.version(part):
             problem = _nearest(problem, part, version)
     for part, wanted, of in (("torch", torch_cuda(facts), "cuda"), ("python", facts.version("python"), "version")):
-        same = problem.among(**{part: [row for row in problem.pools[part] if wanted and getattr(row, of) == wanted]})
+        same = problem.among(part, [row for row in problem.options[part] if wanted and getattr(row, of) == wanted])
         problem = same if same.any_answer() else problem
     if not (answer := problem.best_answer()):
         return None
@@ -93,16 +93,16 @@ def nearest_stack(facts: Facts, codes: Collection[str], target: Target | None = 
 
 
 def _nearest(problem: Problem, part: str, wanted: Version) -> Problem:
-    rows = problem.pools[part]
+    rows = problem.options[part]
     versions = sorted({Version(row.version.public) for row in rows} | {wanted}, reverse=True)
     for version in sorted(versions, key=lambda version: abs(versions.index(version) - versions.index(wanted))):
-        narrowed = problem.among(**{part: [row for row in rows if Version(row.version.public) == version]})
+        narrowed = problem.among(part, [row for row in rows if Version(row.version.public) == version])
         if narrowed.any_answer():
             return narrowed
     return problem
 
 
-def _changes(facts: Facts, problem: Problem, answer: Binding) -> Iterator[str]:
+def _changes(facts: Facts, problem: Problem, answer: Combination) -> Iterator[str]:
     """What to change in place. An installed nvcc or g++ that fits the rest stays."""
     torch, cuda = answer["torch"], torch_cuda(facts)
     if facts.version("torch") not in (None, torch.release) or (
@@ -111,13 +111,13 @@ def _changes(facts: Facts, problem: Problem, answer: Binding) -> Iterator[str]:
         yield f"torch {torch}" if "torch" in facts.known else f"a torch built with CUDA {torch.cuda}"
     if facts.version("deepspeed") not in (None, answer["deepspeed"].version):
         yield f"DeepSpeed {answer['deepspeed']}"
-    kept = problem.among(torch=[torch], deepspeed=[answer["deepspeed"]])
+    kept = problem.among("torch", [torch]).among("deepspeed", [answer["deepspeed"]])
     known = candidates(facts)
     for part, fact in (("cuda", "nvcc"), ("gxx", "gxx")):
         if part == "cuda" and part in answer and fact not in facts.known and facts.gpus and "torch" in facts.known:
             yield f"nvcc {answer[part]} ({answer[part].label})"
         elif part in answer and fact in facts.known:
-            same = kept.among(**{part: known.get(part, [])})
+            same = kept.among(part, known.get(part, []))
             if same.any_answer():
                 kept = same
             elif instead := kept.any_answer():

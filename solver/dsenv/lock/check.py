@@ -16,7 +16,7 @@ from dsenv.model.request import Request
 from dsenv.model.requirements import allows_series, marker_applies, version_range
 from dsenv.project.inputs import expand
 from dsenv.table.model import Table
-from dsenv.table.rules import fill
+from dsenv.table.reasons import fill_reason
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def _inconsistent(lock: Lock, table: Table) -> Iterator[str]:
     for cap in table.caps:
         found = versions.get(cap.requirement.name)
         if found and cap.when.applies(rows) and found not in cap.requirement.specifier:
-            yield f"{fill(cap.reason, rows)}, and {cap.requirement.name} {found} is locked"
+            yield f"{fill_reason(cap.reason, rows)}, and {cap.requirement.name} {found} is locked"
     for defect in table.defects:
         if defect.package in versions and defect.when.applies(rows):
-            yield fill(defect.reason, rows)
+            yield fill_reason(defect.reason, rows)

@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from dsenv.lock.fit import misfits
 from dsenv.lock.model import CondaFile, Direct, Lock, PypiFile
-from dsenv.stack.checks import NAMES
+from dsenv.model.parts import PART_TITLES
 from dsenv.table.model import Table
 
 Package = CondaFile | PypiFile | Direct
@@ -56,7 +56,7 @@ def _changes(old: dict[str, str], new: dict[str, str]) -> tuple[Change, ...]:
 
 def _stack(lock: Lock) -> dict[str, str]:
     stack = lock.stack
-    return {NAMES[part]: getattr(stack, part) or "" for part in NAMES} | {
+    return {PART_TITLES[part]: getattr(stack, part) or "" for part in PART_TITLES} | {
         "torch index": stack.torch_index,
         "toolkit source": stack.cuda_channel or "",
         "compiled for": ", ".join(stack.arch_list),

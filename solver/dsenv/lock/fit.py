@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from dsenv.lock.model import Lock
 from dsenv.model.machine import Capability, Machine, Target
-from dsenv.stack.checks import rule_checks
+from dsenv.stack.rule_checks import rule_checks
 from dsenv.table.model import Table
 
 
@@ -30,7 +30,7 @@ def broken_rules(lock: Lock, target: Target, table: Table, *, of_machine: bool) 
     """The table's objections: those that involve the machines, or those within the stack."""
     rows = locked_rows(lock, table)
     checks = rule_checks(table, target, [table.ops[name] for name in lock.stack.ops if name in table.ops])
-    relevant = (check for check in checks if check.parts <= rows.keys() and bool(check.fact) == of_machine)
+    relevant = (check for check in checks if check.parts <= rows.keys() and bool(check.given) == of_machine)
     return [check.explain(rows) for check in relevant if check.explain and not check.holds(rows)]
 
 

@@ -19,7 +19,7 @@ from dsenv.lock.model import FORMAT, CondaFile, Direct, Lock, PypiFile, Recipe
 from dsenv.model.machine import Capability, Driver, Target, parse_glibc
 from dsenv.model.profile import read_machine
 from dsenv.model.request import TORCH_INDEXES, Request
-from dsenv.stack.model import BUILT, DERIVED, Stack
+from dsenv.stack.model import EVIDENCES, Stack
 from dsenv.util.schema import Element
 from dsenv.util.text import read_text
 from dsenv.util.yaml_text import parse_yaml
@@ -111,7 +111,7 @@ def _stack(node: Element) -> Stack:
         gxx=node["gxx"].matching(r"\d{1,2}", "a g++ major version"),
         deepspeed=str(node["deepspeed"].parse(Version)),
         constraints=tuple(str(entry.parse(Requirement)) for entry in node["constraints"]),
-        evidence=node["evidence"].choice((BUILT, DERIVED)),
+        evidence=node["evidence"].choice(EVIDENCES),
         min_driver=str(node["min_driver"].parse(Driver)) if node["cuda"] else None,
         torch_archs=tuple(str(entry.parse(Capability.parse)) for entry in node["torch_archs"]),
         arch_list=tuple(str(entry.parse(Capability.parse)) for entry in node["arch_list"]),

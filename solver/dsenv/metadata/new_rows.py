@@ -14,8 +14,8 @@ from packaging.version import Version
 from dsenv.errors import InputError
 from dsenv.model.machine import Capability, Target
 from dsenv.model.request import PYPI, PYTORCH, Request
-from dsenv.table.load import deepspeed_row, torch_row
 from dsenv.table.model import Table
+from dsenv.table.read_rows import read_deepspeed, read_torch
 from dsenv.table.rows import Toolkit, cuda_of_variant
 from dsenv.util.schema import Element
 
@@ -75,7 +75,7 @@ class Deriver:
         if (version := max(requirement.specifier.filter(releases), default=None)) is None:
             return
         read = self.reader.torch_row(releases[version])
-        row = torch_row(self.table, target.platform, *_nodes(Version(version.public), read))
+        row = read_torch(self.table, target.platform, *_nodes(Version(version.public), read))
         self.table = replace(self.table, torches=(*self.table.torches, replace(row, index=index.partition("/")[0])))
         self.warnings.append(f"torch {row} {_DERIVED.format('its wheel')}")
         if row.cuda and target.gpus and all(toolkit.version < row.cuda for toolkit in self.table.toolkits):
@@ -114,7 +114,7 @@ class Deriver:
             return
         releases = self.reader.deepspeed_releases()
         if (version := max(requirement.specifier.filter(releases), default=None)) is not None:
-            row = deepspeed_row(*_nodes(version, self.reader.deepspeed_row(releases[version])))
+            row = read_deepspeed(*_nodes(version, self.reader.deepspeed_row(releases[version])))
             self.table = replace(self.table, deepspeeds=(*self.table.deepspeeds, row))
             self.warnings.append(f"DeepSpeed {row} {_DERIVED.format('its sdist')}")
 
@@ -125,7 +125,7 @@ class Deriver:
         sources = deepspeed_sdist.read_sources(*fetch_source(self.reader.store, url))
         if "version.txt" not in sources:
             raise InputError("bad-requirement", f"{url} does not hold DeepSpeed's sources: it has no version.txt.")
-        row = deepspeed_row(*_nodes(Version(sources["version.txt"].strip()), deepspeed_sdist.read_row(sources)))
+        row = read_deepspeed(*_nodes(Version(sources["version.txt"].strip()), deepspeed_sdist.read_row(sources)))
         self.table = replace(self.table, deepspeeds=(row,))
         self.warnings.append(f"The DeepSpeed at {url} is held to the rules of its version, {row}.")
 

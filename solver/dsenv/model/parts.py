@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Literal
 
 Part = Literal["torch", "deepspeed", "cuda", "gxx", "python"]
@@ -19,3 +20,8 @@ PART_TITLES: dict[Part, str] = {
 }
 # The parts that are Python packages, which requirements can name.
 PACKAGE_PARTS: tuple[Part, ...] = ("torch", "deepspeed")
+
+
+def parts_among(subjects: Collection[Subject]) -> frozenset[Part]:
+    """Return the subjects that are parts, and not facts of a machine."""
+    return frozenset(part for part in PARTS if part in subjects)

@@ -30,9 +30,10 @@ from dsenv.resolve.pypi import Resolved, Resolver
 from dsenv.resolve.stack_fit import Fit, Steering
 from dsenv.resolve.uv_compile import Query
 from dsenv.resolve.wheel_tags import wheel_glibc
-from dsenv.stack.choose import choose, describe, stack_warnings
+from dsenv.stack.choose import choose
+from dsenv.stack.describe import describe, stack_warnings
 from dsenv.stack.problem import Problem
-from dsenv.table.rules import Binding
+from dsenv.table.combination import Combination
 from dsenv.util.files import file_digest
 from dsenv.util.progress import Progress
 from dsenv.util.threads import Workers
@@ -126,7 +127,7 @@ class Locker:
             for other in rows:
                 self.resolver.declare("deepspeed", str(other), (*other.requires, *added))
 
-    def _from_conda(self, problem: Problem, answer: Binding) -> Mapping[str, str]:
+    def _from_conda(self, problem: Problem, answer: Combination) -> Mapping[str, str]:
         """Python packages that the user's conda packages bring. PyPI's must agree with them and not overwrite them."""
         if not problem.request.conda:
             return {}

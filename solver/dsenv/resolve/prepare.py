@@ -14,7 +14,8 @@ from dsenv.metadata.new_rows import Deriver
 from dsenv.model.machine import Machine, Target
 from dsenv.model.request import Request
 from dsenv.project.inputs import Inputs, expand
-from dsenv.stack.choose import choose, make_plan
+from dsenv.stack.choose import choose
+from dsenv.stack.describe import make_plan
 from dsenv.stack.model import Plan
 from dsenv.stack.problem import Problem
 from dsenv.table.model import Table

@@ -13,7 +13,7 @@ from dsenv.lock.model import Lock
 from dsenv.model.request import Request
 from dsenv.model.requirements import parse_requirement
 from dsenv.stack.problem import Problem
-from dsenv.table.rules import Binding
+from dsenv.table.combination import Combination
 
 
 @dataclass(frozen=True)
@@ -46,17 +46,19 @@ class Earlier:
             requirements.append(str(wanted))
         return replace(request, requirements=tuple(requirements))
 
-    def stack(self, problem: Problem) -> Binding | None:
+    def stack(self, problem: Problem) -> Combination | None:
         """As much of the earlier stack as still passes the rules; the least important parts give way first."""
         stack = self.lock.stack
-        same = {part: [row for row in rows if str(row) == getattr(stack, part)] for part, rows in problem.pools.items()}
+        same = {
+            part: [row for row in rows if str(row) == getattr(stack, part)] for part, rows in problem.options.items()
+        }
         same["torch"] = [row for row in same["torch"] if row.index == stack.torch_index]
         kept_torch = False
         for part in sorted(same, key=lambda part: part not in ("torch", "deepspeed", "python")):
             # A toolkit and compiler are kept only beside the torch that they were chosen for.
-            follows = part in ("cuda", "gxx") and problem.pools["torch"] != same["torch"]
-            if self.keeps(part) and not follows and problem.among(**{part: same[part]}).any_answer():
-                problem, kept_torch = problem.among(**{part: same[part]}), kept_torch or part == "torch"
+            follows = part in ("cuda", "gxx") and problem.options["torch"] != same["torch"]
+            if self.keeps(part) and not follows and problem.among(part, same[part]).any_answer():
+                problem, kept_torch = problem.among(part, same[part]), kept_torch or part == "torch"
         if not all(map(self.keeps, same)):
             return problem.any_answer()
         return problem.best_answer() if kept_torch else None

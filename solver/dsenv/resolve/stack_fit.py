@@ -15,13 +15,14 @@ from dsenv.model.requirements import marker_applies
 from dsenv.resolve.pypi import Resolution, Resolved, Resolver
 from dsenv.resolve.uv_compile import CONFLICT, Query
 from dsenv.resolve.wheel_tags import best_wheel
-from dsenv.stack.checks import pin
-from dsenv.stack.choose import choose, describe
+from dsenv.stack.check import Check, Given, pin
+from dsenv.stack.choose import choose
+from dsenv.stack.describe import describe
 from dsenv.stack.problem import Problem
-from dsenv.stack.refusal import refuse
-from dsenv.stack.search import Check
-from dsenv.table.rows import Release
-from dsenv.table.rules import Binding, fill
+from dsenv.stack.refusal import refusal
+from dsenv.table.combination import Combination
+from dsenv.table.reasons import fill_reason
+from dsenv.table.rows import Series
 
 # torch's cpp_extension and DeepSpeed import setuptools without declaring it.
 # pip keeps `pip install` in the environment.
@@ -33,7 +34,7 @@ _MOST_STACKS = 8
 @dataclass(frozen=True)
 class Fit:
     problem: Problem  # with what the packages demand added
-    answer: Binding
+    answer: Combination
     resolution: Resolution
 
 
@@ -41,9 +42,9 @@ class Fit:
 class Steering:
     resolver: Resolver
     prefer: Mapping[str, str] = field(default_factory=dict)  # an earlier lock's versions
-    kept: Binding | None = None  # an earlier lock's stack, if it still passes the rules
+    kept: Combination | None = None  # an earlier lock's stack, if it still passes the rules
     torch_from_index: bool = True  # PyPI's torch has the same needs, which is enough for a plan
-    provided: Callable[[Problem, Binding], Mapping[str, str]] = lambda problem, answer: {}  # what conda installs
+    provided: Callable[[Problem, Combination], Mapping[str, str]] = lambda problem, answer: {}  # what conda installs
 
     def fit(self, problem: Problem) -> Fit:
         answer = choose(problem)
@@ -52,8 +53,8 @@ class Steering:
         if all(wanted.name in _STEERED and not wanted.extras for wanted in problem.request.wanted):
             return Fit(problem, answer, self._pinned(problem, answer))
         failures: list[NoFitError] = []
-        on_pypi = [torch for torch in problem.pools["torch"] if torch.index == PYPI]
-        for narrowed in (problem.among(torch=on_pypi), problem):
+        on_pypi = [torch for torch in problem.options["torch"] if torch.index == PYPI]
+        for narrowed in (problem.among("torch", on_pypi), problem):
             if narrowed.any_answer() and (fit := self._steer(problem, narrowed, failures)):
                 return fit
         raise self._explain(problem, answer, failures[0])
@@ -61,12 +62,12 @@ class Steering:
     def _steer(self, problem: Problem, narrowed: Problem, failures: list[NoFitError]) -> Fit | None:
         """Try each Python in turn. One for which a pinned package has no wheel is only a last resort."""
         first = choose(narrowed)["python"]
-        pythons = [first, *(python for python in problem.pools["python"] if python is not first)]
+        pythons = [first, *(python for python in problem.options["python"] if python is not first)]
         last_resort = None
         while pythons:
             python = pythons.pop(0)
             try:
-                fit = self._with_python(problem, narrowed.among(python=[python]))
+                fit = self._with_python(problem, narrowed.among("python", [python]))
             except NoFitError as error:
                 if error.code not in (CONFLICT, "no-metadata", "conda-conflict"):
                     raise
@@ -109,13 +110,13 @@ class Steering:
             raise failure
         return None
 
-    def _try(self, problem: Problem, answer: Binding) -> Fit | None:
+    def _try(self, problem: Problem, answer: Combination) -> Fit | None:
         try:
             return Fit(problem, answer, self._pinned(problem, answer))
         except NoFitError:
             return None
 
-    def _pinned(self, problem: Problem, answer: Binding) -> Resolution:
+    def _pinned(self, problem: Problem, answer: Combination) -> Resolution:
         stack, torch = describe(problem, answer), answer["torch"]
         forked = any(wanted.name == "deepspeed" and wanted.url for wanted in problem.request.wanted)
         on_pypi = torch.index == PYPI or not self.torch_from_index
@@ -134,14 +135,14 @@ class Steering:
         for defect in problem.table.defects:
             if defect.package in resolution and defect.when.applies(answer):
                 raise NoFitError(
-                    CONFLICT, f"Your packages pull in {defect.package}, and {fill(defect.reason, answer)}."
+                    CONFLICT, f"Your packages pull in {defect.package}, and {fill_reason(defect.reason, answer)}."
                 )
         return resolution
 
     def _query(
         self,
         problem: Problem,
-        answer: Binding,
+        answer: Combination,
         pins: Iterable[str],
         constraints: Iterable[str],
         sources: Mapping[str, str] | None = None,
@@ -161,7 +162,7 @@ class Steering:
             python, [*lines(request.wanted), *pins], [*limits, *constraints, *from_conda], sources or {}, self.prefer
         )
 
-    def _demands(self, free: Resolution, query: Query, planned: Binding) -> Iterable[Check]:
+    def _demands(self, free: Resolution, query: Query, planned: Combination) -> Iterable[Check]:
         """Where uv's free choice differs from the plan because a package needs it so."""
         for part in _STEERED:
             wanted = Version(planned[part].version.public)
@@ -176,16 +177,18 @@ class Steering:
             names = ", ".join(f"{package.name}=={package.version}" for package in objectors) or "your other packages"
             yield _release_pin(part, version, f"{part} {version} (for {names})")
 
-    def _wheels_for(self, package: Resolved, problem: Problem) -> list[Release]:
+    def _wheels_for(self, package: Resolved, problem: Problem) -> list[Series]:
         """For a package that would be compiled: the Pythons for which it would not have to be."""
         names = self.resolver.wheels_of(package)
         target = problem.target
-        return [row for row in problem.pools["python"] if best_wheel(names, target.platform, target.glibc, row.version)]
+        return [
+            row for row in problem.options["python"] if best_wheel(names, target.platform, target.glibc, row.version)
+        ]
 
-    def _explain(self, problem: Problem, answer: Binding, failure: NoFitError) -> NoFitError:
+    def _explain(self, problem: Problem, answer: Combination, failure: NoFitError) -> NoFitError:
         """If the packages fit each other, say which torch they need and why that cannot be had."""
         pinned = {wanted.name for wanted in problem.request.limits if wanted.specifier} & set(_STEERED)
-        for python in (answer["python"], *problem.pools["python"]):
+        for python in (answer["python"], *problem.options["python"]):
             query = self._query(problem, {**answer, "python": python}, (), ())
             try:
                 demands = list(self._demands(self.resolver.resolve(query), query, answer))
@@ -194,13 +197,13 @@ class Steering:
                     failure = error  # without dsenv's own ranges in it
                 continue
             if not problem.adding(*demands).any_answer():
-                return refuse(problem.adding(*demands))
+                return refusal(problem.adding(*demands))
             break
         return failure
 
 
 def _release_pin(part: str, version: Version, label: str) -> Check:
-    return pin(part, label, lambda row: Version(row.version.public) == version, "package")
+    return pin(part, Given("package", label), lambda stack: stack[part].release == version)
 
 
 def _spelt(requirement: Requirement, problem: Problem) -> str:
@@ -223,9 +226,9 @@ def _spelt(requirement: Requirement, problem: Problem) -> str:
 def _allowed(problem: Problem, part: str) -> str:
     """A constraint that admits the releases of `part` that some stack has."""
     rows: dict[Version, list[object]] = {}
-    for row in problem.pools[part]:
+    for row in problem.options[part]:
         rows.setdefault(Version(row.version.public), []).append(row)
-    fitting = [version for version, group in rows.items() if problem.among(**{part: group}).any_answer()]
+    fitting = [version for version, group in rows.items() if problem.among(part, group).any_answer()]
     gaps = [
         f"!={version}" for version in sorted(rows) if min(fitting) < version < max(fitting) and version not in fitting
     ]
@@ -238,10 +241,10 @@ def _same_versions(pinned: Resolution, free: Resolution, problem: Problem) -> bo
     return all(pinned[name].version == free[name].version for name in names & pinned.keys() & free.keys())
 
 
-def _without_likes_of(problem: Problem, failed: Binding) -> Problem:
+def _without_likes_of(problem: Problem, failed: Combination) -> Problem:
     """Rule out this torch with every DeepSpeed that would ask uv the same question."""
 
-    def question(binding: Binding) -> tuple[object, ...]:
+    def question(binding: Combination) -> tuple[object, ...]:
         caps = [cap for cap in problem.table.caps if cap.when.applies(binding)]
         return binding["torch"].release, binding["deepspeed"].requires, caps
 

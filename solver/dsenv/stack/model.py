@@ -1,16 +1,22 @@
-"""The solver's answer, in plain strings: what `plan` shows and the lock stores."""
+"""The solver's answer in plain strings, as `plan` shows it and the lock stores it."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Literal
+
+from packaging.version import Version
 
 from dsenv.model.machine import Target
+from dsenv.model.parts import Part
 from dsenv.model.profile import machine_to_data
+from dsenv.model.request import PYPI, TorchIndex
+from dsenv.table.rows import Row, Torch
 
-BUILT = "built"
-DERIVED = "derived"
+# Whether this very stack has a recorded build, or only passes the table's rules.
+Evidence = Literal["built", "derived"]
+EVIDENCES: tuple[Evidence, ...] = ("built", "derived")
 SITE_TOOLKIT = "site"
 
 
@@ -19,15 +25,15 @@ class Stack:
     """The five parts. What concerns CUDA is None, or empty, for a target without a GPU."""
 
     python: str
-    torch: str
-    torch_index: str  # "pypi" or "pytorch"
+    torch: str  # with its variant: "2.4.1+cu121"
+    torch_index: TorchIndex
     cuda: str | None
     cuda_label: str | None
-    cuda_channel: str | None  # "conda-forge", the label, or "site"
+    cuda_channel: str | None  # "conda-forge", the label, or SITE_TOOLKIT
     gxx: str
     deepspeed: str
-    constraints: tuple[str, ...]
-    evidence: str  # "built" or "derived"
+    constraints: tuple[str, ...]  # the caps that apply
+    evidence: Evidence
     min_driver: str | None
     torch_archs: tuple[str, ...]  # what torch has machine code for
     arch_list: tuple[str, ...]  # what ops are compiled for
@@ -37,11 +43,36 @@ class Stack:
     @property
     def torch_source(self) -> str:
         """The index that the torch family comes from, as a lock names it."""
-        return self.torch_index if self.torch_index == "pypi" else f"{self.torch_index}/{self.torch.partition('+')[2]}"
+        if self.torch_index == PYPI:
+            return PYPI
+        return f"{self.torch_index}/{torch_variant(self)}"
 
     def __str__(self) -> str:
         nvcc = f", nvcc {self.cuda}" if self.cuda else ""
         return f"torch {self.torch}, DeepSpeed {self.deepspeed}{nvcc}, g++ {self.gxx}, Python {self.python}"
+
+
+def part_versions(stack: Stack) -> dict[Part, str]:
+    """Return each part's version. It is "" for the toolkit of a target without a GPU."""
+    return {
+        "torch": stack.torch,
+        "deepspeed": stack.deepspeed,
+        "cuda": stack.cuda or "",
+        "gxx": stack.gxx,
+        "python": stack.python,
+    }
+
+
+def torch_variant(stack: Stack) -> str:
+    return Version(stack.torch).local or ""
+
+
+def is_row_of(stack: Stack, part: Part, row: Row) -> bool:
+    """Return whether `row` is the one that the stack has for `part`."""
+    version = part_versions(stack)[part]
+    if not version or Version(version) != row.version:
+        return False
+    return not isinstance(row, Torch) or row.index == stack.torch_index
 
 
 @dataclass(frozen=True, kw_only=True)

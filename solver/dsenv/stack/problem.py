@@ -1,110 +1,177 @@
-"""One question for the search, and the preferences that pick among its answers."""
+"""One problem for the search, and the preferences that pick among its answers."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import cast
+
+from packaging.version import Version
 
 from dsenv.model.machine import Target
+from dsenv.model.parts import Part
 from dsenv.model.request import PYPI, Request
-from dsenv.stack.checks import request_checks, rule_checks, wanted_ops
-from dsenv.stack.search import Check, Pools, search
-from dsenv.table.model import Build, Table
-from dsenv.table.rows import Op, Toolkit, Torch
-from dsenv.table.rules import Binding
+from dsenv.stack.check import Check, Given
+from dsenv.stack.request_checks import request_checks, wanted_ops
+from dsenv.stack.rule_checks import rule_checks
+from dsenv.stack.search import Options, search
+from dsenv.table.combination import Combination, combine, rows_of
+from dsenv.table.model import RecordedBuild, Table
+from dsenv.table.rows import DeepSpeed, Op, Row, Series, Toolkit, Torch
 
 
 @dataclass(frozen=True)
 class Problem:
+    """The rows to choose among and the checks that they must pass. Each method that narrows it returns a new one."""
+
     table: Table
     target: Target
     request: Request
     ops: list[Op]
-    pools: Pools
+    options: Options
     checks: tuple[Check, ...]
 
     @classmethod
     def of(cls, table: Table, target: Target, request: Request) -> Problem:
         ops = wanted_ops(table, target, request)
         torches = [torch for torch in table.torches if torch.platform == target.platform]
-        pools: dict[str, Sequence[Any]] = {
-            "torch": sorted(torches, key=lambda torch: _torch_rank(table, target, torch), reverse=True),
+        options: dict[Part, Sequence[Row]] = {
+            "torch": sorted(torches, key=lambda torch: _torch_preference(table, target, torch), reverse=True),
             "deepspeed": sorted(table.deepspeeds, key=lambda row: row.version, reverse=True),
             "cuda": table.toolkits,
             "gxx": table.gxxs,
             "python": table.pythons,
         }
         if not target.gpus:
-            del pools["cuda"]
+            del options["cuda"]
         checks = (*request_checks(table, target, request, ops), *rule_checks(table, target, ops))
-        return cls(table, target, request, ops, pools, tuple(check for check in checks if check.parts <= pools.keys()))
+        return cls(table, target, request, ops, options, ()).with_checks(checks)
+
+    @property
+    def torches(self) -> Sequence[Torch]:
+        return cast(Sequence[Torch], self.options["torch"])
+
+    @property
+    def deepspeeds(self) -> Sequence[DeepSpeed]:
+        return cast(Sequence[DeepSpeed], self.options["deepspeed"])
+
+    @property
+    def pythons(self) -> Sequence[Series]:
+        return cast(Sequence[Series], self.options["python"])
+
+    @property
+    def givens(self) -> list[Given]:
+        return list(dict.fromkeys(check.given for check in self.checks if check.given))
+
+    def pins_on(self, part: Part) -> list[str]:
+        """Return the labels of the user's pins on `part`."""
+        labels = [check.given.label for check in self.checks if check.given and check.is_pin and part in check.parts]
+        return list(dict.fromkeys(labels))
+
+    def with_checks(self, checks: Iterable[Check]) -> Problem:
+        """Replace the checks. One about a part that this stack does not have is left out."""
+        return replace(self, checks=tuple(check for check in checks if check.parts <= self.options.keys()))
 
     def adding(self, *checks: Check) -> Problem:
-        return replace(self, checks=(*checks, *self.checks))
+        return self.with_checks((*checks, *self.checks))
 
-    def keeping(self, checks: Iterable[Check]) -> Problem:
-        return replace(self, checks=tuple(checks))
+    def without(self, *givens: Given) -> Problem:
+        """Drop every check that comes from one of `givens`."""
+        return self.with_checks(check for check in self.checks if check.given not in givens)
 
-    def among(self, **pools: Sequence[Any]) -> Problem:
-        return replace(self, pools={**self.pools, **pools})
+    def without_check(self, dropped: Check) -> Problem:
+        return self.with_checks(check for check in self.checks if check is not dropped)
 
-    def any_answer(self) -> Binding | None:
-        """The newest stack that fits, whether or not it was ever built."""
-        return search(self.pools, self.checks, _rank)
+    def among(self, part: Part, rows: Sequence[Row]) -> Problem:
+        """Let `part` be only one of `rows`, with the first most preferred."""
+        return replace(self, options={**self.options, part: rows})
 
-    def best_answer(self) -> Binding | None:
-        """A stack with a recorded build if one fits, else the newest.
+    def at_release(self, part: Part, release: Version) -> Problem:
+        """Let `part` be only a build of this release."""
+        return self.among(part, [row for row in self.options[part] if row.release == release])
 
-        Python is left open here, or asking for another Python would pull in whatever old torch was built with it.
+    def any_answer(self) -> Combination | None:
+        """Return the newest stack that fits, whether or not it was ever built."""
+        return search(self.options, self.checks, _ranking)
+
+    def best_answer(self) -> Combination | None:
+        """Return a stack with a recorded build if one fits, and else the newest that fits.
+
+        Python is left open here. Otherwise, asking for another Python would pull in some old torch that was built with it.
         """
-        by_name = {part: {str(row): row for row in rows if _on_record(row)} for part, rows in self.pools.items()}
-        recorded = []
-        for build in self.table.builds:
-            rows = {part: by_name[part].get(getattr(build, part)) for part in self.pools if part != "python"}
-            if build.platform == self.target.platform and all(rows.values()) and bool(build.cuda) == ("cuda" in rows):
-                recorded.append((rows, build))
-        recorded.sort(key=lambda entry: self._position(entry[0]))
-        for rows, build in recorded:
-            pythons = sorted(self.pools["python"], key=lambda python: str(python) != build.python)
-            if answer := self.among(**{part: [row] for part, row in rows.items()}, python=pythons).any_answer():
+        for rows, build in self._recorded_stacks():
+            pythons = sorted(self.pythons, key=lambda python: python.version != build.versions["python"])
+            narrowed = self.among("python", pythons)
+            for part, row in rows.items():
+                narrowed = narrowed.among(part, [row])
+            if answer := narrowed.any_answer():
                 return answer
         return self.any_answer()
 
-    def _position(self, rows: Binding) -> list[int]:
-        return [_rank(part, self.pools[part], rows).index(row) for part, row in rows.items()]
+    def _recorded_stacks(self) -> list[tuple[dict[Part, Row], RecordedBuild]]:
+        """Return each recorded build whose rows, Python's aside, are among the options. The most preferred is first."""
+        by_version: dict[Part, dict[Version, Row]] = {
+            part: {row.version: row for row in rows if _is_from_recorded_source(row)}
+            for part, rows in self.options.items()
+            if part != "python"
+        }
+        recorded = []
+        for build in self.table.builds:
+            if build.platform != self.target.platform or build.versions.keys() != self.options.keys():
+                continue
+            if all(build.versions[part] in rows for part, rows in by_version.items()):
+                recorded.append(({part: rows[build.versions[part]] for part, rows in by_version.items()}, build))
+        return sorted(recorded, key=lambda entry: self._places(entry[0]))
 
-    def was_built(self, answer: Binding) -> bool:
-        names = {"cuda": "", **{part: str(row) for part, row in answer.items()}}
-        same_sources = all(map(_on_record, answer.values())) and self.request.cuda_channel != "nvidia"
-        forked = any(wanted.url and wanted.name in self.pools for wanted in self.request.wanted)
-        return same_sources and not forked and Build(self.target.platform, **names) in self.table.builds
+    def _places(self, rows: dict[Part, Row]) -> list[int]:
+        """Return where each of `rows` stands in its part's order of preference."""
+        combination = combine(rows.items())
+        return [_ranking(part, self.options[part], combination).index(row) for part, row in rows.items()]
+
+    def was_built(self, answer: Combination) -> bool:
+        """Return whether exactly this stack, from the same sources, has a recorded build."""
+        rows = rows_of(answer)
+        if self.request.cuda_channel == "nvidia" or not all(map(_is_from_recorded_source, rows.values())):
+            return False
+        if any(wanted.url and wanted.name in self.options for wanted in self.request.wanted):  # a fork
+            return False
+        versions = {part: row.version for part, row in rows.items()}
+        return RecordedBuild(self.target.platform, versions) in self.table.builds
 
 
-def _on_record(row: object) -> bool:
+def _is_from_recorded_source(row: Row) -> bool:
     """Builds are recorded with PyPI's torch and conda-forge's toolkit."""
     if isinstance(row, Torch):
         return row.index == PYPI
-    return row.conda_forge if isinstance(row, Toolkit) else True
+    if isinstance(row, Toolkit):
+        return row.conda_forge
+    return True
 
 
-def _torch_rank(table: Table, target: Target, torch: Torch) -> tuple[Any, ...]:
-    has_twin = any(toolkit.version == torch.cuda for toolkit in table.toolkits)
-    suits = has_twin if target.gpus else torch.cuda is None
-    return torch.index == PYPI, torch.release, suits, torch.cuda.release if torch.cuda else ()
+def _torch_preference(table: Table, target: Target, torch: Torch) -> tuple[bool, Version, bool, tuple[int, ...]]:
+    """Return a sort key that is highest for PyPI's wheel, then the newest release, then the build that suits best."""
+    if target.gpus:
+        suits = any(toolkit.version == torch.cuda for toolkit in table.toolkits)
+    else:
+        suits = torch.cuda is None
+    cuda = torch.cuda.release if torch.cuda else ()
+    return torch.index == PYPI, torch.release, suits, cuda
 
 
-def _rank(part: str, rows: Sequence[Any], chosen: Binding) -> Sequence[Any]:
-    """Toolkits: torch's own CUDA version, then conda-forge's, then the nearest newer, then the nearest older."""
-    if part != "cuda" or not (own := chosen["torch"].cuda):
+def _ranking(part: Part, rows: Sequence[Row], picked: Combination) -> Sequence[Row]:
+    """Order the toolkits by their nearness to torch's CUDA. The other parts' order does not depend on what was picked."""
+    torch_cuda = picked["torch"].cuda if part == "cuda" else None
+    if torch_cuda is None:
         return rows
-    return sorted(
-        rows,
-        key=lambda row: (
-            row.version != own,
-            row.version.major != own.major,
-            not row.conda_forge,
-            row.version < own,
-            abs(row.version.minor - own.minor),
-        ),
-    )
+
+    def distance(toolkit: Toolkit) -> tuple[bool, bool, bool, bool, int]:
+        """torch's own version comes first, then conda-forge's, then the nearest newer, then the nearest older."""
+        return (
+            toolkit.version != torch_cuda,
+            toolkit.version.major != torch_cuda.major,
+            not toolkit.conda_forge,
+            toolkit.version < torch_cuda,
+            abs(toolkit.version.minor - torch_cuda.minor),
+        )
+
+    return sorted(cast(Sequence[Toolkit], rows), key=distance)

@@ -7,21 +7,18 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from dsenv.model.machine import Capability, Gpu
-from dsenv.table.rows import DeepSpeed, DriverFloor, Generation, Library, Op, Release, Toolkit, Torch
+from dsenv.model.machine import Capability, Driver, Gpu
+from dsenv.model.parts import Part
+from dsenv.table.rows import DeepSpeed, DriverFloor, Generation, Library, Op, Series, Toolkit, Torch
 from dsenv.table.rules import Cap, Defect, Rule
 
 
 @dataclass(frozen=True)
-class Build:
+class RecordedBuild:
     """A stack whose smoke build passed, with torch from PyPI and the toolchain from conda-forge."""
 
     platform: str
-    torch: str
-    deepspeed: str
-    cuda: str  # "" without a toolkit
-    gxx: str
-    python: str
+    versions: dict[Part, Version]  # without `cuda` if it had no toolkit
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +26,8 @@ class Table:
     torches: tuple[Torch, ...]
     deepspeeds: tuple[DeepSpeed, ...]
     toolkits: tuple[Toolkit, ...]
-    gxxs: tuple[Release, ...]  # most preferred first, like `pythons`
-    pythons: tuple[Release, ...]
+    gxxs: tuple[Series, ...]  # most preferred first, like `pythons`
+    pythons: tuple[Series, ...]
     floors: dict[int, DriverFloor]
     branches: tuple[int, ...]
     assumed_branch: int
@@ -42,15 +39,20 @@ class Table:
     ops: dict[str, Op]
     libraries: tuple[Library, ...]
     torch_family: tuple[str, ...]
-    builds: tuple[Build, ...] = ()
+    builds: tuple[RecordedBuild, ...] = ()
     retired_toolkits: tuple[Toolkit, ...] = ()  # never picked; the doctor meets them
 
     def floor(self, cuda: Version) -> DriverFloor:
-        """A CUDA major that is newer than the table needs at least what the newest known one does."""
+        """Return the oldest driver for a CUDA version. One that is newer than the table gets the newest known floor."""
         return self.floors[max((major for major in self.floors if major <= cuda.major), default=min(self.floors))]
 
     def generation(self, capability: Capability) -> Generation | None:
         return next((found for found in self.generations if capability in found.models), None)
+
+    def driver_runs(self, driver: Driver, gpu: Gpu) -> bool:
+        """Return whether the driver runs the GPU. It is taken to run one that the table lacks."""
+        generation = self.generation(gpu.capability)
+        return generation is None or generation.runs_on(driver)
 
     def models(self) -> list[Gpu]:
         return [
@@ -61,12 +63,12 @@ class Table:
         ]
 
     def find_gpu(self, name: str) -> Gpu | None:
-        """The longest model name that `name` holds as whole words: "NVIDIA A100-SXM4-80GB" is an A100."""
+        """Return the longest model name that `name` holds as whole words: "NVIDIA A100-SXM4-80GB" is an A100."""
         words = _words(name)
         runs = {"".join(words[start:end]) for start in range(len(words)) for end in range(start + 1, len(words) + 1)}
         matches = [gpu for gpu in self.models() if "".join(_words(gpu.name)) in runs]
         if not matches:  # "4090" and "a6000" are how people say it
-            matches = [gpu for gpu in self.models() if "".join(_words(gpu.name)[1:]) == "".join(words) != ""]
+            matches = [gpu for gpu in self.models() if words and "".join(_words(gpu.name)[1:]) == "".join(words)]
             if len({gpu.capability for gpu in matches}) > 1:
                 return None
         return max(matches, key=lambda gpu: len(gpu.name), default=None)

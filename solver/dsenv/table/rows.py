@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -11,10 +10,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from dsenv.model.machine import Capability, Driver
-
-
-def listing(values: Iterable[object]) -> str:
-    return ", ".join(map(str, values))
+from dsenv.model.request import TorchIndex
+from dsenv.model.requirements import without_local
 
 
 @dataclass(frozen=True)
@@ -24,15 +21,20 @@ class DriverFloor:
     linux: Driver
     wsl: Driver
 
-    def on(self, driver: Driver) -> Driver:
+    def like(self, driver: Driver) -> Driver:
+        """Return the floor in the numbering that `driver` has."""
         return self.wsl if driver.wsl else self.linux
 
 
 @dataclass(frozen=True, eq=False)
-class Release:
-    """A part of which only the version matters: Python and g++."""
+class Series:
+    """A series of Python or g++, such as 3.12. Only its version matters."""
 
     version: Version
+
+    @property
+    def release(self) -> Version:
+        return self.version
 
     def __str__(self) -> str:
         return str(self.version)
@@ -40,10 +42,12 @@ class Release:
 
 @dataclass(frozen=True, eq=False)
 class Torch:
+    """One build of torch, for one platform and from one index."""
+
     release: Version
     cuda: Version | None
     platform: str
-    index: str
+    index: TorchIndex
     pythons: tuple[Version, ...]
     glibc: Version
     archs: tuple[Capability, ...]  # its machine code
@@ -57,8 +61,11 @@ class Torch:
 
     @cached_property
     def version(self) -> Version:
-        """With the variant, as `torch.__version__` has it. PyPI's file names leave the variant out."""
+        """The release with the variant, as `torch.__version__` has it. PyPI's file names leave the variant out."""
         return Version(f"{self.release}+{self.variant}")
+
+    def has_code_for(self, gpu: Capability) -> bool:
+        return any(arch.runs_on(gpu) for arch in self.archs)
 
     def __str__(self) -> str:
         return str(self.version)
@@ -72,6 +79,10 @@ class DeepSpeed:
     mixes: tuple[tuple[Version, ...], ...] | None
     std: Version | None  # the newest C++ standard that it forces on g++; None if it leaves that to torch
     released: str
+
+    @property
+    def release(self) -> Version:
+        return without_local(self.version)
 
     def __str__(self) -> str:
         return str(self.version)
@@ -87,8 +98,16 @@ class Toolkit:
     conda_forge: bool = False
     home: str = ""  # set for a site's own toolkit
 
+    @property
+    def release(self) -> Version:
+        return self.version
+
     def __str__(self) -> str:
         return str(self.version)
+
+
+# What a part of the stack can be. Each has a `version`, and a `release` that leaves out a build's local part.
+Row = Torch | DeepSpeed | Toolkit | Series
 
 
 @dataclass(frozen=True)
@@ -101,8 +120,10 @@ class Generation:
     models: dict[Capability, tuple[str, ...]] = field(hash=False)
 
     def runs_on(self, driver: Driver) -> bool:
+        if driver.branch < self.first_driver:
+            return False
         # Point releases, and Windows', count up inside a branch: 470 goes on to 475.
-        return self.first_driver <= driver.branch and (not self.last_driver or driver.branch < self.last_driver + 10)
+        return not self.last_driver or driver.branch < self.last_driver + 10
 
 
 @dataclass(frozen=True)
@@ -126,7 +147,7 @@ class Library:
 
 
 def cuda_of_variant(variant: str) -> Version | None:
-    """cu118 is 11.8; cpu is None."""
+    """Return 11.8 for cu118, and None for cpu. Raise ValueError for any other kind of variant."""
     if variant == "cpu":
         return None
     found = re.fullmatch(r"cu(\d+)(\d)", variant)

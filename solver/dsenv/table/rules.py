@@ -1,179 +1,66 @@
-"""What a rule is, and the few comparisons between columns that the table's rules can name."""
+"""The three kinds of rule in the table: `rule`, `cap` and `defect`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import Any
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
-from packaging.version import Version
 
-from dsenv.model.machine import Driver, Gpu
-from dsenv.table.rows import DeepSpeed, Release, Toolkit, Torch, listing
-
-# What the solver picks, in the order of preference, and what the machines bring.
-PARTS = ("torch", "deepspeed", "cuda", "gxx", "python")
-FACTS = ("gpu", "driver", "glibc")
-
-# A row, or a machine's Gpu, Driver or glibc Version, for each party.
-Binding = Mapping[str, Any]
-
-# What a condition can compare. A value of None (no CUDA, no forced standard) matches no specifier.
-KEYS: dict[str, Callable[[Any], Version | None]] = {
-    **{part: lambda row: row.version for part in (*PARTS, "driver")},
-    "torch": lambda torch: torch.release,
-    "torch.cuda": lambda torch: torch.cuda,
-    "deepspeed.std": lambda deepspeed: deepspeed.std,
-    "gpu": lambda gpu: Version(str(gpu.capability)),
-    "glibc": lambda glibc: glibc,
-}
+from dsenv.model.parts import Subject
+from dsenv.table.combination import Combination
+from dsenv.table.comparisons import COMPARISONS
+from dsenv.table.conditions import Condition
+from dsenv.table.reasons import fill_reason
 
 
-@cache
-def _within(specifier: str, version: Version) -> bool:
-    return SpecifierSet(specifier).contains(version, prereleases=True)
-
-
-@dataclass(frozen=True)
-class Condition:
-    """Version ranges, such as {deepspeed = "<=0.8.1"}, that must all match."""
-
-    ranges: tuple[tuple[str, str], ...] = ()
-
-    @property
-    def parties(self) -> frozenset[str]:
-        return frozenset(key.partition(".")[0] for key, _ in self.ranges)
-
-    def matches(self, binding: Binding) -> bool:
-        for key, specifier in self.ranges:
-            value = KEYS[key](binding[key.partition(".")[0]])
-            if value is None or not _within(specifier, value):
-                return False
-        return True
-
-    def applies(self, binding: Binding) -> bool:
-        """Like `matches`, and false where a party is unknown."""
-        return self.parties <= binding.keys() and self.matches(binding)
-
-
-def _driver_runs(row: Torch | Toolkit, driver: Driver) -> bool:
-    return row.floor is None or driver.version >= Version(row.floor.on(driver).text)
-
-
-def _accepts(deepspeed: DeepSpeed, torch: Torch, cuda: Toolkit) -> bool:
-    if torch.cuda is None or torch.cuda == cuda.version or deepspeed.mixes is None:
-        return True
-    return any(torch.cuda in group and cuda.version in group for group in deepspeed.mixes)
-
-
-def _has_code(torch: Torch, gpu: Gpu) -> bool:
-    return torch.cuda is None or any(arch.runs_on(gpu.capability) for arch in torch.archs)
-
-
-def _has_wheel(torch: Torch, python: Release) -> bool:
-    return python.version in torch.pythons
-
-
-# Each comparison's parties, in the order of its arguments.
-TESTS: dict[str, tuple[tuple[str, ...], Callable[..., bool]]] = {
-    "torch-has-cuda": (("torch", "gpu"), lambda torch, gpu: torch.cuda is not None),
-    "torch-has-code": (("torch", "gpu"), _has_code),
-    "torch-has-wheel": (("torch", "python"), _has_wheel),
-    "driver-runs-torch": (("torch", "driver"), _driver_runs),
-    "driver-runs-toolkit": (("cuda", "driver"), _driver_runs),
-    "glibc-runs-torch": (("torch", "glibc"), lambda torch, glibc: glibc >= torch.glibc),
-    "nvcc-targets-gpu": (("cuda", "gpu"), lambda cuda, gpu: gpu.capability in cuda.targets),
-    "nvcc-accepts-gxx": (("cuda", "gxx"), lambda cuda, gxx: gxx.version.major <= cuda.gxx.major),
-    "same-cuda-major": (
-        ("torch", "cuda"),
-        lambda torch, cuda: not torch.cuda or torch.cuda.major == cuda.version.major,
-    ),
-    "deepspeed-accepts-nvcc": (("deepspeed", "torch", "cuda"), _accepts),
-}
-
-# The blanks that a reason can fill, by party.
-WORDS: dict[str, dict[str, Callable[[Any, Binding], object]]] = {
-    "torch": {
-        "torch_cuda": lambda torch, _: torch.cuda,
-        "torch_archs": lambda torch, _: listing(torch.archs),
-        "torch_pythons": lambda torch, _: listing(torch.pythons),
-        "torch_glibc": lambda torch, _: torch.glibc,
-        "torch_driver": lambda torch, binding: _floor(torch, binding),
-    },
-    "cuda": {
-        "cuda_targets": lambda cuda, _: listing(cuda.targets),
-        "cuda_gxx": lambda cuda, _: cuda.gxx,
-        "cuda_driver": lambda cuda, binding: _floor(cuda, binding),
-    },
-    "deepspeed": {"deepspeed_std": lambda deepspeed, _: deepspeed.std},
-}
-
-
-def _floor(row: Torch | Toolkit, binding: Binding) -> Driver | None:
-    if row.floor is None:
-        return None
-    return row.floor.on(binding["driver"]) if "driver" in binding else row.floor.linux
-
-
-def fill(reason: str, binding: Binding) -> str:
-    words = {name: word(row, binding) for party, row in binding.items() for name, word in WORDS.get(party, {}).items()}
-    return reason.format_map({**binding, **words})
-
-
-@dataclass(frozen=True, eq=False)
-class Rule:
-    """Where `when` matches, `test` and `needs` must hold. With neither, matching is forbidden."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BaseRule:
+    """What all three kinds have."""
 
     name: str
-    code: str  # the diagnosis that breaking it leads to
+    code: str  # the doctor's code for breaking it
     reason: str
     source: str
-    when: Condition = Condition()
-    needs: Condition = Condition()
-    test: str = ""
-    ops: tuple[str, ...] = ()  # applies only if one of these ops is asked for
-    newer_gpu: bool = False  # applies only to a GPU that no nvcc in the table knows
+    when: Condition = field(default_factory=Condition)
     precaution: bool = False  # the solver keeps it, but breaking it does not always fail
 
-    @cached_property
-    def parties(self) -> frozenset[str]:
-        return self.when.parties | self.needs.parties | frozenset(TESTS[self.test][0] if self.test else ())
+    def explain(self, combination: Combination) -> str:
+        return fill_reason(self.reason, combination)
 
-    def holds(self, binding: Binding) -> bool:
-        if not self.when.matches(binding):
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rule(BaseRule):
+    """Where `when` matches, `test` and `needs` must hold. With neither, whatever matches is forbidden."""
+
+    needs: Condition = field(default_factory=Condition)
+    test: str = ""  # a name in COMPARISONS
+    ops: tuple[str, ...] = ()  # it applies only if one of these ops is asked for
+    newer_gpu: bool = False  # it applies only to a GPU that no nvcc in the table knows
+    code_for_old_gpu: str = ""  # replaces `code` where the GPU is too old for the build, and not too new
+
+    @cached_property
+    def subjects(self) -> frozenset[Subject]:
+        compared = COMPARISONS[self.test].subjects if self.test else ()
+        return frozenset((*self.when.subjects, *self.needs.subjects, *compared))
+
+    def holds(self, combination: Combination) -> bool:
+        if not self.when.matches(combination):
             return True
         if self.test:
-            parties, test = TESTS[self.test]
-            return test(*(binding[party] for party in parties)) and self.needs.matches(binding)
-        return bool(self.needs.ranges) and self.needs.matches(binding)
-
-    def explain(self, binding: Binding) -> str:
-        return fill(self.reason, binding)
+            return COMPARISONS[self.test].holds(combination) and self.needs.matches(combination)
+        return bool(self.needs.ranges) and self.needs.matches(combination)
 
 
-@dataclass(frozen=True, eq=False)
-class Cap:
-    """A requirement that a release has but does not declare."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Cap(BaseRule):
+    """A requirement that the releases in `when` have but do not declare."""
 
-    name: str
-    code: str
-    reason: str
-    source: str
-    when: Condition
     requirement: Requirement
-    precaution: bool = False
 
 
-@dataclass(frozen=True, eq=False)
-class Defect:
-    """A release that breaks when a certain other package is installed beside it."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Defect(BaseRule):
+    """The releases in `when` break if `package` is installed beside them."""
 
-    name: str
-    code: str
-    reason: str
-    source: str
-    when: Condition
     package: str

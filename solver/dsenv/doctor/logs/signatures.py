@@ -10,8 +10,8 @@ from functools import cache
 from typing import Generic, TypeVar
 
 from dsenv.doctor.logs.lines import Line, words_of
-from dsenv.table.load import parse_condition, read_data
-from dsenv.table.rules import Condition
+from dsenv.table.conditions import Condition, read_condition
+from dsenv.table.load import read_data
 from dsenv.util.files import data_file
 from dsenv.util.schema import Element
 
@@ -98,7 +98,7 @@ def knowledge() -> Knowledge:
             row["after"].text(""),
             row["unless-after"].text(""),
             *flags,
-            parse_condition(row["when"]),
+            read_condition(row["when"]),
         )
         entries += [(pattern, signature) for pattern in row["lines"].texts()]
     signatures = Patterns(entries)

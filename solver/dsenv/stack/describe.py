@@ -1,0 +1,173 @@
+"""Put the solver's answer into words: the stack with its reasons, and why nothing newer was picked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from packaging.version import Version
+
+from dsenv.model.machine import Capability, Gpu
+from dsenv.model.parts import PART_TITLES, Part
+from dsenv.model.request import PYPI
+from dsenv.stack.clash import broken_rule_sentences, smallest_clash
+from dsenv.stack.model import SITE_TOOLKIT, Plan, Stack
+from dsenv.stack.problem import Problem
+from dsenv.stack.rule_checks import compiled_as
+from dsenv.table.combination import Combination, combine, rows_of
+from dsenv.table.rows import Toolkit, Torch
+from dsenv.util.text import comma_list
+
+
+def describe(problem: Problem, answer: Combination) -> Stack:
+    torch = answer["torch"]
+    toolkit = answer.get("cuda")
+    caps = {str(cap.requirement): cap.explain(answer) for cap in problem.table.caps if cap.when.applies(answer)}
+    reasons: dict[str, str] = {part: _reason(problem, answer, part) for part in rows_of(answer)}
+    stack = Stack(
+        python=str(answer["python"]),
+        torch=str(torch),
+        torch_index=torch.index,
+        cuda=None,
+        cuda_label=None,
+        cuda_channel=None,
+        gxx=str(answer["gxx"]),
+        deepspeed=str(answer["deepspeed"]),
+        constraints=tuple(sorted(caps)),
+        evidence="built" if problem.was_built(answer) else "derived",
+        min_driver=None,
+        torch_archs=tuple(map(str, torch.archs)),
+        arch_list=(),
+        ops={op.name: op.builder for op in problem.ops},
+        reasons=reasons | caps,
+    )
+    if toolkit is None:
+        return stack
+    archs = {_arch_to_compile(torch, toolkit, compiled_as(problem.table, gpu)) for gpu in problem.target.gpus}
+    return replace(
+        stack,
+        cuda=str(toolkit),
+        cuda_label=toolkit.label,
+        cuda_channel=_channel(problem, toolkit),
+        min_driver=str(toolkit.floor.linux),
+        arch_list=tuple(map(str, sorted(archs))),
+    )
+
+
+def make_plan(problem: Problem, answer: Combination, warnings: tuple[str, ...] = ()) -> Plan:
+    not_newer = (*_why_no_newer_torch(problem, answer), *_why_no_newer_deepspeed(problem, answer))
+    return Plan(
+        target=problem.target,
+        stack=describe(problem, answer),
+        not_newer=tuple(dict.fromkeys(not_newer)),
+        warnings=(*warnings, *stack_warnings(problem, answer)),
+    )
+
+
+def stack_warnings(problem: Problem, answer: Combination) -> Iterator[str]:
+    for defect in problem.table.defects:
+        if defect.when.applies(answer):
+            yield f"{defect.explain(answer)}."
+    for gpu in problem.target.gpus:
+        relative = compiled_as(problem.table, gpu)
+        if relative != gpu:
+            yield f"{gpu} is newer than the table. Ops are built for {relative.capability}, whose code it should run."
+
+
+def _arch_to_compile(torch: Torch, toolkit: Toolkit, gpu: Gpu) -> Capability:
+    """Return the GPU's own capability, or an older one if this torch would reject that in TORCH_CUDA_ARCH_LIST."""
+    if gpu.capability in torch.jit_archs:
+        return gpu.capability
+    usable = [arch for arch in torch.archs if arch.runs_on(gpu.capability) and arch in toolkit.targets]
+    return max(usable, default=gpu.capability)
+
+
+def _channel(problem: Problem, toolkit: Toolkit) -> str:
+    if toolkit.home:
+        return SITE_TOOLKIT
+    if toolkit.conda_forge and problem.request.cuda_channel != "nvidia":
+        return "conda-forge"
+    return toolkit.label
+
+
+def _reason(problem: Problem, answer: Combination, part: Part) -> str:
+    reason = _reason_with_toolkit(problem, answer, part) if "cuda" in answer else _reason_without_toolkit(answer, part)
+    pins = problem.pins_on(part)
+    return f"fits {' and '.join(pins)}; {reason}" if pins else reason
+
+
+def _reason_without_toolkit(answer: Combination, part: Part) -> str:
+    release = answer["torch"].release
+    reasons = {
+        "torch": "runs on the CPU",
+        "deepspeed": f"works with torch {release}",
+        "gxx": "new enough for torch's headers",
+        "python": f"torch {release} has a wheel for it",
+    }
+    return reasons[part]
+
+
+def _reason_with_toolkit(problem: Problem, answer: Combination, part: Part) -> str:
+    gpus = comma_list(gpu.capability for gpu in problem.target.gpus)
+    toolkit = answer["cuda"]
+    if part == "torch":
+        floor = answer["torch"].floor or toolkit.floor
+        return f"has machine code for {gpus}, and its CUDA runs on driver {floor.linux} or newer"
+    if part == "cuda":
+        return f"compiles for {gpus}; {_why_this_toolkit(problem, answer)}"
+    endings = {"deepspeed": f" and accepts nvcc {toolkit} beside it", "gxx": f", and old enough for nvcc {toolkit}"}
+    return _reason_without_toolkit(answer, part) + endings.get(part, "")
+
+
+def _why_this_toolkit(problem: Problem, answer: Combination) -> str:
+    """Where the toolkit is not torch's own CUDA version, return the rule that forbids that version."""
+    torch_cuda = answer["torch"].cuda
+    if answer["cuda"].home:
+        return "the site's own toolkit"
+    if answer["cuda"].version == torch_cuda:
+        return "the same CUDA as torch"
+    for toolkit in problem.options["cuda"]:
+        if toolkit.version == torch_cuda:
+            instead = answer | combine([("cuda", toolkit)])
+            for check in problem.checks:
+                if check.explain and not check.holds(instead):
+                    return check.explain(instead)
+    return f"the same major version as torch's CUDA {torch_cuda}"
+
+
+def _why_no_newer_torch(problem: Problem, answer: Combination) -> Iterator[str]:
+    """Explain the next release and the newest, and point to the PyTorch index if it holds a newer fit."""
+    torch = answer["torch"]
+    newer = [row for row in problem.torches if row.release > torch.release]
+    if not newer:
+        return
+    comparable = [row for row in newer if row.index == torch.index] or newer
+    for release in sorted({comparable[0].release, comparable[-1].release}):
+        yield _why_not(problem.among("torch", comparable).at_release("torch", release), "torch", release)
+    if torch.index != PYPI:
+        return
+    on_index = problem.among("torch", [row for row in newer if row.index != PYPI]).any_answer()
+    on_pypi = problem.among("torch", [row for row in newer if row.index == PYPI]).any_answer()
+    if on_index and (not on_pypi or on_pypi["torch"].release < on_index["torch"].release):
+        yield f"The PyTorch index holds a newer fit, torch {on_index['torch']}: pass --torch-index pytorch"
+
+
+def _why_no_newer_deepspeed(problem: Problem, answer: Combination) -> Iterator[str]:
+    newest = problem.deepspeeds[0]
+    if newest is not answer["deepspeed"]:
+        narrowed = problem.among("torch", [answer["torch"]]).among("deepspeed", [newest])
+        yield _why_not(narrowed, "deepspeed", newest.version)
+
+
+def _why_not(narrowed: Problem, part: Part, version: Version) -> str:
+    """Say why `version`, to which the problem was narrowed, was not picked."""
+    title = PART_TITLES[part]
+    if narrowed.any_answer():
+        return f'{title} {version} fits too, but that stack has no recorded build: ask for "{part}=={version}"'
+    clash = smallest_clash(narrowed)
+    labels = [label for other in clash.options for label in clash.pins_on(other)]
+    pins = " and ".join(dict.fromkeys(labels))
+    sentences = "; ".join(broken_rule_sentences(clash))
+    if not sentences:
+        return f"Newer {title} releases are ruled out by {pins}"
+    return f"{sentences} (with {pins})" if pins else sentences

@@ -1,0 +1,185 @@
+"""Turn the user's request into checks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from dsenv.errors import InputError, NoFitError
+from dsenv.model.machine import Target
+from dsenv.model.parts import PACKAGE_PARTS, PART_TITLES, Part, parts_among
+from dsenv.model.request import Request, version_ranges
+from dsenv.model.requirements import allows_series, marker_applies, parse_requirement, version_range
+from dsenv.stack.check import Check, Given, pin
+from dsenv.table.combination import Combination
+from dsenv.table.model import Table
+from dsenv.table.rows import Op
+from dsenv.table.rules import BaseRule
+
+ALWAYS_BUILT = ("cpu_adam", "fused_adam")
+_ANY_PYTHON = Version("3.12")  # for a marker that does not ask
+_DEEPSPEED: frozenset[Part] = frozenset({"deepspeed"})
+_parse_cached = cache(parse_requirement)
+
+
+def wanted_ops(table: Table, target: Target, request: Request) -> list[Op]:
+    """Return the ops that the environment must be able to build."""
+    asked = [name.lower().replace("-", "_") for name in request.ops]
+    for name in asked:
+        if name not in table.ops:
+            message = f"DeepSpeed op {name!r} is not in the table."
+            raise InputError("unknown-op", message, f"Known: {', '.join(table.ops)}.")
+        if table.ops[name].cuda and not target.gpus:
+            raise NoFitError("no-stack", f"{name} is a CUDA op, and the target has no GPU.", "Name a GPU with --gpu.")
+    ops = [table.ops[name] for name in dict.fromkeys((*ALWAYS_BUILT, *asked))]
+    return [op for op in ops if target.gpus or not op.cuda]
+
+
+def request_checks(table: Table, target: Target, request: Request, ops: Sequence[Op]) -> Iterator[Check]:
+    for requirement in request.limits:
+        for check in _requirement_checks(table, requirement, is_installed=requirement in request.wanted):
+            yield _only_where_marker_applies(check, requirement, target.platform)
+    for part, text in version_ranges(request).items():
+        if text:
+            yield _series_pin(part, text)
+    yield from _option_pins(request)
+    for op in ops:
+        yield from _op_checks(op, target)
+
+
+def _series_pin(part: Part, text: str) -> Check:
+    wanted = version_range(part, text)
+    allows = cache(lambda series: allows_series(wanted, series))
+    given = Given(part, f"{PART_TITLES[part]} {text}", _named_version(wanted))
+    return pin(part, given, lambda stack: allows(stack[part].version))
+
+
+def _named_version(specifier: SpecifierSet) -> Version | None:
+    """Return the lowest version that the specifier mentions. A refusal looks for the nearest release from there."""
+    try:
+        return min(Version(clause.version.removesuffix(".*").partition("+")[0]) for clause in specifier)
+    except (InvalidVersion, ValueError):  # === takes any text, and "," has no clause
+        return None
+
+
+def _option_pins(request: Request) -> Iterator[Check]:
+    if request.torch_variant:
+        given = Given("option", f"a {request.torch_variant} build of torch")
+        yield _variant_pin(given, request.torch_variant)
+    if request.torch_index:
+        given = Given("option", f"--torch-index {request.torch_index}")
+        yield pin("torch", given, lambda stack: stack["torch"].index == request.torch_index)
+    if request.cuda_channel == "conda-forge":
+        yield pin("cuda", Given("option", "--cuda-channel conda-forge"), lambda stack: stack["cuda"].conda_forge)
+    if request.exclude_newer:
+        given = Given("option", f"--exclude-newer {request.exclude_newer}")
+        yield pin("torch", given, lambda stack: stack["torch"].released <= request.exclude_newer)
+        yield pin("deepspeed", given, lambda stack: stack["deepspeed"].released <= request.exclude_newer)
+
+
+def _variant_pin(given: Given, variant: str) -> Check:
+    return pin("torch", given, lambda stack: stack["torch"].variant == variant)
+
+
+def _op_checks(op: Op, target: Target) -> Iterator[Check]:
+    if op.deepspeed:
+        yield Check(
+            name=f"op-{op.name}",
+            parts=_DEEPSPEED,
+            holds=lambda stack: stack["deepspeed"].version in op.deepspeed,
+            explain=lambda stack: f"DeepSpeed {stack['deepspeed']} has no {op.name} op; that needs {op.deepspeed}",
+            given=Given("op", f"--ops {op.name}"),
+        )
+    if op.without_gpu and not target.gpus:
+        yield Check(
+            name=f"op-{op.name}-without-gpu",
+            parts=_DEEPSPEED,
+            holds=lambda stack: stack["deepspeed"].version in op.without_gpu,
+            explain=lambda stack: f"DeepSpeed {stack['deepspeed']} cannot build {op.name} without nvcc and a GPU",
+            given=Given("gpu", "a target without a GPU"),
+        )
+    for gpu in target.gpus:
+        if Version(str(gpu.capability)) not in op.gpu:
+            message = f"{op.name} needs compute capability {op.gpu}, which {gpu} does not have."
+            raise NoFitError("no-stack", message, f"Leave {op.name} out of --ops.")
+
+
+def _requirement_checks(table: Table, requirement: Requirement, *, is_installed: bool) -> Iterator[Check]:
+    """Yield what one requirement or constraint means for the stack."""
+    name, wanted = requirement.name, requirement.specifier
+    for part in PACKAGE_PARTS:
+        if name == part:
+            if wanted:
+                yield _version_pin(part, wanted)
+            return
+    given = Given("package", f"{name}{wanted}")
+    if name in table.torch_family:  # torchvision==0.15.2+cu118 asks for that build of torch
+        for clause in wanted:
+            variant = clause.version.partition("+")[2]
+            if clause.operator == "==" and variant:
+                yield _variant_pin(given, variant)
+    for cap in table.caps:
+        if cap.requirement.name == name and wanted.is_disjoint(cap.requirement.specifier):
+            yield _forbid(cap, given, f", so it needs {cap.requirement}")
+    for defect in table.defects:
+        if is_installed and defect.package == name:
+            yield _forbid(defect, given)
+    if wanted:
+        yield from _deepspeed_requirement_check(table, requirement, given)
+
+
+def _version_pin(part: Part, wanted: SpecifierSet) -> Check:
+    allows = cache(lambda row: wanted.contains(row.version, prereleases=True))
+    return pin(part, Given(part, f"{part}{wanted}", _named_version(wanted)), lambda stack: allows(stack[part]))
+
+
+def _forbid(rule: BaseRule, given: Given, consequence: str = "") -> Check:
+    return Check(
+        name=rule.name,
+        parts=parts_among(rule.when.subjects),
+        holds=lambda stack: not rule.when.matches(stack),
+        explain=lambda stack: rule.explain(stack) + consequence,
+        given=given,
+    )
+
+
+def _deepspeed_requirement_check(table: Table, requirement: Requirement, given: Given) -> Iterator[Check]:
+    """Yield a check if some DeepSpeed declares a range for the same package that excludes the user's."""
+
+    @cache
+    def clashing(requires: tuple[str, ...]) -> Requirement | None:
+        for declared in map(_parse_cached, requires):
+            if declared.name == requirement.name and requirement.specifier.is_disjoint(declared.specifier):
+                return declared
+        return None
+
+    if any(clashing(row.requires) for row in table.deepspeeds):
+        yield Check(
+            name=f"deepspeed-requires-{requirement.name}",
+            parts=_DEEPSPEED,
+            holds=lambda stack: not clashing(stack["deepspeed"].requires),
+            explain=lambda stack: f"DeepSpeed {stack['deepspeed']} requires {clashing(stack['deepspeed'].requires)}",
+            given=given,
+        )
+
+
+def _only_where_marker_applies(check: Check, requirement: Requirement, platform: str) -> Check:
+    marker = requirement.marker
+    if marker is None:
+        return check
+    if "python" not in str(marker):
+        if marker_applies(marker, platform, _ANY_PYTHON):
+            return check
+        return replace(check, holds=lambda stack: True)
+
+    applies_to = cache(lambda python: marker_applies(marker, platform, python))
+
+    def holds(stack: Combination) -> bool:
+        return not applies_to(stack["python"].version) or check.holds(stack)
+
+    return replace(check, parts=check.parts | {"python"}, holds=holds)
