@@ -21,13 +21,13 @@ from dsenv.cluster.ssh import parse_hostfile
 from dsenv.cluster.survey import parse_answer
 from dsenv.fetch.index import parse_page
 from dsenv.fetch.settings import load_site
-from dsenv.lock.model import Direct, Recipe
+from dsenv.lock.model import BuildRecipe, DirectPackage
 from dsenv.lock.read import parse_lock
 from dsenv.lock.write import dump_lock
 from dsenv.machine import readers
 from dsenv.model.machine import NODE_NAME, Capability, Driver, Gpu
 from dsenv.model.profile import dump_profile, parse_profile
-from dsenv.project.inputs import expand
+from dsenv.project.inputs import read_inputs
 from dsenv.table.load import load_table, shipped_table
 from dsenv.util import process
 from dsenv.util.text import parse_toml, read_text
@@ -109,8 +109,8 @@ def test_any_lock_round_trips_and_means_the_same_to_other_yaml_readers(texts, ta
         target=dsenv.Target(tuple(target)),
         request=replace(lock.request, requirements=texts),
         stack=replace(lock.stack, reasons={texts[0]: texts[1]}),
-        direct=(Direct(name="a", path="x" + re.sub(r"[\n\t]", "", texts[1])),),
-        recipes=(lock.recipes[0], Recipe("a", ())),
+        direct=(DirectPackage(name="a", path="x" + re.sub(r"[\n\t]", "", texts[1])),),
+        recipes=(lock.recipes[0], BuildRecipe("a", ())),
     )
     assert parse_lock(dump_lock(lock)) == lock
     assert yaml.safe_load(dump_lock(lock))["inputs"]["requirements"] == texts
@@ -165,7 +165,7 @@ def read_input(name):
     def read(text):
         for other in ("constraints.txt", "more.txt"):
             write(other, sample(f"inputs/{other}"))
-        request = expand(dsenv.Request(files=[str(write(name, text))]), Path.cwd(), "linux-64").request
+        request = read_inputs(dsenv.Request(files=[str(write(name, text))]), Path.cwd(), "linux-64").request
         assert all(requirement.name for requirement in request.limits)
 
     return read

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from dsenv.fetch.site import Site
     from dsenv.install.environment import Prefix
     from dsenv.install.package_source import Supply
-    from dsenv.lock.check import Objection
+    from dsenv.lock.check import LockProblem
     from dsenv.lock.model import Lock
     from dsenv.smoke.report import Report, Step
     from dsenv.stack.model import Plan
@@ -180,7 +180,7 @@ def verify_cluster(
 
 def check(
     lock: PathLike = DEFAULT_LOCK, target: Target | None = None, *, table: PathLike | None = None
-) -> list[Objection]:
+) -> list[LockProblem]:
     """What is wrong with the lock, if anything: against its inputs, the table, and its own and `target`'s machines."""
     from dsenv.lock.check import check_lock
 
@@ -272,7 +272,7 @@ def _supplied(lock: Lock | PathLike, bundle: PathLike | None, flags: Site | None
     from dsenv.fetch.downloads import DownloadCache
     from dsenv.fetch.settings import load_site
     from dsenv.install.package_source import Supply
-    from dsenv.project.inputs import expand
+    from dsenv.project.inputs import read_inputs
 
     if bundle:
         from dsenv.bundle.supply import opened
@@ -284,7 +284,7 @@ def _supplied(lock: Lock | PathLike, bundle: PathLike | None, flags: Site | None
         return
     found, base = _opened(lock)
     try:  # its input files may give the address of a private index that the site's settings do not
-        project = expand(found.request, base, found.target.platform).site
+        project = read_inputs(found.request, base, found.target.platform).site
     except InputError:
         project = None  # a lock installs without its inputs
     yield found, Supply(DownloadCache(load_site(flags, project)), base)

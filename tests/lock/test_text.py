@@ -1,5 +1,7 @@
 """The lock's text: it round-trips, and a damaged or hostile one is refused."""
 
+from dataclasses import asdict, dataclass, replace
+
 import pytest
 
 import dsenv
@@ -58,3 +60,13 @@ def test_refusals_name_the_cause(old, new, said):
     with pytest.raises(dsenv.InputError, match=said) as refusal:
         parse_lock(TEXT.replace(old, new))
     assert "secret" not in refusal.value.message
+
+
+def test_a_new_field_of_request_does_not_reach_the_format():
+    @dataclass(frozen=True, kw_only=True)
+    class LaterRequest(dsenv.Request):
+        colour: str = "red"
+
+    lock = parse_lock(TEXT)
+    later = LaterRequest(**asdict(lock.request))
+    assert dump_lock(replace(lock, request=later)) == TEXT

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import dsenv
-from dsenv.project.inputs import expand
+from dsenv.project.inputs import read_inputs
 from tests.support.commands import SAMPLES, cli, write
 
 INPUTS = SAMPLES / "inputs"
@@ -16,7 +16,7 @@ INPUTS = SAMPLES / "inputs"
 def read(name, text=None, **options):
     if text is not None:
         write(name, text)
-    return expand(dsenv.Request(files=[str(name)], **options), Path.cwd(), "linux-64")
+    return read_inputs(dsenv.Request(files=[str(name)], **options), Path.cwd(), "linux-64")
 
 
 def test_requirements_txt():
@@ -232,3 +232,29 @@ def test_damaged_files_are_read_or_refused_but_never_crash(name):
         except dsenv.InputError:
             refused += 1
     assert 10 < refused < 240
+
+
+@pytest.mark.parametrize(
+    ("name", "digest"),
+    [
+        ("requirements.txt", "2caecfcd0e3cdf8498b02aef95a758a37423cc652560c2d69dd9303830748c12"),
+        ("environment.yml", "04cb79bfea660c0d726fc77976dc25ab41a793bcec17ead027aa0a5aaef18129"),
+        ("pyproject.toml", "8741480b56275ef2ed4d7459414f94e6207517b09c79a16419f3da1de92e0106"),
+    ],
+)
+def test_the_digests_in_released_locks_still_hold(name, digest, monkeypatch):
+    monkeypatch.chdir(INPUTS)
+    assert read(name).digest == digest
+
+
+@pytest.mark.parametrize(
+    ("groups", "said"),
+    [
+        ('a = [{include-group = "b"}]\nb = [{include-group = "a"}]', "(?i)cyclic"),
+        ('a = [{include-group = "gone"}]', "gone"),
+        ('a = ["b b"]', "dependency-groups.a"),
+    ],
+)
+def test_a_broken_dependency_group_is_refused(groups, said):
+    with pytest.raises(dsenv.InputError, match=said):
+        read("pyproject.toml", f"[dependency-groups]\n{groups}\n", groups=["a"])

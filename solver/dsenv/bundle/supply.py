@@ -15,13 +15,13 @@ from dsenv.errors import SurroundingsError
 from dsenv.fetch.downloads import DownloadCache, PartialFile
 from dsenv.fetch.site import Site
 from dsenv.install.package_source import LockedFile, Remote, Supply, remote_files, stored_name
-from dsenv.lock.model import Direct, Lock
+from dsenv.lock.model import DirectPackage, Lock
 from dsenv.lock.read import parse_lock
 from dsenv.util.progress import Advance
 
 
 def member_name(file: LockedFile) -> str:
-    if isinstance(file, Direct) and not file.url:
+    if isinstance(file, DirectPackage) and not file.url:
         return f"sources/{file.name}"
     return f"files/{file.sha256}/{stored_name(file)}"
 
@@ -42,7 +42,7 @@ class BundleSupply(Supply):
         return self._take(member_name(remote.file), stored_name(remote.file), remote.file.sha256, advance)
 
     def path(self, file: LockedFile) -> Path:
-        if not isinstance(file, Direct) or file.url or file.editable:
+        if not isinstance(file, DirectPackage) or file.url or file.editable:
             return super().path(file)
         member = member_name(file)
         if file.sha256:

@@ -108,7 +108,7 @@ def solve(
     """
     from dsenv import api
     from dsenv.lock.write import dump_lock, write_lock
-    from dsenv.project.inputs import rebased
+    from dsenv.project.rebase import rebased
     from dsenv.resolve.previous_lock import carried_over, read_earlier
 
     progress = Terminal()

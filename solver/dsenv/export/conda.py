@@ -12,7 +12,7 @@ from rattler import RepoDataRecord
 from dsenv.errors import NoFitError
 from dsenv.export.exporter import NO_SETTINGS, Job, address, public
 from dsenv.fetch.conda import CONDA_FORGE, Channels
-from dsenv.lock.model import CondaFile, Direct, PypiFile
+from dsenv.lock.model import CondaFile, DirectPackage, PypiFile
 from dsenv.lock.write import dump_lock
 from dsenv.util.files import file_digest
 
@@ -59,7 +59,7 @@ def _conda_entry(job: Job, file: CondaFile, record: RepoDataRecord | None) -> di
     return _entry(job, file.name, file.version, "conda", job.url(file), {"md5": md5, "sha256": file.sha256}, needs)
 
 
-def _pip_entry(job: Job, package: PypiFile | Direct) -> dict[str, Any]:
+def _pip_entry(job: Job, package: PypiFile | DirectPackage) -> dict[str, Any]:
     if isinstance(package, PypiFile) or package.url:  # with `source`, conda-lock would skip the hash check
         return _entry(job, package.name, package.version, "pip", job.url(package), {"sha256": package.sha256}, [])
     if package.path:

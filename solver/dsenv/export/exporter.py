@@ -13,7 +13,7 @@ from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.git import GitUrl
 from dsenv.fetch.urls import without_credentials
 from dsenv.install.package_source import LockedFile, Supply
-from dsenv.lock.model import Direct, Lock, PypiFile
+from dsenv.lock.model import DirectPackage, Lock, PypiFile
 from dsenv.util.progress import Progress
 from dsenv.util.threads import in_parallel
 
@@ -53,7 +53,7 @@ class Job:
         urls = in_parallel(lambda file: public(self.supply.locate(file).url), self.lock.pypi)
         return dict(zip(self.lock.pypi, urls, strict=True))
 
-    def pip_line(self, package: PypiFile | Direct) -> str:
+    def pip_line(self, package: PypiFile | DirectPackage) -> str:
         """What is not on PyPI gets its full address, so that pip cannot take a namesake from there."""
         if isinstance(package, PypiFile):
             if package.index == "pypi":
@@ -67,7 +67,7 @@ class Job:
         return f"-e {address(package)}" if package.editable else address(package)
 
 
-def address(package: Direct) -> str:
+def address(package: DirectPackage) -> str:
     if package.git:
         return str(GitUrl(package.git, package.commit, package.subdirectory))
     fragment = f"#subdirectory={package.subdirectory}" if package.subdirectory else ""

@@ -7,7 +7,7 @@ from typing import Any
 import tomli_w
 
 from dsenv.export.exporter import Job
-from dsenv.lock.model import Direct, PypiFile
+from dsenv.lock.model import DirectPackage, PypiFile
 from dsenv.model.machine import PLATFORMS
 
 
@@ -17,7 +17,7 @@ def _warn(job: Job) -> None:
     job.progress.warn(f"This holds the PyPI packages only. It needs {tools}: export those with --format explicit.")
 
 
-def _pylock_entry(job: Job, package: PypiFile | Direct) -> dict[str, Any]:
+def _pylock_entry(job: Job, package: PypiFile | DirectPackage) -> dict[str, Any]:
     entry: dict[str, Any] = {"name": package.name}
     hashes = {"hashes": {"sha256": package.sha256}}
     if isinstance(package, PypiFile):

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name, canonicalize_version
 
 from dsenv.install.environment import Prefix
-from dsenv.lock.model import Direct, Lock
+from dsenv.lock.model import DirectPackage, Lock
 from dsenv.util.files import file_digest
 from dsenv.util.threads import check_stopped, cores, in_parallel
 
@@ -100,7 +100,7 @@ def find_drift(prefix: Prefix, lock: Lock) -> Drift:
         found = installed.pop(package.name, None)
         if found is None:
             changed.append(f"{package.name} is gone")
-        elif not isinstance(package, Direct) and _plain(found, package.version) != canonicalize_version(
+        elif not isinstance(package, DirectPackage) and _plain(found, package.version) != canonicalize_version(
             package.version
         ):
             changed.append(f"{package.name} is {found}, and the lock has {package.version}")

@@ -10,13 +10,13 @@ from pathlib import Path
 from dsenv.errors import InputError, NoFitError, SurroundingsError
 from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.urls import file_name
-from dsenv.lock.model import CondaFile, Direct, Lock, PypiFile
+from dsenv.lock.model import CondaFile, DirectPackage, Lock, PypiFile
 from dsenv.util.files import file_digest
 from dsenv.util.progress import Advance, Progress
 from dsenv.util.threads import Workers, in_parallel
 
 _CONNECTIONS = 8
-LockedFile = CondaFile | PypiFile | Direct
+LockedFile = CondaFile | PypiFile | DirectPackage
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Remote:
 
 
 def stored_name(file: LockedFile) -> str:
-    return file_name(file.url) if isinstance(file, Direct) else file.file
+    return file_name(file.url) if isinstance(file, DirectPackage) else file.file
 
 
 def remote_files(lock: Lock) -> list[LockedFile]:
@@ -46,7 +46,7 @@ class Supply:
         from dsenv.fetch.index import project_files
 
         site = self.store.http.site
-        if isinstance(file, Direct):
+        if isinstance(file, DirectPackage):
             return Remote(file, file.url)
         if isinstance(file, CondaFile):
             return Remote(file, f"{site.channel(file.channel)}/{file.subdir}/{file.file}")
@@ -66,7 +66,7 @@ class Supply:
 
     def path(self, file: LockedFile) -> Path:
         """Where a package lies once it is fetched."""
-        if not isinstance(file, Direct) or file.url:
+        if not isinstance(file, DirectPackage) or file.url:
             return self.store.path(stored_name(file), file.sha256)
         if file.git:
             from dsenv.fetch.git import checkout

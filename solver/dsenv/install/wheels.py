@@ -15,7 +15,7 @@ from dsenv.fetch.uv import LOCAL_ONLY, install_into, run_uv
 from dsenv.install.drift import altered_files, recorded_files
 from dsenv.install.environment import LIBRARY_SUFFIX, Prefix
 from dsenv.install.package_source import Supply
-from dsenv.lock.model import Direct, Lock, PypiFile, Recipe
+from dsenv.lock.model import BuildRecipe, DirectPackage, Lock, PypiFile
 from dsenv.model.machine import PLATFORMS
 from dsenv.util import process
 from dsenv.util.files import cache_dir, file_digest, replacing
@@ -83,14 +83,14 @@ class Wheels:
             if not result.ok:
                 raise surroundings_error("install-failed", f"uv could not install the wheels:\n{result.tail()}")
 
-    def build_all(self, recipes: Sequence[Recipe], progress: Progress) -> None:
+    def build_all(self, recipes: Sequence[BuildRecipe], progress: Progress) -> None:
         """Build each before any is installed, so that none sees another. Kept ones wait for `install_locked`."""
         with tempfile.TemporaryDirectory(prefix="dsenv-wheels-") as folder:
             built = []
             for recipe in recipes:
                 package = self.packages[recipe.package]
                 with progress.step(f"Building {recipe.package}"):
-                    if isinstance(package, Direct) and package.editable:
+                    if isinstance(package, DirectPackage) and package.editable:
                         self._install_editable(recipe, package)
                     elif (wheel := self._wheel(recipe, Path(folder, recipe.package))).is_relative_to(folder):
                         built.append(wheel)
@@ -98,7 +98,7 @@ class Wheels:
                         self._kept[recipe.package] = wheel
             self.install(built, "--no-cache")
 
-    def _install_editable(self, recipe: Recipe, package: Direct) -> None:
+    def _install_editable(self, recipe: BuildRecipe, package: DirectPackage) -> None:
         with self._tools(recipe) as (_, env):
             options = ("-p", self.prefix.python, *LOCAL_ONLY, "--no-build-isolation", "--no-cache")
             source = self.supply.path(package) / package.subdirectory
@@ -106,7 +106,7 @@ class Wheels:
                 recipe, run_uv("pip", "install", *options, "-e", source, env=env, launcher=self.prefix.launcher())
             )
 
-    def _wheel(self, recipe: Recipe, out: Path) -> Path:
+    def _wheel(self, recipe: BuildRecipe, out: Path) -> Path:
         kept = self._kept_at(recipe)
         for wheel in kept.glob("*/*.whl") if kept else ():
             if file_digest(wheel) == wheel.parent.name:
@@ -128,21 +128,21 @@ class Wheels:
             return copy
         return wheel
 
-    def _kept_at(self, recipe: Recipe) -> Path | None:
+    def _kept_at(self, recipe: BuildRecipe) -> Path | None:
         """Where a pure wheel of a fixed source is kept for the next environment."""
         package = self.packages[recipe.package]
         identity = package.sha256
-        if isinstance(package, Direct) and package.git and self.supply.commits_are_checked:
+        if isinstance(package, DirectPackage) and package.git and self.supply.commits_are_checked:
             identity = package.commit
         if recipe.with_environment or not identity:
             return None
-        inside = package.subdirectory if isinstance(package, Direct) else ""
+        inside = package.subdirectory if isinstance(package, DirectPackage) else ""
         key = " ".join(
             (package.name, identity, inside, self.lock.stack.python, *(tool.sha256 for tool in recipe.tools))
         )
         return cache_dir() / "built" / hashlib.sha256(key.encode()).hexdigest()[:32]
 
-    def _source(self, package: PypiFile | Direct, folder: Path) -> Path:
+    def _source(self, package: PypiFile | DirectPackage, folder: Path) -> Path:
         source = self.supply.path(package)
         if isinstance(package, PypiFile):
             return source
@@ -154,14 +154,14 @@ class Wheels:
         return source / package.subdirectory
 
     @contextmanager
-    def _tools(self, recipe: Recipe) -> Iterator[tuple[Path, dict[str, str]]]:
+    def _tools(self, recipe: BuildRecipe) -> Iterator[tuple[Path, dict[str, str]]]:
         """A folder with the recipe's tools, and the variables that make the environment's Python use them."""
         with tempfile.TemporaryDirectory(prefix="dsenv-build-") as name:
             tools = Path(name, "tools")
             self.install([self.supply.path(tool) for tool in recipe.tools], "--no-cache", "--target", tools)
             yield Path(name), {"PYTHONPATH": str(tools), "PATH": f"{tools}/bin:{os.environ.get('PATH', os.defpath)}"}
 
-    def _check(self, recipe: Recipe, result: process.Result) -> None:
+    def _check(self, recipe: BuildRecipe, result: process.Result) -> None:
         if result.ok:
             return
         output = result.stdout + result.stderr

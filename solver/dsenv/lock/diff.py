@@ -1,18 +1,21 @@
-"""What changed between two locks, in the order that a reviewer needs it."""
+"""`dsenv diff`: what changed between two locks, in the order in which a reviewer needs it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from packaging.version import Version
 
+from dsenv.lock import schema
 from dsenv.lock.fit import misfits
-from dsenv.lock.model import CondaFile, Direct, Lock, PypiFile
+from dsenv.lock.model import CondaFile, DirectPackage, Lock, LockedFile, PypiFile
+from dsenv.model.machine import Gpu
 from dsenv.model.parts import PART_TITLES
+from dsenv.stack.model import part_versions
 from dsenv.table.model import Table
 
-Package = CondaFile | PypiFile | Direct
+_DEFAULT_SOURCES = ("pypi", "conda-forge")
 
 
 @dataclass(frozen=True)
@@ -34,29 +37,25 @@ class Difference:
 def compare(old: Lock, new: Lock, table: Table) -> Difference:
     sections = {
         "stack": _changes(_stack(old), _stack(new)),
-        "machines": _changes(*(dict.fromkeys(map(str, lock.target.machines), "target") for lock in (old, new))),
+        "machines": _changes(_machines(old), _machines(new)),
         "inputs": _changes(_inputs(old), _inputs(new)),
         "pypi": _package_changes(old.python_packages, new.python_packages),
         "conda": _package_changes(old.conda, new.conda),
-        "build tools": _package_changes(
-            *([tool for recipe in lock.recipes for tool in recipe.tools] for lock in (old, new))
-        ),
+        "build tools": _package_changes(_build_tools(old), _build_tools(new)),
     }
-    headlines = dict.fromkeys((*_needs(old, new, table), *_suspicious(old, new)))
-    return Difference(tuple(headlines), {title: changes for title, changes in sections.items() if changes})
+    headlines = (*_changed_needs(old, new, table), *_changed_hashes(old, new), *_new_sources(old, new))
+    changed = {title: changes for title, changes in sections.items() if changes}
+    return Difference(tuple(dict.fromkeys(headlines)), changed)
 
 
 def _changes(old: dict[str, str], new: dict[str, str]) -> tuple[Change, ...]:
-    return tuple(
-        Change(name, old.get(name, ""), new.get(name, ""))
-        for name in {**old, **new}
-        if old.get(name, "") != new.get(name, "")
-    )
+    pairs = [Change(name, old.get(name, ""), new.get(name, "")) for name in old | new]
+    return tuple(change for change in pairs if change.old != change.new)
 
 
 def _stack(lock: Lock) -> dict[str, str]:
     stack = lock.stack
-    return {PART_TITLES[part]: getattr(stack, part) or "" for part in PART_TITLES} | {
+    return {PART_TITLES[part]: version for part, version in part_versions(stack).items()} | {
         "torch index": stack.torch_index,
         "toolkit source": stack.cuda_channel or "",
         "compiled for": ", ".join(stack.arch_list),
@@ -66,48 +65,57 @@ def _stack(lock: Lock) -> dict[str, str]:
     }
 
 
+def _machines(lock: Lock) -> dict[str, str]:
+    return {str(machine): "target" for machine in lock.target.machines}
+
+
 def _inputs(lock: Lock) -> dict[str, str]:
-    values = {
-        name: ", ".join(value) if isinstance(value, tuple) else str(value)
-        for name, value in asdict(lock.request).items()
-        if value
-    }
-    return values | {"content of the files": lock.inputs_digest[:12]}
+    shown = {}
+    for key in schema.INPUT_KEYS:
+        if value := getattr(lock.request, key):
+            shown[key] = ", ".join(value) if key in schema.INPUT_LISTS else str(value)
+    return shown | {"content of the files": lock.inputs_digest[:12]}
 
 
-def _package_changes(old: Iterable[Package], new: Iterable[Package]) -> tuple[Change, ...]:
-    before, after = ({package.name: package for package in packages} for packages in (old, new))
+def _build_tools(lock: Lock) -> list[PypiFile]:
+    return [tool for recipe in lock.recipes for tool in recipe.tools]
+
+
+def _package_changes(old: Iterable[LockedFile], new: Iterable[LockedFile]) -> tuple[Change, ...]:
+    before = {package.name: package for package in old}
+    after = {package.name: package for package in new}
     changes = []
     for name in sorted(before.keys() | after.keys()):
-        if before.get(name) != after.get(name):
-            # The shortest description that tells the two apart.
-            sides = zip(*(_descriptions(side.get(name)) for side in (before, after)), strict=True)
-            changes.append(Change(name, *next(pair for pair in sides if pair[0] != pair[1])))
+        descriptions = zip(_descriptions(before.get(name)), _descriptions(after.get(name)), strict=True)
+        for was, now in descriptions:
+            if was != now:
+                changes.append(Change(name, was, now))
+                break
     return tuple(changes)
 
 
-def _descriptions(package: Package | None) -> list[str]:
+def _descriptions(package: LockedFile | None) -> tuple[str, str, str, str]:
+    """Return ever longer descriptions of a package. The first that tells two packages apart is shown."""
     if package is None:
-        return [""] * 4
-    usual = package.source in ("pypi", "conda-forge")
-    version = package.version if usual else f"{package.version} from {package.source}".strip()
-    file = version if isinstance(package, Direct) else package.file
-    return [version, file, f"{file} sha256 {package.sha256[:12]}", repr(package)]
+        return "", "", "", ""
+    version = package.version
+    if package.source not in _DEFAULT_SOURCES:
+        version = f"{package.version} from {package.source}".strip()
+    file = version if isinstance(package, DirectPackage) else package.file
+    return version, file, f"{file} sha256 {package.sha256[:12]}", repr(package)
 
 
-def _needs(old: Lock, new: Lock, table: Table) -> Iterator[str]:
+def _changed_needs(old: Lock, new: Lock, table: Table) -> Iterator[str]:
     if old.target.platform != new.target.platform:
         yield f"is now for {new.target.platform}, not {old.target.platform}"
         return
-    before, after = old.stack.min_driver, new.stack.min_driver
-    if after and before != after:
-        newer = not before or Version(after) > Version(before)
-        yield f"now {'needs' if newer else 'runs from'} driver {after}" + (f" (was {before})" if before else "")
+    yield from _changed_driver(old.stack.min_driver, new.stack.min_driver)
     if Version(new.min_glibc) > Version(old.min_glibc):
         yield f"now needs glibc {new.min_glibc} (was {old.min_glibc})"
-    for verb, having, lacking in (("drops", old, new), ("adds", new, old)):
-        kept = {gpu.capability for gpu in lacking.target.gpus}
-        yield from (f"{verb} {gpu}" for gpu in having.target.gpus if gpu.capability not in kept)
+    for gpu in _gpus_only_in(old, new):
+        yield f"drops {gpu}"
+    for gpu in _gpus_only_in(new, old):
+        yield f"adds {gpu}"
     for machine in old.target.machines:
         if problems := misfits(new, machine, table):
             yield f"no longer fits {machine}: {problems[0]}"
@@ -115,23 +123,41 @@ def _needs(old: Lock, new: Lock, table: Table) -> Iterator[str]:
         yield "the new stack has no recorded build"
 
 
-def _suspicious(old: Lock, new: Lock) -> Iterator[str]:
+def _changed_driver(old: str | None, new: str | None) -> Iterator[str]:
+    if not new or new == old:
+        return
+    if not old:
+        yield f"now needs driver {new}"
+    elif Version(new) > Version(old):
+        yield f"now needs driver {new} (was {old})"
+    else:
+        yield f"now runs from driver {new} (was {old})"
+
+
+def _gpus_only_in(lock: Lock, other: Lock) -> list[Gpu]:
+    capabilities = {gpu.capability for gpu in other.target.gpus}
+    return [gpu for gpu in lock.target.gpus if gpu.capability not in capabilities]
+
+
+def _changed_hashes(old: Lock, new: Lock) -> Iterator[str]:
     """A registry never changes a file, so a new hash under an old name is somebody's edit."""
-    hashes = {file.file: file.sha256 for file in _files(old)}
-    yield from (
-        f"{file.file} has the same name and another hash"
-        for file in _files(new)
-        if hashes.get(file.file, file.sha256) != file.sha256
-    )
-    known = {
-        "pypi",
-        "conda-forge",
-        *(file.source for file in _files(old)),
-        *(entry.git or entry.source for entry in old.direct),
-    }
-    sources = (*(file.source for file in _files(new)), *(entry.git or entry.source for entry in new.direct))
-    yield from (f"takes packages from a new source: {source}" for source in sources if source not in known)
+    hashes = {file.file: file.sha256 for file in _registry_files(old)}
+    for file in _registry_files(new):
+        if hashes.get(file.file, file.sha256) != file.sha256:
+            yield f"{file.file} has the same name and another hash"
 
 
-def _files(lock: Lock) -> list[CondaFile | PypiFile]:
+def _new_sources(old: Lock, new: Lock) -> Iterator[str]:
+    known = {*_DEFAULT_SOURCES, *_sources(old)}
+    for source in _sources(new):
+        if source not in known:
+            yield f"takes packages from a new source: {source}"
+
+
+def _sources(lock: Lock) -> list[str]:
+    registries = [file.source for file in _registry_files(lock)]
+    return registries + [package.git or package.source for package in lock.direct]
+
+
+def _registry_files(lock: Lock) -> list[CondaFile | PypiFile]:
     return [*lock.conda, *lock.pypi_files]

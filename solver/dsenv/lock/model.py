@@ -12,7 +12,6 @@ from dsenv.model.machine import Target
 from dsenv.model.request import Request
 from dsenv.stack.model import Stack
 
-FORMAT = 1
 CONDA_ENDINGS = (".conda", ".tar.bz2")
 
 
@@ -56,7 +55,9 @@ class PypiFile:
 
     @cached_property
     def _name_and_version(self) -> list[str]:
-        return self.file.split("-")[:2] if self.is_wheel else _stem(self.file, SDIST_ENDINGS).rsplit("-", 1)
+        if self.is_wheel:
+            return self.file.split("-")[:2]
+        return _stem(self.file, SDIST_ENDINGS).rsplit("-", 1)
 
     @property
     def name(self) -> str:
@@ -72,7 +73,7 @@ class PypiFile:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Direct:
+class DirectPackage:
     """A package that the user named by its place: a git commit, a folder or a file."""
 
     name: str
@@ -95,8 +96,11 @@ class Direct:
         return (self.url or self.path).partition("?")[0].endswith(".whl")
 
 
+LockedFile = CondaFile | PypiFile | DirectPackage
+
+
 @dataclass(frozen=True)
-class Recipe:
+class BuildRecipe:
     """How a package that has no wheel is built."""
 
     package: str
@@ -106,6 +110,8 @@ class Recipe:
 
 @dataclass(frozen=True, kw_only=True)
 class Lock:
+    """A stack, and one file with its hash for every package. `read_lock` and `write_lock` turn it from and into text."""
+
     target: Target
     request: Request
     inputs_digest: str  # of what the request's files held; "" without files
@@ -113,14 +119,14 @@ class Lock:
     min_glibc: str
     conda: tuple[CondaFile, ...]
     pypi: tuple[PypiFile, ...]
-    direct: tuple[Direct, ...] = ()
-    recipes: tuple[Recipe, ...] = ()
+    direct: tuple[DirectPackage, ...] = ()
+    recipes: tuple[BuildRecipe, ...] = ()
 
     @property
     def pypi_files(self) -> tuple[PypiFile, ...]:
-        """What is installed, and the tools that build it."""
+        """The files from indexes that are installed, and then the build tools."""
         return tuple(dict.fromkeys((*self.pypi, *(tool for recipe in self.recipes for tool in recipe.tools))))
 
     @property
-    def python_packages(self) -> tuple[PypiFile | Direct, ...]:
+    def python_packages(self) -> tuple[PypiFile | DirectPackage, ...]:
         return (*self.pypi, *self.direct)

@@ -5,88 +5,114 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
-from dsenv.lock.model import FORMAT, Lock, PypiFile
+from dsenv.lock import schema
+from dsenv.lock.model import Lock, PypiFile
 from dsenv.model.profile import machine_to_data
 from dsenv.util.files import write_atomically
 
-HEADER = "# Written by `dsenv solve`. Install it with `dsenv create`; change it by solving again."
-LAST_LINE = "end: true"
+# A word, or a hash that no YAML reader takes for a number.
+_PLAIN = re.compile(r"[A-Za-z_][\w.+/-]*|(?!0b|\d+(e\d+)?$)[0-9a-f]{40,64}", re.ASCII)
+_RESERVED = ("true", "false", "null", "yes", "no", "on", "off", "y", "n")
 
 
-def _scalar(text: str) -> str:
-    """Plain where every YAML reader takes it as this string; otherwise in quotes."""
-    plain = re.fullmatch(r"[A-Za-z_][\w.+/-]*|(?!0b|\d+(e\d+)?$)[0-9a-f]{40,64}", text, re.ASCII)
-    reserved = text.lower() in ("true", "false", "null", "yes", "no", "on", "off", "y", "n")
-    if plain and not reserved:
-        return text
-    return (
-        '"' + "".join(json.dumps(char)[1:-1] if ord(char) < 0x10000 else f"\\U{ord(char):08x}" for char in text) + '"'
-    )
+def write_lock(lock: Lock, path: str | Path) -> None:
+    """Replace the file at `path` whole, or leave it as it was."""
+    write_atomically(Path(path), dump_lock(lock))
 
 
-def _flow(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_scalar(key)}: {_flow(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_flow, value)) + "]"
-    return _scalar(value) if isinstance(value, str) else json.dumps(value)
+def dump_lock(lock: Lock) -> str:
+    """Return the lock's text. The same lock always gives the same bytes."""
+    paragraphs = [
+        [schema.HEADER, f"format: {schema.FORMAT}"],
+        _machines(lock),
+        _block("inputs", _values(lock.request, schema.INPUT_KEYS) | {"digest": lock.inputs_digest}),
+        _stack(lock),
+        _conda(lock),
+        ["pypi:", *_pypi_files(lock.pypi, "  ")],
+        _direct(lock),
+        _build(lock),
+        ["end: true"],
+    ]
+    texts = ["\n".join(lines) for lines in paragraphs]
+    return "\n\n".join(text for text in texts if text) + "\n"
 
 
-def _block(title: str, entries: Mapping[str, Any], indent: str = "") -> Iterator[str]:
-    present = {key: value for key, value in entries.items() if value}
-    if present:
-        yield f"{indent}{_scalar(title)}:"
-        yield from (f"{indent}  {_scalar(key)}: {_flow(value)}" for key, value in present.items())
+def _values(thing: object, keys: Iterable[str]) -> dict[str, object]:
+    """Return those of the attributes `keys` that are not empty."""
+    return {key: getattr(thing, key) for key in keys if getattr(thing, key)}
 
 
-def _pypi(files: Iterable[PypiFile], indent: str) -> Iterator[str]:
-    for index, group in groupby(sorted(files, key=lambda file: (file.index, file.name)), lambda file: file.index):
-        yield from _block(index, {file.file: file.sha256 for file in group}, indent)
+def _machines(lock: Lock) -> Iterator[str]:
+    yield "machines:"
+    for machine in lock.target.machines:
+        yield f"  - {_inline(machine_to_data(machine))}"
 
 
-def _lines(lock: Lock) -> Iterator[str]:
-    yield from (HEADER, f"format: {FORMAT}", "", "machines:")
-    yield from (f"  - {_flow(machine_to_data(machine))}" for machine in lock.target.machines)
-    yield ""
-    yield from _block("inputs", asdict(lock.request) | {"digest": lock.inputs_digest})
-    stack: dict[str, Any] = asdict(lock.stack) | {"min_glibc": lock.min_glibc}
-    reasons = stack.pop("reasons")
-    yield ""
-    yield from _block("stack", stack)
-    yield from _block("reasons", reasons, "  ")
-    yield from ("", "conda:")
+def _stack(lock: Lock) -> Iterator[str]:
+    yield from _block("stack", _values(lock.stack, schema.STACK_KEYS) | {"min_glibc": lock.min_glibc})
+    yield from _block("reasons", lock.stack.reasons, "  ")
+
+
+def _conda(lock: Lock) -> Iterator[str]:
+    yield "conda:"
     ordered = sorted(lock.conda, key=lambda file: (file.channel, file.subdir, file.name))
-    for place, files in groupby(ordered, lambda file: f"{file.channel}/{file.subdir}"):
-        yield from _block(place, {file.file: file.sha256 for file in files}, "  ")
-    yield from ("", "pypi:")
-    yield from _pypi(lock.pypi, "  ")
-    yield ""
-    places = {
-        entry.name: {key: value for key, value in asdict(entry).items() if value and key != "name"}
-        for entry in lock.direct
-    }
-    yield from _block("direct", places)
-    yield from ("", "# Tools that build the packages that have no wheel. They are not installed in the environment.")
+    for folder, files in groupby(ordered, lambda file: f"{file.channel}/{file.subdir}"):
+        yield from _block(folder, {file.file: file.sha256 for file in files}, "  ")
+
+
+def _pypi_files(files: Iterable[PypiFile], indent: str) -> Iterator[str]:
+    ordered = sorted(files, key=lambda file: (file.index, file.name))
+    for index, of_index in groupby(ordered, lambda file: file.index):
+        yield from _block(index, {file.file: file.sha256 for file in of_index}, indent)
+
+
+def _direct(lock: Lock) -> Iterator[str]:
+    return _block("direct", {package.name: _values(package, schema.DIRECT_KEYS) for package in lock.direct})
+
+
+def _build(lock: Lock) -> Iterator[str]:
+    yield "# Tools that build the packages that have no wheel. They are not installed in the environment."
     yield "build:"
     for recipe in lock.recipes:
         yield f"  {_scalar(recipe.package)}:"
         if recipe.with_environment:
             yield "    with_environment: true"
         yield "    tools:"
-        yield from _pypi(recipe.tools, "      ")
-    yield from ("", LAST_LINE)
+        yield from _pypi_files(recipe.tools, "      ")
 
 
-def dump_lock(lock: Lock) -> str:
-    """The same lock always gives the same bytes."""
-    return re.sub(r"\n{3,}", "\n\n", "\n".join(_lines(lock))) + "\n"
+def _block(title: str, entries: Mapping[str, object], indent: str = "") -> Iterator[str]:
+    """Yield a mapping with one line for each entry that is not empty. Without any, yield nothing."""
+    if any(entries.values()):
+        yield f"{indent}{_scalar(title)}:"
+    for key, value in entries.items():
+        if value:
+            yield f"{indent}  {_scalar(key)}: {_inline(value)}"
 
 
-def write_lock(lock: Lock, path: str | Path) -> None:
-    """Replace the file at `path` whole, or leave it as it was."""
-    write_atomically(Path(path), dump_lock(lock))
+def _inline(value: object) -> str:
+    """Return a value in YAML's one-line style."""
+    if isinstance(value, Mapping):
+        pairs = [f"{_scalar(key)}: {_inline(item)}" for key, item in value.items()]
+        return "{" + ", ".join(pairs) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_inline, value)) + "]"
+    if isinstance(value, str):
+        return _scalar(value)
+    return json.dumps(value)
+
+
+def _scalar(text: str) -> str:
+    """Return the text bare where every YAML reader takes it as this string, and else in quotes."""
+    if _PLAIN.fullmatch(text) and text.lower() not in _RESERVED:
+        return text
+    return '"' + "".join(map(_escaped, text)) + '"'
+
+
+def _escaped(character: str) -> str:
+    if ord(character) >= 0x10000:  # JSON would write a surrogate pair, which YAML does not join
+        return f"\\U{ord(character):08x}"
+    return json.dumps(character)[1:-1]

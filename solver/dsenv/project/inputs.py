@@ -1,190 +1,96 @@
-"""Read a request's files into it: from what the user said to what the solver needs."""
+"""Turn what the user gave into what the solver needs: a request with its files read in."""
 
 from __future__ import annotations
 
-import hashlib
-import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from dsenv.errors import InputError
 from dsenv.fetch.site import Site
-from dsenv.fetch.urls import local_path, without_credentials
-from dsenv.model.request import Request
-from dsenv.project import conda_files
-from dsenv.project.collected import Collected, Item, Place
-from dsenv.project.conda_specs import CondaReader, channel_name, read_channel
-from dsenv.project.pyproject import Pyproject
-from dsenv.project.requirement import is_address, read_requirement
-from dsenv.project.requirements_file import read_pip_text
-from dsenv.util.text import read_text
-
-_MOST_INCLUDES = 20
+from dsenv.fetch.urls import local_path
+from dsenv.model.parts import Part
+from dsenv.model.request import Request, version_ranges
+from dsenv.project.conda_specs import channel_name
+from dsenv.project.declarations import BAD_INPUT, Declarations, Declared
+from dsenv.project.digest import inputs_digest, without_secrets
+from dsenv.project.gather import gather
+from dsenv.project.requirement import UNNAMED
 
 
 @dataclass(frozen=True)
 class Inputs:
-    given: Request  # as the lock records it
+    recorded: Request  # what the user gave, as the lock records it: without addresses or credentials
     request: Request  # with its files read in
-    base: Path
-    digest: str = ""
-    site: Site = field(default_factory=Site)  # addresses that the files give
+    base: Path  # where relative paths start
+    digest: str = ""  # of what the files mean; "" without files
+    site: Site = field(default_factory=Site)  # the addresses that the files give
     warnings: tuple[str, ...] = ()
 
 
-def _no_name(address: str) -> str:
-    return "unnamed"
+def read_inputs(given: Request, base: Path, platform: str, name_of: Callable[[str], str] | None = None) -> Inputs:
+    """Read the files that `given` names. Nothing here uses the network.
 
-
-def expand(given: Request, base: Path, platform: str, name_of: Callable[[str], str] = _no_name) -> Inputs:
-    """`name_of` reads the name of a package that is known only by its address. Nothing else uses the network."""
-    into = _collect(given, base, platform)
-    digest = _digest(into, base) if given.files or given.constraint_files else ""
+    `name_of` gives the name of a package that is known only by its address. Without it, such a package is UNNAMED.
+    """
+    declared = gather(given, base, platform)
+    digest = inputs_digest(declared, base) if given.files or given.constraint_files else ""
     if given.default_sources_only:
-        _drop_other_sources(into)
-    if len(into.variants) > 1 and not given.torch_variant:
-        asked = " and ".join(f"{variant} ({place})" for variant, place in into.variants.items())
-        raise InputError("bad-input", f"The inputs ask for different builds of torch: {asked}.", "Keep one of them.")
+        _drop_other_sources(declared)
+    request = _to_request(given, declared, name_of or (lambda address: UNNAMED))
+    warnings = tuple(dict.fromkeys(declared.warnings))
+    return Inputs(_recordable(given), request, base, digest, _to_site(declared), warnings)
 
-    def spelt(items: list[Item], editable: bool = False) -> tuple[str, ...]:
-        chosen = (item for item in items if item.editable == editable)
-        texts = (
-            f"{name_of(item.text)}{item.suffix} @ {item.text}{item.marker}" if item.unnamed else item.text
-            for item in chosen
-        )
-        return tuple(dict.fromkeys(texts))
 
-    def version(part: str) -> str:
-        return getattr(given, part) or ",".join(dict.fromkeys(filter(None, into.versions[part])))
+def _to_request(given: Request, declared: Declarations, name_of: Callable[[str], str]) -> Request:
+    def text_of(entry: Declared) -> str:
+        if entry.unnamed:
+            return f"{name_of(entry.text)}{entry.extras} @ {entry.text}{entry.marker}"
+        return entry.text
 
-    request = replace(
+    def texts(entries: list[Declared], *, editable: bool = False) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(text_of(entry) for entry in entries if entry.editable == editable))
+
+    def version_range(part: Part) -> str:
+        """An option outranks the files, and several files' ranges all hold."""
+        from_files = dict.fromkeys(text for text in declared.version_ranges[part] if text)
+        return version_ranges(given)[part] or ",".join(from_files)
+
+    torch_variant = given.torch_variant or _one_torch_variant(declared)
+    return replace(
         given,
         files=(),
         constraint_files=(),
-        requirements=spelt(into.requirements),
-        editables=spelt(into.requirements, editable=True),
-        constraints=spelt(into.constraints),
-        conda=spelt(into.conda),
-        channels=tuple(into.channels),
-        indexes=tuple(into.indexes),
-        pinned_indexes=tuple(f"{package}={alias}" for package, alias in into.pinned_indexes.items()),
-        python=version("python"),
-        cuda="" if given.cuda_home else version("cuda"),
-        gxx=version("gxx"),
-        torch_variant=given.torch_variant or next(iter(into.variants), ""),
+        requirements=texts(declared.requirements),
+        editables=texts(declared.requirements, editable=True),
+        constraints=texts(declared.constraints),
+        conda=texts(declared.conda),
+        channels=tuple(declared.channels),
+        indexes=tuple(declared.indexes),
+        pinned_indexes=tuple(f"{package}={alias}" for package, alias in declared.pinned_indexes.items()),
+        python=version_range("python"),
+        cuda="" if given.cuda_home else version_range("cuda"),
+        gxx=version_range("gxx"),
+        torch_variant=torch_variant,
     )
-    # Where the site has its own mirror of PyPI, a file's index is still asked for the packages that are its own.
-    extras = (into.main_index,) if into.main_index else ()
-    main = into.index_urls.get(into.main_index, "")
-    site = Site(index_url=main, indexes=into.index_urls, extra_indexes=extras, channels=into.channel_urls)
-    return Inputs(_recordable(given), request, base, digest, site, tuple(dict.fromkeys(into.warnings)))
 
 
-def _collect(given: Request, base: Path, platform: str) -> Collected:
-    into, here = Collected(platform), Place(base)
-    reading: list[Path] = []
-    offered: set[tuple[str, str]] = set()
-
-    def include(path: Path, named_at: Place, constraints: bool) -> None:
-        if path.resolve() in reading or len(reading) > _MOST_INCLUDES:
-            named_at.fail(f"including {path.name} leads in a circle, or more than {_MOST_INCLUDES} files deep")
-        shown = os.path.relpath(path)
-        try:
-            text = read_text(Path(shown), "input file")
-        except InputError as error:
-            raise InputError(error.code, f"{named_at}: {error.message}" if named_at.file else error.message) from error
-        reading.append(path.resolve())
-        place = Place(path.parent, shown)
-        if not text.strip():
-            into.warn(place, "is empty")
-        if path.suffix.lower() == ".toml" or re.search(r"^\[(project|tool|dependency-groups)\b", text, re.MULTILINE):
-            offered.update(Pyproject(text, place, into, include).read(given.extras, given.groups))
-        elif path.suffix.lower() in (".yml", ".yaml") or re.search(r"(?mi)^(dependencies|metadata):", text):
-            conda_files.read_yaml(text, place, into, include)
-        elif conda_files.is_conda_listing(text):
-            conda_files.read_listing(text, place, into, include)
-        else:
-            read_pip_text(text, place, into, include, constraints=constraints)
-        reading.pop()
-
-    for texts, items, editable in (
-        (given.requirements, into.requirements, False),
-        (given.editables, into.requirements, True),
-        (given.constraints, into.constraints, False),
-    ):
-        items.extend(item for text in texts if (item := read_requirement(text, here, into, editable=editable)))
-    reader = CondaReader(into)
-    for spec in given.conda:
-        reader.read(spec, here)
-    reader.finish()
-    for channel in given.channels:
-        read_channel(channel, here, into)
-    into.indexes |= dict.fromkeys(given.indexes, here)
-    into.pinned_indexes |= {
-        canonicalize_name(pair.partition("=")[0]): pair.partition("=")[2] for pair in given.pinned_indexes
-    }
-    for names, constraints in ((given.files, False), (given.constraint_files, True)):
-        for name in names:
-            include(base / name, here, constraints)
-    for kind, names in (("extra", given.extras), ("group", given.groups)):
-        for name in names:
-            if (kind, canonicalize_name(name)) not in offered:
-                known = ", ".join(sorted(other for other_kind, other in offered if other_kind == kind)) or "none"
-                raise InputError(
-                    "bad-input", f"No pyproject.toml among the inputs has the {kind} {name!r}.", f"They have: {known}."
-                )
-    return into
+def _one_torch_variant(declared: Declarations) -> str:
+    if len(declared.torch_variants) > 1:
+        asked = " and ".join(f"{variant} ({location})" for variant, location in declared.torch_variants.items())
+        raise InputError(BAD_INPUT, f"The inputs ask for different builds of torch: {asked}.", "Keep one of them.")
+    return next(iter(declared.torch_variants), "")
 
 
-def _drop_other_sources(into: Collected) -> None:
-    def is_remote(item: Item) -> bool:
-        address = item.text if item.unnamed else item.text.partition("@ ")[2]
-        return bool(address) and not local_path(address)
-
-    for items, elsewhere in ((into.requirements, is_remote), (into.conda, lambda item: "::" in item.text)):
-        for item in filter(elsewhere, items):
-            into.warn(item.place, f"left out, as it is not from PyPI or conda-forge: {item.text}")
-        items[:] = [item for item in items if not elsewhere(item)]
-    for kind, sources in (("channel", into.channels), ("index", into.indexes)):
-        for name, place in sources.items():
-            into.warn(place, f"the {kind} {into.index_urls.get(name, name)} is left out")
-        sources.clear()
-    into.warnings += [
-        f"{package} is taken from PyPI, not from {alias}." for package, alias in into.pinned_indexes.items()
-    ]
-    into.pinned_indexes.clear()
-    into.main_index = ""
-
-
-def _digest(into: Collected, base: Path) -> str:
-    """Of what the inputs mean: comments, order, spelling, credentials and the project's place do not count."""
-
-    def portable(item: Item) -> str:
-        text = re.sub(r"file://[^\s#]+", lambda found: os.path.relpath(local_path(found[0]) or "", base), item.text)
-        return f"{_public(text)}{item.suffix}{item.marker}{' editable' * item.editable}"
-
-    sections = {
-        "requirements": map(portable, into.requirements),
-        "constraints": map(portable, into.constraints),
-        "conda": map(portable, into.conda),
-        "sources": (
-            " ".join(into.channels),
-            " ".join(into.indexes),
-            *map("=".join, into.pinned_indexes.items()),
-            *into.variants,
-        ),
-        **into.versions,
-    }
-    lines = sorted({f"{title}: {entry}" for title, entries in sections.items() for entry in entries if entry})
-    return hashlib.sha256("\n".join(lines).encode()).hexdigest()
-
-
-def _public(text: str) -> str:
-    return re.sub(r"(?<=://)([^\s?]*)\?[^\s#]*", r"\1", without_credentials(text))
+def _to_site(declared: Declarations) -> Site:
+    return Site(
+        index_url=declared.index_urls.get(declared.main_index, ""),
+        indexes=declared.index_urls,
+        # Where the site has its own mirror of PyPI, a file's index is still asked for the packages that are its own.
+        extra_indexes=(declared.main_index,) if declared.main_index else (),
+        channels=declared.channel_urls,
+    )
 
 
 def _recordable(given: Request) -> Request:
@@ -192,33 +98,35 @@ def _recordable(given: Request) -> Request:
         given,
         channels=tuple(map(channel_name, given.channels)),
         conda=tuple(re.sub(r"^\w+://\S*/(?=[^/]+::)", "", spec) for spec in given.conda),
-        requirements=tuple(map(_public, given.requirements)),
-        editables=tuple(map(_public, given.editables)),
+        requirements=tuple(map(without_secrets, given.requirements)),
+        editables=tuple(map(without_secrets, given.editables)),
     )
 
 
-def rebased(request: Request, old: Path, new: Path) -> Request:
-    """The same request with its paths relative to `new` instead of `old`."""
+def _drop_other_sources(declared: Declarations) -> None:
+    """Remove whatever is not from PyPI, conda-forge or a local path, with a warning for each."""
+    declared.requirements = _keeping(declared, declared.requirements, _is_from_pypi_or_path)
+    declared.conda = _keeping(declared, declared.conda, lambda spec: "::" not in spec.text)
+    for kind, sources in (("channel", declared.channels), ("index", declared.indexes)):
+        for name, location in sources.items():
+            declared.warn(location, f"the {kind} {declared.index_urls.get(name, name)} is left out")
+        sources.clear()
+    for package, alias in declared.pinned_indexes.items():
+        declared.warnings.append(f"{package} is taken from PyPI, not from {alias}.")
+    declared.pinned_indexes.clear()
+    declared.main_index = ""
 
-    def path(text: str) -> str:
-        return os.path.relpath(old / Path(text).expanduser(), new)
 
-    def requirement(text: str, editable: bool = False) -> str:
-        named = re.fullmatch(
-            r"([A-Za-z0-9][\w.-]*\s*(?:\[[^\]]*\])?\s*@\s*)?(.*?)(\[[^\]/]*\])?(\s+;.*)?", text.strip(), re.DOTALL
-        )
-        assert named
-        head, address, *tail = (part or "" for part in named.groups())
-        local = local_path(address) or (address if "://" not in address and (editable or is_address(address)) else None)
-        if not local or address.startswith("git+"):
-            return text
-        relative = path(str(local))
-        return head + (relative if relative.startswith(".") else f"./{relative}") + "".join(tail)
+def _keeping(declared: Declarations, entries: list[Declared], is_kept: Callable[[Declared], bool]) -> list[Declared]:
+    kept = []
+    for entry in entries:
+        if is_kept(entry):
+            kept.append(entry)
+        else:
+            declared.warn(entry.location, f"left out, as it is not from PyPI or conda-forge: {entry.text}")
+    return kept
 
-    return replace(
-        request,
-        files=tuple(map(path, request.files)),
-        constraint_files=tuple(map(path, request.constraint_files)),
-        requirements=tuple(map(requirement, request.requirements)),
-        editables=tuple(requirement(text, True) for text in request.editables),
-    )
+
+def _is_from_pypi_or_path(entry: Declared) -> bool:
+    address = entry.text if entry.unnamed else entry.text.partition("@ ")[2]
+    return not address or local_path(address) is not None

@@ -1,4 +1,4 @@
-"""Poetry's tables in pyproject.toml."""
+"""Read Poetry's tables in pyproject.toml."""
 
 from __future__ import annotations
 
@@ -8,63 +8,98 @@ from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
-from dsenv.project.collected import Collected, Item, Place
+from dsenv.project.declarations import Declarations, Declared, Location
 from dsenv.project.requirement import read_requirement, source_address
 from dsenv.util.schema import Element
 
 
-def read_poetry(poetry: Element, place_of: Callable[[str], Place], into: Collected) -> Iterator[Item]:
-    sources = {source["name"].text(): source for source in poetry["source"] if source["url"]}
-    for name, source in sources.items():
-        url = source["url"].text()
-        if source["priority"].text("") != "explicit" and not into.torch_index(url, place_of(url)):
-            into.indexes.setdefault(into.private_index(url, name), place_of(url))
+def read_poetry(poetry: Element, locate: Callable[[str], Location], declared: Declarations) -> Iterator[Declared]:
+    """Yield the main dependencies, and note the sources and the Python. `locate` finds a text's line in the file."""
+    source_urls = _read_sources(poetry, locate, declared)
     for key, _ in poetry["group"].items():
-        into.warn(place_of(f"group.{key.text()}"), f"Poetry's group {key.text()} is left out")
+        declared.warn(locate(f"group.{key.text()}"), f"Poetry's group {key.text()} is left out")
     for key, entry in poetry["dependencies"].items():
-        name, place = key.text(), place_of(f"{key.text()} =")
+        name = key.text()
+        location = locate(f"{name} =")
         for table in _alternatives(entry):
             if name.lower() == "python":
-                into.versions["python"].append(_range(table["version"].text("*")))
+                declared.version_ranges["python"].append(_in_pip_terms(table["version"].text("*")))
             elif table["optional"].flag():
-                into.warn(place, f"{name} is optional, and is left out")
+                declared.warn(location, f"{name} is optional, and is left out")
             else:
-                own = sources.get(table["source"].text(""))
-                if own and not into.torch_index(own["url"].text(), place):
-                    into.pinned_indexes[canonicalize_name(name)] = into.private_index(
-                        own["url"].text(), table["source"].text()
+                source = table["source"].text("")
+                if source in source_urls and not declared.take_torch_index(source_urls[source], location):
+                    declared.pinned_indexes[canonicalize_name(name)] = declared.add_index_url(
+                        source_urls[source], source
                     )
-                if item := read_requirement(_spelt(name, table), place, into, editable=table["develop"].flag()):
-                    yield item
+                yield read_requirement(_requirement(name, table), location, declared, editable=table["develop"].flag())
+
+
+def _read_sources(poetry: Element, locate: Callable[[str], Location], declared: Declarations) -> dict[str, str]:
+    """Note the sources that are searched for every package, and return all sources' addresses by name."""
+    urls = {}
+    for source in poetry["source"]:
+        if not source["url"]:
+            continue
+        name, url = source["name"].text(), source["url"].text()
+        urls[name] = url
+        if source["priority"].text("") != "explicit" and not declared.take_torch_index(url, locate(url)):
+            declared.search_index(url, locate(url), name)
+    return urls
 
 
 def _alternatives(entry: Element) -> list[Element]:
-    """A dependency is a version, a table, or a list of tables."""
+    """Return a dependency as a list of tables. It may be written as a version, a table, or a list of tables."""
     if isinstance(entry.value, str):
         return [replace(entry, value={"version": entry.value})]
-    return list(entry) if isinstance(entry.value, list) else [entry]
+    if isinstance(entry.value, list):
+        return list(entry)
+    return [entry]
 
 
-def _spelt(name: str, table: Element) -> str:
-    extras = f"[{','.join(table['extras'].texts())}]" if table["extras"] else ""
-    elsewhere = table["git"] or table["url"] or table["path"]
-    where = f" @ {source_address(table)}" if elsewhere else _range(table["version"].text("*"))
-    pythons = re.findall(r"([<>=!~]+)([^,]+)", _range(table["python"].text("*")))
+def _requirement(name: str, table: Element) -> str:
+    """Return a dependency in pip's spelling."""
+    text = name
+    if table["extras"]:
+        text += f"[{','.join(table['extras'].texts())}]"
+    if table["git"] or table["url"] or table["path"]:
+        text += f" @ {source_address(table)}"
+    else:
+        text += _in_pip_terms(table["version"].text("*"))
+    if markers := _markers(table):
+        text += f" ; {' and '.join(markers)}"
+    return text
+
+
+def _markers(table: Element) -> list[str]:
+    pythons = re.findall(r"([<>=!~]+)([^,]+)", _in_pip_terms(table["python"].text("*")))
     markers = [f"python_full_version {operator} '{version}'" for operator, version in pythons]
-    markers += [f"sys_platform == '{table['platform'].text()}'"] if table["platform"] else []
-    markers += [f"({table['markers'].text()})"] if table["markers"] else []
-    return name + extras + where + (f" ; {' and '.join(markers)}" if markers else "")
+    if table["platform"]:
+        markers.append(f"sys_platform == '{table['platform'].text()}'")
+    if table["markers"]:
+        markers.append(f"({table['markers'].text()})")
+    return markers
 
 
-def _range(text: str) -> str:
-    """^1.2 is >=1.2,<2; ~1.2 is >=1.2,<1.3; a bare version is exact."""
+def _in_pip_terms(text: str) -> str:
+    """Translate a range: ^1.2 is >=1.2,<2, ~1.2 is >=1.2,<1.3, and a bare version is exact."""
     clauses = []
-    for clause in filter(None, re.split(r"\s*,\s*|(?<=[\d*])\s+", text.strip().removeprefix("*"))):
+    for clause in re.split(r"\s*,\s*|(?<=[\d*])\s+", text.strip().removeprefix("*")):
         if found := re.fullmatch(r"([\^~])\s*(\d+(?:\.\d+)*)", clause):
-            numbers = [int(number) for number in found[2].split(".")]
-            first_nonzero = next((at for at, number in enumerate(numbers) if number), len(numbers) - 1)
-            at = first_nonzero if found[1] == "^" else min(1, len(numbers) - 1)
-            clauses += [f">={found[2]}", "<" + ".".join(map(str, [*numbers[:at], numbers[at] + 1]))]
-        else:
-            clauses.append(f"=={clause}" if clause[0].isdigit() else clause)
+            clauses += [f">={found[2]}", f"<{_upper_bound(found[1], found[2])}"]
+        elif clause[:1].isdigit():
+            clauses.append(f"=={clause}")
+        elif clause:
+            clauses.append(clause)
     return ",".join(clauses)
+
+
+def _upper_bound(operator: str, version: str) -> str:
+    """^ raises the first number that is not zero, and ~ raises the minor version."""
+    numbers = [int(number) for number in version.split(".")]
+    last = len(numbers) - 1
+    if operator == "^":
+        raised = next((at for at, number in enumerate(numbers) if number), last)
+    else:
+        raised = min(1, last)
+    return ".".join(map(str, [*numbers[:raised], numbers[raised] + 1]))

@@ -1,163 +1,213 @@
-"""pyproject.toml: dependencies, extras, dependency groups, and uv's and Poetry's tables."""
+"""Read pyproject.toml: dependencies, extras, dependency groups, and uv's and Poetry's tables."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
 
 from packaging.markers import Marker
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from dsenv.model.requirements import marker_applies, parse_requirement
-from dsenv.project.collected import Collected, Item, Place
+from dsenv.model.requirements import marker_applies, name_with_extras, parse_requirement
+from dsenv.project.declarations import BAD_INPUT, Declarations, Declared, Include, Location
 from dsenv.project.poetry import read_poetry
 from dsenv.project.requirement import read_requirement, source_address
-from dsenv.project.requirements_file import Include
 from dsenv.util.schema import Element
 from dsenv.util.text import parse_toml
 
+if TYPE_CHECKING:
+    from packaging.dependency_groups import DependencyGroupResolver
 
-def _by_name(node: Element) -> dict[str, Element]:
-    return {canonicalize_name(key.text()): value for key, value in node.items()}
+ListKind = Literal["extra", "group"]
+_UV_NOT_HONOURED = (
+    "override-dependencies",
+    "exclude-dependencies",
+    "exclude-newer",
+    "find-links",
+    "extra-index-url",
+    "index-url",
+)
 
 
-@dataclass
+def _by_name(table: Element) -> dict[str, Element]:
+    return {canonicalize_name(key.text()): value for key, value in table.items()}
+
+
 class Pyproject:
-    text: str
-    start: Place
-    into: Collected
-    include: Include
-    chosen: set[tuple[str, str]] = field(default_factory=set)  # ("extra" or "group", name)
-
-    def read(self, extras: Collection[str], groups: Collection[str]) -> set[tuple[str, str]]:
-        """Return every extra and group that the file has."""
-        root = Element(parse_toml(self.text, self.start.file, "bad-input"), self.start.file, "bad-input")
-        self.project, self.uv, poetry = root["project"], root["tool"]["uv"], root["tool"]["poetry"]
-        self.lists = {
-            "extra": _by_name(self.project["optional-dependencies"]),
-            "group": _by_name(root["dependency-groups"]),
+    def __init__(self, text: str, start: Location, declared: Declarations, include: Include) -> None:
+        self.text = text
+        self.start = start
+        self.declared = declared
+        self.include = include
+        self.root = Element(parse_toml(text, start.file, BAD_INPUT), start.file, BAD_INPUT)
+        self.project = self.root["project"]
+        self.uv = self.root["tool"]["uv"]
+        self.poetry = self.root["tool"]["poetry"]
+        self.dynamic = self.root["tool"]["setuptools"]["dynamic"]
+        extras = _by_name(self.project["optional-dependencies"]) | _by_name(self.dynamic["optional-dependencies"])
+        self.lists: dict[ListKind, dict[str, Element]] = {
+            "extra": extras,
+            "group": _by_name(self.root["dependency-groups"]),
         }
-        dynamic = root["tool"]["setuptools"]["dynamic"]
-        self.lists["extra"] |= _by_name(dynamic["optional-dependencies"])
-        if not (self.project or self.lists["group"] or poetry["dependencies"]):
-            self.start.fail("has no [project] table and no dependency groups")
+        self.chosen: set[tuple[ListKind, str]] = set()
+
+    def read(self, extras: Collection[str], groups: Collection[str]) -> None:
+        """Add the dependencies to the declarations, with those of the `extras` and `groups` that the file has."""
+        self._check_has_dependencies()
         if self.project["requires-python"]:
-            self.into.versions["python"].append(self.project["requires-python"].text())
-        if (
-            "dependencies" in self.project["dynamic"].texts()
-            and not dynamic["dependencies"]
-            and not poetry["dependencies"]
-        ):
-            self._place('"dependencies"').fail(
-                "its dependencies are dynamic", "Install the project itself instead: -e FOLDER."
-            )
-        items = [
-            *self._entries(self.project["dependencies"] or dynamic["dependencies"]),
-            *read_poetry(poetry, self._place, self.into),
-        ]
-        for kind, names in (("extra", extras), ("group", groups)):
-            items += [item for name in map(canonicalize_name, names) for item in self._list(kind, name)]
-        self.into.requirements += [sourced for item in items for sourced in self._sourced(item)]
-        self.into.constraints += self._entries(self.uv["constraint-dependencies"])
-        self._read_indexes()
-        self._warn_of_the_rest()
-        return {(kind, name) for kind, lists in self.lists.items() for name in lists}
+            self.declared.version_ranges["python"].append(self.project["requires-python"].text())
+        requirements = list(self._read_list(self.project["dependencies"] or self.dynamic["dependencies"]))
+        requirements += read_poetry(self.poetry, self._locate, self.declared)
+        for name in extras:
+            requirements += self._read_extra(canonicalize_name(name))
+        for name in groups:
+            requirements += self._read_group(canonicalize_name(name))
+        for requirement in requirements:
+            if with_source := self._with_uv_source(requirement):
+                self.declared.requirements.append(with_source)
+        self.declared.constraints += self._read_list(self.uv["constraint-dependencies"])
+        self._read_uv_indexes()
+        for key in _UV_NOT_HONOURED:
+            if self.uv[key]:
+                self.declared.warn(self._locate(key), f"tool.uv.{key} is not honoured")
+        self._warn_of_unchosen_deepspeed()
 
-    def _place(self, needle: str) -> Place:
+    def _locate(self, needle: str) -> Location:
+        """Return the first line that holds `needle`. The TOML parser keeps no line numbers."""
         at = self.text.find(needle)
-        return replace(self.start, line=self.text.count("\n", 0, at) + 1 if at >= 0 else 0)
+        return self.start if at < 0 else replace(self.start, line=self.text.count("\n", 0, at) + 1)
 
-    def _list(self, kind: str, name: str) -> Iterator[Item]:
-        if name in self.lists[kind] and (kind, name) not in self.chosen:
+    def _check_has_dependencies(self) -> None:
+        if not (self.project or self.lists["group"] or self.poetry["dependencies"]):
+            self.start.fail("has no [project] table and no dependency groups")
+        is_dynamic = "dependencies" in self.project["dynamic"].texts()
+        if is_dynamic and not self.dynamic["dependencies"] and not self.poetry["dependencies"]:
+            hint = "Install the project itself instead: -e FOLDER."
+            self._locate('"dependencies"').fail("its dependencies are dynamic", hint)
+
+    def _choose(self, kind: ListKind, name: str) -> bool:
+        """Mark a list as chosen. Return whether the file has it and it still has to be read."""
+        is_new = name in self.lists[kind] and (kind, name) not in self.chosen
+        if is_new:
             self.chosen.add((kind, name))
-            yield from self._entries(self.lists[kind][name])
+        return is_new
 
-    def _entries(self, entries: Element) -> Iterator[Item]:
+    def _read_extra(self, name: str) -> Iterator[Declared]:
+        if self._choose("extra", name):
+            yield from self._read_list(self.lists["extra"][name])
+
+    @cached_property
+    def _groups(self) -> DependencyGroupResolver:
+        from packaging.dependency_groups import DependencyGroupResolver
+
+        table: Any = self.root["dependency-groups"].value
+        return DependencyGroupResolver(table)
+
+    def _read_group(self, name: str) -> Iterator[Declared]:
+        from packaging.errors import ExceptionGroup
+
+        if not self._choose("group", name):
+            return
+        try:
+            self._groups.resolve(name)  # refuses cycles, missing groups and what is no requirement
+        except ExceptionGroup as errors:
+            self.lists["group"][name].fail(str(errors.exceptions[0]).splitlines()[0].rstrip("."))
+        for written, entry in zip(self.lists["group"][name], self._groups.lookup(name), strict=True):
+            if isinstance(entry, Requirement):
+                yield from self._read_entry(written.text())
+            else:
+                yield from self._read_group(canonicalize_name(entry.include_group))
+
+    def _read_list(self, entries: Element) -> Iterator[Declared]:
         if isinstance(entries.value, dict):  # setuptools' {file = [...]}
             files = entries["file"]
-            for name in [files.text()] if isinstance(files.value, str) else files.texts():
-                self.include(self.start.folder / name, self._place(name), False)
+            names = (files.text(),) if isinstance(files.value, str) else files.texts()
+            for name in names:
+                self.include(self.start.folder / name, self._locate(name), False)
             return
         for entry in entries:
-            if isinstance(entry.value, dict):
-                name = canonicalize_name(entry["include-group"].text())
-                if name not in self.lists["group"]:
-                    entry.fail(f"includes the group {name}, which does not exist")
-                yield from self._list("group", name)
-            elif item := read_requirement(entry.text(), self._place(entry.text()), self.into):
-                wanted = None if item.unnamed else parse_requirement(item.text)
-                if wanted and wanted.name == canonicalize_name(self.project["name"].text("")):  # its own extras
-                    yield from (
-                        more
-                        for extra in sorted(wanted.extras)
-                        for more in self._list("extra", canonicalize_name(extra))
-                    )
-                else:
-                    yield item
+            yield from self._read_entry(entry.text())
 
-    def _sourced(self, item: Item) -> Iterator[Item]:
-        """Apply [tool.uv.sources]."""
-        wanted = parse_requirement("unnamed" if item.unnamed else item.text)
+    def _read_entry(self, text: str) -> Iterator[Declared]:
+        """Yield one requirement. If it names the project itself, yield those of its extras instead."""
+        entry = read_requirement(text, self._locate(text), self.declared)
+        own_name = canonicalize_name(self.project["name"].text(""))
+        if entry.unnamed or parse_requirement(entry.text).name != own_name:
+            yield entry
+            return
+        for extra in sorted(parse_requirement(entry.text).extras):
+            yield from self._read_extra(canonicalize_name(extra))
+
+    def _with_uv_source(self, entry: Declared) -> Declared | None:
+        """Apply [tool.uv.sources] to a requirement. Return None if it is left out."""
+        if entry.unnamed:
+            return entry
+        wanted = parse_requirement(entry.text)
+        source = self._uv_source(wanted)
+        if source is None:
+            return entry
+        location = self._locate(f"{wanted.name} = ")
+        if source["index"]:
+            self._pin_index(wanted.name, source["index"].text(), location)
+            return entry
+        if source["workspace"]:
+            self.declared.warn(location, f"the workspace member {wanted.name} is left out; add it with -e FOLDER")
+            return None
+        text = f"{name_with_extras(wanted)} @ {source_address(source)}"
+        if wanted.marker:
+            text += f" ; {wanted.marker}"
+        return read_requirement(text, location, self.declared, editable=source["editable"].flag())
+
+    def _uv_source(self, wanted: Requirement) -> Element | None:
+        """Return the first of the package's sources that applies to the target and to the chosen extras and groups."""
         listed = _by_name(self.uv["sources"]).get(wanted.name)
-        for source in () if not listed or wanted.url else listed if isinstance(listed.value, list) else [listed]:
-            for_other = any(
-                source[kind] and (kind, canonicalize_name(source[kind].text())) not in self.chosen
-                for kind in self.lists
-            )
-            if for_other or not marker_applies(source["marker"].maybe(Marker), self.into.platform, Version("3.12")):
+        if not listed or wanted.url:
+            return None
+        sources = list(listed) if isinstance(listed.value, list) else [listed]
+        for source in sources:
+            only_for = [(kind, canonicalize_name(source[kind].text())) for kind in self.lists if source[kind]]
+            if not self.chosen.issuperset(only_for):
                 continue
-            place = self._place(f"{wanted.name} = ")
-            if source["index"]:
-                self._pin_index(wanted.name, source["index"].text(), place)
-            elif source["workspace"]:
-                self.into.warn(place, f"the workspace member {wanted.name} is left out; add it with -e FOLDER")
-                return
-            else:
-                extras = f"[{','.join(sorted(wanted.extras))}]" if wanted.extras else ""
-                text = f"{wanted.name}{extras} @ {source_address(source)}" + (
-                    f" ; {wanted.marker}" if wanted.marker else ""
-                )
-                item = read_requirement(text, place, self.into, editable=source["editable"].flag()) or item
-            break
-        yield item
+            if marker_applies(source["marker"].maybe(Marker), self.declared.platform, Version("3.12")):
+                return source
+        return None
 
-    def _pin_index(self, package: str, name: str, place: Place) -> None:
+    def _pin_index(self, package: str, name: str, location: Location) -> None:
         url = next((index["url"].text() for index in self.uv["index"] if index["name"].text("") == name), "")
-        if not url or not self.into.torch_index(url, place):
-            self.into.pinned_indexes[package] = self.into.private_index(url, name) if url else name
+        if not url:  # the site's settings may know it
+            self.declared.pinned_indexes[package] = name
+        elif not self.declared.take_torch_index(url, location):
+            self.declared.pinned_indexes[package] = self.declared.add_index_url(url, name)
 
-    def _read_indexes(self) -> None:
+    def _read_uv_indexes(self) -> None:
         for index in self.uv["index"]:
             url = index["url"].text()
-            if index["explicit"].flag() or self.into.torch_index(url, self._place(url)):
+            if index["explicit"].flag() or self.declared.take_torch_index(url, self._locate(url)):
                 continue
             if index["default"].flag():
-                self.into.main_index = self.into.private_index(url, index["name"].text(""))
+                self.declared.main_index = self.declared.add_index_url(url, index["name"].text(""))
             else:
-                self.into.indexes.setdefault(self.into.private_index(url, index["name"].text("")), self._place(url))
+                self.declared.search_index(url, self._locate(url), index["name"].text(""))
 
-    def _warn_of_the_rest(self) -> None:
-        for key in (
-            "override-dependencies",
-            "exclude-dependencies",
-            "exclude-newer",
-            "find-links",
-            "extra-index-url",
-            "index-url",
-        ):
-            if self.uv[key]:
-                self.into.warn(self._place(key), f"tool.uv.{key} is not honoured")
+    def _warn_of_unchosen_deepspeed(self) -> None:
+        """A project often pins DeepSpeed in an extra. Without that extra, the lock would have another release."""
         for kind, lists in self.lists.items():
             for name, entries in lists.items():
-                texts = (
-                    [entry for entry in entries.value if isinstance(entry, str)]
-                    if isinstance(entries.value, list)
-                    else []
-                )
-                pin = next((text for text in texts if re.match(r"(?i)deepspeed\s*[<>=~!@\[]", text)), None)
+                pin = _deepspeed_pin(entries)
                 if pin and (kind, name) not in self.chosen:
-                    self.into.warn(
-                        self._place(pin), f"{pin} is in the {kind} {name}, which is not chosen: pass --{kind} {name}"
-                    )
+                    warning = f"{pin} is in the {kind} {name}, which is not chosen: pass --{kind} {name}"
+                    self.declared.warn(self._locate(pin), warning)
+
+
+def _deepspeed_pin(entries: Element) -> str | None:
+    if not isinstance(entries.value, list):
+        return None
+    for entry in entries.value:
+        if isinstance(entry, str) and re.match(r"(?i)deepspeed\s*[<>=~!@\[]", entry):
+            return entry
+    return None

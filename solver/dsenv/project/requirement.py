@@ -1,88 +1,132 @@
-"""One requirement, in any of the spellings that pip takes."""
+"""Read one requirement, in any of the spellings that pip takes."""
 
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import urlsplit
 
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from dsenv.errors import InputError
-from dsenv.fetch.urls import SDIST_ENDINGS, file_name, local_path, without_credentials
+from dsenv.fetch.urls import SDIST_ENDINGS, file_name, fragment_options, local_path, without_credentials
 from dsenv.model.requirements import parse_requirement
-from dsenv.project.collected import Collected, Item, Place, expand_variables
+from dsenv.project.declarations import Declarations, Declared, Location, expand_variables
 from dsenv.util.schema import Element
 
+UNNAMED = "unnamed"  # stands for the name of a package that is known only by its address
 _NAMED = re.compile(r"(?P<name>[A-Za-z0-9][\w.-]*)\s*(?P<extras>\[[^\]]*\])?\s*@\s*(?P<address>(?:[\w+]+:|[./~]).*)")
-_PATH = re.compile(r"[./~]|[\w.-]+[/\\]|[^<>=!~;\s]+(\.whl|" + "|".join(map(re.escape, SDIST_ENDINGS)) + r")\b")
+_ARCHIVE_ENDINGS = "|".join(map(re.escape, (".whl", *SDIST_ENDINGS)))
+_PATH = re.compile(rf"[./~]|[\w.-]+[/\\]|[^<>=!~;\s]+({_ARCHIVE_ENDINGS})\b")
+# `pip freeze` gives a conda-built package the path at which it was built.
+_CONDA_BUILD_FOLDER = re.compile(r"conda|croot|/work$|/tmp/build/")
 
 
 def is_address(text: str) -> bool:
+    """Return whether a requirement starts with a URL or a path, and not with a name."""
     return bool(re.match(r"[\w+]+://|git\+|file:", text) or _PATH.match(text))
 
 
-def read_requirement(text: str, place: Place, into: Collected, *, editable: bool = False) -> Item | None:
+def read_requirement(text: str, location: Location, declared: Declarations, *, editable: bool = False) -> Declared:
+    """Return the requirement in canonical form. A path becomes a file: URL. Warnings go to `declared`."""
     if re.search(r"(?<!file)://[^?\s]*\$\{", without_credentials(text)):
         hint = "Put secrets before an @ (https://user:${TOKEN}@host/...), or serve the package from an index."
-        place.fail("a variable in the host or path of an address would be written into the lock", hint)
+        location.fail("a variable in the host or path of an address would be written into the lock", hint)
     text = expand_variables(text).strip()
-    named = None if is_address(text) else _NAMED.fullmatch(text)
-    if not named and not is_address(text) and not editable:
-        try:
-            return Item(str(parse_requirement(text)), place)
-        except InputError as error:
-            if not place.file:
-                raise
-            place.fail(error.message.rstrip("."), error.hint)
-    address, *marker = re.split(r"\s*;\s+|\s+;\s*", named["address"] if named else text, maxsplit=1)
-    name, extras = (named["name"], named["extras"] or "") if named else ("", "")
-    if bracket := re.search(r"\[[^\]/]*\]$", address):
-        address, extras = address[: bracket.start()], bracket[0]
-    address, _, fragment = _absolute(address, place).partition("#")
-    options = {key: values[0] for key, values in parse_qs(fragment).items()}
-    name = name or re.sub(r"-\d.*", "", options.pop("egg", "")) or _wheel_name(address)
-    kept = "&".join(f"{key}={options[key]}" for key in ("sha256", "subdirectory") if key in options)
-    if (path := local_path(address)) and not path.exists():
-        if not (name and re.search(r"conda|croot|/work$|/tmp/build/", str(path))):
-            place.fail(f"there is no package at {path}")
-        into.warn(place, f"{name} points into the machine that built it for conda, so any version from PyPI is taken")
-        return Item(canonicalize_name(name), place)
-    if editable and not (path and path.is_dir()):
-        into.warn(place, "only a local folder can be editable, so this is installed as an ordinary package")
-        editable = False
-    address += f"#{kept}" if kept else ""
-    ending = f" ; {marker[0]}" if marker else ""
+    if editable or is_address(text) or _NAMED.fullmatch(text):
+        return _by_address(_split(text, location), location, declared, editable)
     try:
-        spelt = str(parse_requirement(f"{name or 'unnamed'}{extras} @ {address}{ending}"))
+        return Declared(str(parse_requirement(text)), location)
     except InputError as error:
-        place.fail(error.message.rstrip("."))
-    return Item(spelt, place, editable=editable) if name else Item(address, place, True, extras, ending, editable)
+        if not location.file:
+            raise
+        location.fail(error.message.rstrip("."), error.hint)
 
 
-def _absolute(address: str, place: Place) -> str:
+@dataclass(frozen=True)
+class _Pieces:
+    """The pieces of `NAME[EXTRAS] @ URL#FRAGMENT ; MARKER`. All but the URL may be empty."""
+
+    name: str
+    extras: str  # with its brackets
+    url: str
+    fragment: str  # with its #
+    marker: str  # with its semicolon
+
+
+def _split(text: str, location: Location) -> _Pieces:
+    name = extras = ""
+    if not is_address(text) and (named := _NAMED.fullmatch(text)):
+        name, extras, text = named["name"], named["extras"] or "", named["address"]
+    address, *marker = re.split(r"\s*;\s+|\s+;\s*", text, maxsplit=1)
+    if brackets := re.search(r"\[[^\]/]*\]$", address):
+        address, extras = address[: brackets.start()], brackets[0]
+    url, _, fragment = _as_url(address, location).partition("#")
+    options = fragment_options(fragment)
+    egg_name = re.sub(r"-\d.*", "", options.get("egg", ""))
+    kept_options = "&".join(f"{key}={options[key]}" for key in ("sha256", "subdirectory") if key in options)
+    return _Pieces(
+        name=name or egg_name or _wheel_name(url),
+        extras=extras,
+        url=url,
+        fragment=f"#{kept_options}" if kept_options else "",
+        marker=f" ; {marker[0]}" if marker else "",
+    )
+
+
+def _by_address(pieces: _Pieces, location: Location, declared: Declarations, editable: bool) -> Declared:
+    path = local_path(pieces.url)
+    if path and not path.exists():
+        if not pieces.name or not _CONDA_BUILD_FOLDER.search(str(path)):
+            location.fail(f"there is no package at {path}")
+        warning = f"{pieces.name} points into the machine that built it for conda, so any version from PyPI is taken"
+        declared.warn(location, warning)
+        return Declared(canonicalize_name(pieces.name), location)
+    if editable and not (path and path.is_dir()):
+        declared.warn(location, "only a local folder can be editable, so this is installed as an ordinary package")
+        editable = False
+    address = pieces.url + pieces.fragment
+    try:
+        requirement = parse_requirement(f"{pieces.name or UNNAMED}{pieces.extras} @ {address}{pieces.marker}")
+    except InputError as error:
+        location.fail(error.message.rstrip("."))
+    if pieces.name:
+        return Declared(str(requirement), location, editable=editable)
+    return Declared(address, location, unnamed=True, extras=pieces.extras, marker=pieces.marker, editable=editable)
+
+
+def _as_url(address: str, location: Location) -> str:
     if re.match(r"(hg|svn|bzr)\+", address):
-        place.fail(f"{address} is not in git, the only version control that dsenv locks")
+        location.fail(f"{address} is not in git, the only version control that dsenv locks")
     address = re.sub(r"^git\+git@([^:/]+):", r"git+ssh://git@\1/", address)  # scp's spelling
     address = re.sub(r"^git://", "git+git://", address)
     if "://" in address:
-        place.split_url(address)
+        location.split_url(address)
         return address
-    path, mark, fragment = address.removeprefix("file:").partition("#")
-    return (place.folder / Path(path.replace("\\", "/")).expanduser()).resolve().as_uri() + mark + fragment
+    path, hash_sign, fragment = address.removeprefix("file:").partition("#")
+    absolute = (location.folder / Path(path.replace("\\", "/")).expanduser()).resolve()
+    return absolute.as_uri() + hash_sign + fragment
 
 
-def _wheel_name(address: str) -> str:
+def _wheel_name(url: str) -> str:
+    """Return the package name if the URL names a wheel, and else ""."""
+    if not urlsplit(url).path.endswith(".whl"):
+        return ""
     try:
-        return parse_wheel_filename(file_name(address))[0] if urlsplit(address).path.endswith(".whl") else ""
+        return parse_wheel_filename(file_name(url))[0]
     except ValueError:
         return ""
 
 
 def source_address(source: Element) -> str:
-    """From uv's or Poetry's table of git, url or path."""
-    subdirectory = f"#subdirectory={source['subdirectory'].text()}" if source["subdirectory"] else ""
+    """Return, in pip's spelling, the address in one of uv's or Poetry's tables with `git`, `url` or `path`."""
+    fragment = f"#subdirectory={source['subdirectory'].text()}" if source["subdirectory"] else ""
     if source["git"]:
-        ref = (source["rev"] or source["tag"] or source["branch"]).text("")
-        return f"git+{source['git'].text().removeprefix('git+')}{'@' if ref else ''}{ref}{subdirectory}"
-    return (source["url"].text() if source["url"] else "file:" + source["path"].text()) + subdirectory
+        address = "git+" + source["git"].text().removeprefix("git+")
+        if ref := (source["rev"] or source["tag"] or source["branch"]).text(""):
+            address += f"@{ref}"
+        return address + fragment
+    if source["url"]:
+        return source["url"].text() + fragment
+    return f"file:{source['path'].text()}{fragment}"

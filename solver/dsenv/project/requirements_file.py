@@ -1,19 +1,22 @@
-"""requirements.txt, `pip freeze` and `pip list`."""
+"""Read requirements.txt, and the output of `pip freeze` and `pip list`."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
-from dsenv.project.collected import Collected, Place, expand_variables
+from dsenv.project.declarations import Declarations, Include, Location, expand_variables
 from dsenv.project.requirement import read_requirement
 
-# Reads another file: its path, where it was named, and whether it holds constraints.
-Include = Callable[[Path, Place, bool], None]
-
-_SHORT = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable", "-i": "--index-url", "-f": "--find-links"}
+_LONG_NAMES = {
+    "-r": "--requirement",
+    "-c": "--constraint",
+    "-e": "--editable",
+    "-i": "--index-url",
+    "-f": "--find-links",
+}
+_NEED_A_VALUE = (*_LONG_NAMES.values(), "--extra-index-url")
 _NOT_HONOURED = {
     "--find-links": "a lock names indexes only. Name the wheel by its path or URL",
     "--no-index": "a lock takes its packages from indexes",
@@ -30,76 +33,93 @@ _NOT_HONOURED = {
 }
 
 
+@dataclass
+class PipReader:
+    """Reads text in pip's format into `declared`. With `holds_constraints`, nothing in it is installed."""
+
+    declared: Declarations
+    include: Include
+    holds_constraints: bool = False
+
+    def read_text(self, text: str, start: Location) -> None:
+        """Read a whole file. If `start` has a line, as an entry of environment.yml does, all is reported there."""
+        lines = [(replace(start, line=start.line or number), line) for number, line in _logical_lines(text)]
+        if re.match(r"\s*Package\s+Version.*\n-+ -+", text, re.IGNORECASE):
+            self._read_pip_list(lines[2:])
+            return
+        for location, line in lines:
+            self.read_line(re.sub(r"\s--hash[= ]\s*\S+", "", line), location)
+        with_hashes = [location for location, line in lines if "--hash" in line]
+        if with_hashes:
+            warning = "--hash options are not compared; the lock records its own hash for every file"
+            self.declared.warn(with_hashes[0], warning)
+
+    def _read_pip_list(self, rows: list[tuple[Location, str]]) -> None:
+        for location, row in rows:
+            if not row.startswith("[notice]"):
+                self.read_line("==".join(row.split()[:2]), location)
+
+    def read_line(self, line: str, location: Location) -> None:
+        if line.startswith("-"):
+            self._read_options(line, location)
+            return
+        # "torch --index-url ..." is pip's command line, but people write it in files.
+        requirement, *options = re.split(r"\s+(?=--[a-z]|-[fi]\s)", line)
+        for option in options:
+            if option.startswith(("--config-setting", "--global-option", "--install-option")):
+                name = option.split()[0].partition("=")[0]
+                self.declared.warn(location, f"{name} is not honoured: builds take no options")
+            else:
+                self._read_options(option, location)
+        if re.fullmatch(r"pkg[-_]resources==0\.0\.0", requirement, re.IGNORECASE):
+            self.declared.warn(location, "pkg-resources 0.0.0 is left out: Debian's pip lists it, but no index has it")
+        elif self.holds_constraints:
+            self.declared.constraints.append(read_requirement(requirement, location, self.declared))
+        else:
+            self.declared.requirements.append(read_requirement(requirement, location, self.declared))
+
+    def _read_options(self, line: str, location: Location) -> None:
+        for option in re.split(r"\s+(?=--[a-z])", line):
+            found = re.fullmatch(r"(--[\w-]+|-[A-Za-z])[=\s]*(.*)", option)
+            if not found:
+                location.fail(f"{option} is not an option of requirements files")
+            name = _LONG_NAMES.get(found[1].lower(), found[1].lower())
+            self._read_option(name, found[2].strip("\"'"), location)
+
+    def _read_option(self, name: str, value: str, location: Location) -> None:
+        declared = self.declared
+        if name in _NEED_A_VALUE and not value:
+            location.fail(f"{name} needs a value")
+        if name in ("--index-url", "--extra-index-url", "--find-links") and declared.take_torch_index(value, location):
+            return
+        if name in ("--requirement", "--constraint"):
+            if "://" in value:
+                hint = "Download it into the project, so that `dsenv check` can see it."
+                location.fail(f"{name} {value} is not a local file", hint)
+            path = location.folder / expand_variables(value).replace("\\", "/")
+            self.include(path, location, self.holds_constraints or name == "--constraint")
+        elif name == "--editable":
+            declared.requirements.append(read_requirement(value, location, declared, editable=True))
+        elif name == "--index-url":
+            declared.main_index = declared.add_index_url(value)
+        elif name == "--extra-index-url":
+            declared.search_index(value, location)
+        elif name in _NOT_HONOURED:
+            declared.warn(location, f"{name} is not honoured: {_NOT_HONOURED[name]}")
+        else:
+            location.fail(f"{name} is not an option of requirements files")
+
+
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    pending, start = "", 0
+    """Yield each line's number and text, without comments, and with continued lines joined."""
+    continued = ""
+    first_number = 0
     for number, raw in enumerate([*text.split("\n"), ""], 1):
         line = re.sub(r"(^|\s)#.*", "", raw).strip()
-        start = start if pending else number
+        if not continued:
+            first_number = number
         if line.endswith("\\"):
-            pending += line[:-1] + " "
-        elif joined := (pending + line).strip():
-            yield start, joined
-            pending = ""
-
-
-def read_pip_text(text: str, start: Place, into: Collected, include: Include, *, constraints: bool = False) -> None:
-    is_table = bool(re.match(r"\s*Package\s+Version.*\n-+ -+", text, re.IGNORECASE))
-    hashes = None
-    for position, (number, line) in enumerate(_logical_lines(text)):
-        place = replace(start, line=start.line or number)
-        if is_table:
-            if position >= 2 and not line.startswith("[notice]"):
-                read_pip_line("==".join(line.split()[:2]), place, into, include, constraints=constraints)
-            continue
-        hashes = hashes or ("--hash" in line and place)
-        read_pip_line(re.sub(r"\s--hash[= ]\s*\S+", "", line), place, into, include, constraints=constraints)
-    if hashes:
-        into.warn(hashes, "--hash options are not compared; the lock records its own hash for every file")
-
-
-def read_pip_line(line: str, place: Place, into: Collected, include: Include, *, constraints: bool = False) -> None:
-    if line.startswith("-"):
-        _read_option(line, place, into, include, constraints)
-        return
-    requirement, *options = re.split(r"\s+(?=--[a-z]|-[fi]\s)", line)
-    for option in options:  # "torch --index-url ..." is pip's command line, but people write it in files
-        if option.startswith(("--config-setting", "--global-option", "--install-option")):
-            into.warn(place, f"{option.split()[0].partition('=')[0]} is not honoured: builds take no options")
-        else:
-            _read_option(option, place, into, include, constraints)
-    if re.fullmatch(r"pkg[-_]resources==0\.0\.0", requirement, re.IGNORECASE):
-        into.warn(place, "pkg-resources 0.0.0 is left out: Debian's pip lists it, but no index has it")
-    elif item := read_requirement(requirement, place, into):
-        (into.constraints if constraints else into.requirements).append(item)
-
-
-def _read_option(line: str, place: Place, into: Collected, include: Include, constraints: bool) -> None:
-    found = re.fullmatch(r"(--[\w-]+|-[A-Za-z])[=\s]*(.*)", line)
-    name = _SHORT.get(found[1].lower(), found[1].lower()) if found else line
-    value, *more = re.split(r"\s+(?=--[a-z])", found[2], maxsplit=1) if found else [""]
-    if value.startswith("--"):
-        value, more = "", [found[2] if found else ""]
-    value = value.strip("\"'")
-    if name in (*_SHORT.values(), "--extra-index-url") and not value:
-        place.fail(f"{name} needs a value")
-    if name in ("--requirement", "--constraint"):
-        if "://" in value:
-            place.fail(
-                f"{name} {value} is not a local file", "Download it into the project, so that `dsenv check` can see it."
-            )
-        include(place.folder / expand_variables(value).replace("\\", "/"), place, constraints or name == "--constraint")
-    elif name == "--editable":
-        if item := read_requirement(value, place, into, editable=True):
-            into.requirements.append(item)
-    elif name in ("--index-url", "--extra-index-url", "--find-links") and into.torch_index(value, place):
-        pass
-    elif name == "--index-url":
-        into.main_index = into.private_index(value)
-    elif name == "--extra-index-url":
-        into.indexes.setdefault(into.private_index(value), place)
-    elif name in _NOT_HONOURED:
-        into.warn(place, f"{name} is not honoured: {_NOT_HONOURED[name]}")
-    else:
-        place.fail(f"{name} is not an option of requirements files")
-    if more:
-        _read_option(more[0], place, into, include, constraints)
+            continued += line[:-1] + " "
+        elif joined := (continued + line).strip():
+            yield first_number, joined
+            continued = ""

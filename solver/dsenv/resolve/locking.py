@@ -18,7 +18,7 @@ from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.git import GitUrl
 from dsenv.fetch.site import Site
 from dsenv.fetch.urls import local_path, without_credentials
-from dsenv.lock.model import Direct, Lock, PypiFile, Recipe
+from dsenv.lock.model import BuildRecipe, DirectPackage, Lock, PypiFile
 from dsenv.metadata import deepspeed_sdist
 from dsenv.metadata.source_package import Project, read_project
 from dsenv.model.request import PYPI
@@ -90,7 +90,7 @@ class Locker:
         glibcs = [conda.min_glibc, fit.answer["torch"].glibc, *(wheel_glibc(file.file) for file in pypi)]
         return Lock(
             target=replace(fit.problem.target, assumptions=()),
-            request=inputs.given,
+            request=inputs.recorded,
             inputs_digest=inputs.digest,
             stack=stack,
             min_glibc=str(max(glibcs)),
@@ -159,9 +159,9 @@ class Locker:
         place = package.entry.get("archive") or package.entry["directory"]
         return asked or place.get("url") or Path(place["path"]).as_uri()
 
-    def _direct(self, package: Resolved, inputs: Inputs) -> Direct:
+    def _direct(self, package: Resolved, inputs: Inputs) -> DirectPackage:
         address = self._address(package)
-        named = Direct(name=package.name, version=package.version)
+        named = DirectPackage(name=package.name, version=package.version)
         if package.name == "deepspeed":
             named = replace(named, version=str(self.problem.table.deepspeeds[0]))
         if address.startswith("git+"):
@@ -180,7 +180,7 @@ class Locker:
         editable = any(parse_requirement(text).name == package.name for text in self.problem.request.editables)
         return replace(named, path=os.path.relpath(path, inputs.base), editable=editable)
 
-    def _recipe(self, package: Resolved, fit: Fit) -> Recipe:
+    def _recipe(self, package: Resolved, fit: Fit) -> BuildRecipe:
         project: Project = (
             self.resolver.project(package.file)
             if package.file
@@ -210,7 +210,7 @@ class Locker:
             if not tool.file or not tool.file.name.endswith(".whl"):
                 message = f"Building {package.name} needs {tool.name}, which has no wheel itself."
                 raise NoFitError("no-build-tool", message, f"Use a release of {package.name} that has a wheel.")
-        return Recipe(package.name, tuple(sorted(map(self._file, chosen))), with_torch)
+        return BuildRecipe(package.name, tuple(sorted(map(self._file, chosen))), with_torch)
 
 
 def _is_version(text: str) -> bool:

@@ -13,7 +13,7 @@ from dsenv.lock.model import Lock
 from dsenv.metadata.new_rows import Deriver
 from dsenv.model.machine import Machine, Target
 from dsenv.model.request import Request
-from dsenv.project.inputs import Inputs, expand
+from dsenv.project.inputs import Inputs, read_inputs
 from dsenv.stack.choose import choose
 from dsenv.stack.describe import make_plan
 from dsenv.stack.model import Plan
@@ -63,7 +63,7 @@ class Question:
 
     @cached_property
     def inputs(self) -> Inputs:
-        return expand(self.given, self.base, self.target.platform, self._name_of)
+        return read_inputs(self.given, self.base, self.target.platform, self._name_of)
 
     @cached_property
     def site(self) -> Site:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from dsenv.errors import InputError
 from dsenv.lock.model import Lock
-from dsenv.lock.read import CODE, parse_lock
-from dsenv.lock.write import HEADER
+from dsenv.lock.read import BAD_LOCK, parse_lock
+from dsenv.lock.schema import HEADER
 from dsenv.model.request import Request
 from dsenv.util.progress import Progress
 from dsenv.util.text import read_text
@@ -31,11 +31,11 @@ def read_earlier(path: Path, progress: Progress) -> Lock | None:
     try:
         return parse_lock(text, str(path))
     except InputError as error:
-        if error.code != CODE:
+        if error.code != BAD_LOCK:
             raise
         if not text.lstrip().startswith(HEADER[:24]):
             raise InputError(
-                CODE, error.message, "It was not overwritten. Remove it, or choose another file."
+                BAD_LOCK, error.message, "It was not overwritten. Remove it, or choose another file."
             ) from error
         progress.warn(f"{error.message} Nothing of it is kept.")
         return None

@@ -7,14 +7,14 @@ from dataclasses import replace
 from dsenv.fetch.conda import CONDA_FORGE, Channels
 from dsenv.fetch.site import Site
 from dsenv.model.request import Request
-from dsenv.project.conda_specs import pip_specifier, pypi_name, split_spec
+from dsenv.project.conda_specs import parse_conda_spec, pip_specifier, pypi_name
 
 _TORCH = {"pytorch", "pytorch-gpu", "pytorch-cpu", "torchvision", "torchaudio"}
 
 
 def move_to_pypi(request: Request, site: Site, platform: str) -> tuple[Request, list[str]]:
     """The request with those moved, and a warning for each."""
-    specs = {spec: parts for spec in request.conda if (parts := split_spec(spec)) and not parts[0]}
+    specs = {spec: parts for spec in request.conda if (parts := parse_conda_spec(spec)) and not parts[0]}
     records = Channels(site, platform).records(CONDA_FORGE, [name for _, name, _, _ in specs.values()]) if specs else []
     newest = {record.name.normalized: record for record in sorted(records, key=lambda record: record.version)}
     moved = {

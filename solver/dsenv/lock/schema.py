@@ -1,0 +1,54 @@
+"""The keys of lock format 1.
+
+They are spelt out here, and not taken from the classes' fields, so that a new field cannot change the format unseen.
+"""
+
+from __future__ import annotations
+
+FORMAT = 1
+HEADER = "# Written by `dsenv solve`. Install it with `dsenv create`; change it by solving again."
+
+TOP_KEYS = ("format", "machines", "inputs", "stack", "conda", "pypi", "direct", "build", "end")
+
+# Under `inputs`, in the order in which they are written. Each is the field of Request with the same name.
+INPUT_LISTS = (
+    "requirements",
+    "editables",
+    "constraints",
+    "conda",
+    "channels",
+    "indexes",
+    "pinned_indexes",
+    "files",
+    "constraint_files",
+    "extras",
+    "groups",
+    "ops",
+)
+INPUT_TEXTS = ("python", "cuda", "gxx", "torch_variant", "torch_index", "cuda_channel", "cuda_home", "exclude_newer")
+INPUT_FLAGS = ("default_sources_only",)
+INPUT_KEYS = (*INPUT_LISTS, *INPUT_TEXTS, *INPUT_FLAGS)
+
+# Under `stack`, followed by `min_glibc` and `reasons`. Each is the field of Stack with the same name.
+STACK_KEYS = (
+    "python",
+    "torch",
+    "torch_index",
+    "cuda",
+    "cuda_label",
+    "cuda_channel",
+    "gxx",
+    "deepspeed",
+    "constraints",
+    "evidence",
+    "min_driver",
+    "torch_archs",
+    "arch_list",
+    "ops",
+)
+
+# Under each package of `direct`. Each is the field of DirectPackage with the same name.
+DIRECT_KEYS = ("version", "git", "ref", "commit", "url", "path", "sha256", "subdirectory", "editable")
+
+# Under each package of `build`.
+BUILD_KEYS = ("tools", "with_environment")

@@ -1,0 +1,111 @@
+"""What the command line and the input files declare, gathered as they are read."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NoReturn
+from urllib.parse import SplitResult, urlsplit
+
+from dsenv.errors import InputError
+from dsenv.fetch.urls import index_alias, is_torch_index
+from dsenv.model.parts import Part
+
+BAD_INPUT = "bad-input"
+
+
+@dataclass(frozen=True)
+class Location:
+    """Where something was declared. Without a file, that is the command line."""
+
+    folder: Path  # where its relative paths start
+    file: str = ""
+    line: int = 0
+
+    def __str__(self) -> str:
+        if self.line:
+            return f"{self.file}:{self.line}"
+        return self.file or "the command line"
+
+    def fail(self, problem: str, hint: str = "") -> NoReturn:
+        raise InputError(BAD_INPUT, f"{self}: {problem}.", hint)
+
+    def split_url(self, url: str) -> SplitResult:
+        """Return the parts of a URL that was declared here, and refuse an invalid one."""
+        try:
+            return urlsplit(url)
+        except ValueError:
+            self.fail(f"{url!r} is not a valid address")
+
+
+@dataclass(frozen=True)
+class Declared:
+    """One requirement or conda spec."""
+
+    text: str  # PEP 508 or a conda spec. If `unnamed`, a bare address, whose name must still be read from the package.
+    location: Location
+    unnamed: bool = False
+    extras: str = ""  # of an unnamed one, with their brackets
+    marker: str = ""  # of an unnamed one, with its semicolon
+    editable: bool = False
+
+
+# Reads another input file, given its path, where it was named, and whether it holds constraints.
+Include = Callable[[Path, Location, bool], None]
+
+
+@dataclass
+class Declarations:
+    platform: str
+    requirements: list[Declared] = field(default_factory=list)
+    constraints: list[Declared] = field(default_factory=list)
+    conda: list[Declared] = field(default_factory=list)
+    channels: dict[str, Location] = field(default_factory=dict)
+    indexes: dict[str, Location] = field(default_factory=dict)  # by alias
+    pinned_indexes: dict[str, str] = field(default_factory=dict)  # a package's own index
+    version_ranges: dict[Part, list[str]] = field(default_factory=lambda: defaultdict(list))  # python, cuda and gxx
+    torch_variants: dict[str, Location] = field(default_factory=dict)
+    # Addresses stay out of the lock and out of the digest.
+    main_index: str = ""  # the alias of --index-url
+    index_urls: dict[str, str] = field(default_factory=dict)
+    channel_urls: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    def warn(self, location: Location, message: str) -> None:
+        self.warnings.append(f"{location}: {message}.")
+
+    def take_torch_index(self, url: str, location: Location) -> bool:
+        """If `url` is the PyTorch index or a mirror of it, take it as a request for that build of torch, and return True."""
+        path = location.split_url(url).path
+        if not is_torch_index(url):
+            return False
+        if re.search(r"nightly|/test/|rocm|xpu", path):
+            hint = "It supports released CUDA and CPU builds of torch."
+            location.fail(f"{url} holds builds that dsenv does not support", hint)
+        if variant := re.search(r"/(cu\d{3}|cpu)(/|$)", path):
+            self.torch_variants.setdefault(variant[1], location)
+        else:
+            self.warn(location, "this page of the PyTorch index is not needed: a pin such as +cu118 is enough")
+        return True
+
+    def add_index_url(self, url: str, alias: str = "") -> str:
+        """Note a private index's address, and return its alias.
+
+        A missing alias is made from the address as it is written, so that a token in a variable does not change it.
+        """
+        alias = alias or index_alias(url)
+        self.index_urls[alias] = expand_variables(url)
+        return alias
+
+    def search_index(self, url: str, location: Location, alias: str = "") -> None:
+        """Add a private index that is searched for every package."""
+        self.indexes.setdefault(self.add_index_url(url, alias), location)
+
+
+def expand_variables(text: str) -> str:
+    """Replace each ${NAME} as pip does. A variable that is not set stays as it is written."""
+    return re.sub(r"\$\{([A-Z0-9_]+)\}", lambda found: os.environ.get(found[1], found[0]), text)

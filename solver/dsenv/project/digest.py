@@ -1,0 +1,42 @@
+"""The digest of what the inputs mean, by which `check` tells that a lock is stale.
+
+It is stored in locks. Any change to the text that is hashed here makes every existing lock stale.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from dsenv.fetch.urls import local_path, without_credentials
+from dsenv.project.declarations import Declarations, Declared
+from dsenv.util.files import text_digest
+
+
+def inputs_digest(declared: Declarations, base: Path) -> str:
+    """Hash the declarations. Comments, order, spelling, credentials and the project's place do not count."""
+    pinned_indexes = [f"{package}={alias}" for package, alias in declared.pinned_indexes.items()]
+    sources = [" ".join(declared.channels), " ".join(declared.indexes), *pinned_indexes, *declared.torch_variants]
+    sections = [
+        ("requirements", [_portable(entry, base) for entry in declared.requirements]),
+        ("constraints", [_portable(entry, base) for entry in declared.constraints]),
+        ("conda", [_portable(entry, base) for entry in declared.conda]),
+        ("sources", sources),
+        *declared.version_ranges.items(),
+    ]
+    lines = {f"{title}: {entry}" for title, entries in sections for entry in entries if entry}
+    return text_digest("\n".join(sorted(lines)))
+
+
+def without_secrets(requirement: str) -> str:
+    """Remove the user, the password and the query from the address in a requirement."""
+    return re.sub(r"(?<=://)([^\s?]*)\?[^\s#]*", r"\1", without_credentials(requirement))
+
+
+def _portable(entry: Declared, base: Path) -> str:
+    def relative(file_url: re.Match[str]) -> str:
+        return os.path.relpath(local_path(file_url[0]) or "", base)
+
+    text = without_secrets(re.sub(r"file://[^\s#]+", relative, entry.text)) + entry.extras + entry.marker
+    return f"{text} editable" if entry.editable else text

@@ -1,0 +1,105 @@
+"""Gather the declarations from a request and from each file that it names."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from dsenv.errors import InputError
+from dsenv.model.request import Request
+from dsenv.project import conda_files
+from dsenv.project.conda_specs import CondaSpecReader, read_channel
+from dsenv.project.declarations import BAD_INPUT, Declarations, Location
+from dsenv.project.pyproject import ListKind, Pyproject
+from dsenv.project.requirement import read_requirement
+from dsenv.project.requirements_file import PipReader
+from dsenv.util.log import log
+from dsenv.util.text import read_text
+
+_MOST_INCLUDES = 20
+
+
+def gather(given: Request, base: Path, platform: str) -> Declarations:
+    declared = Declarations(platform)
+    command_line = Location(base)
+    _read_options(given, command_line, declared)
+    reader = _FileReader(given, declared)
+    for name in given.files:
+        reader.include(base / name, command_line, False)
+    for name in given.constraint_files:
+        reader.include(base / name, command_line, True)
+    _check_offered("extra", given.extras, reader.offered["extra"])
+    _check_offered("group", given.groups, reader.offered["group"])
+    return declared
+
+
+def _read_options(given: Request, location: Location, declared: Declarations) -> None:
+    for text in given.requirements:
+        declared.requirements.append(read_requirement(text, location, declared))
+    for text in given.editables:
+        declared.requirements.append(read_requirement(text, location, declared, editable=True))
+    for text in given.constraints:
+        declared.constraints.append(read_requirement(text, location, declared))
+    conda = CondaSpecReader(declared)
+    for spec in given.conda:
+        conda.read(spec, location)
+    conda.finish()
+    for channel in given.channels:
+        read_channel(channel, location, declared)
+    declared.indexes |= dict.fromkeys(given.indexes, location)
+    for pair in given.pinned_indexes:
+        package, _, alias = pair.partition("=")
+        declared.pinned_indexes[canonicalize_name(package)] = alias
+
+
+def _check_offered(kind: ListKind, asked: tuple[str, ...], offered: set[str]) -> None:
+    for name in asked:
+        if canonicalize_name(name) not in offered:
+            message = f"No pyproject.toml among the inputs has the {kind} {name!r}."
+            raise InputError(BAD_INPUT, message, f"They have: {', '.join(sorted(offered)) or 'none'}.")
+
+
+class _FileReader:
+    """Reads input files, which may include others."""
+
+    def __init__(self, given: Request, declared: Declarations) -> None:
+        self.given = given
+        self.declared = declared
+        self.offered: dict[ListKind, set[str]] = {"extra": set(), "group": set()}  # by the pyproject.toml files
+        self._open: list[Path] = []
+
+    def include(self, path: Path, named_at: Location, holds_constraints: bool) -> None:
+        if path.resolve() in self._open or len(self._open) > _MOST_INCLUDES:
+            named_at.fail(f"including {path.name} leads in a circle, or more than {_MOST_INCLUDES} files deep")
+        location = Location(path.parent, os.path.relpath(path))
+        try:
+            text = read_text(Path(location.file), "input file")
+        except InputError as error:
+            message = f"{named_at}: {error.message}" if named_at.file else error.message
+            raise InputError(error.code, message) from error
+        if not text.strip():
+            self.declared.warn(location, "is empty")
+        self._open.append(path.resolve())
+        self._read(text, path.suffix.lower(), location, holds_constraints)
+        self._open.pop()
+
+    def _read(self, text: str, suffix: str, location: Location, holds_constraints: bool) -> None:
+        """Tell the kind of the file by its name and content, and read it as that."""
+        if suffix == ".toml" or re.search(r"(?m)^\[(project|tool|dependency-groups)\b", text):
+            log.debug("decided: %s is a pyproject.toml", location)
+            pyproject = Pyproject(text, location, self.declared, self.include)
+            pyproject.read(self.given.extras, self.given.groups)
+            for kind, lists in pyproject.lists.items():
+                self.offered[kind].update(lists)
+        elif suffix in (".yml", ".yaml") or re.search(r"(?mi)^(dependencies|metadata):", text):
+            log.debug("decided: %s is an environment.yml or a conda-lock.yml", location)
+            conda_files.read_yaml(text, location, PipReader(self.declared, self.include))
+        elif conda_files.is_conda_listing(text):
+            log.debug("decided: %s is the output of `conda list`", location)
+            conda_files.read_listing(text, location, PipReader(self.declared, self.include))
+        else:
+            log.debug("decided: %s is in pip's format", location)
+            PipReader(self.declared, self.include, holds_constraints).read_text(text, location)
