@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
+from dsenv.context import Context
 from dsenv.errors import InputError
 from dsenv.model.machine import Machine, Target
 from dsenv.model.request import Request
@@ -71,9 +72,9 @@ def plan(
     progress: Progress = SILENT,
 ) -> Plan:
     """Pick the stack. The network is used only to read the metadata of requested packages."""
-    from dsenv.resolve.prepare import Question
+    from dsenv.resolve.solve import plan_stack
 
-    return Question(target, request or Request(), Path.cwd(), load_table(table), site, progress).plan()
+    return plan_stack(Context(load_table(table), progress, site), _as_target(target), request or Request())
 
 
 def solve(
@@ -92,11 +93,54 @@ def solve(
     The pins of `keep` stay where they still fit, apart from the packages in `upgrade`. `base` is the folder that the
     lock will lie in: relative paths, in `request` and in the lock, start there.
     """
-    from dsenv.resolve.prepare import Question
+    from dsenv.resolve.solve import solve_lock
 
-    return Question(target, request or Request(), Path(base).resolve(), load_table(table), site, progress).solve(
-        keep, upgrade
+    context = Context(load_table(table), progress, site)
+    return solve_lock(context, _as_target(target), request or Request(), Path(base).resolve(), keep, upgrade)
+
+
+def solve_for_file(
+    path: Path | None,
+    choose_target: Callable[[Target | None], Target],
+    request: Request,
+    *,
+    upgrade_all: bool,
+    upgrade: Collection[str],
+    table: PathLike | None,
+    site: Site,
+    progress: Progress,
+) -> Lock:
+    """Solve as `dsenv solve -o PATH` does, and return the lock to write there.
+
+    A lock that is already at `path` lends its inputs and its pins, and `choose_target` is offered its target. The
+    paths in `request` start in the current folder.
+    """
+    from dsenv.project.rebase import rebased
+    from dsenv.resolve.previous_lock import read_previous_lock, with_previous_inputs
+
+    is_ordinary_file = path and (path.is_file() or not path.exists())  # not a pipe or a device
+    base = path.resolve().parent if path and is_ordinary_file else Path.cwd()
+    previous = read_previous_lock(path, progress) if path else None
+    request = rebased(request, Path.cwd(), base)
+    if previous:
+        request = with_previous_inputs(request, previous.request, progress)
+    if upgrade_all or upgrade:  # the newest release may be only minutes old
+        site = replace(site, refresh=True)
+    return solve(
+        choose_target(previous.target if previous else None),
+        searching_named_indexes(request, site),
+        keep=None if upgrade_all else previous,
+        upgrade=upgrade,
+        base=base,
+        table=table,
+        site=site,
+        progress=progress,
     )
+
+
+def searching_named_indexes(request: Request, site: Site) -> Request:
+    """Return the request with each index that the command line names added to those that are searched."""
+    return replace(request, indexes=tuple(dict.fromkeys((*request.indexes, *site.indexes))))
 
 
 def create(
@@ -288,3 +332,7 @@ def _supplied(lock: Lock | PathLike, bundle: PathLike | None, flags: Site | None
     except InputError:
         project = None  # a lock installs without its inputs
     yield found, Supply(DownloadCache(load_site(flags, project)), base)
+
+
+def _as_target(machines: Target | Machine) -> Target:
+    return machines if isinstance(machines, Target) else Target((machines,))

@@ -12,8 +12,9 @@ from packaging.version import Version
 from uv import find_uv_bin
 
 import dsenv
+from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.settings import load_site
-from dsenv.metadata.releases import Reader
+from dsenv.metadata.releases import ReleaseReader
 from tests.support.commands import cli_json, run, write
 
 pytestmark = pytest.mark.faults
@@ -107,7 +108,7 @@ def no_ninja(patient):
 
 
 def another_nvcc(patient):
-    Reader(load_site()).install_nvcc(Version("12.4"), patient.scratch / "cuda")
+    ReleaseReader(DownloadCache(load_site())).install_nvcc(Version("12.4"), patient.scratch / "cuda")
     patient.env["CUDA_HOME"] = str(patient.scratch / "cuda")
 
 

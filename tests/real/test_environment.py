@@ -10,8 +10,9 @@ import pytest
 from packaging.version import Version
 
 import dsenv
+from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.settings import load_site
-from dsenv.metadata.releases import Reader
+from dsenv.metadata.releases import ReleaseReader
 from dsenv.smoke.run import Smoke
 from dsenv.smoke.runner import Here
 from dsenv.util.progress import SILENT
@@ -139,7 +140,7 @@ def test_it_fails_without_nvcc(project):
 
 
 def test_it_fails_with_an_nvcc_of_another_major_version(project):
-    Reader(load_site()).install_nvcc(Version("13.0"), project / "cuda-13")
+    ReleaseReader(DownloadCache(load_site())).install_nvcc(Version("13.0"), project / "cuda-13")
     with nvcc_replaced(project, f'#!/bin/sh\nexec {project}/cuda-13/bin/nvcc "$@"\n'):
         code, error = failure()
     assert code == "nvcc-torch-mismatch" and "CUDA version 13.0 does not match" in error

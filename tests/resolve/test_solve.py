@@ -248,3 +248,7 @@ class TestSourcePackages:
             "import live, copied, plain; print(live.__version__, copied.__version__, plain.__version__)",
         )
         assert said.stdout == "edited 1.0 1.0\n"
+
+
+def test_a_wheel_is_locked_although_pylock_forbids_its_sdists_ending(solve):
+    assert "ancient-1.0-py3-none-any.whl" in [file.file for file in solve("ancient").pypi]

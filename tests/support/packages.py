@@ -145,10 +145,10 @@ class Index:
                 archive.writestr(zipfile.ZipInfo(path), text)
         return self._list(name, self.files / f"{stem}-{tag}.whl", day)
 
-    def sdist(self, name, version, requires=(), files=None, day="2020-01-01"):
+    def sdist(self, name, version, requires=(), files=None, day="2020-01-01", compression="gz"):
         stem = f"{name.replace('-', '_')}-{version}"
         tree = {f"{stem}/{path}": text for path, text in source_tree(name, version, requires, files).items()}
-        return self._list(name, _tar(self.files / f"{stem}.tar.gz", "w:gz", tree), day)
+        return self._list(name, _tar(self.files / f"{stem}.tar.{compression}", f"w:{compression}", tree), day)
 
     def _list(self, name, path, day):
         page = self.pages / canonicalize_name(name) / "index.html"

@@ -159,6 +159,8 @@ def pypi(root):
     index.wheel("modern", "2.0", tag="py3-none-manylinux_2_34_x86_64")
     index.sdist("modern", "2.0")
     index.wheel("in-house", "9.0")  # a stranger's namesake of a private package
+    index.wheel("ancient", "1.0")
+    index.sdist("ancient", "1.0", ["plain"], compression="bz2")
     index.sdist("kernels", "1.0", ["plain"], {"setup.py": "import torch\n"})
     index.sdist("broken", "1.0", [], {"setup.py": "raise SystemExit('broken.c:1:1: error: no such thing')"})
     command = {

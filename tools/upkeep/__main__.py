@@ -8,8 +8,9 @@ import click
 
 from dsenv.cli.boundary import run_guarded
 from dsenv.cli.terminal import Terminal
+from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.settings import load_site
-from dsenv.metadata.releases import Reader
+from dsenv.metadata.releases import ReleaseReader
 from dsenv.table.load import parse_table, read_data
 from dsenv.util.files import write_atomically
 from tools.upkeep.matrix import run_matrix
@@ -30,7 +31,9 @@ def upkeep() -> None:
 @click.option("--only-new", is_flag=True, help="Read only the releases that the table lacks.")
 def refresh(table: Path, check: bool, only_new: bool) -> int:
     """Read torch, DeepSpeed and nvcc from the registries into the table, and print the diff."""
-    diff = refresh_table(table, Reader(load_site()), Terminal(), write=not check, only_new=only_new)
+    diff = refresh_table(
+        table, ReleaseReader(DownloadCache(load_site())), Terminal(), write=not check, only_new=only_new
+    )
     click.echo(diff, nl=False)
     click.echo("Review the diff, then run `make matrix`." if diff else "The table is current.", err=True)
     return int(check and bool(diff))

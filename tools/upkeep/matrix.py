@@ -14,8 +14,8 @@ from typing import Any
 
 import tomli_w
 
+from dsenv.context import Context
 from dsenv.errors import NoFitError
-from dsenv.fetch.settings import load_site
 from dsenv.install.create import Creation
 from dsenv.install.environment import Prefix
 from dsenv.install.package_source import Supply
@@ -112,13 +112,13 @@ def _clean(work: Path) -> None:
 def _build(entry: Entry, prefix: Prefix, progress: Progress) -> dict[str, Any]:
     request, start = entry.problem.request, time.monotonic()
     try:
-        locker = Locker(entry.problem, load_site(), progress)
-        lock = locker.solve(Inputs(request, request, prefix.root.parent))
+        context = Context(entry.problem.table, progress)
+        lock = Locker(context, entry.problem).lock(Inputs(request, request, prefix.root.parent))
         prefix.remove()
         os.environ["DSENV_REUSE_OPS"] = "0"  # a record stands for a real compile, by DeepSpeed's own recipe
         creation = Creation(
             lock=lock,
-            supply=Supply(locker.store, Path()),
+            supply=Supply(context.downloads, Path()),
             table=entry.problem.table,
             progress=progress,
             ignore_gpu=True,

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from packaging.version import Version
 
 from dsenv.errors import InputError
-from dsenv.metadata.releases import Reader
+from dsenv.metadata.releases import ReleaseReader
 from dsenv.model.machine import PLATFORMS
 from dsenv.table.load import parse_table
 from dsenv.util.files import write_atomically
@@ -25,7 +25,7 @@ OLDEST_DEEPSPEED = Version("0.6.5")
 T = TypeVar("T")
 
 
-def refresh(path: Path, reader: Reader, progress: Progress, *, write: bool, only_new: bool) -> str:
+def refresh(path: Path, reader: ReleaseReader, progress: Progress, *, write: bool, only_new: bool) -> str:
     """Return the diff. With `only_new`, rows that the table has are not read again."""
     before = read_text(path, "table")
     written, mark, _ = before.partition(MARK)

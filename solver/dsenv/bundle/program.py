@@ -15,25 +15,26 @@ from dsenv.fetch.uv import install_into
 from dsenv.lock.model import Lock
 from dsenv.model.request import Request
 from dsenv.resolve.conda import python_spec
-from dsenv.resolve.pypi import Resolver
+from dsenv.resolve.pypi import PypiResolver
 from dsenv.resolve.uv_compile import Query
 from dsenv.resolve.wheel_tags import uv_platform
 from dsenv.util.files import PACKAGE, data_file
 from dsenv.util.threads import in_parallel
 
-_OLDEST_PYTHON, _USUAL_PYTHON = Version("3.10"), Version("3.12")
+_OLDEST_PYTHON = Version("3.10")
+_USUAL_PYTHON = Version("3.12")
 _LAUNCHER = """\
 #!/bin/sh
 exec "$(dirname "$(readlink -f "$0")")/python/bin/python" -I -m dsenv "$@"
 """
 
 
-def assemble(root: Path, lock: Lock, store: DownloadCache) -> None:
-    """Afterwards `root/dsenv` is the program, and `root` can be moved."""
+def assemble(root: Path, lock: Lock, downloads: DownloadCache) -> None:
+    """Put dsenv and a Python into `root`, which can then be moved. The program is `root/dsenv`."""
     python = Version(lock.stack.python) if Version(lock.stack.python) >= _OLDEST_PYTHON else _USUAL_PYTHON
     packages = root / f"python/lib/python{python}/site-packages"
-    _add_python(root / "python", python, lock, store)
-    _add_dependencies(packages, python, lock, store)
+    _add_python(root / "python", python, lock, downloads)
+    _add_dependencies(packages, python, lock, downloads)
     skipped = shutil.ignore_patterns("__pycache__")
     shutil.copytree(PACKAGE, packages / "dsenv", ignore=skipped)
     shutil.copytree(data_file("compat.toml").parent, packages / "dsenv/data", dirs_exist_ok=True)
@@ -44,27 +45,27 @@ def assemble(root: Path, lock: Lock, store: DownloadCache) -> None:
     (root / "dsenv").chmod(0o755)
 
 
-def _add_python(place: Path, python: Version, lock: Lock, store: DownloadCache) -> None:
+def _add_python(folder: Path, python: Version, lock: Lock, downloads: DownloadCache) -> None:
     # Python finds its library from where it lies. The prefix is a fixed one, so that no path of ours travels.
     install_from_conda_forge(
-        store, lock.target.platform, [python_spec(python)], lock.target.glibc, place, Path("/opt/dsenv")
+        downloads, lock.target.platform, [python_spec(python)], lock.target.glibc, folder, Path("/opt/dsenv")
     )
     for unneeded in ("conda-meta", "include", "man", "share/man", "share/terminfo", "compiler_compat"):
-        shutil.rmtree(place / unneeded, ignore_errors=True)
-    for link in place.rglob("*"):
+        shutil.rmtree(folder / unneeded, ignore_errors=True)
+    for link in folder.rglob("*"):
         if link.is_symlink() and not link.exists():
             link.unlink()
 
 
-def _add_dependencies(packages: Path, python: Version, lock: Lock, store: DownloadCache) -> None:
-    """In the versions that run here, where the platform has them."""
+def _add_dependencies(packages: Path, python: Version, lock: Lock, downloads: DownloadCache) -> None:
+    """Install dsenv's dependencies, in the versions that run here where the platform has them."""
     running = {found.name: found.version for found in metadata.distributions()}
-    resolver = Resolver(store, lock.target, Request(), ())
+    resolver = PypiResolver(downloads, lock.target, Request())
     resolution = resolver.resolve(
         Query(python, metadata.requires("dsenv") or [], prefer=running, only_wheels=[":all:"])
     )
     files = [package.file for package in resolution.values() if package.file]
-    wheels = in_parallel(lambda file: store.fetch(file.url, file.name, resolver.sha256(file)), files)
+    wheels = in_parallel(lambda file: downloads.fetch(file.url, file.name, resolver.indexes.sha256(file)), files)
     platform = uv_platform(lock.target.platform, lock.target.glibc)
     result = install_into(packages, wheels, str(python), platform, "--no-cache", "--no-installer-metadata")
     if not result.ok:

@@ -1,8 +1,7 @@
-"""detect, plan and solve."""
+"""The commands `detect`, `plan` and `solve`."""
 
 from __future__ import annotations
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -42,10 +41,12 @@ def detect(cluster: Cluster | None, table: str | None, as_json: bool) -> None:
     if not any(machine.gpus for machine in machines):
         where = "on any node" if survey else f"({'; '.join(notes)})"
         say("warning", f"No NVIDIA GPU was found {where}. This profile gives an environment without GPU ops.")
-    if as_json:
-        print_json(profile_data(machines) | ({"unreached": survey.unreached} if survey else {}))
-    else:
+    if not as_json:
         click.echo(dump_profile(machines), nl=False)
+    elif survey:
+        print_json(profile_data(machines) | {"unreached": survey.unreached})
+    else:
+        print_json(profile_data(machines))
 
 
 @click.command()
@@ -66,7 +67,8 @@ def plan(target: TargetOptions, request: Request, site: Site, table: str | None,
     from dsenv import api
 
     progress = Terminal()
-    found = api.plan(target.resolve(table), _searching(request, site), table=table, site=site, progress=progress)
+    request = api.searching_named_indexes(request, site)
+    found = api.plan(target.resolve(table), request, table=table, site=site, progress=progress)
     for warning in found.warnings:
         progress.warn(warning)
     if as_json:
@@ -108,28 +110,18 @@ def solve(
     """
     from dsenv import api
     from dsenv.lock.write import dump_lock, write_lock
-    from dsenv.project.rebase import rebased
-    from dsenv.resolve.previous_lock import carried_over, read_earlier
 
-    progress = Terminal()
     if output and not output.absolute().parent.is_dir():
         raise click.UsageError(f"The folder of -o {output} does not exist.")
-    base = output.resolve().parent if output and (output.is_file() or not output.exists()) else Path.cwd()
-    earlier = read_earlier(output, progress) if output else None
-    request = rebased(request, Path.cwd(), base)
-    if earlier:
-        request = carried_over(request, earlier.request, progress)
-    machines = target.resolve(table, earlier.target if earlier else None)
-    keep = None if upgrade else earlier
-    lock = api.solve(
-        machines,
-        _searching(request, site),
-        keep=keep,
+    lock = api.solve_for_file(
+        output,
+        lambda previous: target.resolve(table, previous),
+        request,
+        upgrade_all=upgrade,
         upgrade=packages,
-        base=base,
         table=table,
-        site=replace(site, refresh=site.refresh or upgrade or bool(packages)),
-        progress=progress,
+        site=site,
+        progress=Terminal(),
     )
     click.echo("\n".join(render.stack_lines(lock.stack)), err=True)
     if output:
@@ -137,8 +129,3 @@ def solve(
     else:
         click.echo(dump_lock(lock), nl=False)
     click.echo(f"Locked {len(lock.conda)} conda and {len(lock.python_packages)} PyPI packages.", err=True)
-
-
-def _searching(request: Request, site: Site) -> Request:
-    """An index that is named on the command line is also searched."""
-    return replace(request, indexes=tuple(dict.fromkeys((*request.indexes, *site.indexes))))

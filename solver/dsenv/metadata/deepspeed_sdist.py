@@ -6,7 +6,6 @@ import ast
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.utils import InvalidSdistFilename, parse_sdist_filename
@@ -14,7 +13,7 @@ from packaging.version import Version
 
 from dsenv.errors import SurroundingsError
 from dsenv.fetch.index import IndexFile
-from dsenv.metadata.source_package import read_files
+from dsenv.metadata.source_files import read_files
 
 # The files that matter, by their path in the source tree.
 Sources = Mapping[str, str]
@@ -22,6 +21,7 @@ _WANTED = re.compile(r"setup\.py|version\.txt|op_builder/builder\.py|requirement
 
 
 def releases(files: Iterable[IndexFile]) -> dict[Version, IndexFile]:
+    """Return each release's sdist, apart from the yanked ones."""
     found = {}
     for file in files:
         try:
@@ -32,17 +32,18 @@ def releases(files: Iterable[IndexFile]) -> dict[Version, IndexFile]:
 
 
 def read_sources(path: Path, subdirectory: str = "") -> Sources:
-    """From an sdist, or from a fork's source tree."""
+    """Return the files that matter, from an sdist or from a fork's source tree."""
     return read_files(path, _WANTED, subdirectory)
 
 
-def read_row(sources: Sources) -> dict[str, Any]:
+def read_row(sources: Sources) -> dict[str, object]:
+    """Return the columns of the release's row in the table."""
     try:
         builder = ast.parse(sources["op_builder/builder.py"])
         requires = _requirements(sources["requirements/requirements.txt"])
         # setup.py adds this only where it finds torch and a GPU. The lock must not depend on that.
         requires += re.findall(r"install_requires\.append\(['\"]([\w.-]+)['\"]\)", sources["setup.py"])
-        row: dict[str, Any] = {"requires": " ".join(sorted(set(requires)))}
+        row: dict[str, object] = {"requires": " ".join(sorted(set(requires)))}
         if (mixes := _mixes(builder)) is not None:
             row["mixes"] = mixes
     except (KeyError, ValueError, SyntaxError) as error:
@@ -55,6 +56,7 @@ def read_row(sources: Sources) -> dict[str, Any]:
 
 
 def read_extras(sources: Sources) -> dict[str, list[str]]:
+    """Return the requirements of each extra that setup.py reads from a file, and of the extra `all`."""
     files = re.findall(r"['\"](\w+)['\"]: *fetch_requirements\(['\"]([^'\"]+)['\"]\)", sources["setup.py"])
     extras = {name: _requirements(sources.get(path, "")) for name, path in files}
     return extras | {"all": sorted({requirement for extra in extras.values() for requirement in extra})}
@@ -66,6 +68,7 @@ def _requirements(text: str) -> list[str]:
 
 
 def _mixes(builder: ast.Module) -> list[str] | None:
+    """Return the groups of CUDA versions that may be mixed, or None if any two of one major version may."""
     for node in builder.body:
         if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "cuda_minor_mismatch_ok":
             return [" ".join(group) for major, group in ast.literal_eval(node.value).items() if major >= 11]
@@ -76,9 +79,9 @@ def _mixes(builder: ast.Module) -> list[str] | None:
 
 
 def _host_standards(builder: ast.Module) -> list[int]:
-    return [
-        int(standard)
-        for node in ast.walk(builder)
-        if isinstance(node, ast.FunctionDef) and node.name == "cxx_args"
-        for standard in re.findall(r"-std=c\+\+(\d+)", ast.unparse(node))
-    ]
+    """Return the C++ standards that the builders force on g++."""
+    standards: list[int] = []
+    for node in ast.walk(builder):
+        if isinstance(node, ast.FunctionDef) and node.name == "cxx_args":
+            standards += map(int, re.findall(r"-std=c\+\+(\d+)", ast.unparse(node)))
+    return standards

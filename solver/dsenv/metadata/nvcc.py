@@ -25,7 +25,7 @@ def nvcc_version(home: Path) -> Version:
 
 
 def read_row(home: Path) -> dict[str, str]:
-    """Its targets and g++ ceiling; a column that cannot be read is left out."""
+    """Return the toolkit's targets and the newest g++ that it accepts. A column that cannot be read is left out."""
     row = {}
     listed = process.run([home / "bin/nvcc", "--list-gpu-code"], timeout=60)
     if not listed.ok:  # before CUDA 11.1

@@ -1,4 +1,4 @@
-"""Read what a source package says about itself, without running its setup.py."""
+"""Read what a package says about itself, without running its setup.py."""
 
 from __future__ import annotations
 
@@ -6,15 +6,14 @@ import ast
 import configparser
 import contextlib
 import re
-import tarfile
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from email.parser import HeaderParser
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from dsenv.errors import SurroundingsError
+from dsenv.metadata.source_files import read_files
 from dsenv.util.text import parse_toml
 
 _WANTED = re.compile(r"pyproject\.toml|setup\.py|setup\.cfg|PKG-INFO|([^/]+/)?[^/]+\.egg-info/requires\.txt")
@@ -22,49 +21,44 @@ _DEFAULT_TOOLS = ("setuptools>=40.8.0", "wheel")
 
 
 @dataclass(frozen=True)
-class Project:
+class SourcePackage:
     name: str
     version: str
     requires: tuple[str, ...] | None  # None where only running setup.py would tell
     requires_python: str
     build_requires: tuple[str, ...]
-    imports_torch: bool
+    imports_torch: bool  # in its setup.py, like the next
     imports_pkg_resources: bool
 
 
-def read_project(path: Path, subdirectory: str = "") -> Project:
-    """`path` is a source tree or an sdist."""
+def read_source_package(path: Path, subdirectory: str = "") -> SourcePackage:
+    """Read a source tree or an sdist."""
     files = read_files(path, _WANTED, subdirectory)
     pyproject = parse_toml(files.get("pyproject.toml", ""), f"pyproject.toml of {path.name}", "bad-package")
-    declared = pyproject.get("project", {})
+    project = pyproject.get("project", {})
     info = HeaderParser().parsestr(files.get("PKG-INFO", ""))
-    setup = _setup_arguments(files.get("setup.py", ""))
-    config = configparser.RawConfigParser(strict=False)
+    setup_py = files.get("setup.py", "")
+    setup = _setup_arguments(setup_py)
+    setup_cfg = configparser.RawConfigParser(strict=False)
     with contextlib.suppress(configparser.Error):
-        config.read_string(files.get("setup.cfg", ""))
+        setup_cfg.read_string(files.get("setup.cfg", ""))
 
-    def field(key: str) -> str:
-        return str(info[key] or declared.get(key) or setup.get(key) or config.get("metadata", key, fallback=""))
+    def first_stated(key: str) -> str:
+        return str(info[key] or project.get(key) or setup.get(key) or setup_cfg.get("metadata", key, fallback=""))
 
     requires = _recorded_requires(files, info.get_all("Requires-Dist") or [])
-    if requires is None and "name" in declared and "dependencies" not in declared.get("dynamic", ()):
-        requires = _with_extras(declared.get("dependencies", []), declared.get("optional-dependencies", {}))
-    elif requires is None and setup and "setup.cfg" not in files and setup.get("install_requires", []) is not None:
-        requires = _with_extras(setup.get("install_requires", []), setup.get("extras_require") or {})
+    if requires is None:
+        requires = _stated_requires(files, project, setup)
     tools = pyproject.get("build-system", {}).get("requires", _DEFAULT_TOOLS)
-    return Project(
-        name=field("name"),
-        version=field("version"),
+    return SourcePackage(
+        name=first_stated("name"),
+        version=first_stated("version"),
         requires=requires,
-        requires_python=str(info["Requires-Python"] or declared.get("requires-python") or ""),
+        requires_python=str(info["Requires-Python"] or project.get("requires-python") or ""),
         build_requires=(*tools, *_as_list(setup.get("setup_requires") or [])),
-        imports_torch=_imports(files, "torch"),
-        imports_pkg_resources=_imports(files, "pkg_resources"),
+        imports_torch=_imports(setup_py, "torch"),
+        imports_pkg_resources=_imports(setup_py, "pkg_resources"),
     )
-
-
-def _imports(files: Mapping[str, str], module: str) -> bool:
-    return bool(re.search(rf"^[ \t]*(import|from) {module}\b", files.get("setup.py", ""), re.MULTILINE))
 
 
 def wheel_requirements(wheel: BinaryIO) -> list[str]:
@@ -73,51 +67,43 @@ def wheel_requirements(wheel: BinaryIO) -> list[str]:
         return HeaderParser().parsestr(archive.read(name).decode(errors="replace")).get_all("Requires-Dist") or []
 
 
-def read_files(path: Path, wanted: re.Pattern[str], subdirectory: str = "") -> dict[str, str]:
-    """The files that match `wanted`, by their path under the top folder of a tree or an archive."""
-    files = {}
-    below = f"{subdirectory.strip('/')}/" if subdirectory else ""
-
-    def take(member: str, read: Callable[[], bytes]) -> None:
-        name = member.removeprefix("./").partition("/")[2]
-        if name.startswith(below) and wanted.fullmatch(name.removeprefix(below)):
-            files[name.removeprefix(below)] = read().decode("utf-8-sig", errors="replace")
-
-    try:
-        if path.is_dir():
-            for file in (file for depth in ("*", "*/*") for file in (path / below).glob(depth) if file.is_file()):
-                # A tree's egg-info is left over from some earlier build.
-                if ".egg-info" not in file.parent.name:
-                    take(f"top/{file.relative_to(path)}", file.read_bytes)
-        elif zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as bundle:
-                for name in bundle.namelist():
-                    take(name, lambda name=name: bundle.read(name))  # type: ignore[misc]
-        else:
-            with tarfile.open(path) as archive:
-                for entry in archive:
-                    if entry.isfile() and (stream := archive.extractfile(entry)):
-                        take(entry.name, stream.read)
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
-        raise SurroundingsError("unreadable-artifact", f"{path.name} is not a source archive.") from error
-    return files
+def _imports(source: str, module: str) -> bool:
+    return bool(re.search(rf"^[ \t]*(import|from) {module}\b", source, re.MULTILINE))
 
 
 def _recorded_requires(files: Mapping[str, str], in_pkg_info: list[str]) -> tuple[str, ...] | None:
-    """What setup.py gave on the machine that made the sdist."""
+    """Return what setup.py gave on the machine that made the sdist, or None if that was not recorded."""
     if in_pkg_info:
         return tuple(in_pkg_info)
-    text = next((text for name, text in files.items() if name.endswith("requires.txt")), None)
-    if text is None:
-        return () if "PKG-INFO" in files and "install_requires" not in files.get("setup.py", "") else None
-    requires, marker = [], ""
-    for line in filter(None, map(str.strip, text.splitlines())):
+    for name, text in files.items():
+        if name.endswith("requires.txt"):
+            return _read_requires_txt(text)
+    if "PKG-INFO" in files and "install_requires" not in files.get("setup.py", ""):
+        return ()
+    return None
+
+
+def _read_requires_txt(text: str) -> tuple[str, ...]:
+    """Read an egg-info's requirements. A heading `[extra:marker]` applies to the lines below it."""
+    requires = []
+    extra = marker = ""
+    for line in map(str.strip, text.splitlines()):
         if line.startswith("["):
-            extra, _, condition = line.strip("[]").partition(":")
-            marker = " and ".join([f"({condition})"] * bool(condition) + [f"extra == '{extra}'"] * bool(extra))
-        else:
-            requires.append(f"{line} ; {marker}" if marker else line)
+            extra, _, marker = line.strip("[]").partition(":")
+        elif line:
+            requires.append(_with_conditions(line, marker, extra))
     return tuple(requires)
+
+
+def _stated_requires(
+    files: Mapping[str, str], project: Mapping[str, Any], setup: Mapping[str, Any]
+) -> tuple[str, ...] | None:
+    """Return the requirements that stand as literals in pyproject.toml or setup.py, or None if they are computed."""
+    if "name" in project and "dependencies" not in project.get("dynamic", ()):
+        return _with_extras(project.get("dependencies", []), project.get("optional-dependencies", {}))
+    if setup and "setup.cfg" not in files and setup.get("install_requires", []) is not None:
+        return _with_extras(setup.get("install_requires", []), setup.get("extras_require") or {})
+    return None
 
 
 def _with_extras(requires: Any, extras: Mapping[str, Any]) -> tuple[str, ...]:
@@ -125,16 +111,27 @@ def _with_extras(requires: Any, extras: Mapping[str, Any]) -> tuple[str, ...]:
     for extra, entries in extras.items():
         for entry in _as_list(entries):
             requirement, _, marker = entry.partition(";")
-            found.append(f"{requirement} ; {f'({marker}) and ' if marker else ''}extra == '{extra}'")
+            found.append(_with_conditions(requirement, marker, extra))
     return tuple(found)
 
 
+def _with_conditions(requirement: str, marker: str, extra: str) -> str:
+    conditions = []
+    if marker:
+        conditions.append(f"({marker})")
+    if extra:
+        conditions.append(f"extra == '{extra}'")
+    return f"{requirement} ; {' and '.join(conditions)}" if conditions else requirement
+
+
 def _as_list(value: Any) -> list[str]:
-    return [entry.strip() for entry in (value.splitlines() if isinstance(value, str) else value) if entry.strip()]
+    """setuptools takes a list of requirements, or one text with a line for each."""
+    entries = value.splitlines() if isinstance(value, str) else value
+    return [entry.strip() for entry in entries if entry.strip()]
 
 
 def _setup_arguments(source: str) -> dict[str, Any]:
-    """The arguments of `setup()`: their value if it is a literal or a name for one, else None."""
+    """Return the arguments of `setup()`. The value of one that is neither a literal nor a name for one is None."""
     try:
         module = ast.parse(source)
     except (SyntaxError, ValueError):
@@ -142,15 +139,22 @@ def _setup_arguments(source: str) -> dict[str, Any]:
     assigned = {ast.unparse(node.targets[0]): node.value for node in module.body if isinstance(node, ast.Assign)}
     arguments: dict[str, Any] = {}
     for call in ast.walk(module):
-        if isinstance(call, ast.Call) and ast.unparse(call.func) in ("setup", "setuptools.setup"):
-            for keyword in call.keywords:
-                name = keyword.arg or "install_requires"  # **arguments may hold anything
-                written = ast.unparse(keyword.value)
-                changed_later = keyword.arg is None or re.search(
-                    rf"\b{re.escape(written)}( \+=|\.append|\.extend)", source
-                )
-                try:
-                    arguments[name] = None if changed_later else ast.literal_eval(assigned.get(written, keyword.value))
-                except (ValueError, TypeError):
-                    arguments[name] = None
+        if not isinstance(call, ast.Call) or ast.unparse(call.func) not in ("setup", "setuptools.setup"):
+            continue
+        for keyword in call.keywords:
+            if keyword.arg is None:  # **arguments may hold anything
+                arguments["install_requires"] = None
+            else:
+                arguments[keyword.arg] = _literal(keyword.value, assigned, source)
     return arguments
+
+
+def _literal(expression: ast.expr, assigned: Mapping[str, ast.expr], source: str) -> Any:
+    written = ast.unparse(expression)
+    is_changed_later = re.search(rf"\b{re.escape(written)}( \+=|\.append|\.extend)", source)
+    if is_changed_later:
+        return None
+    try:
+        return ast.literal_eval(assigned.get(written, expression))
+    except (ValueError, TypeError):
+        return None

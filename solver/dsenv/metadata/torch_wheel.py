@@ -21,20 +21,22 @@ _OLDEST_GLIBC = Version("2.17")
 
 
 def releases(files: Iterable[IndexFile], platform: str) -> dict[Version, list[IndexFile]]:
-    """Each version's wheels for ordinary CPython on `platform`."""
+    """Return each version's wheels for ordinary CPython on `platform`."""
     found = defaultdict(list)
     for file in files:
         try:
             _, version, _, tags = parse_wheel_filename(file.name)
         except InvalidWheelFilename:
             continue
-        usable = (tag.platform.endswith(f"_{PLATFORMS[platform]}") and "linux" in tag.platform for tag in tags)
-        if any(usable) and not file.yanked and not any(tag.abi.endswith("t") for tag in tags):
+        fits = any("linux" in tag.platform and tag.platform.endswith(f"_{PLATFORMS[platform]}") for tag in tags)
+        is_free_threaded = any(tag.abi.endswith("t") for tag in tags)
+        if fits and not is_free_threaded and not file.yanked:
             found[version].append(file)
     return dict(found)
 
 
 def read_row(http: Http, wheels: list[IndexFile]) -> dict[str, str]:
+    """Return the columns of a release's row in the table. Only three members of one wheel are fetched."""
     tags = [tag for wheel in wheels for tag in parse_wheel_filename(wheel.name)[3]]
     pythons = sorted({Version(f"3.{tag.interpreter[3:]}") for tag in tags})
     glibcs = [Version(f"2.{found[1]}") for tag in tags if (found := re.match(r"manylinux_2_(\d+)", tag.platform))]
@@ -50,12 +52,13 @@ def read_row(http: Http, wheels: list[IndexFile]) -> dict[str, str]:
     except (KeyError, ValueError, SyntaxError, zipfile.BadZipFile) as error:
         raise SurroundingsError("unreadable-artifact", f"{wheel.name} is not laid out as expected: {error}.") from error
     row |= {"python": " ".join(map(str, pythons)), "glibc": str(max([_OLDEST_GLIBC, *glibcs]))}
-    released = min(wheel.uploaded for wheel in wheels)
-    return row | ({"released": released} if released else {})
+    if released := min(wheel.uploaded for wheel in wheels):
+        row["released"] = released
+    return row
 
 
 def _assigned(source: bytes, name: str) -> object:
-    """The literal that `name` is first given, anywhere in a module. Nothing is executed."""
+    """Return the literal that `name` is first given, anywhere in a module. Nothing is executed."""
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
             target = node.targets[0] if isinstance(node, ast.Assign) else node.target
@@ -65,7 +68,7 @@ def _assigned(source: bytes, name: str) -> object:
 
 
 def _machine_code(library: bytes) -> list[Capability]:
-    """The string behind `torch.cuda.get_arch_list()`."""
+    """Return the capabilities in the string behind `torch.cuda.get_arch_list()`."""
     flags = max(re.findall(rb"sm_\d+[af]?(?: (?:sm|compute)_\d+[af]?)+", library), key=len, default=None)
     if flags is None:
         raise ValueError("no arch flags in libtorch_python.so")

@@ -1,4 +1,4 @@
-"""Pin the conda packages: Python, the compilers and a lean toolkit."""
+"""Pin the conda packages: Python, the compilers, a lean toolkit, and the user's own."""
 
 from __future__ import annotations
 
@@ -11,14 +11,12 @@ from packaging.version import Version
 from rattler import RepoDataRecord
 
 from dsenv.errors import NoFitError
-from dsenv.fetch.conda import CONDA_FORGE, Channels, parse_spec
+from dsenv.fetch.conda import CONDA_CONFLICT, CONDA_FORGE, Channels, dependencies
 from dsenv.fetch.downloads import DownloadCache
 from dsenv.lock.model import CondaFile
 from dsenv.stack.model import SITE_TOOLKIT, Stack
 from dsenv.stack.problem import Problem
 
-# Not conda-forge's `cuda-nvcc`: its activation scripts export an arch list that torch rejects.
-_FORGE_TOOLKIT = ("cuda-nvcc-impl", "cuda-cudart-dev")
 # Labels differ in how they split and name their packages, so each of these is taken where the label has it.
 _LABEL_TOOLKIT = ("cuda-cudart", "cuda-cudart-dev", "cuda-cccl", "cuda-thrust")
 # Where a label has the newer package, the older one is only a wrapper, or no longer holds the header.
@@ -29,108 +27,114 @@ _SUCCESSORS = {"cuda-nvcc": "cuda-nvcc-impl", "cuda-nvprof": "cuda-profiler-api"
 class CondaPins:
     files: tuple[CondaFile, ...]
     min_glibc: Version
-    python_packages: dict[str, str]  # what conda puts into site-packages, by PyPI name
+    python_packages: dict[str, str]  # the versions of what conda puts into site-packages, by PyPI name
 
 
 def python_spec(python: Version) -> str:
-    """Not PyPy, and not the free-threaded build."""
+    """Return the spec for ordinary CPython: not PyPy, and not the free-threaded build."""
     build = "cpython" if python < Version("3.13") else f"cp{python.major}{python.minor}"
     return f"python {python}.* *_{build}"
 
 
-class CondaPinner:
-    def __init__(self, store: DownloadCache, platform: str, earlier: Sequence[CondaFile] = ()) -> None:
-        self.store = store
-        self.channels = Channels(store.http.site, platform)
-        self.earlier = earlier
+class CondaResolver:
+    def __init__(self, downloads: DownloadCache, platform: str, prefer: Sequence[CondaFile] = ()) -> None:
+        """The files in `prefer` are kept where they fit."""
+        self.downloads = downloads
+        self.channels = Channels(downloads.site, platform)
+        self.prefer = prefer
 
-    def pin(self, problem: Problem, stack: Stack, wheels: Collection[str]) -> CondaPins:
-        """`wheels` are the names of the PyPI packages: a CUDA library among them is not taken a second time."""
+    def resolve(self, problem: Problem, stack: Stack, pypi_names: Collection[str]) -> CondaPins:
+        """Return the files for the stack. A CUDA library that is among `pypi_names` is not taken a second time."""
         target = problem.target
+        python = Version(stack.python)
         # Ops are linked against the sysroot's glibc, which also hides the host's headers from nvcc.
         sysroot = Version("2.28" if target.glibc >= Version("2.28") else "2.17")
-        specs = [
-            python_spec(Version(stack.python)),
-            # Up to 3.8, Python.h includes crypt.h, which the sysroot lacks.
-            *(["libxcrypt"] if Version(stack.python) < Version("3.9") else []),
-            f"gxx {stack.gxx}.*",
-            f"sysroot_{target.platform} {sysroot}.*",
-            *self._toolkit(problem, stack, wheels),
-            *(package for op in problem.ops for package in op.conda),
-            *problem.request.conda,
-        ]
-        # The label comes first, so that every CUDA package is the label's, and the rest falls through.
-        label = (
-            [stack.cuda_channel] if stack.cuda_channel and stack.cuda_channel not in (CONDA_FORGE, SITE_TOOLKIT) else []
-        )
-        named = [spec.partition("::")[0] for spec in problem.request.conda if "::" in spec]
-        names = list(dict.fromkeys([*label, CONDA_FORGE, *problem.request.channels, *named]))
+        specs = [python_spec(python)]
+        if python < Version("3.9"):
+            specs.append("libxcrypt")  # Python.h includes crypt.h, which the sysroot lacks
+        specs += [f"gxx {stack.gxx}.*", f"sysroot_{target.platform} {sysroot}.*"]
+        specs += self._toolkit_specs(problem, stack, pypi_names)
+        specs += [package for op in problem.ops for package in op.conda]
+        specs += problem.request.conda
+        channels = _channel_order(problem, stack)
         records = self.channels.solve(
-            names,
+            channels,
             specs,
             target.glibc,
             cuda=Version(stack.cuda) if stack.cuda else None,
-            keep=self._kept(names),
+            keep=self._preferred_records(channels),
             constraints=[re.sub(r"(?=[<>=!])", " ", cap, count=1) for cap in stack.constraints],
         )
-        floors = [
-            found[1]
-            for record in records
-            for need in record.depends
-            if (found := re.match(r"__glibc >=([\d.]+)", need))
-        ]
+        python_packages = [record for record in records if _is_python_package(record)]
         return CondaPins(
-            tuple(sorted(self._file(record, names) for record in records)),
-            max([sysroot, *map(Version, floors)]),
-            {
-                canonicalize_name(record.name.normalized): str(record.version)
-                for record in records
-                if _is_python_package(record)
-            },
+            files=tuple(sorted(self._locked_file(record, channels) for record in records)),
+            min_glibc=max([sysroot, *_glibc_floors(records)]),
+            python_packages={canonicalize_name(one.name.normalized): str(one.version) for one in python_packages},
         )
 
-    def _toolkit(self, problem: Problem, stack: Stack, wheels: Collection[str]) -> list[str]:
-        if stack.cuda_channel in (None, SITE_TOOLKIT):
+    def _toolkit_specs(self, problem: Problem, stack: Stack, pypi_names: Collection[str]) -> list[str]:
+        if not stack.cuda_channel or stack.cuda_channel == SITE_TOOLKIT:
             return []
-        assert stack.cuda_channel
-        brought = {re.sub(r"-cu\d+$", "", name) for name in wheels}
-        missing = [library.conda for library in problem.table.libraries if library.wheel not in brought]
+        in_wheels = {re.sub(r"-cu\d+$", "", name) for name in pypi_names}
+        libraries = [library.conda for library in problem.table.libraries if library.wheel not in in_wheels]
         for_ops = [package for op in problem.ops for package in op.toolkit]
-        if stack.cuda_channel == CONDA_FORGE:
-            nvcc, *runtime = _FORGE_TOOLKIT
-            libraries = (f"{library}-dev" for library in missing)
-            return [f"cuda-version {stack.cuda}.*", f"{nvcc} {stack.cuda}.*", *runtime, *libraries, *for_ops]
-        split = (name for library in missing for name in (library, f"{library}-dev"))
-        wanted = [*_LABEL_TOOLKIT, *_SUCCESSORS, *_SUCCESSORS.values(), *split, *for_ops]
-        wanted = list(dict.fromkeys(wanted))
-        present = {record.name.normalized for record in self.channels.records(stack.cuda_channel, wanted)}
+        if stack.cuda_channel != CONDA_FORGE:
+            names = self._label_packages(stack.cuda_channel, libraries, for_ops, problem.target.platform)
+            return [f"{name} {stack.cuda}.*" if name.startswith("cuda-nvcc") else name for name in names]
+        # Not `cuda-nvcc`: its activation scripts export an arch list that torch rejects.
+        compiler = [f"cuda-version {stack.cuda}.*", f"cuda-nvcc-impl {stack.cuda}.*", "cuda-cudart-dev"]
+        return [*compiler, *(f"{library}-dev" for library in libraries), *for_ops]
+
+    def _label_packages(self, label: str, libraries: list[str], for_ops: list[str], platform: str) -> list[str]:
+        """Return the packages to take from one of nvidia's labels, under the names that this label has for them."""
+        library_names = [(library, f"{library}-dev") for library in libraries]
+        candidates = [*_LABEL_TOOLKIT, *_SUCCESSORS, *_SUCCESSORS.values()]
+        candidates += [name for names in library_names for name in names]
+        candidates = list(dict.fromkeys([*candidates, *for_ops]))
+        present = {record.name.normalized for record in self.channels.records(label, candidates)}
         present -= {old for old, new in _SUCCESSORS.items() if new in present}
-        for needed in ({"cuda-nvcc", "cuda-nvcc-impl"}, *({library, f"{library}-dev"} for library in missing)):
-            if not needed & present:
-                message = f"The channel {stack.cuda_channel} has no {min(needed)} for {problem.target.platform}."
-                raise NoFitError("conda-conflict", message, "If you use a mirror, check that it carries this label.")
-        return [
-            f"{name} {stack.cuda}.*" if name.startswith("cuda-nvcc") else name for name in wanted if name in present
-        ]
+        for either in (("cuda-nvcc", "cuda-nvcc-impl"), *library_names):
+            if present.isdisjoint(either):
+                message = f"The channel {label} has no {either[0]} for {platform}."
+                raise NoFitError(CONDA_CONFLICT, message, "If you use a mirror, check that it carries this label.")
+        return [name for name in candidates if name in present]
 
-    def _kept(self, channels: Sequence[str]) -> list[RepoDataRecord]:
-        kept: list[RepoDataRecord] = []
+    def _preferred_records(self, channels: Sequence[str]) -> list[RepoDataRecord]:
+        preferred: list[RepoDataRecord] = []
         for channel in channels:
-            files = {file.file: file.name for file in self.earlier if file.channel == channel}
-            records = self.channels.records(channel, files.values()) if files else []
-            kept += {record.file_name: record for record in records if record.file_name in files}.values()
-        return kept
+            names_by_file = {file.file: file.name for file in self.prefer if file.channel == channel}
+            if names_by_file:
+                by_file = {one.file_name: one for one in self.channels.records(channel, names_by_file.values())}
+                preferred += [record for file, record in by_file.items() if file in names_by_file]
+        return preferred
 
-    def _file(self, record: RepoDataRecord, channels: Sequence[str]) -> CondaFile:
+    def _locked_file(self, record: RepoDataRecord, channels: Sequence[str]) -> CondaFile:
         channel = self.channels.name_of(record, channels)
         subdir = record.url.rsplit("/", 2)[1]
-        url = f"{self.channels.site.channel(channel)}/{subdir}/{record.file_name}"
-        sha256 = record.sha256.hex() if record.sha256 else self.store.fetch_unhashed(url, record.file_name)
-        return CondaFile(channel, subdir, record.file_name, sha256)
+        if record.sha256:
+            return CondaFile(channel, subdir, record.file_name, record.sha256.hex())
+        url = f"{self.downloads.site.channel(channel)}/{subdir}/{record.file_name}"
+        return CondaFile(channel, subdir, record.file_name, self.downloads.fetch_unhashed(url, record.file_name))
+
+
+def _channel_order(problem: Problem, stack: Stack) -> list[str]:
+    """A label comes first, so that every CUDA package is the label's and the rest falls through."""
+    channels = [CONDA_FORGE, *problem.request.channels]
+    if stack.cuda_channel and stack.cuda_channel != SITE_TOOLKIT:
+        channels.insert(0, stack.cuda_channel)
+    channels += [spec.partition("::")[0] for spec in problem.request.conda if "::" in spec]
+    return list(dict.fromkeys(channels))
+
+
+def _glibc_floors(records: Sequence[RepoDataRecord]) -> list[Version]:
+    floors = []
+    for record in records:
+        for name, versions in dependencies(record):
+            if name == "__glibc" and (floor := re.match(r">=([\d.]+)", versions)):
+                floors.append(Version(floor[1]))
+    return floors
 
 
 def _is_python_package(record: RepoDataRecord) -> bool:
-    needs_python = any(
-        parse_spec(need).name.normalized == "python" for need in record.depends if need.startswith("python")
-    )
+    needs_python = any(name == "python" for name, _ in dependencies(record))
     return needs_python and record.name.normalized != "python_abi"

@@ -1,111 +1,76 @@
-"""From what the user gave to a plan or a lock. Settings and the network are touched only when they are needed."""
+"""Turn what the user gave into a problem for the solver. Settings and the network are touched only if needed."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from dsenv.context import Context
 from dsenv.errors import InputError
-from dsenv.fetch.site import Site
-from dsenv.lock.model import Lock
-from dsenv.metadata.new_rows import Deriver
-from dsenv.model.machine import Machine, Target
-from dsenv.model.request import Request
+from dsenv.metadata.new_rows import extend_table
+from dsenv.model.machine import Target
+from dsenv.model.request import PYPI, Request
 from dsenv.project.inputs import Inputs, read_inputs
-from dsenv.stack.choose import choose
-from dsenv.stack.describe import make_plan
-from dsenv.stack.model import Plan
 from dsenv.stack.problem import Problem
-from dsenv.table.model import Table
-from dsenv.util.progress import Progress
+
+if TYPE_CHECKING:
+    from dsenv.resolve.previous_pins import PreviousPins
 
 
-@dataclass
-class Question:
-    machines: Target | Machine
-    given: Request
-    base: Path
-    table: Table
-    flags: Site | None
-    progress: Progress
-    warnings: list[str] = field(default_factory=list)
+@dataclass(frozen=True)
+class Prepared:
+    context: Context  # with the addresses that the input files give
+    inputs: Inputs
+    problem: Problem
+    warnings: tuple[str, ...]  # already reported
 
-    def plan(self) -> Plan:
-        problem = self._problem(self.inputs.request)
-        answer = choose(problem)
-        if problem.request.conda or any(wanted.name not in ("torch", "deepspeed") for wanted in problem.request.wanted):
-            from dsenv.resolve.locking import Locker
 
-            fit = Locker(problem, self.site, self.progress).fit(torch_from_index=False)
-            problem, answer = fit.problem, fit.answer
-        return make_plan(problem, answer, tuple(self.warnings))
+def prepare(
+    context: Context, target: Target, given: Request, base: Path, previous: PreviousPins | None = None
+) -> Prepared:
+    """Read the input files from `base`, add the rows that the table lacks, and set the problem up."""
+    warnings: list[str] = []
 
-    def solve(self, keep: Lock | None, upgrade: Collection[str]) -> Lock:
-        from dsenv.lock.read import parse_lock
-        from dsenv.lock.write import dump_lock
-        from dsenv.resolve.locking import Locker
-        from dsenv.resolve.previous_pins import Earlier
+    def warn(messages: Iterable[str]) -> None:
+        """Report at once, as a refusal may follow that they explain."""
+        for message in messages:
+            warnings.append(message)
+            context.progress.warn(message)
 
-        earlier = Earlier(keep, upgrade) if keep else None
-        for name in earlier.unknown_upgrades() if earlier else ():
-            self.progress.warn(f"{name} is not in the lock, so there is nothing of that name to upgrade.")
-        problem = self._problem(earlier.at_locked_commits(self.inputs.request) if earlier else self.inputs.request)
-        choose(problem)  # a refusal comes before any download
-        lock = Locker(problem, self.site, self.progress, earlier).solve(self.inputs)
-        # Through its own text, so that no lock is handed out that could not be read again.
-        return parse_lock(dump_lock(lock), "the new lock")
+    inputs = read_inputs(given, base, target.platform, partial(_name_of_package_at, context))
+    warn(inputs.warnings)
+    context = context.with_project_site(inputs.site)
+    request = previous.at_locked_commits(inputs.request) if previous else inputs.request
+    if request.conda:
+        from dsenv.resolve.torch_dependents import move_to_pypi
 
-    @cached_property
-    def target(self) -> Target:
-        return self.machines if isinstance(self.machines, Target) else Target((self.machines,))
+        request, moved = move_to_pypi(request, context.site, target.platform)
+        warn(moved)
+    if request.indexes:
+        request = _without_pypi_as_private_index(context, request)
+    table, new_rows = extend_table(context, target, request)
+    warn(new_rows)
+    return Prepared(context, inputs, Problem.of(table, target, request), tuple(warnings))
 
-    @cached_property
-    def inputs(self) -> Inputs:
-        return read_inputs(self.given, self.base, self.target.platform, self._name_of)
 
-    @cached_property
-    def site(self) -> Site:
-        from dsenv.fetch.settings import load_site
+def _name_of_package_at(context: Context, address: str) -> str:
+    from dsenv.fetch.direct import fetch_source
+    from dsenv.metadata.source_package import read_source_package
 
-        return load_site(self.flags, self.inputs.site)
+    name = read_source_package(*fetch_source(context.downloads, address)).name
+    if not name:
+        message = f"The package at {address} does not state its name."
+        raise InputError("bad-requirement", message, f'Write "NAME @ {address}".')
+    return name
 
-    def _name_of(self, address: str) -> str:
-        from dsenv.fetch.direct import fetch_source
-        from dsenv.fetch.downloads import DownloadCache
-        from dsenv.fetch.settings import load_site
-        from dsenv.metadata.source_package import read_project
 
-        name = read_project(*fetch_source(DownloadCache(load_site(self.flags)), address)).name
-        if not name:
-            raise InputError(
-                "bad-requirement", f"The package at {address} does not state its name.", f'Write "NAME @ {address}".'
-            )
-        return name
+def _without_pypi_as_private_index(context: Context, request: Request) -> Request:
+    """Requirements files often list PyPI itself as an extra index."""
+    from dsenv.fetch.uv import default_index_url
 
-    def _warn(self, warnings: Collection[str]) -> None:
-        """At once, as a refusal may follow that they explain."""
-        self.warnings += warnings
-        for warning in warnings:
-            self.progress.warn(warning)
-
-    def _problem(self, request: Request) -> Problem:
-        self._warn(self.inputs.warnings)
-        if request.conda:
-            from dsenv.resolve.torch_dependents import move_to_pypi
-
-            request, moved = move_to_pypi(request, self.site, self.target.platform)
-            self._warn(moved)
-        if request.indexes:  # files often list PyPI itself as an extra index
-            from dsenv.fetch.uv import default_index_url
-
-            usual = {url.rstrip("/") for url in (default_index_url(), self.site.index("pypi"))}
-            request = replace(
-                request,
-                indexes=tuple(name for name in request.indexes if self.site.index(name).rstrip("/") not in usual),
-            )
-        deriver = Deriver(self.table, lambda: self.site)
-        table = deriver.extend(self.target, request)
-        self._warn(deriver.warnings)
-        return Problem.of(table, self.target, request)
+    pypi_urls = {default_index_url().rstrip("/"), context.site.index(PYPI).rstrip("/")}
+    private = [name for name in request.indexes if context.site.index(name).rstrip("/") not in pypi_urls]
+    return replace(request, indexes=tuple(private))

@@ -1,25 +1,27 @@
-"""What `solve -o FILE` takes over from the lock that is already there."""
+"""Read the lock that `solve -o FILE` is about to replace, and take over its inputs."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 
 from dsenv.errors import InputError
+from dsenv.lock import schema
 from dsenv.lock.model import Lock
 from dsenv.lock.read import BAD_LOCK, parse_lock
-from dsenv.lock.schema import HEADER
 from dsenv.model.request import Request
+from dsenv.util.log import log
 from dsenv.util.progress import Progress
 from dsenv.util.text import read_text
 
-_PACKAGE_INPUTS = ("requirements", "editables", "files", "conda")
-_CONFLICT = re.compile(r"^<{7}.*\n((?:.*\n)*?)(?:\|{7}.*\n(?:.*\n)*?)?={7}\n(?:.*\n)*?>{7}.*\n?", re.MULTILINE)
+_MERGE_CONFLICT = re.compile(
+    r"^<{7}.*\n(?P<first_side>(?:.*\n)*?)(?:\|{7}.*\n(?:.*\n)*?)?={7}\n(?:.*\n)*?>{7}.*\n?", re.MULTILINE
+)
 
 
-def read_earlier(path: Path, progress: Progress) -> Lock | None:
-    """None if there is nothing to keep. A file that is no lock at all is not ours to overwrite."""
+def read_previous_lock(path: Path, progress: Progress) -> Lock | None:
+    """Return the lock at `path`, or None if there is nothing to keep. Refuse a file that is no lock at all."""
     text = read_text(path, "lock") if path.is_file() else ""
     if not text.strip():
         return None
@@ -27,32 +29,31 @@ def read_earlier(path: Path, progress: Progress) -> Lock | None:
         progress.warn(
             f"{path} holds a merge conflict. Its first side is the starting point; check the inputs afterwards."
         )
-        text = _CONFLICT.sub(r"\1", text)
+        text = _MERGE_CONFLICT.sub(r"\g<first_side>", text)
     try:
         return parse_lock(text, str(path))
     except InputError as error:
         if error.code != BAD_LOCK:
             raise
-        if not text.lstrip().startswith(HEADER[:24]):
-            raise InputError(
-                BAD_LOCK, error.message, "It was not overwritten. Remove it, or choose another file."
-            ) from error
+        if not text.lstrip().startswith(schema.HEADER[:24]):
+            hint = "It was not overwritten. Remove it, or choose another file."
+            raise InputError(BAD_LOCK, error.message, hint) from error
         progress.warn(f"{error.message} Nothing of it is kept.")
         return None
 
 
-def carried_over(given: Request, earlier: Request, progress: Progress) -> Request:
-    """Options change the earlier inputs. Naming any package or file replaces them all."""
-    stated = {field.name: value for field in fields(Request) if (value := getattr(given, field.name))}
-    if not stated.keys() & set(_PACKAGE_INPUTS):
-        return replace(earlier, **stated)
-    gone = []
-    for field in fields(Request):
-        before, now = getattr(earlier, field.name), getattr(given, field.name)
-        if isinstance(before, tuple):
-            gone += [entry for entry in before if entry not in now]
+def with_previous_inputs(given: Request, previous: Request, progress: Progress) -> Request:
+    """Return the inputs to solve for. Options change the previous inputs. Naming any package or file replaces them all."""
+    if not (given.requirements or given.editables or given.files or given.conda):
+        log.debug("decided: keep the inputs of the previous lock")
+        return replace(previous, **{key: getattr(given, key) for key in schema.INPUT_KEYS if getattr(given, key)})
+    dropped = []
+    for key in schema.INPUT_KEYS:
+        before, now = getattr(previous, key), getattr(given, key)
+        if key in schema.INPUT_LISTS:
+            dropped += [entry for entry in before if entry not in now]
         elif before and not now:
-            gone.append(f"{field.name} {before}")
-    if gone:
-        progress.warn(f"These inputs of the earlier lock were not given again, and are dropped: {', '.join(gone)}.")
+            dropped.append(f"{key} {before}")
+    if dropped:
+        progress.warn(f"These inputs of the earlier lock were not given again, and are dropped: {', '.join(dropped)}.")
     return given

@@ -1,24 +1,28 @@
-"""Which pins of an earlier lock a new solve holds on to."""
+"""Which pins of a previous lock a new solve keeps."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 from packaging.utils import canonicalize_name
 
 from dsenv.fetch.git import GitUrl
 from dsenv.fetch.urls import without_credentials
-from dsenv.lock.model import Lock
+from dsenv.lock.model import CondaFile, Lock, LockedFile, PypiFile
+from dsenv.model.parts import Part
 from dsenv.model.request import Request
 from dsenv.model.requirements import parse_requirement
+from dsenv.stack.model import is_row_of
 from dsenv.stack.problem import Problem
 from dsenv.table.combination import Combination
 
+_BY_IMPORTANCE: tuple[Part, ...] = ("torch", "deepspeed", "python", "cuda", "gxx")
+
 
 @dataclass(frozen=True)
-class Earlier:
-    """A lock whose pins are kept where they still fit, apart from the packages in `upgrade`."""
+class PreviousPins:
+    """A lock whose pins are kept where they still fit, apart from those of the packages in `upgrade`."""
 
     lock: Lock
     upgrade: Collection[str] = ()
@@ -27,38 +31,49 @@ class Earlier:
         return canonicalize_name(name) not in map(canonicalize_name, self.upgrade)
 
     def unknown_upgrades(self) -> list[str]:
-        locked = [*(file.name for file in self.lock.conda), *(file.name for file in self.lock.pypi_files)]
-        known = set(map(canonicalize_name, ["cuda", *locked, *(entry.name for entry in self.lock.direct)]))
+        """Return the names in `upgrade` that the lock does not have."""
+        locked: list[LockedFile] = [*self.lock.conda, *self.lock.pypi_files, *self.lock.direct]
+        known = {"cuda", *(canonicalize_name(file.name) for file in locked)}
         return [name for name in self.upgrade if canonicalize_name(name) not in known]
+
+    def conda_files(self) -> list[CondaFile]:
+        return [file for file in self.lock.conda if self.keeps(file.name)]
+
+    def pypi_versions(self) -> dict[str, str]:
+        return self._versions(self.lock.pypi)
+
+    def tool_versions(self, package: str) -> dict[str, str]:
+        """Return the versions of the tools that built `package`."""
+        tools = [tool for recipe in self.lock.recipes if recipe.package == package for tool in recipe.tools]
+        return self._versions(tools)
+
+    def _versions(self, files: Iterable[PypiFile]) -> dict[str, str]:
+        return {file.name: file.version for file in files if self.keeps(file.name)}
 
     def at_locked_commits(self, request: Request) -> Request:
         """Hold each git requirement at its commit, unless it now names another branch or tag."""
-        locked = {
-            (entry.name, entry.git, entry.ref): entry.commit for entry in self.lock.direct if self.keeps(entry.name)
-        }
+        commits = {(one.name, one.git, one.ref): one.commit for one in self.lock.direct if self.keeps(one.name)}
         requirements = []
         for wanted in map(parse_requirement, request.requirements):
             if wanted.url and wanted.url.startswith("git+"):
                 git = GitUrl.parse(wanted.url)
-                wanted.url = str(
-                    replace(git, ref=locked.get((wanted.name, without_credentials(git.url), git.ref), git.ref))
-                )
+                ref = commits.get((wanted.name, without_credentials(git.url), git.ref), git.ref)
+                wanted.url = str(replace(git, ref=ref))
             requirements.append(str(wanted))
         return replace(request, requirements=tuple(requirements))
 
     def stack(self, problem: Problem) -> Combination | None:
-        """As much of the earlier stack as still passes the rules; the least important parts give way first."""
-        stack = self.lock.stack
-        same = {
-            part: [row for row in rows if str(row) == getattr(stack, part)] for part, rows in problem.options.items()
-        }
-        same["torch"] = [row for row in same["torch"] if row.index == stack.torch_index]
-        kept_torch = False
-        for part in sorted(same, key=lambda part: part not in ("torch", "deepspeed", "python")):
-            # A toolkit and compiler are kept only beside the torch that they were chosen for.
-            follows = part in ("cuda", "gxx") and problem.options["torch"] != same["torch"]
-            if self.keeps(part) and not follows and problem.among(part, same[part]).any_answer():
-                problem, kept_torch = problem.among(part, same[part]), kept_torch or part == "torch"
-        if not all(map(self.keeps, same)):
+        """Return as much of the previous stack as still passes the rules. The least important parts give way first."""
+        parts = [part for part in _BY_IMPORTANCE if part in problem.options]
+        kept: set[Part] = set()
+        for part in parts:
+            # A toolkit and a compiler are kept only beside the torch that they were chosen for.
+            if not self.keeps(part) or (part in ("cuda", "gxx") and "torch" not in kept):
+                continue
+            same = [row for row in problem.options[part] if is_row_of(self.lock.stack, part, row)]
+            if problem.among(part, same).any_answer():
+                problem = problem.among(part, same)
+                kept.add(part)
+        if not all(map(self.keeps, parts)):  # an upgrade takes the newest, recorded or not
             return problem.any_answer()
-        return problem.best_answer() if kept_torch else None
+        return problem.best_answer() if "torch" in kept else None

@@ -1,200 +1,178 @@
-"""Find a stack that the user's other packages can live with, by their metadata."""
+"""Find a stack that the user's other packages can live with.
+
+The table knows nothing of those packages, and uv knows nothing of the table. So uv first resolves freely among the torch
+and DeepSpeed releases that the table allows. If the preferred stack costs the user's packages nothing, it stays.
+Otherwise uv's choice becomes a pin for the solver.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from dsenv.errors import NoFitError
+from dsenv.fetch.conda import CONDA_CONFLICT
+from dsenv.model.parts import PACKAGE_PARTS, Part
 from dsenv.model.request import PYPI
-from dsenv.model.requirements import marker_applies
-from dsenv.resolve.pypi import Resolution, Resolved, Resolver
-from dsenv.resolve.uv_compile import CONFLICT, Query
+from dsenv.model.requirements import without_local
+from dsenv.resolve.pypi import Resolution
+from dsenv.resolve.stack_packages import StackPackages
+from dsenv.resolve.uv_compile import NO_METADATA, PYPI_CONFLICT, Query
 from dsenv.resolve.wheel_tags import best_wheel
 from dsenv.stack.check import Check, Given, pin
 from dsenv.stack.choose import choose
-from dsenv.stack.describe import describe
 from dsenv.stack.problem import Problem
 from dsenv.stack.refusal import refusal
 from dsenv.table.combination import Combination
-from dsenv.table.reasons import fill_reason
 from dsenv.table.rows import Series
+from dsenv.util.log import log
 
-# torch's cpp_extension and DeepSpeed import setuptools without declaring it.
-# pip keeps `pip install` in the environment.
-ALWAYS = ("setuptools", "pip")
-_STEERED = ("torch", "deepspeed")
-_MOST_STACKS = 8
+_MOST_STACKS = 8  # for each Python
+_MAY_DEPEND_ON_PYTHON = (PYPI_CONFLICT, NO_METADATA, CONDA_CONFLICT)
 
 
 @dataclass(frozen=True)
 class Fit:
-    problem: Problem  # with what the packages demand added
+    problem: Problem  # with what the packages demand added as pins
     answer: Combination
     resolution: Resolution
 
 
-@dataclass
-class Steering:
-    resolver: Resolver
-    prefer: Mapping[str, str] = field(default_factory=dict)  # an earlier lock's versions
-    kept: Combination | None = None  # an earlier lock's stack, if it still passes the rules
-    torch_from_index: bool = True  # PyPI's torch has the same needs, which is enough for a plan
-    provided: Callable[[Problem, Combination], Mapping[str, str]] = lambda problem, answer: {}  # what conda installs
+class StackFitter:
+    def __init__(self, problem: Problem, packages: StackPackages) -> None:
+        self.problem = problem
+        self.packages = packages
+        self.resolver = packages.resolver
+        self._failures: list[NoFitError] = []
 
-    def fit(self, problem: Problem) -> Fit:
-        answer = choose(problem)
-        if self.kept and (fit := self._try(problem, self.kept)):
+    def fit(self, previous: Combination | None = None) -> Fit:
+        """Return a stack with the packages resolved beside it. A `previous` lock's stack stays if it still fits."""
+        problem = self.problem
+        preferred = choose(problem)
+        if previous and (fit := self._try(previous)):
+            log.debug("decided: keep the stack of the previous lock")
             return fit
-        if all(wanted.name in _STEERED and not wanted.extras for wanted in problem.request.wanted):
-            return Fit(problem, answer, self._pinned(problem, answer))
-        failures: list[NoFitError] = []
-        on_pypi = [torch for torch in problem.options["torch"] if torch.index == PYPI]
-        for narrowed in (problem.among("torch", on_pypi), problem):
-            if narrowed.any_answer() and (fit := self._steer(problem, narrowed, failures)):
+        if all(wanted.name in PACKAGE_PARTS and not wanted.extras for wanted in problem.request.wanted):
+            return Fit(problem, preferred, self.packages.resolve_with(problem, preferred))
+        only_pypi = problem.among("torch", [torch for torch in problem.torches if torch.index == PYPI])
+        for narrowed in (only_pypi, problem):
+            if narrowed.any_answer() and (fit := self._fit_any_python(narrowed)):
                 return fit
-        raise self._explain(problem, answer, failures[0])
+        raise self._explain_failure(preferred)
 
-    def _steer(self, problem: Problem, narrowed: Problem, failures: list[NoFitError]) -> Fit | None:
-        """Try each Python in turn. One for which a pinned package has no wheel is only a last resort."""
-        first = choose(narrowed)["python"]
-        pythons = [first, *(python for python in problem.options["python"] if python is not first)]
-        last_resort = None
-        while pythons:
-            python = pythons.pop(0)
-            try:
-                fit = self._with_python(problem, narrowed.among("python", [python]))
-            except NoFitError as error:
-                if error.code not in (CONFLICT, "no-metadata", "conda-conflict"):
-                    raise
-                failures.append(error)
-                continue
-            if fit is None:
-                continue
-            unbuilt = {
-                name: found for name, package in fit.resolution.items() if (found := self._wheels_for(package, problem))
-            }
-            if not unbuilt:
-                return fit
-            last_resort = last_resort or fit
-            pythons = [other for other in pythons if all(other in found for found in unbuilt.values())]
-        return last_resort
-
-    def _with_python(self, problem: Problem, narrowed: Problem) -> Fit | None:
-        """Let uv pick among the torch and DeepSpeed releases that the table allows; then pin that, or try the next."""
-        failure = None
-        for _ in range(_MOST_STACKS):
-            planned = narrowed.best_answer()
-            if planned is None:
-                break
-            query = self._query(narrowed, planned, ["deepspeed"], [_allowed(narrowed, part) for part in _STEERED])
-            free = self.resolver.resolve(query)
-            fit = self._try(problem, planned)
-            if fit and _same_versions(fit.resolution, free, problem):
-                return fit
-            demands = list(self._demands(free, query, planned))
-            answer = narrowed.adding(*demands).best_answer()
-            while answer is None:  # its torch and its DeepSpeed do not go together
-                demands.pop()
-                answer = narrowed.adding(*demands).best_answer()
-            try:
-                return Fit(problem.adding(*demands), answer, self._pinned(narrowed, answer))
-            except NoFitError as error:
-                failure = failure or error
-            narrowed = _without_likes_of(narrowed, answer)
-        if failure:
-            raise failure
-        return None
-
-    def _try(self, problem: Problem, answer: Combination) -> Fit | None:
+    def _try(self, answer: Combination) -> Fit | None:
         try:
-            return Fit(problem, answer, self._pinned(problem, answer))
-        except NoFitError:
+            return Fit(self.problem, answer, self.packages.resolve_with(self.problem, answer))
+        except NoFitError as error:
+            _log_failure(answer, error)
             return None
 
-    def _pinned(self, problem: Problem, answer: Combination) -> Resolution:
-        stack, torch = describe(problem, answer), answer["torch"]
-        forked = any(wanted.name == "deepspeed" and wanted.url for wanted in problem.request.wanted)
-        on_pypi = torch.index == PYPI or not self.torch_from_index
-        pins = [f"torch=={torch.release if on_pypi else torch}", *ALWAYS]
-        pins += [] if forked else [f"deepspeed=={answer['deepspeed']}"]
-        family = {"torch"} | {wanted.name for wanted in problem.request.wanted} & set(problem.table.torch_family)
-        while True:
-            sources = {} if on_pypi else dict.fromkeys(sorted(family), stack.torch_source)
-            query = self._query(problem, answer, [*pins, *sources], stack.constraints, sources)
-            resolution = self.resolver.resolve(query)
-            # uv applies a source only to a direct requirement, so members that others pulled in need a second round.
-            pulled_in = resolution.keys() & set(problem.table.torch_family) - family
-            if not sources or not pulled_in:
-                break
-            family |= pulled_in
-        for defect in problem.table.defects:
-            if defect.package in resolution and defect.when.applies(answer):
-                raise NoFitError(
-                    CONFLICT, f"Your packages pull in {defect.package}, and {fill_reason(defect.reason, answer)}."
-                )
-        return resolution
-
-    def _query(
-        self,
-        problem: Problem,
-        answer: Combination,
-        pins: Iterable[str],
-        constraints: Iterable[str],
-        sources: Mapping[str, str] | None = None,
-    ) -> Query:
-        python, request = answer["python"].version, problem.request
-
-        def lines(requirements: Iterable[Requirement]) -> list[str]:
-            return [
-                _spelt(requirement, problem)
-                for requirement in requirements
-                if marker_applies(requirement.marker, problem.target.platform, python)
-            ]
-
-        from_conda = [f"{name}=={version}" for name, version in self.provided(problem, answer).items()]
-        limits = lines(request.limits[len(request.wanted) :])
-        return Query(
-            python, [*lines(request.wanted), *pins], [*limits, *constraints, *from_conda], sources or {}, self.prefer
-        )
-
-    def _demands(self, free: Resolution, query: Query, planned: Combination) -> Iterable[Check]:
-        """Where uv's free choice differs from the plan because a package needs it so."""
-        for part in _STEERED:
-            wanted = Version(planned[part].version.public)
-            if part not in free or not free[part].version or Version(Version(free[part].version).public) == wanted:
+    def _fit_any_python(self, narrowed: Problem) -> Fit | None:
+        """Try each Python in turn. One for which a pinned package has no wheel is only a last resort."""
+        first = choose(narrowed)["python"]
+        pythons = [first, *(python for python in narrowed.pythons if python is not first)]
+        last_resort = None
+        while pythons:
+            fit = self._fit_python(narrowed, pythons.pop(0))
+            if fit is None:
                 continue
-            version = Version(Version(free[part].version).public)
-            dependents = [free[name] for name in self.resolver.dependents(query, part) if name in free]
-            # With no objector among them, the cause lies deeper, such as a pinned triton or nvidia-* wheel.
-            objectors = [package for package in dependents if self.resolver.rules_out(package, part, wanted)]
-            if version > wanted and not objectors and part == "deepspeed":
-                continue  # merely the newest
-            names = ", ".join(f"{package.name}=={package.version}" for package in objectors) or "your other packages"
-            yield _release_pin(part, version, f"{part} {version} (for {names})")
+            better = self._pythons_with_wheels(fit.resolution)
+            if better is None:
+                return fit
+            log.debug("decided: on Python %s a package would be compiled, so try the others", fit.answer["python"])
+            last_resort = last_resort or fit
+            pythons = [python for python in pythons if python in better]
+        return last_resort
 
-    def _wheels_for(self, package: Resolved, problem: Problem) -> list[Series]:
-        """For a package that would be compiled: the Pythons for which it would not have to be."""
-        names = self.resolver.wheels_of(package)
-        target = problem.target
-        return [
-            row for row in problem.options["python"] if best_wheel(names, target.platform, target.glibc, row.version)
-        ]
+    def _pythons_with_wheels(self, resolution: Resolution) -> set[Series] | None:
+        """Return the Pythons on which nothing would be compiled that has wheels for some. None if nothing is now."""
+        target = self.problem.target
+        each_package = []
+        for package in resolution.values():
+            wheels = self.resolver.unusable_wheels(package)
+            pythons = {
+                python
+                for python in self.problem.pythons
+                if best_wheel(wheels, target.platform, target.glibc, python.version)
+            }
+            if pythons:
+                each_package.append(pythons)
+        return set.intersection(*each_package) if each_package else None
 
-    def _explain(self, problem: Problem, answer: Combination, failure: NoFitError) -> NoFitError:
-        """If the packages fit each other, say which torch they need and why that cannot be had."""
-        pinned = {wanted.name for wanted in problem.request.limits if wanted.specifier} & set(_STEERED)
-        for python in (answer["python"], *problem.options["python"]):
-            query = self._query(problem, {**answer, "python": python}, (), ())
+    def _fit_python(self, narrowed: Problem, python: Series) -> Fit | None:
+        try:
+            return self._fit_torch_and_deepspeed(narrowed.among("python", [python]))
+        except NoFitError as error:
+            if error.code not in _MAY_DEPEND_ON_PYTHON:
+                raise
+            log.debug("decided: nothing fits on Python %s (%s)", python, error.code)
+            self._failures.append(error)
+            return None
+
+    def _fit_torch_and_deepspeed(self, narrowed: Problem) -> Fit | None:
+        """Let uv choose among the releases that the table allows. Pin its choice, or rule that out and go on."""
+        failures = []
+        for _ in range(_MOST_STACKS):
+            preferred = narrowed.best_answer()
+            if preferred is None:
+                break
+            allowed = [_allowed_releases(narrowed, part) for part in PACKAGE_PARTS]
+            query = self.packages.query(narrowed, preferred, ["deepspeed"], allowed)
+            free = self.resolver.resolve(query)
+            fit = self._try(preferred)
+            if fit and self._costs_no_release(fit.resolution, free):
+                return fit
+            demands, answer = _as_many_as_fit(narrowed, self._demands(free, query, preferred), preferred)
             try:
-                demands = list(self._demands(self.resolver.resolve(query), query, answer))
+                return Fit(self.problem.adding(*demands), answer, self.packages.resolve_with(narrowed, answer))
             except NoFitError as error:
-                if python is answer["python"] and (pinned or "torch" not in failure.message):
-                    failure = error  # without dsenv's own ranges in it
+                _log_failure(answer, error)
+                failures.append(error)
+            narrowed = _without_equivalents(narrowed, answer)
+        if failures:
+            raise failures[0]
+        return None
+
+    def _costs_no_release(self, pinned: Resolution, free: Resolution) -> bool:
+        """Return whether the user's packages are as new beside the stack as without. The torch family follows torch."""
+        wanted = {requirement.name for requirement in self.problem.request.wanted}
+        names = wanted - {*PACKAGE_PARTS, *self.problem.table.torch_family}
+        return all(pinned[name].version == free[name].version for name in names if name in pinned and name in free)
+
+    def _demands(self, free: Resolution, query: Query, preferred: Combination) -> list[Check]:
+        """Return a pin for torch and for DeepSpeed where a package needs uv's free choice in place of the preferred."""
+        demands = []
+        for part in PACKAGE_PARTS:
+            if part not in free or not free[part].version:
+                continue
+            chosen = without_local(Version(free[part].version))
+            release = preferred[part].release
+            if chosen == release:
+                continue
+            dependents = [free[name] for name in self.resolver.dependents(query, part) if name in free]
+            objectors = [package for package in dependents if self.resolver.rules_out(package, part, release)]
+            if part == "deepspeed" and chosen > release and not objectors:
+                continue  # uv merely took the newest
+            # Without an objector, the cause lies deeper, such as in a pinned triton or nvidia-* wheel.
+            names = ", ".join(f"{package.name}=={package.version}" for package in objectors) or "your other packages"
+            log.debug("decided: %s %s in place of %s, for %s", part, chosen, release, names)
+            demands.append(_release_pin(part, chosen, f"{part} {chosen} (for {names})"))
+        return demands
+
+    def _explain_failure(self, preferred: Combination) -> NoFitError:
+        """If the packages fit each other, say which torch they need and why that cannot be had. Else quote uv."""
+        problem = self.problem
+        failure = self._failures[0]
+        is_pinned = any(wanted.name in PACKAGE_PARTS and wanted.specifier for wanted in problem.request.limits)
+        for python in (preferred["python"], *problem.pythons):
+            query = self.packages.query(problem, preferred | {"python": python}, (), ())
+            try:
+                demands = self._demands(self.resolver.resolve(query), query, preferred)
+            except NoFitError as error:
+                if python is preferred["python"] and (is_pinned or error.code == PYPI_CONFLICT):
+                    failure = error  # it speaks only of the user's own requirements, without dsenv's ranges
                 continue
             if not problem.adding(*demands).any_answer():
                 return refusal(problem.adding(*demands))
@@ -202,54 +180,41 @@ class Steering:
         return failure
 
 
-def _release_pin(part: str, version: Version, label: str) -> Check:
-    return pin(part, Given("package", label), lambda stack: stack[part].release == version)
+def _log_failure(answer: Combination, error: NoFitError) -> None:
+    torch, deepspeed, python = answer["torch"], answer["deepspeed"], answer["python"]
+    log.debug("decided: not torch %s, DeepSpeed %s and Python %s. %s", torch, deepspeed, python, error.message)
 
 
-def _spelt(requirement: Requirement, problem: Problem) -> str:
-    """Markers are already applied, and the stack decides the torch family's variant."""
-    extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
-    if requirement.url:
-        return f"{requirement.name}{extras} @ {requirement.url}"
-    specifier = requirement.specifier
-    if requirement.name in problem.table.torch_family:
-        specifier = SpecifierSet(
-            ",".join(
-                str(spec).partition("+")[0]
-                for spec in specifier
-                if not str(spec).startswith("!=") or "+" not in str(spec)
-            )
-        )
-    return f"{requirement.name}{extras}{specifier}"
+def _release_pin(part: Part, release: Version, label: str) -> Check:
+    return pin(part, Given("package", label), lambda stack: stack[part].release == release)
 
 
-def _allowed(problem: Problem, part: str) -> str:
-    """A constraint that admits the releases of `part` that some stack has."""
-    rows: dict[Version, list[object]] = {}
-    for row in problem.options[part]:
-        rows.setdefault(Version(row.version.public), []).append(row)
-    fitting = [version for version, group in rows.items() if problem.among(part, group).any_answer()]
-    gaps = [
-        f"!={version}" for version in sorted(rows) if min(fitting) < version < max(fitting) and version not in fitting
-    ]
-    return ",".join([f"{part}>={min(fitting)}", f"<={max(fitting)}", *gaps])
+def _as_many_as_fit(
+    problem: Problem, demands: Sequence[Check], otherwise: Combination
+) -> tuple[Sequence[Check], Combination]:
+    """Return the first demands that can all be met, and the answer. uv's torch and DeepSpeed may not go together."""
+    for count in range(len(demands), 0, -1):
+        if answer := problem.adding(*demands[:count]).best_answer():
+            return demands[:count], answer
+    return (), otherwise
 
 
-def _same_versions(pinned: Resolution, free: Resolution, problem: Problem) -> bool:
-    """Whether the preferred stack cost none of the user's packages a release. The torch family follows torch."""
-    names = {wanted.name for wanted in problem.request.wanted} - {*_STEERED, *problem.table.torch_family}
-    return all(pinned[name].version == free[name].version for name in names & pinned.keys() & free.keys())
+def _allowed_releases(problem: Problem, part: Part) -> str:
+    """Return a constraint for uv that admits just the releases of `part` that some stack has."""
+    releases = sorted({row.release for row in problem.options[part]})
+    fitting = [release for release in releases if problem.at_release(part, release).any_answer()]
+    oldest, newest = fitting[0], fitting[-1]
+    gaps = [f"!={release}" for release in releases if oldest < release < newest and release not in fitting]
+    return ",".join([f"{part}>={oldest}", f"<={newest}", *gaps])
 
 
-def _without_likes_of(problem: Problem, failed: Combination) -> Problem:
-    """Rule out this torch with every DeepSpeed that would ask uv the same question."""
+def _without_equivalents(problem: Problem, failed: Combination) -> Problem:
+    """Rule out this torch with every DeepSpeed that would give uv the same query."""
 
-    def question(binding: Combination) -> tuple[object, ...]:
-        caps = [cap for cap in problem.table.caps if cap.when.applies(binding)]
-        return binding["torch"].release, binding["deepspeed"].requires, caps
+    def query_of(stack: Combination) -> tuple[object, ...]:
+        pair: Combination = {"torch": stack["torch"], "deepspeed": stack["deepspeed"]}
+        caps = [cap for cap in problem.table.caps if cap.when.applies(pair)]
+        return pair["torch"].release, pair["deepspeed"].requires, caps
 
-    asked = question({part: failed[part] for part in _STEERED})
-    parts = frozenset(_STEERED)
-    return problem.adding(
-        Check("tried", parts, lambda binding: question({part: binding[part] for part in parts}) != asked)
-    )
+    failed_query = query_of(failed)
+    return problem.adding(Check("tried", frozenset(PACKAGE_PARTS), lambda stack: query_of(stack) != failed_query))

@@ -1,4 +1,4 @@
-"""One run of uv's resolver: the project that it is given, and what its failure means."""
+"""One run of uv's resolver: the project that it is given, and what its output means."""
 
 from __future__ import annotations
 
@@ -8,32 +8,39 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 import tomli_w
+from packaging.pylock import Package, Pylock, PylockValidationError
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from dsenv.errors import DsenvError, NoFitError, SurroundingsError
-from dsenv.fetch import query_cache as answers
+from dsenv.fetch import query_cache
 from dsenv.fetch.http import NETWORK_HINT
 from dsenv.fetch.site import Site
-from dsenv.fetch.uv import run_uv
+from dsenv.fetch.uv import run_uv_online
 from dsenv.model.machine import Target
 from dsenv.model.request import PYPI, Request
 from dsenv.model.requirements import latest_patch
 from dsenv.resolve.wheel_tags import uv_platform
 from dsenv.util import process
+from dsenv.util.text import parse_toml
 
-CONFLICT = "pypi-conflict"
-NOT_BUILT = re.compile(r"Failed to (?:download and )?build `([\w.-]+)(?:==([^`]+)| @ ([^`]+))`")
+PYPI_CONFLICT = "pypi-conflict"
+NO_METADATA = "no-metadata"
+Output = Literal["pylock.toml", "requirements.txt"]
+_BUILD_FAILED = re.compile(r"Failed to (?:download and )?build `([\w.-]+)(?:==([^`]+)| @ ([^`]+))`")
 _UNLISTED = re.compile(r"there is no version of|was not found in the package registry|only \S+ is available")
-UNREACHABLE = re.compile(
+_UNREACHABLE = re.compile(
     r"Failed to (fetch|download)|error sending request|Git operation failed|network was disabled|40[13] (Unauth|Forb)"
 )
 
 
 @dataclass(frozen=True)
 class Query:
+    """What uv is asked to resolve."""
+
     python: Version
     requirements: Sequence[str]
     constraints: Sequence[str] = ()
@@ -43,86 +50,148 @@ class Query:
 
 
 @dataclass(frozen=True)
-class Compiler:
+class KnownMetadata:
+    """A source package's requirements. uv is told them, so that it does not build the package to learn them."""
+
+    name: str
+    version: str
+    requires: Sequence[str]
+    requires_python: str = ""
+
+    def to_setting(self) -> dict[str, object]:
+        extras = {extra for entry in self.requires for extra in re.findall(r"extra *== *['\"]([^'\"]+)", entry)}
+        setting: dict[str, object] = {
+            "name": self.name,
+            "version": self.version,
+            "requires-dist": list(self.requires),
+            "provides-extras": sorted(extras),
+        }
+        if self.requires_python:
+            setting["requires-python"] = self.requires_python
+        return setting
+
+
+@dataclass(frozen=True)
+class FailedBuild:
+    """A source package that uv tried to build. It has either a version, or an address."""
+
+    name: str
+    version: str
+    address: str
+
+
+@dataclass(frozen=True)
+class UvCompile:
     site: Site
     target: Target
     request: Request
-    extras: Sequence[str]  # the site's extra indexes
-    metadata: Sequence[Mapping[str, Any]]  # of source packages, which uv then need not build
+    extra_indexes: Sequence[str]  # the site's, which are searched after PyPI
+    metadata: Sequence[KnownMetadata]
 
-    def run(self, query: Query, output: str, options: Sequence[str], may_build: bool) -> tuple[process.Result, str]:
+    def run(self, query: Query, output: Output, *, may_build: bool) -> tuple[process.Result, str]:
+        """Return how uv ended, and the file that it wrote. Without `may_build`, no setup.py can run."""
         with tempfile.TemporaryDirectory(prefix="dsenv-") as name:
             folder = Path(name)
             self._write_project(folder, query)
-            if query.prefer and output == "pylock.toml":
-                kept = [{"name": name, "version": version} for name, version in query.prefer.items()]
-                (folder / output).write_text(
-                    tomli_w.dumps({"lock-version": "1.0", "created-by": "dsenv", "packages": kept})
-                )
-            result = run_uv(
-                *("pip", "compile", "pyproject.toml", "-c", "constraints.txt", "-o", output, "--no-header", *options),
-                *("--python-version", latest_patch(query.python)),
-                *("--python-platform", uv_platform(self.target.platform, self.target.glibc)),
-                *(("-p", sys.executable) if may_build else ("-p", _bare_python(folder), "--no-build-isolation")),
-                *(f"--only-binary={name}" for name in query.only_wheels),
-                *(("--offline",) if self.site.offline else ("--refresh",) if self.site.refresh else ()),
-                *(("--exclude-newer", f"{day}T23:59:59Z") if (day := self.request.exclude_newer) else ()),
-                cwd=folder,
-                config=folder / "uv.toml",
-                env=self.site.environment(),
+            options = self._options(query)
+            if output == "requirements.txt":
+                options += ["--annotation-style", "line"]
+            elif query.prefer:
+                _write_preferences(folder / output, query.prefer)
+            if may_build:
+                options += ["-p", sys.executable]
+            else:
+                options += ["-p", str(_python_without_backend(folder)), "--no-build-isolation"]
+            command = ["pip", "compile", "pyproject.toml", "-c", "constraints.txt", "-o", output, "--no-header"]
+            result = run_uv_online(
+                *command, *options, env=self.site.environment(), cwd=folder, config=folder / "uv.toml"
             )
             return result, (folder / output).read_text(encoding="utf-8") if result.ok else ""
 
-    def _write_project(self, folder: Path, query: Query) -> None:
-        sources = query.sources
-        explicit = {index: f"index-{number}" for number, index in enumerate(sorted(set(sources.values())))}
-        project = {
-            "project": {"name": "your-request", "version": "0", "dependencies": list(query.requirements)},
-            "tool": {
-                "uv": {
-                    "sources": {name: {"index": explicit[index]} for name, index in sources.items()},
-                    "index": [
-                        self._uv_index(index) | {"name": key, "explicit": True} for index, key in explicit.items()
-                    ],
-                }
-            },
-        }
-        *earlier, last = map(self._uv_index, (*self.request.indexes, PYPI, *self.extras))
-        settings = {"index": [*earlier, last | {"default": True}], "dependency-metadata": self.metadata}
-        (folder / "pyproject.toml").write_text(tomli_w.dumps(project), encoding="utf-8")
-        (folder / "uv.toml").write_text(tomli_w.dumps(settings), encoding="utf-8")
-        (folder / "constraints.txt").write_text("".join(f"{line}\n" for line in query.constraints), encoding="utf-8")
+    def _options(self, query: Query) -> list[str]:
+        options = ["--python-version", latest_patch(query.python)]
+        options += ["--python-platform", uv_platform(self.target.platform, self.target.glibc)]
+        options += [f"--only-binary={name}" for name in query.only_wheels]
+        if self.site.offline:
+            options.append("--offline")
+        elif self.site.refresh:
+            options.append("--refresh")
+        if self.request.exclude_newer:
+            options += ["--exclude-newer", f"{self.request.exclude_newer}T23:59:59Z"]
+        return options
 
-    def _uv_index(self, name: str) -> dict[str, Any]:
-        """Many mirrors allow no caching at all. PyPI never changes a file, but a private index may."""
-        if self.site.refresh:  # uv's --refresh does not reach an index that has these settings
+    def _write_project(self, folder: Path, query: Query) -> None:
+        uv_names = {index: f"index-{number}" for number, index in enumerate(sorted(set(query.sources.values())))}
+        uv_table = {
+            "sources": {package: {"index": uv_names[index]} for package, index in query.sources.items()},
+            "index": [self._index(index) | {"name": name, "explicit": True} for index, name in uv_names.items()],
+        }
+        project = {"name": "your-request", "version": "0", "dependencies": list(query.requirements)}
+        searched = [self._index(name) for name in (*self.request.indexes, PYPI, *self.extra_indexes)]
+        searched[-1]["default"] = True
+        settings = {"index": searched, "dependency-metadata": [known.to_setting() for known in self.metadata]}
+        files = {
+            "pyproject.toml": tomli_w.dumps({"project": project, "tool": {"uv": uv_table}}),
+            "uv.toml": tomli_w.dumps(settings),
+            "constraints.txt": "".join(f"{line}\n" for line in query.constraints),
+        }
+        for name, text in files.items():
+            (folder / name).write_text(text, encoding="utf-8")
+
+    def _index(self, name: str) -> dict[str, object]:
+        """Return uv's settings for an index. They set the caching, as many mirrors allow none at all."""
+        if self.site.refresh:  # uv's --refresh does not reach an index that has cache-control
             return {"url": self.site.index(name)}
-        pages = f"max-age={answers.TRUSTED_SECONDS}"
-        files = "max-age=365000000, immutable" if name == PYPI else pages
+        pages = f"max-age={query_cache.TRUSTED_SECONDS}"
+        files = "max-age=365000000, immutable" if name == PYPI else pages  # a private index may replace a file
         return {"url": self.site.index(name), "cache-control": {"api": pages, "files": files}}
 
 
-def _bare_python(folder: Path) -> Path:
-    """A Python with no build backend, in which any attempt to run a setup.py fails at once."""
+def _write_preferences(path: Path, versions: Mapping[str, str]) -> None:
+    """uv keeps the versions that it finds in its output file."""
+    packages = [Package(name=canonicalize_name(name), version=Version(version)) for name, version in versions.items()]
+    pylock = Pylock(lock_version=Version("1.0"), created_by="dsenv", packages=packages)
+    path.write_text(tomli_w.dumps(pylock.to_dict()), encoding="utf-8")
+
+
+def _python_without_backend(folder: Path) -> Path:
+    """Make a Python in which any attempt to run a setup.py fails at once."""
     import venv
 
     venv.create(folder / "bare", symlinks=True)
     return folder / "bare/bin/python"
 
 
-def failure_of(result: process.Result) -> DsenvError:
-    said = re.sub(
-        r"(?m)^warning: .*\n|your-request(==0)? depends on",
-        lambda found: "" if found[0].endswith("\n") else "you require",
-        result.tail(40) + "\n",
-    ).strip()
-    if UNREACHABLE.search(NOT_BUILT.sub("", said)):
+def read_pylock(text: str) -> Sequence[Package]:
+    """Return the packages in uv's answer."""
+    data = parse_toml(text, "uv's answer", "uv-failed")
+    for entry in data.setdefault("packages", []):
+        if "sdist" in entry:  # uv still takes old endings such as .tar.bz2, which the standard forbids
+            entry["sdist"]["name"] = f"{entry['name']}-{entry['version']}.tar.gz"
+    try:
+        return Pylock.from_dict(data).packages
+    except PylockValidationError as error:
+        raise SurroundingsError("uv-failed", f"uv's answer is not a valid pylock.toml: {error}.") from error
+
+
+def failed_build(result: process.Result) -> FailedBuild | None:
+    """Return the source package whose build stopped uv, unless the cause was the network."""
+    found = _BUILD_FAILED.search(result.stderr)
+    if not found or _UNREACHABLE.search(result.stderr.replace(found[0], "")):
+        return None
+    return FailedBuild(found[1], found[2] or "", found[3] or "")
+
+
+def compile_error(result: process.Result) -> DsenvError:
+    """Return the error for a run of uv that failed."""
+    said = re.sub(r"(?m)^warning: .*\n", "", result.tail(40) + "\n")
+    said = re.sub(r"your-request(==0)? depends on", "you require", said).strip()
+    if _UNREACHABLE.search(_BUILD_FAILED.sub("", said)):
         return SurroundingsError("network", f"uv could not read a package index:\n{said}", NETWORK_HINT)
     if "No solution found" in said:
         hint = "For a release that is only minutes old, pass --refresh." if _UNLISTED.search(said) else ""
-        return NoFitError(CONFLICT, f"The PyPI packages cannot be resolved together:\n{said}", hint)
-    if failed := NOT_BUILT.search(said):
-        return NoFitError(
-            "no-metadata", f"{failed[1]} has no wheel, and its setup.py fails to give its requirements:\n{said}"
-        )
+        return NoFitError(PYPI_CONFLICT, f"The PyPI packages cannot be resolved together:\n{said}", hint)
+    if failed := _BUILD_FAILED.search(said):
+        message = f"{failed[1]} has no wheel, and its setup.py fails to give its requirements:\n{said}"
+        return NoFitError(NO_METADATA, message)
     return SurroundingsError("uv-failed", f"uv failed:\n{said}")

@@ -17,6 +17,7 @@ _LEGACY = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
 
 def _usable_minor(glibc: Version) -> int:
+    """Return the newest glibc up to this one that uv can resolve for."""
     return max((minor for minor in _UV_GLIBCS if minor <= glibc.minor), default=_UV_GLIBCS[0])
 
 
@@ -26,11 +27,13 @@ def uv_platform(platform: str, glibc: Version) -> str:
 
 @cache
 def _ranks(platform: str, glibc: Version, python: Version) -> dict[tags.Tag, int]:
-    cpu = PLATFORMS[platform]
-    names = [
-        name for minor in range(_usable_minor(glibc), 4, -1) for name in (f"manylinux_2_{minor}", _LEGACY.get(minor))
-    ]
-    platforms = [f"{name}_{cpu}" for name in (*filter(None, names), "linux")]
+    """Return the tags that the target can use, each with its rank. The best has rank 0."""
+    systems = []
+    for minor in range(_usable_minor(glibc), 4, -1):
+        systems.append(f"manylinux_2_{minor}")
+        if minor in _LEGACY:
+            systems.append(_LEGACY[minor])
+    platforms = [f"{system}_{PLATFORMS[platform]}" for system in (*systems, "linux")]
     interpreter = f"cp{python.major}{python.minor}"
     abi = interpreter + ("m" if python < Version("3.8") else "")
     ordered = (
@@ -41,7 +44,7 @@ def _ranks(platform: str, glibc: Version, python: Version) -> dict[tags.Tag, int
 
 
 def best_wheel(names: Iterable[str], platform: str, glibc: Version, python: Version) -> str | None:
-    """The wheel that pip would take on the target: best tag, then highest build number."""
+    """Return the wheel that pip would take on the target: best tag, then highest build number."""
     ranks = _ranks(platform, glibc, python)
     usable = []
     for name in names:
@@ -55,7 +58,7 @@ def best_wheel(names: Iterable[str], platform: str, glibc: Version, python: Vers
 
 
 def wheel_glibc(name: str) -> Version:
-    """The oldest glibc that the wheel's tags allow."""
+    """Return the oldest glibc that the wheel's tags allow."""
     minors = [int(minor) for minor in re.findall(r"manylinux_2_(\d+)", name)]
     minors += [minor for minor, legacy in _LEGACY.items() if f"{legacy}_" in name]
     return Version(f"2.{min(minors, default=0)}")

@@ -1,0 +1,39 @@
+"""What nearly every stage needs: the table, the site, and a way to report progress."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from dsenv.fetch.site import Site
+from dsenv.table.model import Table
+from dsenv.util.progress import SILENT, Progress
+
+if TYPE_CHECKING:
+    from dsenv.fetch.downloads import DownloadCache
+
+
+@dataclass(frozen=True)
+class Context:
+    """The machine's settings are read only when `site` is first used, so offline commands never depend on them."""
+
+    table: Table
+    progress: Progress = SILENT
+    site_flags: Site | None = None  # outranks the machine's settings
+    project_site: Site | None = None  # addresses from the project's files, which those settings outrank
+
+    def with_project_site(self, site: Site) -> Context:
+        return replace(self, project_site=site)
+
+    @cached_property
+    def site(self) -> Site:
+        from dsenv.fetch.settings import load_site
+
+        return load_site(self.site_flags, self.project_site)
+
+    @cached_property
+    def downloads(self) -> DownloadCache:
+        from dsenv.fetch.downloads import DownloadCache
+
+        return DownloadCache(self.site)

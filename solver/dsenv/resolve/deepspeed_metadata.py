@@ -1,0 +1,48 @@
+"""Tell uv what DeepSpeed requires. That comes from the table, as its setup.py answers differently on each machine."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from dsenv.fetch.direct import fetch_source
+from dsenv.metadata import deepspeed_sdist
+from dsenv.model.request import PYPI
+from dsenv.resolve.pypi import PypiResolver
+from dsenv.resolve.uv_compile import KnownMetadata
+from dsenv.stack.problem import Problem
+from dsenv.table.rows import DeepSpeed
+from dsenv.util.progress import Progress
+
+
+def declare_deepspeed(resolver: PypiResolver, problem: Problem, progress: Progress) -> None:
+    for_extras = _requirements_of_extras(resolver, problem, progress)
+    for row in problem.table.deepspeeds:
+        resolver.declare(KnownMetadata("deepspeed", str(row), (*row.requires, *for_extras)))
+
+
+def _requirements_of_extras(resolver: PypiResolver, problem: Problem, progress: Progress) -> list[str]:
+    """Return what the extras that the user asked for add. They are read from the likeliest release's sources."""
+    asked = [wanted for wanted in problem.request.wanted if wanted.name == "deepspeed" and wanted.extras]
+    answer = problem.best_answer() if asked else None
+    if answer is None:
+        return []
+    row = answer["deepspeed"]
+    offered = deepspeed_sdist.read_extras(_sources(resolver, asked, row))
+    by_name = {canonicalize_name(name): requirements for name, requirements in offered.items()}
+    added = []
+    for extra in sorted({canonicalize_name(extra) for wanted in asked for extra in wanted.extras}):
+        if extra in by_name:
+            added += by_name[extra]
+        else:
+            progress.warn(f"DeepSpeed {row} has no extra named {extra!r} that installs anything.")
+    return added
+
+
+def _sources(resolver: PypiResolver, asked: Sequence[Requirement], row: DeepSpeed) -> deepspeed_sdist.Sources:
+    if fork := asked[0].url:
+        return deepspeed_sdist.read_sources(*fetch_source(resolver.downloads, fork))
+    sdist = deepspeed_sdist.releases(resolver.indexes.files(PYPI, "deepspeed"))[row.version]
+    return deepspeed_sdist.read_sources(resolver.downloads.fetch(sdist.url, sdist.name, resolver.indexes.sha256(sdist)))

@@ -1,0 +1,94 @@
+"""Read the package indexes, and decide which of them each package comes from."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import asdict, replace
+from functools import partial
+
+from dsenv.fetch import query_cache
+from dsenv.fetch.downloads import DownloadCache
+from dsenv.fetch.index import IndexFile, project_files
+from dsenv.fetch.urls import local_path, without_credentials
+from dsenv.lock.model import PypiFile
+from dsenv.metadata.source_package import SourcePackage, read_source_package
+from dsenv.model.request import PYPI, Request
+from dsenv.util.log import log
+from dsenv.util.threads import in_parallel
+
+
+class Indexes:
+    def __init__(self, downloads: DownloadCache, request: Request, stack_packages: Collection[str]) -> None:
+        """`stack_packages` names the packages whose index the stack decides."""
+        self.downloads = downloads
+        self.site = downloads.site
+        self.private = request.indexes  # searched before PyPI
+        of_site = () if request.default_sources_only else self.site.extra_indexes
+        self.extra = [alias for alias in of_site if alias not in self.private]
+        self.pinned = dict(pair.split("=", 1) for pair in request.pinned_indexes)  # by package
+        self.stack_packages = stack_packages
+        self._pages: dict[tuple[str, str], list[IndexFile]] = {}
+
+    def index_of(self, name: str) -> str:
+        """Return the index that uv takes a package from: the first that has it. uv never looks further."""
+        if name in self.pinned:
+            return self.pinned[name]
+        return next((alias for alias in self.private if self.files(alias, name)), PYPI)
+
+    def pin_own_packages(self, names: Iterable[str]) -> None:
+        """Pin each package that is an extra index's own to that index, so that PyPI's namesake cannot win."""
+        undecided = [name for name in names if name not in self.pinned and name not in self.stack_packages]
+        for alias in self.extra:
+            are_own = in_parallel(partial(self._is_own, alias), undecided)
+            for name, is_own in zip(undecided, are_own, strict=True):
+                if is_own and name not in self.pinned:
+                    log.debug("decided: %s comes from the index %s, which has files that PyPI lacks", name, alias)
+                    self.pinned[name] = alias
+
+    def _is_own(self, alias: str, name: str) -> bool:
+        files = self.files(alias, name)
+        return bool(files) and not _are_copies(files, self.files(PYPI, name))
+
+    def files(self, index: str, name: str) -> list[IndexFile]:
+        """Return every file of a package on an index."""
+        if (index, name) not in self._pages:
+            self._pages[index, name] = self._read_page(self.site.index(index), name)
+        return self._pages[index, name]
+
+    def _read_page(self, index_url: str, name: str) -> list[IndexFile]:
+        def ask() -> list[object]:
+            files = project_files(self.downloads.http, index_url, name)
+            return [vars(replace(file, url=without_credentials(file.url))) for file in files]
+
+        max_age = 0 if local_path(index_url) else query_cache.max_age(self.site)
+        return [IndexFile(**file) for file in query_cache.cached((index_url, name), max_age, ask)]
+
+    def sha256(self, file: IndexFile) -> str:
+        return file.sha256 or self.downloads.fetch_unhashed(file.url, file.name)
+
+    def read_sdist(self, file: IndexFile) -> SourcePackage:
+        sha256 = self.sha256(file)
+
+        def read() -> object:
+            return asdict(read_source_package(self.downloads.fetch(file.url, file.name, sha256)))
+
+        saved = query_cache.cached(sha256, query_cache.FOREVER, read)
+        for key, value in saved.items():
+            if isinstance(value, list):  # JSON has no tuples
+                saved[key] = tuple(value)
+        return SourcePackage(**saved)
+
+
+def _are_copies(files: list[IndexFile], on_pypi: list[IndexFile]) -> bool:
+    """Return whether an extra index only mirrors PyPI's releases of a package, so that the lock can stay portable."""
+    hashes = {file.name: file.sha256 for file in on_pypi}
+    versions = set(map(_version_of, on_pypi))
+    for file in files:
+        has_other_content = file.sha256 and file.name in hashes and hashes[file.name] != file.sha256
+        if has_other_content or _version_of(file) not in versions:
+            return False
+    return True
+
+
+def _version_of(file: IndexFile) -> str:
+    return PypiFile("", file.name, "").version if "-" in file.name else ""

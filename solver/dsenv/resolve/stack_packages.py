@@ -1,0 +1,97 @@
+"""Resolve the user's PyPI packages beside a stack: with its torch and DeepSpeed pinned, or left free."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
+from dsenv.errors import NoFitError
+from dsenv.model.request import PYPI
+from dsenv.model.requirements import marker_applies, name_with_extras
+from dsenv.resolve.pypi import PypiResolver, Resolution
+from dsenv.resolve.uv_compile import PYPI_CONFLICT, Query
+from dsenv.stack.describe import describe
+from dsenv.stack.problem import Problem
+from dsenv.table.combination import Combination
+
+# torch's cpp_extension and DeepSpeed import setuptools without declaring it. pip keeps `pip install` in the environment.
+_ALWAYS_INSTALLED = ("setuptools", "pip")
+
+
+@dataclass(frozen=True)
+class StackPackages:
+    resolver: PypiResolver
+    prefer: Mapping[str, str]  # a previous lock's versions
+    # Returns the Python packages that the user's conda packages bring, with their versions.
+    from_conda: Callable[[Problem, Combination], Mapping[str, str]]
+    # A plan does not ask the PyTorch index. PyPI's torch of the same release needs the same packages.
+    ask_torch_index: bool
+
+    def query(self, problem: Problem, answer: Combination, add: Iterable[str], constraints: Iterable[str]) -> Query:
+        """Return the query for the user's packages on the answer's Python, with more requirements and constraints."""
+        python = answer["python"].version
+        request = problem.request
+
+        def for_uv(requirements: Iterable[Requirement]) -> list[str]:
+            applying = [need for need in requirements if marker_applies(need.marker, problem.target.platform, python)]
+            return [_without_marker_and_variant(need, problem) for need in applying]
+
+        users_constraints = for_uv(request.limits[len(request.wanted) :])
+        conda_pins = [f"{name}=={version}" for name, version in self.from_conda(problem, answer).items()]
+        return Query(
+            python=python,
+            requirements=[*for_uv(request.wanted), *add],
+            constraints=[*users_constraints, *constraints, *conda_pins],
+            prefer=self.prefer,
+        )
+
+    def resolve_with(self, problem: Problem, answer: Combination) -> Resolution:
+        """Resolve with exactly the answer's torch and DeepSpeed. Raise a NoFitError if the packages do not fit them."""
+        stack = describe(problem, answer)
+        torch = answer["torch"]
+        from_torch_index = torch.index != PYPI and self.ask_torch_index
+        pins = [f"torch=={torch.version if from_torch_index else torch.release}", *_ALWAYS_INSTALLED]
+        if not any(wanted.name == "deepspeed" and wanted.url for wanted in problem.request.wanted):
+            pins.append(f"deepspeed=={answer['deepspeed']}")
+        query = self.query(problem, answer, pins, stack.constraints)
+        if from_torch_index:
+            resolution = self._resolve_with_torch_index(problem, query, stack.torch_source)
+        else:
+            resolution = self.resolver.resolve(query)
+        for defect in problem.table.defects:
+            if defect.package in resolution and defect.when.applies(answer):
+                raise NoFitError(
+                    PYPI_CONFLICT, f"Your packages pull in {defect.package}, and {defect.explain(answer)}."
+                )
+        return resolution
+
+    def _resolve_with_torch_index(self, problem: Problem, query: Query, index: str) -> Resolution:
+        """Take the whole torch family from `index`.
+
+        uv honours a package's own index only for a direct requirement, so members that others pull in need another round.
+        """
+        family = set(problem.table.torch_family)
+        members = {"torch"} | (family & {wanted.name for wanted in problem.request.wanted})
+        while True:
+            sources = dict.fromkeys(sorted(members), index)
+            resolution = self.resolver.resolve(
+                replace(query, requirements=[*query.requirements, *sources], sources=sources)
+            )
+            pulled_in = (family & resolution.keys()) - members
+            if not pulled_in:
+                return resolution
+            members |= pulled_in
+
+
+def _without_marker_and_variant(requirement: Requirement, problem: Problem) -> str:
+    """Spell a requirement for uv. Its marker has been judged, and the stack decides the torch family's variant."""
+    if requirement.url:
+        return f"{name_with_extras(requirement)} @ {requirement.url}"
+    specifier = requirement.specifier
+    if requirement.name in problem.table.torch_family:
+        clauses = [clause for clause in specifier if not (clause.operator == "!=" and "+" in clause.version)]
+        specifier = SpecifierSet(",".join(str(clause).partition("+")[0] for clause in clauses))
+    return f"{name_with_extras(requirement)}{specifier}"
