@@ -249,38 +249,30 @@ def doctor(
     table: PathLike | None = None,
     progress: Progress = SILENT,
 ) -> Diagnosis:
-    """Name the root cause in a log, in the environment of `python`, or in both. With neither: the `python` on PATH."""
+    """Name the root cause in a log, in the environment of `python`, or in both. With neither, use `python` on PATH."""
     from dsenv.doctor.diagnosis import diagnose
 
-    return diagnose(log, str(python) if python else None, target, build, load_table(table), progress)
+    return diagnose(Context(load_table(table), progress), log, str(python) if python else None, target, build=build)
 
 
-def twin(
-    diagnosis: Diagnosis,
-    *,
-    base: PathLike = ".",
-    table: PathLike | None = None,
-    site: Site | None = None,
-    progress: Progress = SILENT,
+def solve_remedy(
+    diagnosis: Diagnosis, *, base: PathLike, table: PathLike | None, site: Site, progress: Progress
 ) -> Lock:
-    """A lock for the nearest stack that works, with the packages of the examined environment if there was one."""
-    from dsenv.doctor.live.replacement import twin_lock
+    """Return a lock for the nearest stack that works, with the packages of the examined environment if there was one."""
+    from dsenv.doctor.live.replacement import lock_replacement
 
     remedy = diagnosis.remedy
-    if not remedy:
-        raise InputError(
-            "no-twin", "Too little is known to write a lock.", "Examine the environment itself, with --python."
-        )
+    if remedy is None:
+        hint = "Examine the environment itself, with --python."
+        raise InputError("no-twin", "Too little is known to write a lock.", hint)
     machines = remedy.target or target(table=table)
 
-    def lock_for(request: Request) -> Lock:
+    def solve_request(request: Request) -> Lock:
         return solve(machines, request, base=base, table=table, site=site, progress=progress)
 
-    return (
-        twin_lock(diagnosis.environment, remedy, lock_for, progress)
-        if diagnosis.environment
-        else lock_for(remedy.request)
-    )
+    if diagnosis.environment:
+        return lock_replacement(diagnosis.environment, remedy, solve_request, progress)
+    return solve_request(remedy.request)
 
 
 def _opened(lock: Lock | PathLike) -> tuple[Lock, Path]:

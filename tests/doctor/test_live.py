@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import dsenv
-from dsenv.doctor.live import checks as live
+from dsenv.doctor.live import imports
 from tests.support.commands import cli, run, write
 
 
@@ -25,7 +25,7 @@ def test_an_import_that_crashes_or_hangs_is_survived(venv, host, monkeypatch, co
     write(packages / "torch/__init__.py", code)
     for name in ("ninja", "c++"):
         write(host / "bin" / name, "#!/bin/sh\n", executable=True)
-    monkeypatch.setattr(live, "IMPORT_SECONDS", 3)
+    monkeypatch.setattr(imports, "IMPORT_SECONDS", 3)
     before = sorted(python.parents[1].rglob("*"))
     diagnosis = dsenv.doctor(python=python)
     assert diagnosis.findings[0].message == "Importing torch fails." and said in diagnosis.findings[0].evidence

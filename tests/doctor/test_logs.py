@@ -11,7 +11,8 @@ import tracemalloc
 import pytest
 
 import dsenv
-from dsenv.doctor.logs.signatures import knowledge, whole_words
+from dsenv.doctor.logs.patterns import whole_words
+from dsenv.doctor.logs.signatures import known_patterns
 from dsenv.util.text import parse_toml
 from tests.support.commands import ROOT, cli, cli_json, write
 
@@ -127,13 +128,13 @@ def test_advice_in_a_thread_is_not_a_fact():
 
 
 def test_the_data_is_whole(table):
-    known = knowledge()
-    entries = [entry for entries in known.signatures.by_word.values() for entry in entries]
-    codes = {signature.code for _, _, signature in entries} | {
+    known = known_patterns()
+    entries = known.signatures.entries
+    codes = {signature.code for _, signature in entries} | {
         row.code for row in (*table.rules, *table.caps, *table.defects)
     }
     assert codes - {"", "symptom", "unrelated", "built"} == known.codes.keys()
-    assert all(re.compile(pattern) and "_" not in pattern for _, pattern, _ in entries)
+    assert all(re.compile(pattern) and "_" not in pattern for pattern, _ in entries)
     assert whole_words(r"cannot find -l(?:curand|cudart) a\w+ (?:long|longer)word") == {b"cannot", b"find"}
 
 
@@ -183,7 +184,7 @@ def test_a_long_log_takes_flat_memory_and_the_cause_is_still_found(tmp_path):
 
 @pytest.mark.parametrize("filler", ["a", "/", ": ", "1.", "[", "'", "/bin/nvcc", "torch_extensions/", "://"])
 def test_one_very_long_line_is_no_trap(filler):
-    words = b" ".join(sorted(set().union(*knowledge().wanted("")))).decode()
+    words = b" ".join(sorted(set().union(*known_patterns().word_sets("")))).decode()
     start = time.process_time()
     line = f"{words} {filler * (3000 // len(filler))}" * 50 + " fatal error: Python.h: No such file"
     assert "python-headers-missing" in errors(line)

@@ -1,58 +1,26 @@
-"""doctor."""
+"""The command `doctor`."""
 
 from __future__ import annotations
 
-import getpass
-import re
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from dsenv.cli import options, render
+from dsenv.cli import options, render_diagnosis
 from dsenv.cli.machines import TargetOptions, target_options
-from dsenv.cli.terminal import Terminal, print_json, printable
+from dsenv.cli.terminal import Terminal, print_json
 
 if TYPE_CHECKING:
-    from dsenv.doctor.diagnosis import Diagnosis
     from dsenv.fetch.site import Site
-
-
-def _text(diagnosis: Diagnosis) -> Iterator[str]:
-    for finding in diagnosis.findings:
-        yield from (*render.finding_lines(finding), "")
-    if not any(finding.severity != "note" for finding in diagnosis.findings):
-        yield "No fault of the toolchain was found."
-    if diagnosis.known:
-        yield "Known:"
-        yield from render.columns([(name, printable(value)) for name, value in diagnosis.known.items()])
-
-
-def _anonymous(text: str) -> str:
-    text = text.replace(str(Path.home()) + "/", "~/") if len(Path.home().parts) > 1 else text
-    names = {*re.findall(r"/(?:home\d*|Users|users|u|scratch)/([\w.@-]+)", text), getpass.getuser()} - {"root", "user"}
-    for name in sorted(names, key=len, reverse=True):
-        text = re.sub(rf"(?<![\w.-]){re.escape(name)}(?=[/@\s'\"]|$)", "USER", text)
-    key = r"(?:token|secret|passw(?:or)?d|api[_-]?key|access[_-]?key|authorization)[\w-]{0,20}"
-    text = re.sub(rf"(?i)({key}[\"']?\s*[=:, ]\s*[\"']?(?:(?:bearer|basic) )?)[^\s\"',]+", r"\1***", text)
-    return re.sub(r"\b(?:hf_|ghp_|github_pat_|sk-)[\w-]{16,}", "***", text)
-
-
-def _markdown(diagnosis: Diagnosis) -> str:
-    """Everything from the log stands in one fenced block, which it cannot close."""
-    body = _anonymous(click.unstyle("\n".join(_text(diagnosis))))
-    fence = "`" * max(3, 1 + max(map(len, re.findall(r"`+", body)), default=0))
-    cause = f"`{diagnosis.findings[0].code}`" if diagnosis.has_error else "no fault found"
-    return f"### dsenv doctor: {cause}\n\n{fence}text\n{body}\n{fence}"
 
 
 @click.command()
 @click.argument("file", required=False, type=click.Path(allow_dash=True))
 @click.option("--python", metavar="EXE", help="Examine this Python's environment. The default is the `python` on PATH.")
 @click.option("--build", is_flag=True, help="Also run the smoke build there, in a temporary cache.")
-@click.option("--lock", type=click.Path(dir_okay=False, path_type=Path), help="Write a lock for a working twin of it.")
+@click.option("--lock", type=click.Path(dir_okay=False, path_type=Path), help="Write a lock for a working replacement.")
 @click.option("--markdown", is_flag=True, help="Print a report for an issue, without user names or credentials.")
 @target_options
 @options.site
@@ -94,10 +62,12 @@ def doctor(
     )
     if as_json:
         print_json(diagnosis.to_json())
+    elif markdown:
+        click.echo(render_diagnosis.markdown(diagnosis))
     else:
-        click.echo(_markdown(diagnosis) if markdown else "\n".join(_text(diagnosis)))
+        click.echo("\n".join(render_diagnosis.text_lines(diagnosis)))
     if lock:
-        twin = api.twin(diagnosis, base=lock.resolve().parent, table=table, site=site, progress=progress)
-        write_lock(twin, lock)
-        click.echo(f"Wrote {lock}: {twin.stack}. Prove it with `dsenv create {lock}`.", err=True)
+        replacement = api.solve_remedy(diagnosis, base=lock.resolve().parent, table=table, site=site, progress=progress)
+        write_lock(replacement, lock)
+        click.echo(f"Wrote {lock}: {replacement.stack}. Prove it with `dsenv create {lock}`.", err=True)
     return int(diagnosis.has_error)

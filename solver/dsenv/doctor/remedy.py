@@ -1,124 +1,161 @@
-"""The working stack that is nearest to a broken one."""
+"""Find the working stack that is nearest to a broken one."""
 
 from __future__ import annotations
 
 import shlex
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from packaging.version import Version
 
-from dsenv.doctor.clashes import candidates, torch_cuda
 from dsenv.doctor.facts import Facts
+from dsenv.doctor.possibilities import possible_series, possible_toolkits, relevant_driver, torch_cuda
 from dsenv.model.machine import Driver, Gpu, Machine, Target
+from dsenv.model.parts import PACKAGE_PARTS, Part
 from dsenv.model.request import PYPI, Request
 from dsenv.stack.describe import describe
 from dsenv.stack.model import Stack
 from dsenv.stack.problem import Problem
 from dsenv.table.combination import Combination
+from dsenv.table.rows import Row
+
+_USUAL_GLIBC = Version("2.28")
 
 
 @dataclass(frozen=True)
 class Remedy:
-    target: Target | None  # None where the paste names no GPU
+    target: Target | None  # None where the log names no GPU
     request: Request
     stack: Stack
-    changes: tuple[str, ...]  # from what is installed
+    changes: tuple[str, ...]  # what to install in place of what is there
 
     @property
     def command(self) -> str:
-        words = ["--gpu", "auto"]
-        if self.target:
-            machine = self.target.machines[0]
-            words = [word for gpu in machine.gpus for word in ("--gpu", str(gpu.capability))] or ["--gpu", "none"]
-            words += ["--driver", str(machine.driver)] if machine.driver else []
-            words += ["--glibc", str(machine.glibc)] if machine.glibc < Version("2.28") else []
-        words += ["--python", self.request.python] if self.request.python else []
-        words += ["--ops", ",".join(self.request.ops)] if self.request.ops else []
-        return shlex.join(["dsenv", "solve", *words, *self.request.requirements, "-o", "env.lock"])
+        """The `dsenv solve` command that gives this stack."""
+        words = ["dsenv", "solve", *_target_options(self.target)]
+        if self.request.python:
+            words += ["--python", self.request.python]
+        if self.request.ops:
+            words += ["--ops", ",".join(self.request.ops)]
+        return shlex.join([*words, *self.request.requirements, "-o", "env.lock"])
 
 
-def _target(facts: Facts) -> Target:
-    """With an A100 where no GPU is known, as nearly every stack runs on one."""
-    table, known = facts.table, candidates(facts)
-    gpus: tuple[Gpu, ...] = tuple(gpu for gpu, _ in facts.gpus.values()) or tuple(
-        filter(None, [table.find_gpu("a100")])
-    )
-    generations = [table.generation(gpu.capability) for gpu in gpus]
-    usable = [Driver(str(branch)) for branch in table.branches]
-    usable = [driver for driver in usable if all(not kind or kind.runs_on(driver) for kind in generations)] or usable
-    # A driver that is not stated is taken to run the installed torch, unless torch said how far it goes.
-    reported = facts.known.get("driver_cuda")
-    cuda = Version(str(int(reported.value) // 1000)) if reported else torch_cuda(facts)
-    floor = table.floor(cuda).linux.branch if cuda else 0
-    wanted = floor if reported and cuda and cuda.major < 12 else max(floor, table.assumed_branch)
-    assumed = min(usable, key=lambda driver: abs(driver.branch - wanted))
-    glibc = min(known.get("glibc", [Version("2.28")])[0], Version("2.28"))
-    return Target((Machine("linux-64", glibc, known.get("driver", [assumed])[0], gpus),))
+def _target_options(target: Target | None) -> list[str]:
+    if target is None:
+        return ["--gpu", "auto"]
+    machine = target.machines[0]
+    words = []
+    for name in [str(gpu.capability) for gpu in machine.gpus] or ["none"]:
+        words += ["--gpu", name]
+    if machine.driver:
+        words += ["--driver", str(machine.driver)]
+    if machine.glibc < _USUAL_GLIBC:
+        words += ["--glibc", str(machine.glibc)]
+    return words
 
 
 def nearest_stack(facts: Facts, codes: Collection[str], target: Target | None = None) -> Remedy | None:
-    """Keep torch's release if any stack can, then DeepSpeed's, then torch's CUDA and Python."""
-    table, machines = facts.table, target or _target(facts)
+    """Return a stack without the faults `codes`. It keeps torch's release if it can, then DeepSpeed's, CUDA and Python."""
+    machines = target or _target_from_facts(facts)
     ops = ("async_io",) if "libaio-missing" in codes else ()
-    problem = Problem.of(table, machines, Request(ops=ops))
-    defects = [defect for defect in table.defects if defect.code in codes]
-    sound = [
-        row
-        for row in problem.options["deepspeed"]
-        if not any(defect.when.applies({"deepspeed": row}) for defect in defects)
-    ]
-    problem = problem.among("deepspeed", sound)
-    for part in ("torch", "deepspeed"):
-        if version := facts.version(part):
-            problem = _nearest(problem, part, version)
-    for part, wanted, of in (("torch", torch_cuda(facts), "cuda"), ("python", facts.version("python"), "version")):
-        same = problem.among(part, [row for row in problem.options[part] if wanted and getattr(row, of) == wanted])
-        problem = same if same.any_answer() else problem
-    if not (answer := problem.best_answer()):
+    problem = _without_defects(Problem.of(facts.table, machines, Request(ops=ops)), codes)
+    for part in PACKAGE_PARTS:
+        if installed := facts.version(part):
+            problem = _at_nearest_release(problem, part, installed)
+    if cuda := torch_cuda(facts):
+        problem = _preferring(problem, "torch", [row for row in problem.torches if row.cuda == cuda])
+    problem = _preferring(problem, "python", [row for row in problem.pythons if row.version == facts.version("python")])
+    answer = problem.best_answer()
+    if answer is None:
         return None
-    torch = answer["torch"]
-    pins = {"torch": torch.release if torch.index == PYPI else torch, "deepspeed": answer["deepspeed"]}
-    stated = {
-        "torch": "torch" in facts.known or bool(torch_cuda(facts)),
-        "deepspeed": "deepspeed" in facts.known,
-    }
-    request = Request(
-        requirements=tuple(f"{part}=={version}" for part, version in pins.items() if stated[part]),
-        python=str(answer["python"]) if answer["python"].version == facts.version("python") and stated["torch"] else "",
-        ops=ops,
+    return Remedy(
+        target=machines if target or facts.gpus else None,
+        request=_request_for(facts, answer, ops),
+        stack=describe(problem, answer),
+        changes=(*_package_changes(facts, answer), *_compiler_changes(facts, problem, answer)),
     )
-    named = machines if target or facts.gpus else None
-    return Remedy(named, request, describe(problem, answer), tuple(_changes(facts, problem, answer)))
 
 
-def _nearest(problem: Problem, part: str, wanted: Version) -> Problem:
-    rows = problem.options[part]
-    versions = sorted({Version(row.version.public) for row in rows} | {wanted}, reverse=True)
-    for version in sorted(versions, key=lambda version: abs(versions.index(version) - versions.index(wanted))):
-        narrowed = problem.among(part, [row for row in rows if Version(row.version.public) == version])
-        if narrowed.any_answer():
-            return narrowed
+def _target_from_facts(facts: Facts) -> Target:
+    """Where no GPU is known, an A100 stands in, as nearly every stack runs on one."""
+    gpus = tuple(seen.gpu for seen in facts.gpus.values())
+    if not gpus and (a100 := facts.table.find_gpu("a100")):
+        gpus = (a100,)
+    glibc = min(facts.version("glibc") or _USUAL_GLIBC, _USUAL_GLIBC)
+    return Target((Machine("linux-64", glibc, relevant_driver(facts) or _assumed_driver(facts, gpus), gpus),))
+
+
+def _assumed_driver(facts: Facts, gpus: Sequence[Gpu]) -> Driver:
+    """Return a driver that runs the GPUs and the installed torch, or only the CUDA that torch said it runs."""
+    table = facts.table
+    drivers = [Driver(str(branch)) for branch in table.branches]
+    usable = [driver for driver in drivers if all(table.driver_runs(driver, gpu) for gpu in gpus)] or drivers
+    reported = facts.known.get("driver_cuda")  # such as 11040 for 11.4
+    cuda = Version(str(int(reported.value) // 1000)) if reported else torch_cuda(facts)
+    branch = table.floor(cuda).linux.branch if cuda else 0
+    is_known_to_be_old = reported and cuda and cuda.major < 12
+    if not is_known_to_be_old:
+        branch = max(branch, table.assumed_branch)
+    return min(usable, key=lambda driver: abs(driver.branch - branch))
+
+
+def _without_defects(problem: Problem, codes: Collection[str]) -> Problem:
+    defects = [defect for defect in problem.table.defects if defect.code in codes]
+    sound = [row for row in problem.deepspeeds if not any(one.when.applies({"deepspeed": row}) for one in defects)]
+    return problem.among("deepspeed", sound)
+
+
+def _at_nearest_release(problem: Problem, part: Part, installed: Version) -> Problem:
+    """Narrow `part` to the release nearest to `installed` that some stack has. Of two equally near, the newer wins."""
+    newest_first = sorted({installed, *(row.release for row in problem.options[part])}, reverse=True)
+    place = newest_first.index(installed)
+    for release in sorted(newest_first, key=lambda release: abs(newest_first.index(release) - place)):
+        if problem.at_release(part, release).any_answer():
+            return problem.at_release(part, release)
     return problem
 
 
-def _changes(facts: Facts, problem: Problem, answer: Combination) -> Iterator[str]:
-    """What to change in place. An installed nvcc or g++ that fits the rest stays."""
-    torch, cuda = answer["torch"], torch_cuda(facts)
-    if facts.version("torch") not in (None, torch.release) or (
-        facts.gpus and "torch_cuda" in facts.known and cuda != torch.cuda
-    ):
+def _preferring(problem: Problem, part: Part, rows: Sequence[Row]) -> Problem:
+    """Narrow `part` to `rows`, if that leaves an answer."""
+    narrowed = problem.among(part, rows)
+    return narrowed if narrowed.any_answer() else problem
+
+
+def _request_for(facts: Facts, answer: Combination, ops: tuple[str, ...]) -> Request:
+    """Pin only the parts of which something is known."""
+    torch = answer["torch"]
+    requirements = []
+    python = ""
+    if "torch" in facts.known or torch_cuda(facts):
+        requirements.append(f"torch=={torch.release if torch.index == PYPI else torch.version}")
+        if answer["python"].version == facts.version("python"):
+            python = str(answer["python"])
+    if "deepspeed" in facts.known:
+        requirements.append(f"deepspeed=={answer['deepspeed']}")
+    return Request(requirements=tuple(requirements), python=python, ops=ops)
+
+
+def _package_changes(facts: Facts, answer: Combination) -> Iterator[str]:
+    torch = answer["torch"]
+    other_release = facts.version("torch") not in (None, torch.release)
+    other_cuda = facts.gpus and "torch_cuda" in facts.known and torch_cuda(facts) != torch.cuda
+    if other_release or other_cuda:
         yield f"torch {torch}" if "torch" in facts.known else f"a torch built with CUDA {torch.cuda}"
     if facts.version("deepspeed") not in (None, answer["deepspeed"].version):
         yield f"DeepSpeed {answer['deepspeed']}"
-    kept = problem.among("torch", [torch]).among("deepspeed", [answer["deepspeed"]])
-    known = candidates(facts)
-    for part, fact in (("cuda", "nvcc"), ("gxx", "gxx")):
-        if part == "cuda" and part in answer and fact not in facts.known and facts.gpus and "torch" in facts.known:
-            yield f"nvcc {answer[part]} ({answer[part].label})"
-        elif part in answer and fact in facts.known:
-            same = kept.among(part, known.get(part, []))
-            if same.any_answer():
-                kept = same
-            elif instead := kept.any_answer():
-                yield f"nvcc {instead[part]} ({instead[part].label})" if part == "cuda" else f"g++ {instead[part]}"
+
+
+def _compiler_changes(facts: Facts, problem: Problem, answer: Combination) -> Iterator[str]:
+    """An installed nvcc or g++ stays if it fits the rest."""
+    problem = problem.among("torch", [answer["torch"]]).among("deepspeed", [answer["deepspeed"]])
+    if "cuda" in answer and "nvcc" in facts.known:
+        with_installed = problem.among("cuda", possible_toolkits(facts))
+        if with_installed.any_answer():
+            problem = with_installed
+        elif instead := problem.any_answer():
+            yield f"nvcc {instead['cuda']} ({instead['cuda'].label})"
+    elif "cuda" in answer and facts.gpus and "torch" in facts.known:
+        yield f"nvcc {answer['cuda']} ({answer['cuda'].label})"
+    gxx_misfits = "gxx" in facts.known and not problem.among("gxx", possible_series(facts, "gxx")).any_answer()
+    if gxx_misfits and (instead := problem.any_answer()):
+        yield f"g++ {instead['gxx']}"

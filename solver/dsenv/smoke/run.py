@@ -12,8 +12,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dsenv.doctor.evidence import Case
-from dsenv.doctor.facts import Facts
 from dsenv.errors import mentions_full_disk, surroundings_error
 from dsenv.lock.model import Lock
 from dsenv.model.machine import Capability
@@ -178,6 +176,6 @@ def smoke_build(
     )
     if not smoke.failed_output:
         return report
-    case = Case(Facts(table))
-    case.read_text(smoke.failed_output)
-    return replace(report, error=first_error(smoke.failed_output), findings=tuple(case.findings()))
+    from dsenv.doctor.diagnosis import diagnose_output
+
+    return replace(report, error=first_error(smoke.failed_output), findings=diagnose_output(table, smoke.failed_output))

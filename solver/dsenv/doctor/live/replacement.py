@@ -1,4 +1,4 @@
-"""A lock for a working twin of a live environment: its packages, on the nearest stack that fits."""
+"""Lock a replacement for a live environment: the same packages, on the nearest stack that works."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from importlib.metadata import Distribution
+from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from dsenv.doctor.live.environment import Installed
+from dsenv.doctor.live.environment import LiveEnvironment
 from dsenv.doctor.remedy import Remedy
 from dsenv.errors import NoFitError
 from dsenv.lock.model import Lock
@@ -24,14 +25,59 @@ _NOT_COPIED = re.compile(
 )
 
 
-def _pin(name: str, package: Distribution) -> str:
-    origin = json.loads(package.read_text("direct_url.json") or "{}")
+def lock_replacement(
+    environment: LiveEnvironment, remedy: Remedy, solve: Callable[[Request], Lock], progress: Progress
+) -> Lock:
+    """Keep every version if they all fit. Else keep those of the top-level packages, and else only their names."""
+
+    def solve_with(requirements: list[str]) -> Lock:
+        return solve(replace(remedy.request, requirements=(*remedy.request.requirements, *requirements)))
+
+    pins = {name: _pin(name, package, remedy) for name, package in _packages_to_copy(environment, progress)}
+    required = {name for package in environment.packages.values() for name in _dependencies(package)}
+    top_level = [name for name in pins if name not in required]
+    try:
+        return solve_with(list(pins.values()))
+    except NoFitError:
+        progress.warn(
+            "The installed versions do not all fit together, so only those of the top-level packages are kept."
+        )
+    try:
+        return solve_with([pins[name] for name in top_level])
+    except NoFitError:
+        progress.warn(
+            "The installed versions do not fit the stack, so only the names of the top-level packages are kept."
+        )
+    return solve_with(top_level)
+
+
+def _packages_to_copy(environment: LiveEnvironment, progress: Progress) -> Iterator[tuple[str, Distribution]]:
+    for name, package in sorted(environment.packages.items()):
+        origin = _origin(package)
+        # A conda package names the folder that it was built in.
+        if "dir_info" in origin and "conda" not in (package.read_text("INSTALLER") or ""):
+            progress.warn(f"{name} was installed from the folder {origin['url']}, and is left out. Add it with -e.")
+        elif not _NOT_COPIED.fullmatch(name):
+            yield name, package
+
+
+def _origin(package: Distribution) -> dict[str, Any]:
+    """Return the package's direct_url.json (PEP 610). One from an index has none."""
+    return dict(json.loads(package.read_text("direct_url.json") or "{}"))
+
+
+def _pin(name: str, package: Distribution, remedy: Remedy) -> str:
+    """Return the requirement for the installed version, or the bare name if the stack has a cap against that."""
+    for cap in map(Requirement, remedy.stack.constraints):
+        if cap.name == name and package.version not in cap.specifier:
+            return name
+    origin = _origin(package)
     if commit := origin.get("vcs_info", {}).get("commit_id"):
         return f"{name} @ git+{origin['url']}@{commit}"
     return f"{name}=={package.version.partition('+')[0]}"
 
 
-def _needs(package: Distribution) -> Iterator[str]:
+def _dependencies(package: Distribution) -> Iterator[str]:
     for text in package.requires or ():
         try:
             requirement = Requirement(text)
@@ -39,39 +85,3 @@ def _needs(package: Distribution) -> Iterator[str]:
             continue
         if "extra" not in str(requirement.marker):
             yield canonicalize_name(requirement.name)
-
-
-def twin_lock(env: Installed, remedy: Remedy, solve: Callable[[Request], Lock], progress: Progress) -> Lock:
-    """Every version is kept if they all fit; else those of the packages that nothing else requires; else only names."""
-    capped = {Requirement(cap).name: Requirement(cap).specifier for cap in remedy.stack.constraints}
-    packages = {}
-    for name, package in sorted(env.packages.items()):
-        if "dir_info" in (origin := package.read_text("direct_url.json") or "") and "conda" not in (
-            package.read_text("INSTALLER") or ""
-        ):
-            progress.warn(
-                f"{name} was installed from the folder {json.loads(origin)['url']}, and is left out. Add it with -e."
-            )
-        elif not _NOT_COPIED.fullmatch(name):
-            packages[name] = package
-    required = {name for package in env.packages.values() for name in _needs(package)}
-    pins = {
-        name: _pin(name, package) if name not in capped or package.version in capped[name] else name
-        for name, package in packages.items()
-    }
-    tops = [name for name in packages if name not in required]
-    attempts = {
-        "": list(pins.values()),
-        "The installed versions do not all fit together, so only those of the top-level packages are kept.": [
-            pins[name] for name in tops
-        ],
-        "The installed versions do not fit the stack, so only the names of the top-level packages are kept.": tops,
-    }
-    for warning, requirements in attempts.items():
-        if warning:
-            progress.warn(warning)
-        try:
-            return solve(replace(remedy.request, requirements=(*remedy.request.requirements, *requirements)))
-        except NoFitError as error:
-            failure = error
-    raise failure

@@ -1,0 +1,106 @@
+"""Run every live check on an environment. A new check is a function in this folder, and a line in `_run_checks`."""
+
+from __future__ import annotations
+
+import shutil
+
+from dsenv.doctor.evidence import Evidence, known_finding
+from dsenv.doctor.facts import NO_CUDA, Facts
+from dsenv.doctor.live import compilers, files, imports
+from dsenv.doctor.live.environment import LiveEnvironment, TorchBuild
+from dsenv.doctor.live.trial import Trial
+from dsenv.doctor.logs.listings import state_package
+from dsenv.doctor.logs.read import read_output
+from dsenv.errors import DsenvError
+from dsenv.install.environment import Prefix
+from dsenv.lock.read import read_lock
+from dsenv.machine.detect import detect_machine
+from dsenv.model.finding import Finding
+from dsenv.model.machine import Target
+from dsenv.smoke.run import Smoke, keep_log
+from dsenv.smoke.runner import Here, scratch_folder
+from dsenv.stack.request_checks import ALWAYS_BUILT
+from dsenv.util.first_error import first_error
+from dsenv.util.progress import Progress
+
+
+def examine(
+    evidence: Evidence, python: str | None, target: Target | None, progress: Progress, *, build: bool
+) -> tuple[LiveEnvironment, Target | None]:
+    """Add what the environment shows to the evidence. Return the environment, and the target that it was judged for."""
+    environment = LiveEnvironment.of(python or shutil.which("python") or "python3")
+    target = target or _default_target(evidence, environment)
+    _state_packages(evidence.facts, environment)
+    if target:
+        evidence.facts.state_machines(target)
+    if environment.torch is None:
+        message = f"{environment.python} has no torch."
+        fix = "Name the right Python with --python."
+        evidence.observed.append(Finding("not-installed", "warning", message, "", fix))
+        return environment, target
+    with scratch_folder() as scratch:
+        trial = Trial(environment, evidence, scratch)
+        _run_checks(trial, environment.torch, progress)
+        if build:
+            _run_smoke_build(trial, progress)
+    return environment, target
+
+
+def _run_checks(trial: Trial, torch: TorchBuild, progress: Progress) -> None:
+    files.check_ninja(trial)
+    files.check_cpp_extension(trial)
+    files.check_extensions_cache(trial, torch)
+    with progress.step("Trying the compilers"):
+        library = compilers.check_gxx(trial)
+        if torch.cuda != NO_CUDA:
+            compilers.check_toolkit(trial)
+    with progress.step("Importing torch and DeepSpeed"):
+        imports.check_imports(trial, library)
+
+
+def _default_target(evidence: Evidence, environment: LiveEnvironment) -> Target | None:
+    """Return this machine if it has a GPU, and else what the environment was locked for, if dsenv made it."""
+    try:
+        machine = detect_machine(evidence.facts.table)
+    except DsenvError as error:
+        if error.code == "driver-library-mismatch":
+            evidence.observed.append(known_finding(error.code, "error", [error.message]))
+    else:
+        if machine.gpus:
+            return Target((machine,))
+    ours = Prefix(environment.prefix)
+    return read_lock(ours.lock).target if ours.is_installed else None
+
+
+def _state_packages(facts: Facts, environment: LiveEnvironment) -> None:
+    found = f"{environment.version} at {environment.python}"
+    facts.state("python", environment.version, f"Python {found}", shown=found)
+    if torch := environment.torch:
+        line = f"torch {torch.version} is built with CUDA {torch.cuda}"
+        facts.state("torch_cuda", torch.cuda, line)
+        facts.state("torch", torch.version, line)
+    for name in ("deepspeed", "numpy", "pydantic", "setuptools"):
+        if package := environment.packages.get(name):
+            state_package(facts, name, package.version, f"{name} {package.version} is installed")
+    if foreign := environment.folder("op_builder"):  # colossalai is the package that is known to install one
+        facts.state("colossalai", "0", f"{foreign} is importable as op_builder")
+
+
+def _run_smoke_build(trial: Trial, progress: Progress) -> None:
+    targets = sorted(trial.facts.gpus)
+    ops = [trial.facts.table.ops[name] for name in ALWAYS_BUILT]
+    builders = {op.name: op.builder for op in ops if targets or not op.cuda}
+    runner = Here(trial.scratch, {"PYTHONDONTWRITEBYTECODE": "1", "TRITON_CACHE_DIR": str(trial.scratch)})
+    build = Smoke(trial.environment.python, builders, runner, progress)
+    build.run(targets, extensions="extensions", use_gpu=True)
+    log_file = keep_log(build.output, "doctor")
+    if build.failed_output:
+        read_output(trial.evidence, build.failed_output, with_facts=False)
+        cause = first_error(build.failed_output)
+        trial.evidence.unexplained.append(
+            Finding("failed", "error", "The smoke build fails.", cause, f"Full log: {log_file}")
+        )
+        return
+    gaps = "\n".join(f"Not proven: {gap}" for gap in build.level(targets)[1])
+    message = f"The smoke build passed at the {build.level(targets)[0]} level."
+    trial.evidence.observed.append(Finding("smoke-passed", "note", message, gaps, ""))
