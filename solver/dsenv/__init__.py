@@ -23,7 +23,7 @@ if TYPE_CHECKING:
         verify,
         verify_cluster,
     )
-    from dsenv.cluster.launcher import Cluster
+    from dsenv.cluster.model import Cluster
     from dsenv.errors import DsenvError, InputError, NoFitError, SurroundingsError
     from dsenv.fetch.site import Site
     from dsenv.lock.model import Lock
@@ -69,7 +69,7 @@ __all__ = [
 # Imported on first use, which keeps `dsenv run` and `dsenv --help` quick.
 _HOMES = {
     "api": "check create detect doctor export pack plan solve survey target verify verify_cluster",
-    "cluster.launcher": "Cluster",
+    "cluster.model": "Cluster",
     "errors": "DsenvError InputError NoFitError SurroundingsError",
     "lock.model": "Lock",
     "lock.read": "read_lock",

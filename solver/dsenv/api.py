@@ -1,4 +1,7 @@
-"""The Python API. The command line is a thin layer over it. Heavy modules are imported when first needed."""
+"""The Python API, and the order of the stages. The command line is a thin layer over it.
+
+Only the names in `dsenv.__all__` are public. Each function imports its stage when it is called, to start quickly.
+"""
 
 from __future__ import annotations
 
@@ -17,16 +20,15 @@ from dsenv.table.load import load_table
 from dsenv.util.progress import SILENT, Progress
 
 if TYPE_CHECKING:
-    from dsenv.cluster.launcher import Cluster
+    from dsenv.cluster.model import Cluster
     from dsenv.cluster.survey import Survey
     from dsenv.cluster.verify import ClusterReport
     from dsenv.doctor.diagnosis import Diagnosis
     from dsenv.fetch.site import Site
-    from dsenv.install.environment import Prefix
-    from dsenv.install.package_source import Supply
+    from dsenv.install.package_source import PackageSource
     from dsenv.lock.check import LockProblem
     from dsenv.lock.model import Lock
-    from dsenv.smoke.report import Report, Step
+    from dsenv.smoke.report import Report
     from dsenv.stack.model import Plan
 
 DEFAULT_LOCK = "env.lock"
@@ -35,17 +37,17 @@ PathLike = str | Path
 
 
 def detect(*, table: PathLike | None = None) -> Machine:
-    """This machine. Its `gpus` are empty if it has none."""
+    """Return this machine. Its `gpus` are empty if it has none."""
     from dsenv.machine.detect import detect_machine
 
     return detect_machine(load_table(table))
 
 
 def survey(cluster: Cluster, *, table: PathLike | None = None, progress: Progress = SILENT) -> Survey:
-    """Detect a cluster's nodes. Pass the result's `machines` to `target`; `unreached` says who is missing and why."""
-    from dsenv.cluster.survey import survey
+    """Detect a cluster's nodes. Pass the result's `machines` to `target`. Its `unreached` says who is missing and why."""
+    from dsenv.cluster.survey import survey_nodes
 
-    return survey(cluster.launcher(), cluster.timeout, load_table(table), progress)
+    return survey_nodes(Context(load_table(table), progress), cluster.launcher())
 
 
 def target(
@@ -57,10 +59,10 @@ def target(
     machines: Sequence[Machine | PathLike] = (),
     table: PathLike | None = None,
 ) -> Target:
-    """The machines to solve for, named as on the command line. With no arguments: this machine and its GPUs."""
+    """Return the machines to solve for, named as on the command line. With no arguments, that is this machine."""
     from dsenv.machine.target import make_target
 
-    return make_target(load_table(table), [gpu] if isinstance(gpu, str) else gpu, driver, glibc, platform, machines)
+    return make_target(load_table(table), _one_or_many(gpu), driver, glibc, platform, machines)
 
 
 def plan(
@@ -159,18 +161,14 @@ def create(
 
     With `bundle`, the lock and every file come from there.
     """
-    from dsenv.install.create import Creation
+    from dsenv.install.create import Creator
+    from dsenv.install.environment import Environment
 
-    with _supplied(lock, bundle, site) as (found, supply):
-        return Creation(
-            lock=found,
-            supply=supply,
-            table=load_table(table),
-            progress=progress,
-            cuda_home=os.path.abspath(cuda_home) if cuda_home else "",
-            smoke=smoke,
-            ignore_gpu=ignore_gpu,
-        ).create(_prefix(prefix))
+    context = Context(load_table(table), progress, site)
+    toolkit = os.path.abspath(cuda_home) if cuda_home else ""
+    with _lock_and_source(context, lock, bundle) as (opened, source):
+        creator = Creator(context, opened, source, cuda_home=toolkit, smoke=smoke, ignore_gpu=ignore_gpu)
+        return _diagnosed(context, creator.create(Environment.at(prefix)))
 
 
 def pack(
@@ -182,10 +180,10 @@ def pack(
     progress: Progress = SILENT,
 ) -> str:
     """Write the lock and all its files into `bundle`, and return that file's sha256."""
-    from dsenv.bundle.pack import pack
+    from dsenv.bundle.pack import pack_bundle
 
-    with _supplied(lock, None, site) as (found, supply):
-        return pack(found, supply, Path(bundle), progress, with_dsenv=with_dsenv)
+    with _lock_and_source(Context(load_table(), progress, site), lock) as (opened, source):
+        return pack_bundle(opened, source, Path(bundle), progress, with_dsenv=with_dsenv)
 
 
 def verify(
@@ -197,47 +195,47 @@ def verify(
     progress: Progress = SILENT,
 ) -> Report:
     """Run the smoke build from an empty cache, and compare the packages with the lock. `gpu` replaces its targets."""
+    from dsenv.install.environment import Environment
+    from dsenv.install.verify import verify_environment
     from dsenv.machine.target import parse_gpu
-    from dsenv.smoke.report import PASSED
-    from dsenv.smoke.run import smoke_build
 
-    place, rules = _prefix(prefix), load_table(table)
-    gpus = [parse_gpu(rules, name).capability for name in ([gpu] if isinstance(gpu, str) else gpu)]
-    lock, packages, added = _compared(place, progress)
-    intact = packages.status == PASSED
-    report = smoke_build(place.root, lock, rules, progress, fresh=True, keep=intact, use_gpu=not ignore_gpu, gpus=gpus)
-    if report.failed or not intact:
-        place.forget_proof()
-    return replace(report, steps=(packages, *report.steps), added=added)
+    context = Context(load_table(table), progress)
+    gpus = [parse_gpu(context.table, name).capability for name in _one_or_many(gpu)]
+    report = verify_environment(Environment.at(prefix), progress, other_gpus=gpus, use_gpu=not ignore_gpu)
+    return _diagnosed(context, report)
 
 
 def verify_cluster(
     cluster: Cluster, prefix: PathLike = DEFAULT_PREFIX, *, table: PathLike | None = None, progress: Progress = SILENT
 ) -> ClusterReport:
-    """As `verify`, on one node of each kind. The nodes must see the environment at the same path."""
-    from dsenv.cluster.verify import ClusterCheck
+    """Do as `verify` does, on one node of each kind. The nodes must see the environment at the same path."""
+    from dsenv.cluster.verify import verify_on_nodes
+    from dsenv.install.environment import Environment
 
-    place = _prefix(prefix)
-    lock, packages, _ = _compared(place, progress)
-    return ClusterCheck(place, lock, cluster.launcher(), cluster.timeout, load_table(table), progress).run(packages)
+    context = Context(load_table(table), progress)
+    result = verify_on_nodes(context, Environment.at(prefix), cluster.launcher())
+    kinds = [replace(kind, report=_diagnosed(context, kind.report)) if kind.report else kind for kind in result.kinds]
+    return replace(result, kinds=tuple(kinds))
 
 
 def check(
     lock: PathLike = DEFAULT_LOCK, target: Target | None = None, *, table: PathLike | None = None
 ) -> list[LockProblem]:
-    """What is wrong with the lock, if anything: against its inputs, the table, and its own and `target`'s machines."""
+    """Return what is wrong with the lock: against its inputs, the table, and its own and `target`'s machines."""
     from dsenv.lock.check import check_lock
 
-    return check_lock(*_opened(lock), load_table(table), target)
+    opened, base = _open_lock(lock)
+    return check_lock(opened, base, load_table(table), target)
 
 
 def export(lock: Lock | PathLike, format: str, *, site: Site | None = None, progress: Progress = SILENT) -> str:
-    """The lock in another tool's format."""
-    from dsenv.export.exporter import Job
+    """Return the lock in another tool's format."""
+    from dsenv.export.exporter import Exporter
 
+    opened, base = _open_lock(lock)
+    context = _with_addresses_of(opened, base, Context(load_table(), progress, site))
     name = Path(lock).name if isinstance(lock, str | Path) else DEFAULT_LOCK
-    with _supplied(lock, None, site) as (found, supply):
-        return Job(found, name, supply, progress).run(format)
+    return Exporter(context, opened, name).export(format)
 
 
 def doctor(
@@ -275,56 +273,56 @@ def solve_remedy(
     return solve_request(remedy.request)
 
 
-def _opened(lock: Lock | PathLike) -> tuple[Lock, Path]:
-    """The lock, and the folder where its relative paths start."""
-    from dsenv.lock.read import read_lock
-
-    return (read_lock(lock), Path(lock).resolve().parent) if isinstance(lock, str | Path) else (lock, Path.cwd())
-
-
-def _prefix(path: PathLike) -> Prefix:
-    from dsenv.install.environment import Prefix
-
-    return Prefix.at(path)
-
-
-def _compared(prefix: Prefix, progress: Progress) -> tuple[Lock, Step, tuple[str, ...]]:
-    """An environment's lock, whether the packages still match it, and those that were added."""
-    from dsenv.install.drift import find_drift
-    from dsenv.lock.read import read_lock
-    from dsenv.smoke.report import FAILED, PASSED, Step
-
-    prefix.require_installed()
-    lock = read_lock(prefix.lock)
-    with progress.step("Comparing the packages with the lock"):
-        drift = find_drift(prefix, lock)
-    step = Step("packages", FAILED if drift.changed else PASSED, "; ".join(drift.changed) or "as locked")
-    return lock, step, drift.added
-
-
-@contextmanager
-def _supplied(lock: Lock | PathLike, bundle: PathLike | None, flags: Site | None) -> Iterator[tuple[Lock, Supply]]:
-    """The lock, and where its files come from."""
-    from dsenv.fetch.downloads import DownloadCache
-    from dsenv.fetch.settings import load_site
-    from dsenv.install.package_source import Supply
-    from dsenv.project.inputs import read_inputs
-
-    if bundle:
-        from dsenv.bundle.supply import opened
-
-        if lock != DEFAULT_LOCK:
-            raise InputError("bad-request", "A bundle holds its own lock, so name only one of the two.")
-        with opened(Path(bundle)) as both:
-            yield both
-        return
-    found, base = _opened(lock)
-    try:  # its input files may give the address of a private index that the site's settings do not
-        project = read_inputs(found.request, base, found.target.platform).site
-    except InputError:
-        project = None  # a lock installs without its inputs
-    yield found, Supply(DownloadCache(load_site(flags, project)), base)
+def _one_or_many(names: str | Sequence[str]) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names
 
 
 def _as_target(machines: Target | Machine) -> Target:
     return machines if isinstance(machines, Target) else Target((machines,))
+
+
+def _diagnosed(context: Context, report: Report) -> Report:
+    """Add the doctor's findings to the report of a smoke build that failed."""
+    if not report.failed_output:
+        return report
+    from dsenv.doctor.diagnosis import diagnose_output
+
+    return replace(report, findings=diagnose_output(context.table, report.failed_output))
+
+
+def _open_lock(lock: Lock | PathLike) -> tuple[Lock, Path]:
+    """Return the lock, and the folder where its relative paths start."""
+    from dsenv.lock.read import read_lock
+
+    if isinstance(lock, str | Path):
+        return read_lock(lock), Path(lock).resolve().parent
+    return lock, Path.cwd()
+
+
+def _with_addresses_of(lock: Lock, base: Path, context: Context) -> Context:
+    """The lock's input files may give the address of a private index that the site's settings do not."""
+    from dsenv.project.inputs import read_inputs
+
+    try:
+        return context.with_project_site(read_inputs(lock.request, base, lock.target.platform).site)
+    except InputError:  # a lock installs without its inputs
+        return context
+
+
+@contextmanager
+def _lock_and_source(
+    context: Context, lock: Lock | PathLike, bundle: PathLike | None = None
+) -> Iterator[tuple[Lock, PackageSource]]:
+    """Yield the lock, and where its files come from."""
+    from dsenv.install.package_source import PackageSource
+
+    if not bundle:
+        opened, base = _open_lock(lock)
+        yield opened, PackageSource(_with_addresses_of(opened, base, context).downloads, base)
+        return
+    from dsenv.bundle.source import open_bundle
+
+    if lock != DEFAULT_LOCK:
+        raise InputError("bad-request", "A bundle holds its own lock, so name only one of the two.")
+    with open_bundle(Path(bundle)) as lock_and_source:
+        yield lock_and_source

@@ -12,7 +12,7 @@ from uv import find_uv_bin
 
 import dsenv
 from dsenv.export import FORMATS
-from dsenv.fetch import conda
+from dsenv.fetch.conda_install import install_from_conda_forge
 from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.settings import load_site
 from tests.conftest import point_at
@@ -87,7 +87,7 @@ def peers(tmp_path_factory):
     root, site = tmp_path_factory.mktemp("peers"), load_site()
     run(find_uv_bin(), "venv", "-p", sys.executable, root / "venv")
     run(find_uv_bin(), "pip", "install", "-p", root / "venv", "conda-lock==4.0.3", "spython", "dockerfile")
-    conda.install(DownloadCache(site), "linux-64", ["micromamba"], Version("2.28"), root / "conda")
+    install_from_conda_forge(DownloadCache(site), "linux-64", ["micromamba"], Version("2.28"), root / "conda")
     return {path.name: path for path in (*root.glob("conda/bin/*"), *root.glob("venv/bin/*"))}
 
 

@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 import dsenv
-from dsenv.install import drift, preflight
-from dsenv.install.environment import Prefix
+from dsenv.install import disk_space, records
+from dsenv.install.environment import Environment
+from dsenv.install.verify import compare_with_lock
 from tests.support.commands import SAMPLES, cli, stand_in_smi, write
 from tests.support.packages import Index
 from tests.support.registry import PYTHON
@@ -61,7 +62,7 @@ class TestRefusals:
         with pytest.raises(dsenv.NoFitError, match="needs driver 580"):
             create(lock)
         assert not mirror.log
-        assert Prefix(create(lock, ignore_gpu=True)).is_installed
+        assert Environment(create(lock, ignore_gpu=True)).is_installed
 
     def test_a_newer_glibc(self, solve, create):
         with pytest.raises(dsenv.NoFitError, match=r"need glibc 2\.99"):
@@ -69,9 +70,9 @@ class TestRefusals:
 
     def test_too_little_space(self, tmp_path):
         free = shutil.disk_usage(tmp_path).free
-        preflight.check_space([(tmp_path / "a", free * 0.6)])
+        disk_space.check_space([(tmp_path / "a", free * 0.6)])
         with pytest.raises(dsenv.SurroundingsError, match="GB are needed"):
-            preflight.check_space([(tmp_path / "a", free * 0.6), (tmp_path / "b", free * 0.6)])
+            disk_space.check_space([(tmp_path / "a", free * 0.6), (tmp_path / "b", free * 0.6)])
 
 
 def test_verify_notices_drift(solve, create):
@@ -104,7 +105,7 @@ def test_files_that_a_wheel_misrecords_are_no_drift(solve, create):
     with zipfile.ZipFile(f"files/{name}") as recorded, zipfile.ZipFile(name, "w") as patched:
         for path in recorded.namelist():
             patched.writestr(path, recorded.read(path) if "/" in path else "new")
-    prefix = Prefix(create(solve(f"./{name}")))
+    prefix = Environment(create(solve(f"./{name}")))
     assert prefix.misrecorded.read_text().split() == ["libsloppy.so", "sloppy.py"]
     assert dsenv.verify().steps[0].detail == "as locked"
 
@@ -113,7 +114,7 @@ def test_a_second_claim_without_a_hash_does_not_hide_an_edit():
     write("a-1.dist-info/RECORD", f"shared.py,sha256={'0' * 64},1\n")
     write("b-1.dist-info/RECORD", "shared.py,,\n")
     write("shared.py", "edited")
-    assert list(drift.altered_files(Path(), drift.recorded_files(Path()))) == ["shared.py"]
+    assert list(records.altered_files(Path(), records.wheel_files(Path()))) == ["shared.py"]
 
 
 def test_an_environment_of_format_1_opens():
@@ -121,3 +122,17 @@ def test_an_environment_of_format_1_opens():
     assert cli("run", "sh", "-c", "echo $SAMPLE").stdout == "activated\n"
     write(".dsenv/.dsenv-state", '{"format": 2}')
     assert "Upgrade dsenv" in cli("run", "true", status=2).stderr
+
+
+def test_an_environment_that_holds_merged_ops_is_made_anew(solve, create):
+    """The first release wrote fewer settings, and a module that compiled cpu_adam's two files as one."""
+    lock = solve("plain")
+    environment = Environment(create(lock))
+    lines = environment.settings.read_text().splitlines(keepends=True)
+    environment.settings.write_text("".join(line for line in lines if not line.startswith(("prefix=", "runtime="))))
+    module = write(environment.site_packages(PYTHON) / "_dsenv_thrift.py", "")
+    merged = write(environment.kept_ops / "key/cpu_adam.o", "")
+    assert "the ops that jobs load" in compare_with_lock(environment, dsenv.Progress()).not_proven[0]
+    create(lock)
+    assert not module.exists() and not merged.exists()
+    assert compare_with_lock(environment, dsenv.Progress()).not_proven == ()

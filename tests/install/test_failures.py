@@ -11,9 +11,8 @@ import pytest
 
 import dsenv
 from dsenv.fetch import downloads
-from dsenv.install import swap
-from dsenv.install.environment import Prefix
-from dsenv.install.package_source import remote_files
+from dsenv.install.environment import Environment
+from dsenv.lock.locate import downloaded_files
 from tests.support.commands import DSENV, cli, cli_json, plain_version, run, start, write
 from tests.support.daemons import wait_until
 from tests.support.packages import source_tree
@@ -42,20 +41,27 @@ class TestDownloads:
         assert (create(lock) / "share/gxx").read_text() == "13.1.0"
         assert plain_version() == "2.0"
 
-    @pytest.mark.parametrize(("packages", "seen"), [((), [b"edited", None]), (("kernels",), [None])])
-    def test_a_library_is_mended_before_the_smoke_build_that_counts(self, solve, create, monkeypatch, packages, seen):
-        lock, library = solve(*packages), f"lib/python{PYTHON}/site-packages/nvidia/cublas/lib/libcublas.so.12"
+    def test_a_library_is_mended_before_the_smoke_build(self, solve, create, monkeypatch):
+        lock, library = solve(), f"lib/python{PYTHON}/site-packages/nvidia/cublas/lib/libcublas.so.12"
         first = create(lock, "first") / library
-        whole, reports = first.read_bytes(), []
+        whole, seen = first.read_bytes(), []
         first.write_bytes(b"edited")
 
         def smoke_build(prefix, *_, **__):
-            reports.append(dsenv.Report(prefix=prefix, stack=lock.stack, error=(prefix / library).read_bytes()))
-            return reports[-1]
+            seen.append((prefix / library).read_bytes())
+            return dsenv.Report(prefix=prefix, stack=lock.stack)
 
         monkeypatch.setattr("dsenv.smoke.run.smoke_build", smoke_build)
-        assert dsenv.create(lock) is reports[-1] and Prefix(Path(".dsenv")).is_installed
-        assert [report.error for report in reports] == [content or whole for content in seen]
+        dsenv.create(lock)
+        assert seen == [whole]
+
+    def test_a_cache_of_uvs_that_lost_its_files_is_filled_again(self, solve, create, tmp_path):
+        lock = solve("plain")
+        create(lock, "first")
+        [unpacked] = tmp_path.glob("cache/uv/archive-*/*/plain")
+        shutil.rmtree(unpacked.parent)
+        create(lock)
+        assert plain_version() == "2.0"
 
     def test_an_environment_outlives_an_error_of_its_smoke_build(self, solve, monkeypatch):
         def smoke_build(*_, **__):
@@ -115,7 +121,7 @@ class TestDownloads:
             create(lock, site=offline)
         create(lock, "first")
         mirror.log.clear()
-        assert Prefix(create(lock, site=offline)).is_installed and not mirror.log
+        assert Environment(create(lock, site=offline)).is_installed and not mirror.log
 
 
 class TestReplacing:
@@ -168,7 +174,7 @@ class TestReplacing:
         dsenv.write_lock(lock, "env.lock")
         mirror.faults["nvidia_cublas"].append("stall")
         cached = downloads.DownloadCache(dsenv.Site())
-        paths = [cached.path(file.file, file.sha256) for file in remote_files(lock)]
+        paths = [cached.path(file.file, file.sha256) for file in downloaded_files(lock)]
 
         def only_one_is_unfinished():
             drafts = [path.with_name("partial") for path in paths if not path.exists()]
@@ -205,8 +211,8 @@ class TestReplacing:
         assert plain_version() == "1.0"
 
     def test_a_crash_between_the_two_renames_is_undone(self, solve, create):
-        prefix = Prefix(create(solve("plain==1.0")))
-        prefix.root.rename(swap.beside(prefix, "old").root)
+        environment = Environment(create(solve("plain==1.0")))
+        environment.prefix.rename(environment.sibling("old").prefix)
         assert plain_version() == "1.0"
 
     def test_two_at_once_take_turns(self, solve):

@@ -10,9 +10,10 @@ import pytest
 import dsenv
 from dsenv.fetch import cache
 from dsenv.fetch.downloads import DownloadCache
-from dsenv.install import preflight
-from dsenv.install.environment import Prefix
-from dsenv.install.package_source import Supply, remote_files
+from dsenv.install import disk_space
+from dsenv.install.environment import Environment
+from dsenv.install.package_source import PackageSource
+from dsenv.lock.locate import downloaded_files
 from dsenv.smoke.runner import scratch_folder
 from dsenv.util.progress import SILENT
 from tests.support.commands import cli, plain_version, run, write
@@ -95,8 +96,10 @@ def test_downloads_that_are_not_unpacked_yet_need_room_too(disk, solve, create):
     lock = solve()
     create(lock, "first")
     fill(disk / "ballast", leave=1 << 20)
-    preflight.check_room(lock, Supply(DownloadCache(dsenv.Site()), Path()), [], Prefix(Path(".dsenv").resolve()))
-    cache.prune(None, [file.sha256 for file in remote_files(lock)], SILENT)
+    disk_space.check_room_to_install(
+        lock, PackageSource(DownloadCache(dsenv.Site()), Path()), [], Environment(Path(".dsenv").resolve())
+    )
+    cache.prune(None, [file.sha256 for file in downloaded_files(lock)], SILENT)
     fill(disk / "ballast", leave=1 << 20)
     with pytest.raises(dsenv.SurroundingsError, match="GB are needed"):
         create(lock)

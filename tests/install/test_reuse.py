@@ -3,30 +3,36 @@
 import zipfile
 
 import dsenv
-from dsenv.install import last_report as proof
-from dsenv.install.environment import Prefix
+from dsenv.install import last_report
+from dsenv.install.environment import Environment
 from dsenv.smoke.report import Step
 from tests.support.commands import cli, plain_version, write
 from tests.support.packages import source_tree
 from tests.support.registry import PYTHON
 
 
-def test_a_proof_holds_only_while_nothing_changes(solve, create):
+def test_the_last_report_holds_only_while_nothing_changes(solve, create):
     lock = solve("plain")
-    prefix = Prefix(create(lock))
-    report = dsenv.Report(prefix=prefix.root, stack=lock.stack, steps=(Step("a", "passed", ""),), level="build")
-    module = prefix.site_packages(PYTHON) / "plain/__init__.py"
-    for change in (module.touch, lambda: write(module.with_name("new.py"), ""), (prefix.root / "bin/nvcc").unlink):
-        proof.remember(prefix, "this machine", report)
+    environment = Environment(create(lock))
+    report = dsenv.Report(prefix=environment.prefix, stack=lock.stack, steps=(Step("a", "passed", ""),), level="build")
+    module = environment.site_packages(PYTHON) / "plain/__init__.py"
+    for change in (
+        module.touch,
+        lambda: write(module.with_name("new.py"), ""),
+        (environment.prefix / "bin/nvcc").unlink,
+    ):
+        last_report.save(environment, "this machine", report)
         plain_version()
-        assert proof.recall(prefix, "this machine", lock).repeated and not proof.recall(prefix, "another", lock)
+        assert last_report.load(environment, "this machine", lock).repeated and not last_report.load(
+            environment, "another", lock
+        )
         change()
-        assert not proof.recall(prefix, "this machine", lock)
-    proof.remember(prefix, "this machine", report)
-    assert dsenv.verify().failed and not proof.recall(prefix, "this machine", lock)
+        assert not last_report.load(environment, "this machine", lock)
+    last_report.save(environment, "this machine", report)
+    assert dsenv.verify().failed and not last_report.load(environment, "this machine", lock)
 
 
-def test_two_packages_of_one_archive_do_not_share_a_kept_wheel(solve, create):
+def test_two_packages_of_one_archive_do_not_share_a_cached_wheel(solve, create):
     with zipfile.ZipFile("repo.zip", "w") as archive:
         for name in ("first", "second"):
             for path, text in source_tree(name, "1.0").items():

@@ -1,6 +1,7 @@
 """One real environment from the real registries, made on a hostile host, and real faults in it."""
 
 import json
+import re
 import shutil
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,10 +14,12 @@ import dsenv
 from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.settings import load_site
 from dsenv.metadata.releases import ReleaseReader
-from dsenv.smoke.run import Smoke
-from dsenv.smoke.runner import Here
+from dsenv.smoke.build import SmokeBuild
+from dsenv.smoke.probe import Task
+from dsenv.smoke.runner import LocalRunner
 from dsenv.util.progress import SILENT
 from tests.support.commands import SAMPLES, cli, cli_json, hide_real_gpu, run, stand_in_smi, write
+from tests.support.packages import sha256
 
 pytestmark = pytest.mark.real
 
@@ -104,9 +107,44 @@ def test_an_extension_that_needs_torch_was_built_with_the_environments_toolchain
     assert said.stdout.strip() == f"nvcc {stack.cuda}, g++ {stack.gxx}, torch {stack.torch.partition('+')[0]}"
 
 
+FIRST_STEP = """
+import torch
+from deepspeed.ops.adam import DeepSpeedCPUAdam
+weights = torch.nn.Parameter(torch.ones(8))
+weights.grad = torch.ones(8)
+optimizer = DeepSpeedCPUAdam([weights])
+optimizer.step()
+print("loaded", optimizer.ds_opt_adam.__file__)
+"""
+
+
+def test_what_is_proven_is_what_the_job_runs(project):
+    """A job loads the smoke build's library, and that is byte for byte what DeepSpeed builds when left alone."""
+
+    def first_step(**env):
+        said = run(project / ".dsenv/bin/python", "-c", FIRST_STEP, env=env).stdout
+        return Path(re.search(r"(?m)^loaded (.+)", said)[1])
+
+    def compiled():
+        return {path.name: sha256(path) for path in (library, *library.parent.glob("*.o"))}
+
+    [library] = project.glob(".dsenv/dsenv/extensions/*/cpu_adam/*.so")
+    proven, written = compiled(), library.stat().st_mtime_ns
+    assert first_step() == library and library.stat().st_mtime_ns == written
+
+    shutil.rmtree(library.parent)
+    assert first_step() == library and compiled() == proven
+    assert not (library.parent / ".ninja_log").exists()  # linked from the kept objects
+
+    shutil.rmtree(library.parent)
+    assert first_step(DSENV_REUSE_OPS="0") == library and compiled() == proven
+    assert (library.parent / ".ninja_log").exists()  # compiled by DeepSpeed's own build file
+
+
 def test_the_zero_step_of_the_gpu_level_runs_on_the_cpu(project, tmp_path):
-    smoke = Smoke(project / ".dsenv/bin/python", {"cpu_adam": "CPUAdamBuilder"}, Here(tmp_path), SILENT, reuse=True)
-    smoke.probe("ZeRO", zero=True)
+    task = Task(ops={"cpu_adam": "CPUAdamBuilder"}, reuse=True, zero=True)
+    smoke = SmokeBuild(project / ".dsenv/bin/python", task, LocalRunner(tmp_path), SILENT)
+    smoke.probe("ZeRO", task)
     assert smoke.status("ZeRO offload step") == "passed", smoke.output
 
 

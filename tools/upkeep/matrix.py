@@ -16,9 +16,9 @@ import tomli_w
 
 from dsenv.context import Context
 from dsenv.errors import NoFitError
-from dsenv.install.create import Creation
-from dsenv.install.environment import Prefix
-from dsenv.install.package_source import Supply
+from dsenv.install.create import Creator
+from dsenv.install.environment import Environment
+from dsenv.install.package_source import PackageSource
 from dsenv.machine.target import make_target
 from dsenv.model.request import Request
 from dsenv.project.inputs import Inputs
@@ -95,7 +95,7 @@ def run_matrix(data: Path, table: Table, work: Path, patterns: Sequence[str], pr
             _clean(work)
         last_cuda = cuda
         with progress.step(f"==== {entry.kind} {entry.name}"):
-            record = entry.facts() | _build(entry, Prefix(work / "env"), progress)
+            record = entry.facts() | _build(entry, Environment(work / "env"), progress)
         _save(data / "builds.toml", entries, entry, record)
         if not entry.agrees(record):
             progress.warn(f"{entry.name} disagrees with the table: {record.get('error') or 'it was built'}")
@@ -109,28 +109,21 @@ def _clean(work: Path) -> None:
         shutil.rmtree(work / "cache" / heavy, ignore_errors=True)
 
 
-def _build(entry: Entry, prefix: Prefix, progress: Progress) -> dict[str, Any]:
+def _build(entry: Entry, environment: Environment, progress: Progress) -> dict[str, Any]:
     request, start = entry.problem.request, time.monotonic()
     try:
         context = Context(entry.problem.table, progress)
-        lock = Locker(context, entry.problem).lock(Inputs(request, request, prefix.root.parent))
-        prefix.remove()
+        lock = Locker(context, entry.problem).lock(Inputs(request, request, environment.prefix.parent))
+        environment.remove()
         os.environ["DSENV_REUSE_OPS"] = "0"  # a record stands for a real compile, by DeepSpeed's own recipe
-        creation = Creation(
-            lock=lock,
-            supply=Supply(context.downloads, Path()),
-            table=entry.problem.table,
-            progress=progress,
-            ignore_gpu=True,
-        )
-        report = creation.create(prefix)
+        report = Creator(context, lock, PackageSource(context.downloads, Path()), ignore_gpu=True).create(environment)
         log = report.log.read_text(encoding="utf-8") if report.log else ""
         record: dict[str, Any] = {"passed": report.passed, "level": report.level}
         error = report.error or next((step.detail for step in report.steps if step.status == "failed"), "")
     except NoFitError as refusal:
         log, record, error = "", {"passed": False, "level": "none"}, refusal.message
     finally:
-        prefix.remove()
+        environment.remove()
     record |= {"date": time.strftime("%Y-%m-%d"), "seconds": round(time.monotonic() - start)}
     if not record["passed"]:
         record["error"] = re.sub(r"(?<![\w.:/])/(?:[^\s/'\"]+/)+", "", error)  # no path of this machine

@@ -3,92 +3,118 @@
 from __future__ import annotations
 
 import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dsenv.bundle import trees
 from dsenv.bundle.archive import LOCK, MANIFEST, PROGRAM, Archive, write_archive
-from dsenv.bundle.supply import member_name
+from dsenv.bundle.source import member_name
 from dsenv.errors import InputError, reporting_full_disk
 from dsenv.fetch import cache
-from dsenv.install.package_source import Supply, downloading, missing_files, remote_files
-from dsenv.install.preflight import check_space
-from dsenv.lock.model import Lock
+from dsenv.install.disk_space import check_space
+from dsenv.install.package_source import PackageSource, downloading, missing_files
+from dsenv.lock.locate import Download, downloaded_files
+from dsenv.lock.model import DirectPackage, Lock
 from dsenv.lock.write import dump_lock
 from dsenv.util.files import cache_dir, file_digest, replacing
 from dsenv.util.progress import Progress
 from dsenv.util.threads import Workers
 
-_ASK_GIT = {"setuptools-scm", "versioneer", "dunamai", "pbr", "setuptools-git-versioning"}
+_TOOLS_THAT_ASK_GIT = {"setuptools-scm", "versioneer", "dunamai", "pbr", "setuptools-git-versioning"}
 
 
-def pack(lock: Lock, supply: Supply, output: Path, progress: Progress, *, with_dsenv: bool) -> str:
-    """Return the bundle's sha256. It replaces `output` only once it has been read back and checked."""
+def pack_bundle(lock: Lock, source: PackageSource, output: Path, progress: Progress, *, with_dsenv: bool) -> str:
+    """Write the bundle and return its sha256. It replaces `output` only once it has been read back and checked."""
     _check_output(output)
-    files = remote_files(lock)
     with (
         reporting_full_disk(),
         cache.in_use(progress),
-        tempfile.TemporaryDirectory(dir=cache_dir(), prefix="packing-") as name,
+        tempfile.TemporaryDirectory(dir=cache_dir(), prefix="packing-") as folder,
     ):
-        scratch = Path(name)
+        scratch = Path(folder)
         (scratch / LOCK).write_text(dump_lock(lock), encoding="utf-8")
-        others = {LOCK: scratch / LOCK} | _sources(lock, supply, scratch, output, progress)
-        missing = missing_files(supply, files, progress)
-        new = {remote.file: remote.size for remote in missing}
-        whole = sum(new[file] if file in new else supply.path(file).stat().st_size for file in files)
-        check_space([(cache_dir(), sum(new.values())), (output, whole)])
-        with downloading(supply, sorted(missing, key=lambda remote: -remote.size), progress):
+        made_here = {LOCK: scratch / LOCK} | _pack_sources(lock, source, scratch, output, progress)
+        missing = missing_files(source, downloaded_files(lock), progress)
+        _check_room(lock, source, missing, output)
+        with downloading(source, sorted(missing, key=lambda download: -download.size), progress):
             if with_dsenv:
-                others[PROGRAM] = _program(lock, supply, scratch, progress)
-        members = {name: (path, file_digest(path)) for name, path in others.items()}
-        members |= {member_name(file): (supply.path(file), file.sha256) for file in files}
-        total = sum(path.stat().st_size for path, _ in members.values())
-        with replacing(output) as draft:
-            with progress.step(f"Writing {output}", total, "bytes") as advance:
-                write_archive(draft, members, advance)
-            with progress.step("Checking it", total, "bytes") as advance, Workers(2) as workers:
-                written, sha256 = Archive(draft), workers.submit(file_digest, draft)
-                for member in members:
-                    workers.submit(written.check, member, advance)
-                workers.wait()
-                return sha256.result()
+                made_here[PROGRAM] = _pack_program(lock, source, scratch, progress)
+        members = {name: (path, file_digest(path)) for name, path in made_here.items()}
+        members |= {member_name(file): (source.path(file), file.sha256) for file in downloaded_files(lock)}
+        return _write_and_check(members, output, progress)
 
 
 def _check_output(output: Path) -> None:
     if not output.absolute().parent.is_dir():
         raise InputError("file-not-found", f"The folder of {output} does not exist.")
-    if output.exists() and (not output.is_file() or (output.stat().st_size and not _is_bundle(output))):
+    if output.exists() and not _is_empty_or_bundle(output):
         raise InputError("bad-request", f"{output} exists and is no bundle, so it was not overwritten.")
 
 
-def _is_bundle(path: Path) -> bool:
+def _is_empty_or_bundle(path: Path) -> bool:
+    if not path.is_file():
+        return False
     with path.open("rb") as stream:
-        return stream.read(len(MANIFEST) + 1) == f"{MANIFEST}\0".encode()
+        return stream.read(len(MANIFEST) + 1) in (b"", f"{MANIFEST}\0".encode())
 
 
-def _sources(lock: Lock, supply: Supply, scratch: Path, output: Path, progress: Progress) -> dict[str, Path]:
-    """The packages from git and from the project's folder."""
-    found = {}
-    for entry in (entry for entry in lock.direct if not entry.url):
-        if entry.editable:
-            progress.warn(f"{entry.name} is installed in place, so it is not in the bundle. Bring {entry.path} along.")
+def _check_room(lock: Lock, source: PackageSource, missing: Sequence[Download], output: Path) -> None:
+    to_fetch = {download.file: download.size for download in missing}
+    cached = sum(source.path(file).stat().st_size for file in downloaded_files(lock) if file not in to_fetch)
+    check_space([(cache_dir(), sum(to_fetch.values())), (output, cached + sum(to_fetch.values()))])
+
+
+def _pack_sources(
+    lock: Lock, source: PackageSource, scratch: Path, output: Path, progress: Progress
+) -> dict[str, Path]:
+    """Return a file for each package from git or from a local path, by its member's name."""
+    members = {}
+    for package in lock.direct:
+        if package.url:
             continue
-        source = found[member_name(entry)] = supply.path(entry)
-        if source.is_dir():
-            tools = {tool.name for recipe in lock.recipes if recipe.package == entry.name for tool in recipe.tools}
-            if not entry.git and tools & _ASK_GIT:
-                progress.warn(f"{entry.name} asks git for its version, and its history is not packed. Lock its wheel.")
-            found[member_name(entry)] = scratch / f"source-{entry.name}"
-            names = trees.all_files(source) if entry.git else trees.project_files(source)
-            kept = (name for name in names if source / name != output.resolve())
-            trees.pack_tree(source, kept, found[member_name(entry)])
-    return found
+        if package.editable:
+            progress.warn(
+                f"{package.name} is installed in place, so it is not in the bundle. Bring {package.path} along."
+            )
+            continue
+        path = source.path(package)
+        if path.is_dir():
+            if not package.git and _asks_git_for_version(lock, package):
+                progress.warn(
+                    f"{package.name} asks git for its version, and its history is not packed. Lock its wheel."
+                )
+            names = trees.all_files(path) if package.git else trees.project_files(path)
+            packed = scratch / f"source-{package.name}"
+            trees.pack_tree(path, [name for name in names if path / name != output.resolve()], packed)
+            path = packed
+        members[member_name(package)] = path
+    return members
 
 
-def _program(lock: Lock, supply: Supply, scratch: Path, progress: Progress) -> Path:
+def _asks_git_for_version(lock: Lock, package: DirectPackage) -> bool:
+    tools = [tool for recipe in lock.recipes if recipe.package == package.name for tool in recipe.tools]
+    return any(tool.name in _TOOLS_THAT_ASK_GIT for tool in tools)
+
+
+def _pack_program(lock: Lock, source: PackageSource, scratch: Path, progress: Progress) -> Path:
     from dsenv.bundle.program import assemble
 
+    folder = scratch / "program"
     with progress.step("Putting dsenv itself together"):
-        assemble(scratch / "program", lock, supply.store)
-        trees.pack_tree(scratch / "program", trees.all_files(scratch / "program"), scratch / PROGRAM, "dsenv-bundled/")
+        assemble(folder, lock, source.downloads)
+        trees.pack_tree(folder, trees.all_files(folder), scratch / PROGRAM, "dsenv-bundled/")
     return scratch / PROGRAM
+
+
+def _write_and_check(members: Mapping[str, tuple[Path, str]], output: Path, progress: Progress) -> str:
+    total = sum(path.stat().st_size for path, _ in members.values())
+    with replacing(output) as draft:
+        with progress.step(f"Writing {output}", total, "bytes") as advance:
+            write_archive(draft, members, advance)
+        with progress.step("Checking it", total, "bytes") as advance, Workers(2) as workers:
+            written = Archive(draft)
+            sha256 = workers.submit(file_digest, draft)
+            for member in members:
+                workers.submit(written.check, member, advance)
+            workers.wait()
+            return sha256.result()

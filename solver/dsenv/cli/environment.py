@@ -14,7 +14,7 @@ from dsenv.cli.machines import cluster_options
 from dsenv.cli.terminal import Terminal, print_json, say
 
 if TYPE_CHECKING:
-    from dsenv.cluster.launcher import Cluster
+    from dsenv.cluster.model import Cluster
     from dsenv.fetch.site import Site
     from dsenv.smoke.report import Report
 
@@ -122,13 +122,13 @@ def run(prefix: str, command: tuple[str, ...]) -> None:
     Example:
       dsenv run -- deepspeed train.py --deepspeed ds.json
     """
-    from dsenv.install.environment import Prefix
+    from dsenv.install.environment import Environment
     from dsenv.install.swap import recover
 
-    place = Prefix.at(prefix)
-    recover(place)
-    place.require_installed()
+    environment = Environment.at(prefix)
+    recover(environment)
+    environment.require_installed()
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
-    words = [*place.launcher(), *command]
+    words = [*environment.launcher(), *command]
     os.execv(words[0], words)

@@ -10,7 +10,7 @@ import click
 from dsenv.cli.options import group, option
 
 if TYPE_CHECKING:
-    from dsenv.cluster.launcher import Cluster
+    from dsenv.cluster.model import Cluster
     from dsenv.model.machine import Target
 
 
@@ -23,7 +23,7 @@ def _cluster(
         return None
     import shlex
 
-    from dsenv.cluster.launcher import Cluster
+    from dsenv.cluster.model import Cluster
 
     try:
         words = tuple(shlex.split(launcher_args))

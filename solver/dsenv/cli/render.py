@@ -1,4 +1,4 @@
-"""Plans and smoke reports as text."""
+"""Plans, findings and smoke reports as text."""
 
 from __future__ import annotations
 
@@ -10,16 +10,16 @@ import click
 from dsenv.cli.terminal import printable, styled
 
 if TYPE_CHECKING:
-    from dsenv.cluster.verify import ClusterReport
+    from dsenv.cluster.verify import ClusterReport, NodeKind
     from dsenv.model.finding import Finding
-    from dsenv.smoke.report import Report
-    from dsenv.stack.model import Plan, Stack
+    from dsenv.smoke.report import Level, Report, Status
+    from dsenv.stack.model import Evidence, Plan, Stack
 
-_EVIDENCE = {
+_EVIDENCE: dict[Evidence, str] = {
     "built": "built (this stack has a recorded real build)",
     "derived": "derived (it passes the table's rules, but has no recorded build; `dsenv create` will try it)",
 }
-_LEVELS = {
+_PROVEN: dict[Level, str] = {
     "gpu": "the ops compile, load and run on this machine's GPU",
     "build": "the ops compile, link and load as they would on the target GPU nodes",
     "cpu": "the CPU ops compile, load and compute correctly",
@@ -27,43 +27,48 @@ _LEVELS = {
 
 
 def columns(rows: Sequence[Sequence[str]], indent: str = "  ") -> Iterator[str]:
-    widths = [max(len(click.unstyle(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    """Yield the rows with their cells lined up. A cell may hold colour codes."""
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        cells = (cell + " " * (width - len(click.unstyle(cell))) for cell, width in zip(row, widths, strict=True))
+        cells = [cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
         yield (indent + "  ".join(cells)).rstrip()
 
 
+def _width(cell: str) -> int:
+    return len(click.unstyle(cell))
+
+
 def stack_lines(stack: Stack) -> Iterator[str]:
-    toolkit = (
-        f"{stack.cuda_channel}, or {stack.cuda_label}" if stack.cuda_channel == "conda-forge" else stack.cuda_channel
-    )
-    parts = [
-        ("torch", "torch", "PyPI" if stack.torch_index == "pypi" else "PyTorch index"),
-        ("deepspeed", "DeepSpeed", ""),
-        ("cuda", "nvcc", toolkit),
-        ("gxx", "g++", ""),
-        ("python", "Python", ""),
-    ]
+    reasons = stack.reasons
+    torch_source = "PyPI" if stack.torch_index == "pypi" else "PyTorch index"
     rows = [
-        (name, getattr(stack, part), stack.reasons.get(part, "") + (f" (from {source})" if source else ""))
-        for part, name, source in parts
-        if getattr(stack, part)
+        ("torch", stack.torch, f"{reasons['torch']} (from {torch_source})"),
+        ("DeepSpeed", stack.deepspeed, reasons["deepspeed"]),
     ]
-    yield from columns([*rows, *(("also", cap, stack.reasons.get(cap, "")) for cap in stack.constraints)])
+    if stack.cuda:
+        source = f"conda-forge, or {stack.cuda_label}" if stack.cuda_channel == "conda-forge" else stack.cuda_channel
+        rows.append(("nvcc", stack.cuda, f"{reasons['cuda']} (from {source})"))
+    rows += [("g++", stack.gxx, reasons["gxx"]), ("Python", stack.python, reasons["python"])]
+    rows += [("also", cap, reasons[cap]) for cap in stack.constraints]
+    yield from columns(rows)
     yield f"Evidence: {_EVIDENCE[stack.evidence]}"
 
 
 def plan_lines(plan: Plan) -> Iterator[str]:
-    yield from (f"For {machine.label}" for machine in plan.target.machines)
+    for machine in plan.target.machines:
+        yield f"For {machine.label}"
     yield from stack_lines(plan.stack)
     if plan.not_newer:
         yield "Why nothing newer:"
-        yield from (f"  - {reason}" for reason in plan.not_newer)
+        for reason in plan.not_newer:
+            yield f"  - {reason}"
 
 
 def finding_lines(finding: Finding) -> Iterator[str]:
-    yield f"{styled(finding.severity, f'{finding.severity}[{finding.code}]')}: {printable(finding.message)}"
-    yield from (f"  | {line}" for line in printable(finding.evidence).splitlines())
+    title = styled(finding.severity, f"{finding.severity}[{finding.code}]")
+    yield f"{title}: {printable(finding.message)}"
+    for line in printable(finding.evidence).splitlines():
+        yield f"  | {line}"
     if finding.fix:
         yield "  fix: " + printable(finding.fix).replace("\n", "\n       ")
 
@@ -76,45 +81,56 @@ def report_lines(report: Report) -> Iterator[str]:
     if report.repeated:
         yield "Nothing has changed since this smoke build, so it was not run again. `dsenv verify` runs it."
     if report.passed:
-        yield f"Proven ({report.level} level): {_LEVELS[report.level]}."
+        yield f"Proven ({report.level} level): {_PROVEN[report.level]}."
     if not report.failed:
-        yield from (f"Not proven: {gap}." for gap in report.not_proven)
-        return
-    if report.level != "none":
+        for gap in report.not_proven:
+            yield f"Not proven: {gap}."
+    elif report.level != "none":
         yield "The smoke build passed, but the environment is no longer what the lock says. `dsenv create` restores it."
-        return
-    yield "The smoke build failed." + (" The previous environment was left in place." if report.kept_previous else "")
-    yield from _failure_lines(report)
+    else:
+        outcome = " The previous environment was left in place." if report.kept_previous else ""
+        yield f"The smoke build failed.{outcome}"
+        yield from _failure_lines(report)
 
 
 def _failure_lines(report: Report) -> Iterator[str]:
     if report.error:
         yield f"First error: {printable(report.error)}"
-    for finding in report.findings[:1]:
-        yield from finding_lines(finding)
+    if report.findings:
+        yield from finding_lines(report.findings[0])
     yield f"Full log: {report.log}"
 
 
 def cluster_lines(report: ClusterReport) -> Iterator[str]:
-    from dsenv.cluster.survey import by_reason
+    from dsenv.cluster.survey import grouped_by_reason
+
+    header = ("result", "level", "tested on", "stands for", "machine", "CPU")
+    yield from columns([header, *map(_kind_row, report.kinds)], indent="")
+    yield f"Packages: {printable(report.packages.detail)}."
+    for line in grouped_by_reason(report.unreached):
+        yield f"Not reached: {printable(line)}."
+    for kind in report.kinds:
+        if kind.report:
+            yield from _node_lines(kind.node, kind.report)
+
+
+def _kind_row(kind: NodeKind) -> tuple[str, ...]:
     from dsenv.util.text import short_list
 
-    rows = [("result", "level", "tested on", "stands for", "machine", "CPU")]
-    for kind in report.kinds:
-        status, level = "skipped", "none"
-        if kind.report:
-            status, level = "failed" if kind.report.failed else "passed", kind.report.level
-        rows.append(
-            (styled(status), level, kind.node or "-", short_list(kind.machine.nodes), str(kind.machine), kind.cpu)
-        )
-    yield from columns(rows, "")
-    yield f"Packages: {printable(report.packages.detail)}."
-    yield from (f"Not reached: {printable(line)}." for line in by_reason(report.unreached))
-    for kind in report.kinds:
-        if not kind.report or not kind.report.failed:
-            yield from (f"Not proven on {kind.node}: {gap}." for gap in (kind.report.not_proven if kind.report else ()))
-        elif kind.report.log:
-            yield f"The smoke build failed on {kind.node}."
-            yield from _failure_lines(kind.report)
-        else:
-            yield f"The lock does not fit {kind.node}: {kind.report.error}."
+    status: Status = "skipped"
+    level: Level = "none"
+    if kind.report:
+        status = "failed" if kind.report.failed else "passed"
+        level = kind.report.level
+    return styled(status), level, kind.node or "-", short_list(kind.machine.nodes), str(kind.machine), kind.cpu
+
+
+def _node_lines(node: str, report: Report) -> Iterator[str]:
+    if not report.failed:
+        for gap in report.not_proven:
+            yield f"Not proven on {node}: {gap}."
+    elif report.log:
+        yield f"The smoke build failed on {node}."
+        yield from _failure_lines(report)
+    else:
+        yield f"The lock does not fit {node}: {report.error}."

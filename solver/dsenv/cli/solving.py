@@ -12,7 +12,7 @@ from dsenv.cli.machines import TargetOptions, cluster_options, target_options
 from dsenv.cli.terminal import Terminal, print_json, say
 
 if TYPE_CHECKING:
-    from dsenv.cluster.launcher import Cluster
+    from dsenv.cluster.model import Cluster
     from dsenv.fetch.site import Site
     from dsenv.model.request import Request
 

@@ -98,11 +98,11 @@ def prune(days: float, everything: bool, keep: tuple[str, ...], as_json: bool) -
     """Remove what has not been used lately. It waits for a running create."""
     from dsenv.fetch.cache import prune
     from dsenv.fetch.git import cache_name
-    from dsenv.install.package_source import remote_files
+    from dsenv.lock.locate import downloaded_files
     from dsenv.lock.read import read_lock
 
     locks = [read_lock(path) for path in keep]
-    kept = {file.sha256 for lock in locks for file in remote_files(lock)}
+    kept = {file.sha256 for lock in locks for file in downloaded_files(lock)}
     kept |= {cache_name(entry.git) for lock in locks for entry in lock.direct if entry.git}
     gone = prune(None if everything else days, kept, Terminal())
     if as_json:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from dsenv.cluster.launcher import Launcher
+from dsenv.context import Context
 from dsenv.errors import DsenvError, InputError, SurroundingsError
 from dsenv.machine import readers
 from dsenv.machine.detect import machine_from_reading
@@ -15,11 +16,11 @@ from dsenv.model.machine import Machine
 from dsenv.runtime.hook import cpu_key
 from dsenv.table.model import Table
 from dsenv.util import process
-from dsenv.util.progress import Progress
-from dsenv.util.text import short_list
+from dsenv.util.log import log
+from dsenv.util.text import bullet_list, short_list
 from dsenv.util.threads import in_parallel
 
-AT_ONCE = 64
+NODES_AT_ONCE = 64
 _MARK = "==== dsenv "
 # It only collects what detection on this machine reads. A login node's Python may not run on the nodes.
 SCRIPT = f"""\
@@ -51,86 +52,98 @@ class Node:
 @dataclass(frozen=True)
 class Survey:
     nodes: tuple[Node, ...]
-    unreached: Mapping[str, str]  # why, by name
+    unreached: Mapping[str, str]  # the reason, by the node's name
 
     @property
     def machines(self) -> tuple[Machine, ...]:
-        """Equal nodes are one machine, which names them."""
+        """One machine for each group of equal nodes, which has their names."""
         names: dict[Machine, list[str]] = {}
         for node in self.nodes:
             names.setdefault(node.machine, []).append(node.name)
         return tuple(replace(machine, nodes=tuple(nodes)) for machine, nodes in names.items())
 
 
-def parse_answer(name: str, text: str, table: Table) -> Node:
-    """What a shell's start-up files print before it is ignored."""
-    pieces = re.split(rf"\n{_MARK}(.*)\n", text)
-    parts = dict(zip(pieces[1::2], pieces[2::2], strict=True))
-    system, _, cpu = parts.get("system", "").strip().partition(" ")
-    platform, glibc = platform_of(system, cpu), glibc_of(parts.get("glibc", ""))
-    if not platform or not glibc:
-        raise InputError(
-            "unsupported-platform", f"It is not Linux with glibc on x86_64 or aarch64: {system[:40]} {cpu[:40]}."
-        )
-
-    def smi(fields: str) -> process.Result:
-        status = parts.get(f"{fields} status", "").strip()
-        return process.Result(int(status) if re.fullmatch(r"[0-9]{1,3}", status) else 1, parts.get(fields, ""), "")
-
-    notes: list[str] = []
-    module = readers.module_version(parts.get("module", "").splitlines())
-    reading = readers.read_smi(smi, module, notes) or readers.read_models(module, parts.get("models", ""), notes)
-    devices = parts.get("devices", "").split()
-    machine = machine_from_reading(table, platform, glibc, reading, wsl="dev/dxg" in devices)
-    smi_said = "" if reading or smi(readers.SMI_QUERIES[0]).status == process.CANNOT_START else notes[0][:200]
-    return Node(name, machine, cpu_key(parts.get("cpu", "")), bool(devices), smi_said)
-
-
-def why_no_answer(result: process.Result, seconds: float) -> str:
-    _, started, since = result.stderr.rpartition("has been allocated resources")
-    if not started and re.search("queued and waiting|Requested nodes are busy", since):
-        return f"it was busy with other jobs for {seconds:g} s"
-    if result.timed_out:
-        return f"it did not answer in {seconds:g} s"
-    said = [
-        line for line in since.strip().splitlines() if not re.search(r"Force Terminated|revoked|step aborted", line)
-    ]
-    return "; ".join(line.strip().rstrip(".") for line in said[-2:])[:300] or result.why_it_failed()
-
-
-def survey(launcher: Launcher, seconds: float, table: Table, progress: Progress) -> Survey:
-    """A node that is down or slow is reported, and holds up no other."""
+def survey_nodes(context: Context, launcher: Launcher) -> Survey:
+    """Ask every node at once. One that is down or slow is reported, and holds up no other."""
     problems = dict(launcher.nodes)
-    asked = [name for name, problem in problems.items() if not problem]
+    usable = [name for name, problem in problems.items() if not problem]
 
     def ask(name: str) -> Node | None:
-        result = launcher.run(name, SCRIPT, seconds)
-        advance(1)
-        if f"\n{_MARK}end\n" not in result.stdout:
-            problems[name] = why_no_answer(result, seconds)
-            return None
         try:
-            node = parse_answer(name, result.stdout, table)
+            return _ask_node(launcher, name, context.table)
         except DsenvError as error:
             problems[name] = error.message.rstrip(".")
             return None
-        if not node.machine.gpus and launcher.promises_gpu(name, has_smi=bool(node.smi_said)):
-            problems[name] = f"it should have a GPU, and shows none ({node.smi_said or 'it has no nvidia-smi'})"
-            return None
-        return node
+        finally:
+            advance(1)
 
-    with progress.step(f"Asking {len(asked)} nodes", len(asked)) as advance:
-        nodes = tuple(filter(None, in_parallel(ask, asked, AT_ONCE)))
+    with context.progress.step(f"Asking {len(usable)} nodes", len(usable)) as advance:
+        nodes = [node for node in in_parallel(ask, usable, NODES_AT_ONCE) if node]
     unreached = {name: problem for name, problem in problems.items() if problem}
     if not nodes:
-        lines = "".join(f"\n  - {line}" for line in by_reason(unreached))
         hint = "--launcher-args passes options to srun or ssh, and --node-timeout gives busy nodes more time."
-        raise SurroundingsError("no-nodes", f"No node answered:{lines}", hint)
-    for line in by_reason(unreached):
-        progress.warn(f"Left out {line}.")
-    return Survey(nodes, unreached)
+        raise SurroundingsError("no-nodes", f"No node answered:{bullet_list(grouped_by_reason(unreached))}", hint)
+    for line in grouped_by_reason(unreached):
+        context.progress.warn(f"Left out {line}.")
+    return Survey(tuple(nodes), unreached)
 
 
-def by_reason(unreached: Mapping[str, str]) -> list[str]:
-    reasons = dict.fromkeys(unreached.values())
-    return [f"{short_list([name for name in unreached if unreached[name] == why])}: {why}" for why in reasons]
+def _ask_node(launcher: Launcher, name: str, table: Table) -> Node:
+    result = launcher.run(name, SCRIPT, launcher.timeout)
+    if f"\n{_MARK}end\n" not in result.stdout:
+        raise SurroundingsError("no-nodes", why_no_answer(result, launcher.timeout))
+    node = parse_answer(name, result.stdout, table)
+    if not node.machine.gpus and launcher.promises_gpu(name, has_smi=bool(node.smi_said)):
+        why = node.smi_said or "it has no nvidia-smi"
+        raise SurroundingsError("no-nodes", f"it should have a GPU, and shows none ({why})")
+    log.debug("decided: the node %s has %s", name, node.machine)
+    return node
+
+
+def parse_answer(name: str, text: str, table: Table) -> Node:
+    """Read what SCRIPT printed. What a shell's start-up files print before it is ignored."""
+    _, *titles_and_bodies = re.split(rf"\n{_MARK}(.*)\n", text)
+    sections = dict(zip(titles_and_bodies[::2], titles_and_bodies[1::2], strict=True))
+    system, _, cpu = sections.get("system", "").strip().partition(" ")
+    platform = platform_of(system, cpu)
+    glibc = glibc_of(sections.get("glibc", ""))
+    if not platform or not glibc:
+        message = f"It is not Linux with glibc on x86_64 or aarch64: {system[:40]} {cpu[:40]}."
+        raise InputError("unsupported-platform", message)
+
+    def smi(query: str) -> process.Result:
+        status = sections.get(f"{query} status", "").strip()
+        return process.Result(int(status) if re.fullmatch(r"[0-9]{1,3}", status) else 1, sections.get(query, ""), "")
+
+    notes: list[str] = []
+    module = readers.module_version(sections.get("module", "").splitlines())
+    reading = readers.read_smi(smi, module, notes) or readers.read_models(module, sections.get("models", ""), notes)
+    has_smi = smi(readers.SMI_QUERIES[0]).status != process.CANNOT_START
+    devices = sections.get("devices", "").split()
+    return Node(
+        name=name,
+        machine=machine_from_reading(table, platform, glibc, reading, wsl="dev/dxg" in devices),
+        cpu=cpu_key(sections.get("cpu", "")),
+        may_have_gpu=bool(devices),
+        smi_said=notes[0][:200] if has_smi and not reading else "",
+    )
+
+
+def why_no_answer(result: process.Result, seconds: float) -> str:
+    """Say in a line why srun or ssh brought no answer."""
+    _, was_started, since_start = result.stderr.rpartition("has been allocated resources")
+    if not was_started and re.search("queued and waiting|Requested nodes are busy", since_start):
+        return f"it was busy with other jobs for {seconds:g} s"
+    if result.timed_out:
+        return f"it did not answer in {seconds:g} s"
+    lines = [line.strip().rstrip(".") for line in since_start.strip().splitlines()]
+    telling = [line for line in lines if not re.search(r"Force Terminated|revoked|step aborted", line)]
+    return "; ".join(telling[-2:])[:300] or result.why_it_failed()
+
+
+def grouped_by_reason(unreached: Mapping[str, str]) -> list[str]:
+    """Return a line for each reason, after the names of the nodes that it holds for."""
+    names: dict[str, list[str]] = {}
+    for name, reason in unreached.items():
+        names.setdefault(reason, []).append(name)
+    return [f"{short_list(nodes)}: {reason}" for reason, nodes in names.items()]

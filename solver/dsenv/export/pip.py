@@ -2,58 +2,71 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import tomli_w
+from packaging.markers import Marker
+from packaging.pylock import Package, PackageArchive, PackageDirectory, PackageSdist, PackageVcs, PackageWheel, Pylock
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
-from dsenv.export.exporter import Job
+from dsenv.export.exporter import Exporter
 from dsenv.lock.model import DirectPackage, PypiFile
 from dsenv.model.machine import PLATFORMS
 
 
-def _warn(job: Job) -> None:
-    stack = job.lock.stack
-    tools = f"Python {stack.python}, g++ {stack.gxx}" + (f" and nvcc {stack.cuda}" if stack.cuda else "")
-    job.progress.warn(f"This holds the PyPI packages only. It needs {tools}: export those with --format explicit.")
+def pylock(exporter: Exporter) -> str:
+    _warn_of_toolchain(exporter)
+    lock = exporter.lock
+    packages = [_from_index(file, exporter.url(file)) for file in lock.pypi]
+    packages += [_from_address(package) for package in lock.direct]
+    document = Pylock(
+        lock_version=Version("1.0"),
+        environments=[Marker(f"sys_platform == 'linux' and platform_machine == '{PLATFORMS[lock.target.platform]}'")],
+        requires_python=SpecifierSet(f"=={lock.stack.python}.*"),
+        created_by="dsenv",
+        packages=packages,
+    )
+    return tomli_w.dumps(document.to_dict())
 
 
-def _pylock_entry(job: Job, package: PypiFile | DirectPackage) -> dict[str, Any]:
-    entry: dict[str, Any] = {"name": package.name}
-    hashes = {"hashes": {"sha256": package.sha256}}
-    if isinstance(package, PypiFile):
-        file = {"name": package.file, "url": job.url(package)} | hashes
-        return entry | {"version": package.version} | ({"wheels": [file]} if package.is_wheel else {"sdist": file})
-    inside = {"subdirectory": package.subdirectory} if package.subdirectory else {}
+def requirements(exporter: Exporter) -> str:
+    _warn_of_toolchain(exporter)
+    lock = exporter.lock
+    unhashed = [package.name for package in lock.python_packages if not package.sha256]
+    if unhashed:
+        exporter.warn(f"pip checks every hash or none, and {unhashed[0]} has none. --format pylock keeps the others'.")
+    lines = [f"# For Python {lock.stack.python} on {lock.target.platform}. Install with --no-deps."]
+    for package in lock.python_packages:
+        line = exporter.pip_line(package)
+        lines.append(line if unhashed else f"{line} --hash=sha256:{package.sha256}")
+    return "\n".join(lines) + "\n"
+
+
+def _warn_of_toolchain(exporter: Exporter) -> None:
+    stack = exporter.lock.stack
+    tools = f"Python {stack.python}, g++ {stack.gxx}"
+    if stack.cuda:
+        tools += f" and nvcc {stack.cuda}"
+    exporter.warn(f"This holds the PyPI packages only. It needs {tools}: export those with --format explicit.")
+
+
+def _from_index(file: PypiFile, url: str) -> Package:
+    name, version = canonicalize_name(file.name), Version(file.version)
+    hashes = {"sha256": file.sha256}
+    if file.is_wheel:
+        return Package(name=name, version=version, wheels=[PackageWheel(name=file.file, url=url, hashes=hashes)])
+    return Package(name=name, version=version, sdist=PackageSdist(name=file.file, url=url, hashes=hashes))
+
+
+def _from_address(package: DirectPackage) -> Package:
+    name = canonicalize_name(package.name)
+    subdirectory = package.subdirectory or None
     if package.git:
-        return entry | {"vcs": {"type": "git", "url": package.git, "commit-id": package.commit} | inside}
+        vcs = PackageVcs(type="git", url=package.git, commit_id=package.commit, subdirectory=subdirectory)
+        return Package(name=name, vcs=vcs)
     if package.sha256:
-        return entry | {"archive": ({"url": package.url} if package.url else {"path": package.path}) | hashes | inside}
-    return entry | {"directory": {"path": package.path, "editable": package.editable} | inside}
-
-
-def pylock(job: Job) -> str:
-    _warn(job)
-    return tomli_w.dumps(
-        {
-            "lock-version": "1.0",
-            "environments": [
-                f"sys_platform == 'linux' and platform_machine == '{PLATFORMS[job.lock.target.platform]}'"
-            ],
-            "requires-python": f"=={job.lock.stack.python}.*",
-            "created-by": "dsenv",
-            "packages": [_pylock_entry(job, package) for package in job.lock.python_packages],
-        }
-    )
-
-
-def requirements(job: Job) -> str:
-    _warn(job)
-    packages = job.lock.python_packages
-    if unhashed := [package.name for package in packages if not package.sha256]:
-        job.progress.warn(
-            f"pip checks every hash or none, and {unhashed[0]} has none. --format pylock keeps the others'."
-        )
-    lines = [job.pip_line(package) + ("" if unhashed else f" --hash=sha256:{package.sha256}") for package in packages]
-    return "\n".join(
-        [f"# For Python {job.lock.stack.python} on {job.lock.target.platform}. Install with --no-deps.", *lines, ""]
-    )
+        hashes = {"sha256": package.sha256}
+        url, path = package.url or None, package.path or None
+        return Package(name=name, archive=PackageArchive(url=url, path=path, hashes=hashes, subdirectory=subdirectory))
+    directory = PackageDirectory(path=package.path, editable=package.editable, subdirectory=subdirectory)
+    return Package(name=name, directory=directory)

@@ -1,13 +1,13 @@
-"""Where dsenv keeps its own files in an environment, and the environment's state."""
+"""An environment on disk: where dsenv keeps its own files in it, and its state."""
 
 from __future__ import annotations
 
 import contextlib
 import json
-import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from dsenv.errors import InputError
 from dsenv.util.files import remove, write_atomically
@@ -15,25 +15,35 @@ from dsenv.util.schema import Element
 
 FORMAT = 1
 MARKER = ".dsenv-state"  # whatever folder holds it may be emptied, so it has a name that no user would choose
-INSTALLING, INSTALLED = "installing", "installed"
-LIBRARY_SUFFIX = re.compile(r"\.so(\.\d+)*$")
 
 
 @dataclass(frozen=True)
-class Prefix:
-    root: Path
+class Environment:
+    prefix: Path
 
     @classmethod
-    def at(cls, path: str | Path) -> Prefix:
+    def at(cls, path: str | Path) -> Environment:
         return cls(Path(path).expanduser().resolve())
+
+    def sibling(self, role: Literal["new", "old", "busy"]) -> Environment:
+        """Return the place beside this one for its replacement, for itself while it is replaced, or for its lock file."""
+        return Environment(self.prefix.with_name(f"{self.prefix.name}.dsenv-{role}"))
 
     @property
     def python(self) -> Path:
-        return self.root / "bin/python"
+        return self.prefix / "bin/python"
+
+    @property
+    def activate(self) -> Path:
+        return self.prefix / "bin/activate"
+
+    def site_packages(self, python: str) -> Path:
+        return self.prefix / f"lib/python{python}/site-packages"
 
     @property
     def own(self) -> Path:
-        return self.root / "dsenv"
+        """The folder of dsenv's own files."""
+        return self.prefix / "dsenv"
 
     @property
     def lock(self) -> Path:
@@ -41,70 +51,78 @@ class Prefix:
         return self.own / "env.lock"
 
     @property
+    def settings(self) -> Path:
+        """What the runtime hook needs to know from the lock, as KEY=VALUE lines."""
+        return self.own / "settings"
+
+    @property
     def misrecorded(self) -> Path:
-        """Lists the files that differ from their RECORD in the wheel itself."""
+        """A list of the files that differ from their RECORD in the wheel itself."""
         return self.own / "misrecorded"
 
     @property
-    def ops(self) -> Path:
+    def extensions(self) -> Path:
+        """Where torch builds ops, in one folder for each kind of node."""
+        return self.own / "extensions"
+
+    @property
+    def kept_ops(self) -> Path:
         """The object files that smoke builds compiled, for later builds of the same to reuse."""
         return self.own / "ops"
 
     @property
-    def proof(self) -> Path:
+    def last_report(self) -> Path:
         """The last smoke build of `create` that passed."""
         return self.own / "proof.json"
 
-    def site_packages(self, python: str) -> Path:
-        return self.root / f"lib/python{python}/site-packages"
-
     @property
     def is_ours(self) -> bool:
-        return (self.root / MARKER).is_file()
+        return (self.prefix / MARKER).is_file()
 
     @property
     def is_installed(self) -> bool:
-        marker = self.root / MARKER
+        marker = self.prefix / MARKER
         try:
-            node = Element(json.loads(marker.read_text()), str(marker), "bad-environment")
+            root = Element(json.loads(marker.read_text()), str(marker), "bad-environment")
         except (FileNotFoundError, NotADirectoryError, ValueError):  # killed while it was first written
             return False
-        node.check_format(FORMAT)
-        return node["state"].text() == INSTALLED
+        root.check_format(FORMAT)
+        return root["state"].text() == "installed"
 
     def require_installed(self) -> None:
         if not self.is_installed:
             problem = "was not finished" if self.is_ours else "is not a dsenv environment"
             hint = "Run `dsenv create`, or name the environment with -p."
-            raise InputError("no-environment", f"{self.root} {problem}.", hint)
+            raise InputError("no-environment", f"{self.prefix} {problem}.", hint)
 
-    def forget_proof(self) -> None:
+    def forget_last_report(self) -> None:
         with contextlib.suppress(OSError):  # it may be read-only
-            self.proof.unlink()
+            self.last_report.unlink()
 
-    def claim(self) -> None:
-        """Start afresh. The marker comes first and goes last, so the folder stays ours through any crash."""
-        self.root.mkdir(parents=True, exist_ok=True)
+    def start_installing(self) -> None:
+        """Empty the folder. The marker comes first and goes last, so the folder stays ours through any crash."""
+        self.prefix.mkdir(parents=True, exist_ok=True)
         self._empty()
-        self.mark(INSTALLING)
+        self.set_state("installing")
 
-    def mark(self, state: str) -> None:
-        write_atomically(self.root / MARKER, json.dumps({"format": FORMAT, "state": state}) + "\n")
+    def set_state(self, state: Literal["installing", "installed"]) -> None:
+        write_atomically(self.prefix / MARKER, json.dumps({"format": FORMAT, "state": state}) + "\n")
 
     def remove(self, *, keep_folder: bool = False) -> None:
+        """Remove the environment. A folder that dsenv did not make is left alone."""
         if self.is_ours:
             self._empty()
-            (self.root / MARKER).unlink()
+            (self.prefix / MARKER).unlink()
             if not keep_folder:
-                self.root.rmdir()
+                self.prefix.rmdir()
 
     def _empty(self) -> None:
-        (self.root / MARKER).write_text("")  # needs no space, so it works on a full disk
-        for entry in self.root.iterdir():
+        (self.prefix / MARKER).write_text("")  # needs no space, so it works on a full disk
+        for entry in self.prefix.iterdir():
             if entry.name != MARKER:
                 remove(entry)
 
     def launcher(self) -> tuple[str, ...]:
-        """Put this before a command to run it in the environment. The shell replaces itself with the command."""
+        """Return the words to put before a command to run it in the environment. The command replaces the shell."""
         shell = shutil.which("bash") or "/bin/sh"  # conda packages' activation scripts often need bash
-        return shell, "-c", '. "$1" && shift && exec "$@"', "dsenv", str(self.root / "bin/activate")
+        return shell, "-c", '. "$1" && shift && exec "$@"', "dsenv", str(self.activate)

@@ -1,77 +1,47 @@
-"""Bring a lock's files into the store."""
+"""Bring a lock's files into the download cache."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dsenv.errors import InputError, NoFitError, SurroundingsError
+from dsenv.errors import InputError, NoFitError
 from dsenv.fetch.downloads import DownloadCache
-from dsenv.fetch.urls import file_name
-from dsenv.lock.model import CondaFile, DirectPackage, Lock, PypiFile
+from dsenv.fetch.git import checkout
+from dsenv.lock.locate import Download, download_name, locate
+from dsenv.lock.model import DirectPackage, LockedFile
 from dsenv.util.files import file_digest
+from dsenv.util.log import log
 from dsenv.util.progress import Advance, Progress
 from dsenv.util.threads import Workers, in_parallel
 
 _CONNECTIONS = 8
-LockedFile = CondaFile | PypiFile | DirectPackage
-
-
-@dataclass(frozen=True)
-class Remote:
-    file: LockedFile
-    url: str
-    size: int = 0  # 0 if unknown
-
-
-def stored_name(file: LockedFile) -> str:
-    return file_name(file.url) if isinstance(file, DirectPackage) else file.file
-
-
-def remote_files(lock: Lock) -> list[LockedFile]:
-    return [*lock.conda, *lock.pypi_files, *(entry for entry in lock.direct if entry.url)]
 
 
 @dataclass
-class Supply:
+class PackageSource:
     """Where a lock's files come from: this site's channels and indexes, git, and the project's folder."""
 
-    store: DownloadCache
+    downloads: DownloadCache
     base: Path  # where the lock's relative paths start
-    commits_are_checked = True  # so what is built from one may be kept under its id
+    checks_commits = True  # a git tree really is its commit, so what is built from it may be cached under that id
 
-    def locate(self, file: LockedFile) -> Remote:
-        from dsenv.fetch.index import project_files
+    def locate(self, file: LockedFile) -> Download:
+        """Return where the file can be fetched, with its size if the server tells."""
+        download = locate(self.downloads.http, file)
+        return replace(download, size=download.size or self.downloads.http.size(download.url))
 
-        site = self.store.http.site
-        if isinstance(file, DirectPackage):
-            return Remote(file, file.url)
-        if isinstance(file, CondaFile):
-            return Remote(file, f"{site.channel(file.channel)}/{file.subdir}/{file.file}")
-        if listed := project_files(self.store.http, site.index(file.index), file.name, only=file.file):
-            return Remote(file, listed[0].url, listed[0].size)
-        raise SurroundingsError(
-            "not-on-index",
-            f"The index {file.index!r}, at {site.index(file.index)}, does not list {file.file}.",
-            "The mirror may be behind, or the file was removed; then solve again.",
-        )
-
-    def size(self, remote: Remote) -> int:
-        return remote.size or self.store.http.size(remote.url)
-
-    def fetch(self, remote: Remote, advance: Advance) -> Path:
-        return self.store.fetch(remote.url, stored_name(remote.file), remote.file.sha256, advance)
+    def fetch(self, download: Download, advance: Advance) -> Path:
+        return self.downloads.fetch(download.url, download_name(download.file), download.file.sha256, advance)
 
     def path(self, file: LockedFile) -> Path:
-        """Where a package lies once it is fetched."""
+        """Return where a package lies once it is fetched. A git tree is checked out, and a local file is checked."""
         if not isinstance(file, DirectPackage) or file.url:
-            return self.store.path(stored_name(file), file.sha256)
+            return self.downloads.path(download_name(file), file.sha256)
         if file.git:
-            from dsenv.fetch.git import checkout
-
-            return checkout(file.git, file.commit, offline=self.store.site.offline)
+            return checkout(file.git, file.commit, offline=self.downloads.site.offline)
         path = (self.base / file.path).resolve()
         if not path.exists():
             raise InputError("file-not-found", f"The lock takes {file.name} from {path}, which does not exist.")
@@ -81,35 +51,46 @@ class Supply:
 
 
 def missing_files(
-    supply: Supply, files: Sequence[LockedFile], progress: Progress, checked_later: Container[LockedFile] = ()
-) -> list[Remote]:
-    """Check what the store has against its hashes, and locate the rest."""
+    source: PackageSource, files: Sequence[LockedFile], progress: Progress, checked_later: Container[LockedFile] = ()
+) -> list[Download]:
+    """Check the cached files against their hashes, and locate the others.
+
+    The contents of the files in `checked_later` are hashed after they are installed, so their ctime is enough here.
+    """
+
+    def download_of(file: LockedFile) -> Download | None:
+        is_cached = source.downloads.has(download_name(file), file.sha256, trust_ctime=file in checked_later)
+        download = None if is_cached else source.locate(file)
+        advance(1)
+        return download
+
     with progress.step("Finding the locked files", len(files)) as advance:
-
-        def missing(file: LockedFile) -> Remote | None:
-            here = supply.store.has(stored_name(file), file.sha256, trust_ctime=file in checked_later)
-            remote = None if here else supply.locate(file)
-            sized = remote and Remote(file, remote.url, supply.size(remote))
-            advance(1)
-            return sized
-
-        return [remote for remote in in_parallel(missing, files, _CONNECTIONS) if remote]
+        missing = [download for download in in_parallel(download_of, files, _CONNECTIONS) if download]
+    log.debug("decided: %d of %d files are cached, and the others are fetched", len(files) - len(missing), len(files))
+    return missing
 
 
 @contextmanager
 def downloading(
-    supply: Supply, remotes: Sequence[Remote], progress: Progress, then: Callable[[Path], object] = lambda path: None
+    source: PackageSource,
+    downloads: Sequence[Download],
+    progress: Progress,
+    on_arrival: Callable[[Path], None] = lambda path: None,
 ) -> Iterator[Callable[[Iterable[LockedFile]], None]]:
     """Download in the background, in this order, and yield a function that waits for some of the files.
 
-    `then` is told of each file that has arrived. Leaving the block waits for them all.
+    Leaving the block waits for them all.
     """
-    with ExitStack() as stack:
-        title, total = f"Fetching {len(remotes)} files", sum(remote.size for remote in remotes)
-        advance = stack.enter_context(progress.step(title, total or None, "bytes")) if remotes else None
-        workers = stack.enter_context(Workers(_CONNECTIONS))
-        jobs = {
-            one.file: workers.submit(lambda one: then(supply.fetch(one, advance)), one) for one in remotes if advance
-        }
-        yield lambda files: workers.wait(jobs[file] for file in files if file in jobs)
-        workers.wait()
+    if not downloads:
+        yield lambda files: None
+        return
+    total = sum(download.size for download in downloads)
+    with progress.step(f"Fetching {len(downloads)} files", total or None, "bytes") as advance:
+
+        def fetch(download: Download) -> None:
+            on_arrival(source.fetch(download, advance))
+
+        with Workers(_CONNECTIONS) as workers:
+            futures = {download.file: workers.submit(fetch, download) for download in downloads}
+            yield lambda files: workers.wait(futures[file] for file in files if file in futures)
+            workers.wait()

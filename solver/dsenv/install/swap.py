@@ -5,46 +5,52 @@ from __future__ import annotations
 import os
 import shutil
 
-from dsenv.install.environment import Prefix
+from dsenv.install.environment import Environment
 from dsenv.util.progress import Progress
 
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_AT_FDCWD = -100
+_RENAME_EXCHANGE = 2
 
 
-def beside(prefix: Prefix, role: str) -> Prefix:
-    return Prefix(prefix.root.with_name(f"{prefix.root.name}.dsenv-{role}"))
+def swap(staged: Environment, final: Environment, progress: Progress) -> None:
+    """Put `staged` in the place of `final`, and remove what was there.
 
-
-def discard(leftover: Prefix, progress: Progress) -> None:
-    """Another user's files, or on NFS those that a job has open, must not block this `create` or the next."""
-    try:
-        leftover.remove()
-    except OSError as error:
-        waste = leftover.root.rename(leftover.root.with_suffix(f".dsenv-waste-{os.urandom(3).hex()}"))
-        shutil.rmtree(waste, ignore_errors=True)
-        if waste.exists():
-            progress.warn(f"Part of an old environment could not be removed ({error.strerror}). It is in {waste}.")
-
-
-def swap(staged: Prefix, final: Prefix, progress: Progress) -> None:
-    """One atomic exchange where the filesystem can (NFS and Lustre cannot); else two renames that `recover` covers."""
-    import ctypes
-
-    exchange = getattr(ctypes.CDLL(None), "renameat2", None)
-    if exchange and exchange(_AT_FDCWD, bytes(staged.root), _AT_FDCWD, bytes(final.root), _RENAME_EXCHANGE) == 0:
+    That is one atomic exchange where the filesystem can. On NFS and Lustre it is two renames, which `recover` covers.
+    """
+    if _exchange(staged, final):
         discard(staged, progress)
         return
-    old = beside(final, "old")
-    final.root.rename(old.root)
+    old = final.sibling("old")
+    final.prefix.rename(old.prefix)
     try:
-        staged.root.rename(final.root)
+        staged.prefix.rename(final.prefix)
     finally:
         recover(final)
     discard(old, progress)
 
 
-def recover(final: Prefix) -> None:
+def _exchange(first: Environment, second: Environment) -> bool:
+    import ctypes
+
+    renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
+    if renameat2 is None:
+        return False
+    return bool(renameat2(_AT_FDCWD, bytes(first.prefix), _AT_FDCWD, bytes(second.prefix), _RENAME_EXCHANGE) == 0)
+
+
+def recover(final: Environment) -> None:
     """Put the previous environment back if a crash fell between the two renames."""
-    old = beside(final, "old")
-    if not final.root.exists() and old.is_installed:
-        old.root.rename(final.root)
+    old = final.sibling("old")
+    if not final.prefix.exists() and old.is_installed:
+        old.prefix.rename(final.prefix)
+
+
+def discard(leftover: Environment, progress: Progress) -> None:
+    """Remove an environment. What cannot be removed, such as a file that a job has open on NFS, is moved aside."""
+    try:
+        leftover.remove()
+    except OSError as error:
+        waste = leftover.prefix.rename(leftover.prefix.with_suffix(f".dsenv-waste-{os.urandom(3).hex()}"))
+        shutil.rmtree(waste, ignore_errors=True)
+        if waste.exists():
+            progress.warn(f"Part of an old environment could not be removed ({error.strerror}). It is in {waste}.")

@@ -186,8 +186,8 @@ def _adjust(cpp_extension: Any) -> None:
         cpp_extension.CUDA_HOME = None
     if hasattr(cpp_extension, "FileBaton"):  # before torch 2.14
         cpp_extension.FileBaton = __import__("_dsenv_build_lock").Baton
-    if hasattr(cpp_extension, "_run_ninja_build"):
-        cpp_extension._run_ninja_build = __import__("_dsenv_op_reuse").around(cpp_extension._run_ninja_build)
+    if hasattr(cpp_extension, "_run_ninja_build") and os.environ.get("DSENV_REUSE_OPS") != "0":
+        cpp_extension._run_ninja_build = __import__("_dsenv_op_reuse").with_reuse(cpp_extension._run_ninja_build)
 
 
 def _restart() -> None:

@@ -1,7 +1,7 @@
-"""Link a DeepSpeed op from the object files of a smoke build that compiled exactly the same, instead of compiling.
+"""Link a DeepSpeed op from the object files of a smoke build that compiled exactly the same, instead of compiling it.
 
-A copy lives in the environment as `_dsenv_op_reuse`, around torch's call of ninja. Objects are kept, not the library,
-because the linker writes the environment's path into that.
+A copy lives in the environment as `_dsenv_op_reuse`. A job gets one wrapper from it, around torch's call of ninja. The
+objects are kept, and not the library, because the linker writes the environment's path into the library.
 """
 
 from __future__ import annotations
@@ -17,17 +17,123 @@ from typing import Any, Callable
 
 hook = __import__("_dsenv_hook")
 
-# The smoke build sets these. Only it keeps objects, because dsenv has just checked the environment's files.
-reuse = os.environ.get("DSENV_REUSE_OPS") != "0"
-keep = False
-reused: set[str] = set()  # build folders in which nothing was compiled
-
-_VARIABLES = (
-    "CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH COMPILER_PATH GCC_EXEC_PREFIX NVCC_APPEND_FLAGS NVCC_PREPEND_FLAGS"
+_STAMP = "dsenv-key"  # in a build folder: the key and the hash of a library that a smoke build's objects went into
+_COMPILER_VARIABLES = (
+    "CPATH",
+    "C_INCLUDE_PATH",
+    "CPLUS_INCLUDE_PATH",
+    "COMPILER_PATH",
+    "GCC_EXEC_PREFIX",
+    "NVCC_APPEND_FLAGS",
+    "NVCC_PREPEND_FLAGS",
 )
 
 
-def _content(path: str) -> bytes:
+def with_reuse(run_ninja: Callable[..., None]) -> Callable[..., None]:
+    """Wrap torch's function that runs ninja, so that it is skipped where a smoke build's objects can be used."""
+
+    def run(build_directory: str, *arguments: Any, **options: Any) -> None:
+        if not OpBuild(build_directory).reuse():
+            run_ninja(build_directory, *arguments, **options)
+
+    run.__wrapped__ = run_ninja  # type: ignore[attr-defined]
+    return run
+
+
+class OpBuild:
+    """A folder in which torch has just written a build.ninja. torch holds the folder's lock while this is in use."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        build_file = os.fsdecode(_read(f"{folder}/build.ninja"))
+        link = re.search(r"(?m)^build (\S+\.so): link (.+)", build_file)
+        self.library = f"{folder}/{link[1]}" if link else ""
+        self.objects = link[2].split() if link else []
+        self.key = _key(build_file) if link else ""
+        self.kept_in = f"{hook.OWN}/ops/{self.key}"
+
+    def reuse(self) -> bool:
+        """Make the library from kept objects, unless it is made from them already. Return whether that worked."""
+        stamp = _read(f"{self.folder}/{_STAMP}")
+        if self.key and stamp == self._stamp():
+            return True
+        kept = self._kept_objects()
+        if stamp or kept:
+            self.reset()
+        if not kept or not self._link(kept):
+            return False
+        self._write_stamp()
+        return True
+
+    def reset(self) -> None:
+        """Make ninja compile everything anew. It does not see every change that the key does."""
+        for name in (_STAMP, ".ninja_log", ".ninja_deps"):
+            with contextlib.suppress(FileNotFoundError):
+                os.remove(f"{self.folder}/{name}")
+
+    def keep(self) -> None:
+        """Keep the objects that ninja has just compiled. Only a smoke build does, as dsenv has then checked the sources."""
+        if not self.key:
+            return
+        self._write_stamp()
+        with contextlib.suppress(OSError):  # the environment may be read-only
+            shutil.rmtree(self.kept_in, ignore_errors=True)
+            os.makedirs(self.kept_in)
+            for name in self.objects:
+                path = f"{self.folder}/{name}"
+                shutil.copyfile(path, f"{self.kept_in}/{_sha256(path)}-{name}")
+
+    def _kept_objects(self) -> dict[str, str]:
+        """Return the kept file for each object, or nothing unless all are intact. A file's name starts with its hash."""
+        kept = {}
+        for name in self.objects if self.key else ():
+            for path in glob.glob(f"{self.kept_in}/*-{name}"):
+                if os.path.basename(path) == f"{_sha256(path)}-{name}":
+                    kept[name] = path
+        return kept if len(kept) == len(self.objects) else {}
+
+    def _link(self, kept: dict[str, str]) -> bool:
+        """Run the build file's own link command on the kept objects."""
+        for name, path in kept.items():
+            shutil.copyfile(path, f"{self.folder}/{name}")
+        options: dict[str, Any] = {"cwd": self.folder, "env": dict(os.environ), "capture_output": True}
+        commands = subprocess.run(["ninja", "-t", "commands"], **options).stdout.splitlines()
+        return bool(commands) and subprocess.run(commands[-1], shell=True, **options).returncode == 0
+
+    def _stamp(self) -> bytes:
+        return f"{self.key} {_sha256(self.library)}".encode()
+
+    def _write_stamp(self) -> None:
+        with open(f"{self.folder}/{_STAMP}", "wb") as stream:
+            stream.write(self._stamp())
+
+
+def _key(build_file: str) -> str:
+    """Return a hash of all that the objects depend on, or "" unless this is a DeepSpeed op built by our compiler."""
+    site_packages = os.path.realpath(hook.SITE_PACKAGES)
+    tree = f"{site_packages}/deepspeed/ops/csrc"
+    sources = [os.path.realpath(path) for path in re.findall(r"(?m)^build \S+\.o: \w*compile (.+)", build_file)]
+    is_deepspeeds = bool(sources) and all(path.startswith(f"{tree}/") for path in sources)
+    if not is_deepspeeds or f"cxx = {hook.PREFIX}/bin/" not in build_file:
+        return ""
+    inputs = [build_file, hook.fixed_settings()["toolchain"]]
+    if "=native" in build_file:
+        inputs.append(hook.cpu_key())
+    inputs += [os.environ.get(name, "") for name in _COMPILER_VARIABLES]
+    # The lock's own files are in the toolchain setting. These show what was installed by hand, and a site's toolkit.
+    inputs += sorted(name for name in os.listdir(site_packages) if re.match(r"(torch-|nvidia|cuda).*\.dist-info", name))
+    inputs += sorted(name for name in os.listdir(f"{hook.PREFIX}/conda-meta") if name.endswith(".json"))
+    for nvcc in re.findall(r"(?m)^nvcc = (.+)", build_file):
+        inputs.append(str(os.path.getsize(nvcc)) if os.path.exists(nvcc) else "")
+    for path in sorted(glob.glob(f"{tree}/**/*.[ch]*", recursive=True)):
+        if not path.endswith(".pyc"):
+            inputs.append(f"{path} {_sha256(path)}")
+    portable = "\n".join(inputs).replace(hook.SITE_PACKAGES, site_packages).replace(hook.PREFIX, "PREFIX")
+    return hashlib.sha256(portable.encode("utf-8", "replace")).hexdigest()
+
+
+def _read(path: str) -> bytes:
+    """Return a file's content, or nothing if it cannot be read."""
     try:
         with open(path, "rb") as stream:
             return stream.read()
@@ -35,85 +141,5 @@ def _content(path: str) -> bytes:
         return b""
 
 
-def _digest(path: str) -> str:
-    return hashlib.sha256(_content(path)).hexdigest()
-
-
-def _key(recipe: str) -> str:
-    """Stands for all that the objects depend on. "" unless this is one of DeepSpeed's ops, built by our compiler."""
-    site, settings = os.path.realpath(hook.SITE_PACKAGES), hook.fixed_settings()
-    tree = f"{site}/deepspeed/ops/csrc"
-    sources = [os.path.realpath(path) for path in re.findall(r"(?m)^build \S+\.o: \w*compile (.+)", recipe)]
-    if (
-        not sources
-        or not all(path.startswith(f"{tree}/") for path in sources)
-        or f"cxx = {hook.PREFIX}/bin/" not in recipe
-    ):
-        return ""
-    parts = [recipe, settings["toolchain"], hook.cpu_key() if "=native" in recipe else ""]
-    parts += [os.environ.get(name, "") for name in _VARIABLES.split()]
-    # What was installed by hand since, and a site's own toolkit.
-    parts += sorted(name for name in os.listdir(site) if re.match(r"(torch-|nvidia|cuda).*\.dist-info", name))
-    parts += sorted(name for name in os.listdir(f"{hook.PREFIX}/conda-meta") if name.endswith(".json"))
-    for program in re.findall(r"(?m)^nvcc = (.+)", recipe):
-        parts.append(f"{os.path.getsize(program)}" if os.path.exists(program) else "")
-    parts += [
-        f"{path} {_digest(path)}"
-        for path in sorted(glob.glob(f"{tree}/**/*.[ch]*", recursive=True))
-        if not path.endswith(".pyc")
-    ]
-    text = "\n".join(parts).replace(hook.SITE_PACKAGES, site).replace(hook.PREFIX, "PREFIX")
-    return hashlib.sha256(text.encode("utf-8", "replace")).hexdigest()
-
-
-def _remove(folder: str, *names: str) -> None:
-    for name in names:
-        with contextlib.suppress(FileNotFoundError):
-            os.remove(f"{folder}/{name}")
-
-
-def _link(folder: str, kept: str, objects: list[str]) -> bool:
-    """A kept file's name begins with its sha256. One that is damaged, or will not link, is compiled again."""
-    for name in objects:
-        intact = [path for path in glob.glob(f"{kept}/*-{name}") if f"{kept}/{_digest(path)}-{name}" == path]
-        if not intact:
-            return False
-        shutil.copyfile(intact[0], f"{folder}/{name}")
-    commands = subprocess.run(["ninja", "-t", "commands"], cwd=folder, capture_output=True).stdout.splitlines()
-    return bool(commands) and not subprocess.run(commands[-1], shell=True, cwd=folder, capture_output=True).returncode
-
-
-def _keep(folder: str, kept: str, objects: list[str]) -> None:
-    with contextlib.suppress(OSError):  # the environment may be read-only
-        shutil.rmtree(kept, ignore_errors=True)
-        os.makedirs(kept)
-        for name in objects:
-            shutil.copyfile(f"{folder}/{name}", f"{kept}/{_digest(f'{folder}/{name}')}-{name}")
-
-
-def around(run_ninja: Callable[..., None]) -> Callable[..., None]:
-    def run(build_directory: str, *arguments: Any, **options: Any) -> None:
-        """torch holds the folder's lock meanwhile."""
-        folder, recipe = build_directory, os.fsdecode(_content(f"{build_directory}/build.ninja"))
-        link = re.search(r"(?m)^build (\S+\.so): link (.+)", recipe)
-        key = _key(recipe) if link and (reuse or keep) else ""
-        if not link or not key:
-            _remove(folder, "dsenv-key")
-            return run_ninja(build_directory, *arguments, **options)
-        library, objects, kept = link[1], link[2].split(), f"{hook.OWN}/ops/{key}"
-        if reuse and _content(f"{folder}/dsenv-key") == f"{key} {_digest(f'{folder}/{library}')}".encode():
-            reused.add(folder)
-            return None
-        # Without its log ninja compiles all anew. It does not see every change that the key does.
-        _remove(folder, "dsenv-key", ".ninja_log", ".ninja_deps")
-        if reuse and _link(folder, kept, objects):
-            reused.add(folder)
-        else:
-            run_ninja(build_directory, *arguments, **options)
-            if keep:
-                _keep(folder, kept, objects)
-        with open(f"{folder}/dsenv-key", "w") as stream:
-            stream.write(f"{key} {_digest(f'{folder}/{library}')}")
-        return None
-
-    return run
+def _sha256(path: str) -> str:
+    return hashlib.sha256(_read(path)).hexdigest()

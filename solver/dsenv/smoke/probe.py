@@ -1,15 +1,13 @@
-"""The smoke build. The environment's Python runs it with a job as JSON, and it prints a marked line for each step.
+"""The checks of the smoke build. The environment's Python runs this with a Task, and it prints a line for each step.
 
-With job["pretend"], a capability, it takes the code path of a node that has such a GPU. Left alone on a machine
-without one, DeepSpeed would pick its CPU accelerator and never look at nvcc.
+To add a check, write a method of Probe that returns a short result or raises, and call it through `step` in `run`.
 
-It reaches a node on stdin, so it has to stay one file.
+This file reaches a node on stdin, so it has to stay one file. It needs only Python 3.7.
 """
 
 from __future__ import annotations
 
 import contextlib
-import copy
 import importlib.util
 import json
 import os
@@ -20,73 +18,75 @@ import threading
 import time
 import traceback
 import types
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Callable, Iterator
 
-TOLERANCE = 1e-5
 MARK = "dsenv-step: "
+GPU_STEP = "gpu"
+CPU_ADAM_STEP = "cpu_adam steps"
+TOLERANCE = 1e-5
 BYTES_FOR_EACH_COMPILER = 2 << 30  # one takes 1.5 GB
 COMPILERS_FOR_EACH_OP = 2
 
 
+@dataclass(frozen=True)
+class Task:
+    """What one run of the probe does."""
+
+    ops: dict[str, str]  # each op's builder class
+    reuse: bool = False  # link the objects that an earlier smoke build compiled from the same
+    keep: bool = False  # keep the objects that this one compiles
+    extensions: str = ""  # where to build, if not in the environment's own extensions cache
+    # A capability. The probe then takes the code path of a node that has such a GPU. Left alone on a machine without
+    # one, DeepSpeed would pick its CPU accelerator and never look at nvcc.
+    pretend: str = ""
+    arch_list: str = ""  # replaces the environment's TORCH_CUDA_ARCH_LIST
+    use_gpu: bool = False  # look for a real GPU, and run on it
+    need_gpu: bool = False  # fail if there is none
+    zero: bool = False  # take ZeRO offload steps
+    without_cuda: bool = False  # hide the GPU and the toolkit
+    hide_triton: bool = False
+
+
 class Skipped(Exception):
-    pass
-
-
-class Load(threading.Thread):
-    """One builder's load(). Most of that is waiting for ninja, so the next op can start meanwhile."""
-
-    def __init__(self, builder: Any, compilers: int) -> None:
-        super().__init__(daemon=True)
-        self.builder, self.compilers = builder, compilers
-        self.prepared = threading.Event()
-        self.module: Any = None
-        self.error: BaseException | None = None
-
-    def run(self) -> None:
-        try:
-            self.module = self.builder.load(verbose=True)
-        except BaseException as error:
-            self.error = error
-        finally:
-            self.prepared.set()
-
-
-def compilers_at_once() -> int:
-    """One more than the cores, memory allowing: more are slower."""
-    if os.environ.get("MAX_JOBS", "").isdigit():  # torch's name for it
-        return int(os.environ["MAX_JOBS"])
-    return min(len(os.sched_getaffinity(0)) + 1, memory() // BYTES_FOR_EACH_COMPILER)
-
-
-def memory() -> int:
-    """Login nodes and jobs often have a cgroup's limit."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    with contextlib.suppress(OSError), open("/proc/self/cgroup") as stream:
-        for group in (line.strip().split(":", 2)[2].split("/") for line in stream):
-            for folder in ("/".join(group[:depth]) for depth in range(1, len(group) + 1)):
-                for path in (f"{folder}/memory.max", f"/memory{folder}/memory.limit_in_bytes"):
-                    with contextlib.suppress(OSError, ValueError), open(f"/sys/fs/cgroup{path}") as limit:
-                        limits.append(int(limit.read()))
-    return min(limits)
+    """Raised by a check that cannot be made here, with the reason."""
 
 
 class Probe:
-    def __init__(self, job: dict[str, Any]) -> None:
-        self.job = job
-        self.pretended: tuple[int, ...] = tuple(map(int, job["pretend"].split("."))) if job["pretend"] else ()
-        # This stays where the environment has no such module of dsenv's.
-        self.cache: Any = types.SimpleNamespace(reuse=False, reused=())
-        self.loads: dict[str, Load] = {}
-        self.room = compilers_at_once()
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.pretended = tuple(map(int, task.pretend.split("."))) if task.pretend else ()
+        self.builds = OpBuilds(task)
+        self.real_gpu = ""  # its capability
+        self.cpu_adam: Any = None
+        self.cpu_adam_has_kernels = False
 
-    def step(self, name: str, work: Callable[[], str]) -> None:
-        """A step that starts and never ends has crashed the process."""
+    def run(self) -> None:
+        task = self.task
+        self.set_variables()
+        if task.use_gpu and not self.step(GPU_STEP, self.find_gpu):
+            return
+        self.step("import", self.import_deepspeed)
+        suffix = f" for {task.pretend}" if task.pretend else ""
+        for op in list(self.builds.waiting):
+            self.step(op + suffix, partial(self.build, op))
+        if "cpu_adam" in task.ops:
+            self.step(CPU_ADAM_STEP, self.check_cpu_adam)
+        if task.pretend:
+            self.step("torch code" + suffix, self.check_torch_code)
+        if task.use_gpu:
+            self.step("fused_adam steps", self.check_fused_adam)
+        if task.zero:
+            self.step("ZeRO offload step", self.check_zero)
+
+    def step(self, name: str, check: Callable[[], str]) -> bool:
+        """Run one check, report it, and return whether it passed. A failure ends the process."""
         print(f"\n==== {name}", flush=True)
-        self._report(name, "started", "", 0)
+        self._report(name, "started", "", 0)  # a step that starts and never ends has crashed the process
         start = time.time()
         try:
-            status, detail = "passed", work()
+            status, detail = "passed", check()
         except Skipped as reason:
             status, detail = "skipped", str(reason)
         except Exception as error:
@@ -95,155 +95,116 @@ class Probe:
         self._report(name, status, detail, time.time() - start)
         if status == "failed":
             leave(1)
+        return status == "passed"
 
     def _report(self, name: str, status: str, detail: str, seconds: float) -> None:
-        step = json.dumps({"name": name, "status": status, "detail": detail, "seconds": round(seconds, 1)})
-        os.write(1, f"\n{MARK}{step}\n".encode())  # in one piece, as compilers write here too
+        step = {"name": name, "status": status, "detail": detail, "seconds": round(seconds, 1), "gpu": self.real_gpu}
+        os.write(1, f"\n{MARK}{json.dumps(step)}\n".encode())  # in one piece, as compilers write here too
 
-    def run(self) -> None:
-        if self.job["extensions"]:
-            os.environ["TORCH_EXTENSIONS_DIR"] = os.path.abspath(self.job["extensions"])
-        if self.job["arch_list"]:
-            os.environ["TORCH_CUDA_ARCH_LIST"] = self.job["arch_list"]
-        if self.job["find_gpu"]:
-            self.step("gpu", self.find_gpu)
-        self.step("import", self.import_deepspeed)
-        suffix = f" for {self.job['pretend']}" if self.pretended else ""
-        # fused_adam first: it is the one that fails on a wrong nvcc.
-        self.waiting = sorted(self.job["ops"], key=lambda op: (op != "fused_adam", op != "cpu_adam"))
-        for op in list(self.waiting):
-            self.step(op + suffix, partial(self.build, op))
-        if "cpu_adam" in self.job["ops"]:
-            self.step("cpu_adam steps", self.check_cpu_adam)
-        if self.pretended:
-            self.step("torch code" + suffix, self.check_torch_code)
-        if self.job["find_gpu"]:
-            self.step("fused_adam steps", self.check_fused_adam)
-        if self.job["zero"]:
-            self.step("ZeRO offload step", self.check_zero)
+    def set_variables(self) -> None:
+        task = self.task
+        if task.extensions:
+            os.environ["TORCH_EXTENSIONS_DIR"] = os.path.abspath(task.extensions)
+        if task.arch_list:
+            os.environ["TORCH_CUDA_ARCH_LIST"] = task.arch_list
+        if task.without_cuda:
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        if not task.reuse:
+            os.environ["DSENV_REUSE_OPS"] = "0"
+        # Earlier releases pick CUDA anyway, and 0.12 recurses for ever if it is told to.
+        if task.pretend and deepspeed_version() >= (0, 14, 1):
+            os.environ["DS_ACCELERATOR"] = "cuda"
+        else:
+            os.environ.pop("DS_ACCELERATOR", None)
 
     def find_gpu(self) -> str:
         import torch
 
         if not torch.cuda.is_available():
-            if self.job["need_gpu"]:
-                torch.cuda.init()  # says why
-                raise RuntimeError("the driver shows a GPU, and torch sees none")
-            self._report("gpu", "skipped", "torch sees no GPU on this machine", 0)
-            leave(0)
-        return "{} ({}.{})".format(torch.cuda.get_device_name(0), *torch.cuda.get_device_capability(0))
+            if not self.task.need_gpu:
+                raise Skipped("torch sees no GPU on this machine")
+            torch.cuda.init()  # says why
+            raise RuntimeError("the driver shows a GPU, and torch sees none")
+        major, minor = torch.cuda.get_device_capability(0)
+        self.real_gpu = f"{major}.{minor}"
+        return f"{torch.cuda.get_device_name(0)} ({self.real_gpu})"
 
     def import_deepspeed(self) -> str:
-        # Earlier releases pick CUDA anyway, and 0.12 recurses for ever if it is told to.
-        if self.pretended and deepspeed_version() >= (0, 14, 1):
-            os.environ["DS_ACCELERATOR"] = "cuda"
-        else:
-            os.environ.pop("DS_ACCELERATOR", None)
-        if self.job["hide_triton"]:
+        if self.task.hide_triton:
             sys.modules["triton"] = None  # type: ignore[assignment]
-        if self.job["without_cuda"]:
-            os.environ["CUDA_VISIBLE_DEVICES"] = ""
         import torch
         import torch.utils.cpp_extension
 
-        if self.job["without_cuda"]:
+        if self.task.without_cuda:
             torch.utils.cpp_extension.CUDA_HOME = None
-        self._watch_ninja(torch.utils.cpp_extension)
+        self.builds.watch_ninja(torch.utils.cpp_extension)
         # Some releases ask for the capability on import. Told that there is a GPU, others would try to open it.
-        with self._pretending("get_device_capability"):
+        with self._pretending(only="get_device_capability"):
             import deepspeed
 
         return f"torch {torch.__version__}, DeepSpeed {deepspeed.__version__}"
 
     @contextlib.contextmanager
-    def _pretending(self, *only: str) -> Iterator[None]:
-        """Answer torch.cuda's questions about the GPU, or `only` those, for the target."""
+    def _pretending(self, only: str = "") -> Iterator[None]:
+        """Make torch.cuda's functions, or `only` that one, answer for the pretended GPU, if there is one."""
         import torch
 
-        major, minor = self.pretended or (0, 0)
+        if not self.pretended:
+            yield
+            return
+        major, minor = self.pretended
         device = types.SimpleNamespace(major=major, minor=minor, name="target", total_memory=1 << 34)
-        answers = {
+        answers: dict[str, Callable[..., object]] = {
             "is_available": lambda: True,
             "device_count": lambda: 1,
             "get_device_capability": lambda *_, **__: (major, minor),
             "get_device_properties": lambda *_, **__: device,
         }
-        before = {name: getattr(torch.cuda, name) for name in only or answers if self.pretended}
-        vars(torch.cuda).update({name: answers[name] for name in before})
+        if only:
+            answers = {only: answers[only]}
+        originals = {name: getattr(torch.cuda, name) for name in answers}
+        vars(torch.cuda).update(answers)
         try:
             yield
         finally:
-            vars(torch.cuda).update(before)
-
-    def _watch_ninja(self, cpp_extension: Any) -> None:
-        run_ninja = cpp_extension._run_ninja_build
-
-        def announced(*arguments: Any, **options: Any) -> None:
-            thread = threading.current_thread()
-            if isinstance(thread, Load):
-                thread.prepared.set()
-            run_ninja(*arguments, **options)
-
-        cpp_extension._run_ninja_build = announced
-        self.cache = sys.modules.get("_dsenv_op_reuse", self.cache)
-        self.cache.reuse, self.cache.keep = self.cache.reuse and self.job["reuse"], self.job["keep"]
-
-    def _start_loads(self, needed: str) -> None:
-        """Start `needed`, and what else there is room for. One prepares at a time, as builders edit os.environ."""
-        import deepspeed.ops.op_builder
-
-        for op in list(self.waiting):
-            compilers = COMPILERS_FOR_EACH_OP
-            at_work = sum(load.compilers for load in self.loads.values() if load.is_alive())
-            if op != needed and at_work + compilers > self.room:
-                return
-            self.waiting.remove(op)
-            variables = dict(os.environ)
-            load = self.loads[op] = Load(getattr(deepspeed.ops.op_builder, self.job["ops"][op])(), compilers)
-            load.start()
-            load.prepared.wait()
-            os.environ.update(variables)
-            if load.error:
-                return
+            vars(torch.cuda).update(originals)
 
     def build(self, op: str) -> str:
         import deepspeed.ops.op_builder
 
         with self._pretending():  # builders ask about the GPU only while they prepare
-            self._start_loads(op)
-        load = self.loads[op]
-        load.join()
-        if load.error:
-            raise load.error
-        builder, module = load.builder, load.module
-        if self.pretended and getattr(builder, "build_for_cpu", False):
+            self.builds.start(op)
+        load = self.builds.finish(op)
+        if self.pretended and getattr(load.builder, "build_for_cpu", False):
             # Some releases swallow this error, and build an op that has no CUDA in it.
             deepspeed.ops.op_builder.builder.assert_no_cuda_mismatch()
             raise RuntimeError(f"DeepSpeed built {op} without CUDA")
-        has_kernels = any(source.endswith(".cu") for source in builder.sources())
-        folder = os.path.dirname(module.__file__)
-        made = "reused an earlier build" if folder in self.cache.reused else "compiled"
+        has_kernels = any(source.endswith(".cu") for source in load.builder.sources())
         if op == "cpu_adam":
-            self.cpu_adam, self.cpu_adam_has_kernels = module, has_kernels
+            self.cpu_adam = load.module
+            self.cpu_adam_has_kernels = has_kernels
+        how = "reused an earlier build" if load.was_reused else "compiled"
         if not (has_kernels and self.pretended):
-            return f"{made}, linked and loaded"
-        with open(os.path.join(folder, "build.ninja")) as stream:
-            code = self._runnable(re.findall(r"code=sm_(\d+)", stream.read()))
+            return f"{how}, linked and loaded"
+        with open(os.path.join(os.path.dirname(load.module.__file__), "build.ninja")) as stream:
+            code = self._best_code(re.findall(r"code=sm_(\d+)", stream.read()))
         if not code:
-            raise RuntimeError(f"{op} was compiled, but not for compute capability {self.job['pretend']}")
-        return f"{made} for sm_{code}, linked and loaded"
+            raise RuntimeError(f"{op} was compiled, but not for compute capability {self.task.pretend}")
+        return f"{how} for sm_{code}, linked and loaded"
 
-    def _runnable(self, codes: list[str]) -> int:
+    def _best_code(self, codes: list[str]) -> int:
+        """Return the newest of the sm_ numbers that runs on the pretended GPU, or 0."""
         major, minor = self.pretended
-        return max((int(code) for code in codes if int(code) // 10 == major and int(code) % 10 <= minor), default=0)
+        runnable = [code for code in map(int, codes) if code // 10 == major and code % 10 <= minor]
+        return max(runnable, default=0)
 
     def check_torch_code(self) -> str:
         import torch
 
         flags = getattr(torch._C, "_cuda_getArchFlags", str)() or ""
-        code = self._runnable(re.findall(r"sm_(\d+)", flags))
+        code = self._best_code(re.findall(r"sm_(\d+)", flags))
         if not code:
-            raise RuntimeError(f"torch has no machine code for compute capability {self.job['pretend']}, only: {flags}")
+            raise RuntimeError(f"torch has no machine code for compute capability {self.task.pretend}, only: {flags}")
         return f"has sm_{code}"
 
     def check_cpu_adam(self) -> str:
@@ -272,7 +233,7 @@ class Probe:
         os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1", MASTER_PORT=port)
         torch.manual_seed(0)
         model = torch.nn.Linear(16, 16)
-        start = copy.deepcopy(model.weight.detach())
+        first_weights = model.weight.detach().clone()
         config = {
             "train_batch_size": 4,
             "optimizer": {"type": "AdamW", "params": {"lr": 0.01}},
@@ -281,35 +242,151 @@ class Probe:
         engine, optimizer, _, _ = deepspeed.initialize(model=model, model_parameters=model.parameters(), config=config)
         if not isinstance(optimizer.optimizer, DeepSpeedCPUAdam):
             raise RuntimeError(f"ZeRO offload used {type(optimizer.optimizer).__name__}, not DeepSpeedCPUAdam")
-        batch, losses = torch.randn(4, 16).to(engine.device), []
+        batch = torch.randn(4, 16).to(engine.device)
+        losses = []
         for _ in range(3):
             loss = engine(batch).pow(2).mean()
             engine.backward(loss)
             engine.step()
             losses.append(loss.item())
-        if not losses[-1] < losses[0] or torch.equal(model.weight.detach().cpu(), start):
+        if not losses[-1] < losses[0] or torch.equal(model.weight.detach().cpu(), first_weights):
             raise RuntimeError(f"three ZeRO steps did not lower the loss: {losses}")
         return f"loss {losses[0]:.3f} to {losses[-1]:.3f}"
 
 
+class Load(threading.Thread):
+    """One builder's load(). Most of that is waiting for ninja, so the next op can start meanwhile."""
+
+    def __init__(self, builder: Any) -> None:
+        super().__init__(daemon=True)
+        self.builder = builder
+        self.prepared = threading.Event()  # it has reached ninja, or has ended
+        self.was_reused = False
+        self.module: Any = None
+        self.error: BaseException | None = None
+
+    def run(self) -> None:
+        try:
+            self.module = self.builder.load(verbose=True)
+        except BaseException as error:
+            self.error = error
+        finally:
+            self.prepared.set()
+
+
+class OpBuilds:
+    """Builds the ops by their own builders, side by side as far as cores and memory allow."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        # fused_adam comes first: it is the one that fails on a wrong nvcc.
+        self.waiting = sorted(task.ops, key=lambda op: (op != "fused_adam", op != "cpu_adam"))
+        self.loads: dict[str, Load] = {}
+        self.most_at_once = compilers_at_once() // COMPILERS_FOR_EACH_OP
+
+    def watch_ninja(self, cpp_extension: Any) -> None:
+        """Learn when a load reaches ninja. Do here what a job's wrapper does, to learn whether objects were reused."""
+        wrapped = cpp_extension._run_ninja_build
+        op_reuse = import_op_reuse()
+        run_ninja = getattr(wrapped, "__wrapped__", wrapped) if op_reuse else wrapped
+        may_reuse = os.environ.get("DSENV_REUSE_OPS") != "0"
+
+        def run(build_directory: str, *arguments: Any, **options: Any) -> None:
+            load = threading.current_thread()
+            if not isinstance(load, Load):
+                wrapped(build_directory, *arguments, **options)
+                return
+            build = op_reuse.OpBuild(build_directory) if op_reuse else None
+            load.was_reused = bool(build and may_reuse and build.reuse())
+            load.prepared.set()
+            if load.was_reused:
+                return
+            if build:
+                build.reset()
+            run_ninja(build_directory, *arguments, **options)
+            if build and self.task.keep:
+                build.keep()
+
+        cpp_extension._run_ninja_build = run
+
+    def start(self, needed: str) -> None:
+        """Start `needed`, and what else there is room for. One prepares at a time, as builders edit os.environ."""
+        import deepspeed.ops.op_builder
+
+        for op in list(self.waiting):
+            running = sum(load.is_alive() for load in self.loads.values())
+            if op != needed and running >= self.most_at_once:
+                return
+            self.waiting.remove(op)
+            variables = dict(os.environ)
+            load = self.loads[op] = Load(getattr(deepspeed.ops.op_builder, self.task.ops[op])())
+            load.start()
+            load.prepared.wait()
+            for name, value in variables.items():
+                if os.environ.get(name) != value:
+                    os.environ[name] = value
+            if load.error:
+                return
+
+    def finish(self, op: str) -> Load:
+        load = self.loads[op]
+        load.join()
+        if load.error:
+            raise load.error
+        return load
+
+
+def import_op_reuse() -> Any:
+    """Return the environment's copy of runtime/op_reuse.py, or None if it has none."""
+    return importlib.import_module("_dsenv_op_reuse") if importlib.util.find_spec("_dsenv_op_reuse") else None
+
+
+def compilers_at_once() -> int:
+    """Return MAX_JOBS, which is torch's name for it. Without it: one more than the cores, if there is memory for them."""
+    if os.environ.get("MAX_JOBS", "").isdigit():
+        return int(os.environ["MAX_JOBS"])
+    return min(len(os.sched_getaffinity(0)) + 1, usable_memory() // BYTES_FOR_EACH_COMPILER)
+
+
+def usable_memory() -> int:
+    """Return the machine's memory in bytes, or a cgroup's limit if that is lower, as on login nodes and in jobs."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for group in own_cgroups():
+        for path in (f"/sys/fs/cgroup{group}/memory.max", f"/sys/fs/cgroup/memory{group}/memory.limit_in_bytes"):
+            with contextlib.suppress(OSError, ValueError), open(path) as limit:
+                limits.append(int(limit.read()))
+    return min(limits)
+
+
+def own_cgroups() -> list[str]:
+    """Return the paths of this process's cgroups and of all those above them."""
+    groups = []
+    with contextlib.suppress(OSError), open("/proc/self/cgroup") as stream:
+        for line in stream:
+            names = line.strip().split(":", 2)[2].split("/")
+            groups += ["/".join(names[:depth]) for depth in range(1, len(names) + 1)]
+    return groups
+
+
 def deepspeed_version() -> tuple[int, ...]:
-    """Without importing it. A source tree that was never built counts as new."""
+    """Return DeepSpeed's version without importing it. A source tree that was never built counts as new."""
     spec = importlib.util.find_spec("deepspeed")
+    folder = os.path.dirname(spec.origin) if spec and spec.origin else ""
     try:
-        with open(
-            os.path.join(os.path.dirname((spec and spec.origin) or ""), "git_version_info_installed.py")
-        ) as stream:
+        with open(os.path.join(folder, "git_version_info_installed.py")) as stream:
             return tuple(map(int, re.findall(r"\d+", stream.readline())[:3]))
     except OSError:
         return (999,)
 
 
 def compare_with_adamw(optimizer_class: Any, device: str) -> str:
+    """Take five steps with the optimizer and with torch's own AdamW, and raise if the weights differ."""
     import torch
 
     torch.manual_seed(0)
     start = torch.randn(4099)  # not a multiple of any SIMD width, so that the scalar tail runs too
-    ours, theirs = (torch.nn.Parameter(start.clone().to(device)) for _ in range(2))
+    ours = torch.nn.Parameter(start.clone().to(device))
+    theirs = torch.nn.Parameter(start.clone().to(device))
     options = {"lr": 0.01, "weight_decay": 0.1, "eps": 1e-8}
     optimizers = optimizer_class([ours], **options), torch.optim.AdamW([theirs], **options)
     for _ in range(5):
@@ -318,22 +395,22 @@ def compare_with_adamw(optimizer_class: Any, device: str) -> str:
         for optimizer in optimizers:
             optimizer.step()
     error = (ours - theirs).abs().max().item()
-    if not error <= TOLERANCE:
+    if not error <= TOLERANCE:  # NaN fails too
         raise RuntimeError(f"after 5 steps it differs from torch.optim.AdamW by {error:.1e}")
     return f"5 steps match torch.optim.AdamW to {error:.0e}"
 
 
 def leave(status: int) -> None:
-    """Skip destructors: a half-built optimizer's would print the misleading `ds_opt_adam` error."""
+    """Exit without running destructors: a half-built optimizer's would print the misleading `ds_opt_adam` error."""
     sys.stdout.flush()
     sys.stderr.flush()
     with contextlib.suppress(Exception):  # another op's ninja may still be at work
-        for child in __import__("psutil").Process().children():
+        for child in importlib.import_module("psutil").Process().children():
             child.terminate()
     os._exit(status)
 
 
 if __name__ == "__main__":
-    del sys.path[0]  # dsenv's folder is not the environment's business
-    Probe(json.loads(sys.argv[1])).run()
+    del sys.path[0]  # the current folder must not shadow a package
+    Probe(Task(**json.loads(sys.argv[1]))).run()
     leave(0)

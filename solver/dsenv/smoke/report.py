@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from dsenv.model.finding import Finding
 from dsenv.stack.model import Stack
 
-PASSED, FAILED, SKIPPED = "passed", "failed", "skipped"
+Status = Literal["passed", "failed", "skipped"]
+# What was proven. "gpu": ops ran on a GPU. "build": they compile and load as on a GPU node. "cpu": a target without
+# GPUs works. "none": the smoke build failed, or was not run.
+Level = Literal["gpu", "build", "cpu", "none"]
 
 
 @dataclass(frozen=True)
 class Step:
     name: str
-    status: str
+    status: Status
     detail: str
     seconds: float = 0
 
@@ -25,24 +28,36 @@ class Report:
     prefix: Path
     stack: Stack
     steps: tuple[Step, ...] = ()
-    # "gpu": ops ran on a GPU. "build": they compile and load as on a GPU node. "cpu": a target without GPUs works.
-    level: str = "none"
+    level: Level = "none"
     not_proven: tuple[str, ...] = ("anything: the smoke build was not run",)
     error: str = ""  # the first real error in the log
-    findings: tuple[Finding, ...] = ()
+    findings: tuple[Finding, ...] = ()  # the doctor's diagnosis of `failed_output`
     log: Path | None = None
-    kept_previous: bool = False  # a failed successor was discarded
+    kept_previous: bool = False  # the new environment failed, and the previous one was left in place
     added: tuple[str, ...] = ()  # installed, and not in the lock
     repeated: bool = False  # nothing has changed since this result, so the smoke build was not run again
+    failed_output: str = field(default="", repr=False)  # what the run that failed printed
 
     @property
     def failed(self) -> bool:
-        return any(step.status == FAILED for step in self.steps)
+        return any(step.status == "failed" for step in self.steps)
 
     @property
     def passed(self) -> bool:
         return self.level != "none" and not self.failed
 
     def to_json(self) -> dict[str, Any]:
-        paths = {"prefix": str(self.prefix), "log": str(self.log) if self.log else None}
-        return {"passed": self.passed} | asdict(self) | paths
+        return {
+            "passed": self.passed,
+            "prefix": str(self.prefix),
+            "stack": asdict(self.stack),
+            "steps": tuple(map(asdict, self.steps)),
+            "level": self.level,
+            "not_proven": self.not_proven,
+            "error": self.error,
+            "findings": tuple(map(asdict, self.findings)),
+            "log": str(self.log) if self.log else None,
+            "kept_previous": self.kept_previous,
+            "added": self.added,
+            "repeated": self.repeated,
+        }

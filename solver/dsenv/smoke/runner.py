@@ -15,27 +15,27 @@ from dsenv.util import process
 from dsenv.util.files import cache_dir
 
 
-class Place(Protocol):
+class Runner(Protocol):
     @property
     def name(self) -> str:
-        """Empty for this machine."""
+        """The node's name. It is empty for this machine."""
 
     @property
     def may_have_gpu(self) -> bool:
-        """Saves importing torch only to learn that there is none."""
+        """If this is false, torch need not be imported only to learn that there is no GPU."""
 
     @property
     def must_have_gpu(self) -> bool:
         """Whether it is a failure if torch then finds none. A login node may hide its own."""
 
     def run(self, command: Sequence[str], stdin: str, seconds: float) -> process.Result:
-        """Run it in a scratch folder, with stderr merged into stdout."""
+        """Run the command in a scratch folder, with stderr merged into stdout."""
 
 
 @dataclass(frozen=True)
-class Here:
+class LocalRunner:
     scratch: Path
-    env: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)  # added to this process's own
     name = ""
     must_have_gpu = False
 
@@ -50,17 +50,10 @@ class Here:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """One from which a library can be loaded: hardened machines mount /tmp noexec."""
-    noexec = os.statvfs(tempfile.gettempdir()).f_flag & os.ST_NOEXEC
-    if noexec:
-        cache_dir().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(
-        prefix="dsenv-", dir=cache_dir() if noexec else None, ignore_cleanup_errors=True
-    ) as name:
+    """Yield a temporary folder from which a library can be loaded. Hardened machines mount /tmp noexec."""
+    parent = None
+    if os.statvfs(tempfile.gettempdir()).f_flag & os.ST_NOEXEC:
+        parent = cache_dir()
+        parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="dsenv-", dir=parent, ignore_cleanup_errors=True) as name:
         yield Path(name)
-
-
-@contextmanager
-def here() -> Iterator[Here]:
-    with scratch_folder() as scratch:
-        yield Here(scratch)

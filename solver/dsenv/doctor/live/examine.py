@@ -12,13 +12,15 @@ from dsenv.doctor.live.trial import Trial
 from dsenv.doctor.logs.listings import state_package
 from dsenv.doctor.logs.read import read_output
 from dsenv.errors import DsenvError
-from dsenv.install.environment import Prefix
+from dsenv.install.environment import Environment
 from dsenv.lock.read import read_lock
 from dsenv.machine.detect import detect_machine
 from dsenv.model.finding import Finding
 from dsenv.model.machine import Target
-from dsenv.smoke.run import Smoke, keep_log
-from dsenv.smoke.runner import Here, scratch_folder
+from dsenv.smoke.build import SmokeBuild
+from dsenv.smoke.probe import Task
+from dsenv.smoke.run import save_log
+from dsenv.smoke.runner import LocalRunner, scratch_folder
 from dsenv.stack.request_checks import ALWAYS_BUILT
 from dsenv.util.first_error import first_error
 from dsenv.util.progress import Progress
@@ -68,7 +70,7 @@ def _default_target(evidence: Evidence, environment: LiveEnvironment) -> Target 
     else:
         if machine.gpus:
             return Target((machine,))
-    ours = Prefix(environment.prefix)
+    ours = Environment(environment.prefix)
     return read_lock(ours.lock).target if ours.is_installed else None
 
 
@@ -89,11 +91,11 @@ def _state_packages(facts: Facts, environment: LiveEnvironment) -> None:
 def _run_smoke_build(trial: Trial, progress: Progress) -> None:
     targets = sorted(trial.facts.gpus)
     ops = [trial.facts.table.ops[name] for name in ALWAYS_BUILT]
-    builders = {op.name: op.builder for op in ops if targets or not op.cuda}
-    runner = Here(trial.scratch, {"PYTHONDONTWRITEBYTECODE": "1", "TRITON_CACHE_DIR": str(trial.scratch)})
-    build = Smoke(trial.environment.python, builders, runner, progress)
-    build.run(targets, extensions="extensions", use_gpu=True)
-    log_file = keep_log(build.output, "doctor")
+    task = Task(ops={op.name: op.builder for op in ops if targets or not op.cuda}, extensions="extensions")
+    runner = LocalRunner(trial.scratch, {"PYTHONDONTWRITEBYTECODE": "1", "TRITON_CACHE_DIR": str(trial.scratch)})
+    build = SmokeBuild(trial.environment.python, task, runner, progress)
+    build.run(targets, use_gpu=True)
+    log_file = save_log(build.output, "doctor")
     if build.failed_output:
         read_output(trial.evidence, build.failed_output, with_facts=False)
         cause = first_error(build.failed_output)
@@ -101,6 +103,6 @@ def _run_smoke_build(trial: Trial, progress: Progress) -> None:
             Finding("failed", "error", "The smoke build fails.", cause, f"Full log: {log_file}")
         )
         return
-    gaps = "\n".join(f"Not proven: {gap}" for gap in build.level(targets)[1])
-    message = f"The smoke build passed at the {build.level(targets)[0]} level."
+    gaps = "\n".join(f"Not proven: {gap}" for gap in build.not_proven(targets))
+    message = f"The smoke build passed at the {build.level()} level."
     trial.evidence.observed.append(Finding("smoke-passed", "note", message, gaps, ""))

@@ -12,7 +12,7 @@ from packaging.version import Version
 from dsenv.doctor.facts import NO_CUDA
 from dsenv.doctor.live.environment import LiveEnvironment, TorchBuild
 from dsenv.doctor.live.trial import Trial
-from dsenv.install.drift import matches_record
+from dsenv.install.records import matches_record
 from dsenv.model.finding import Finding
 
 _IDLE_SECONDS = 600  # no single file takes this long to compile

@@ -1,0 +1,102 @@
+"""Give an environment its build settings: the runtime code, what that needs from the lock, and activation scripts."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+
+from dsenv.install.cuda_links import link_all
+from dsenv.install.environment import Environment
+from dsenv.lock.model import Lock
+from dsenv.lock.write import dump_lock
+from dsenv.model.machine import PLATFORMS
+from dsenv.util.files import PACKAGE, file_digest, text_digest
+
+_RUNTIME = {f"_dsenv_{name}.py": PACKAGE / f"runtime/{name}.py" for name in ("hook", "build_lock", "op_reuse")}
+_ACTIVATE = """\
+# Source this file from sh, bash or zsh. `deactivate` takes it back.
+if [ -n "${{_DSENV_UNDO:-}}" ]; then eval "$_DSENV_UNDO"; fi
+_dsenv_code="$({hook})" || return 1
+eval "$_dsenv_code"
+unset _dsenv_code
+_dsenv_conda_prefix="${{CONDA_PREFIX:-}}"
+export CONDA_PREFIX={root}
+for _dsenv_script in {root}/etc/conda/activate.d/*.sh; do
+    case "$_dsenv_script" in */zz-dsenv.sh) ;; *) . "$_dsenv_script" ;; esac
+done
+unset _dsenv_script
+deactivate() {{
+    for _dsenv_script in {root}/etc/conda/deactivate.d/*.sh; do . "$_dsenv_script"; done
+    if [ -n "$_dsenv_conda_prefix" ]; then CONDA_PREFIX="$_dsenv_conda_prefix"; else unset CONDA_PREFIX; fi
+    unset _dsenv_script _dsenv_conda_prefix
+    unset -f deactivate
+    hash -r 2>/dev/null || true
+}}
+hash -r 2>/dev/null || true
+"""
+_CONDA_ACTIVATE = 'eval "$({hook} --conda)"\n'
+_CONDA_DEACTIVATE = 'eval "${_DSENV_UNDO:-}"\nunset _DSENV_UNDO\n'
+
+
+def toolchain_digest(lock: Lock) -> str:
+    """Hash the locked files that can affect a compiled op: compilers, Python, and the headers of torch and CUDA."""
+    wheels = [one for one in lock.python_packages if one.name == "torch" or one.name.startswith(("nvidia-", "cuda-"))]
+    return text_digest(" ".join(sorted(file.sha256 for file in (*lock.conda, *wheels))))
+
+
+def settings_for(environment: Environment, lock: Lock, cuda_home: str) -> dict[str, str]:
+    """Return what the environment's settings file must say. If it says anything else, the environment is out of date."""
+    return {
+        "identity": text_digest(dump_lock(lock) + cuda_home),
+        "prefix": str(environment.prefix),
+        "runtime": text_digest(" ".join(map(file_digest, _RUNTIME.values()))),
+        "triplet": f"{PLATFORMS[lock.target.platform]}-conda-linux-gnu",
+        "arch_list": ";".join(lock.stack.arch_list),
+        "cuda_home": cuda_home,
+        "toolchain": toolchain_digest(lock),
+    }
+
+
+def read_settings(environment: Environment) -> dict[str, str]:
+    if not environment.settings.exists():
+        return {}
+    pairs = [line.partition("=") for line in environment.settings.read_text(encoding="utf-8").splitlines()]
+    return {key: value for key, _, value in pairs}
+
+
+def write(environment: Environment, lock: Lock, settings: dict[str, str]) -> None:
+    prefix = environment.prefix
+    site_packages = environment.site_packages(lock.stack.python)
+    hook = shlex.join([str(environment.python), "-I", "-S", str(site_packages / "_dsenv_hook.py")])
+    files = {
+        environment.settings: "".join(f"{key}={value}\n" for key, value in settings.items()),
+        # .pth files run in the order of their names. The hook comes first, as it may restart Python.
+        site_packages / "0-dsenv.pth": "import _dsenv_hook; _dsenv_hook.apply()\n",
+        environment.activate: _ACTIVATE.format(hook=hook, root=shlex.quote(str(prefix))),
+        prefix / "etc/conda/activate.d/zz-dsenv.sh": _CONDA_ACTIVATE.format(hook=hook),
+        prefix / "etc/conda/deactivate.d/zz-dsenv.sh": _CONDA_DEACTIVATE,
+        prefix / ".gitignore": "*\n",
+    }
+    for path, text in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    for name, original in _RUNTIME.items():
+        shutil.copyfile(original, site_packages / name)
+    environment.extensions.mkdir()
+    libraries = [prefix / "lib/libstdc++.so.6", prefix / "lib/libgcc_s.so.1"]
+    link_all(environment, "runtime", [(path.name, path) for path in libraries if path.exists()])
+
+
+def rewrite_paths(staged: Environment, final: Environment) -> None:
+    """Give the scripts that name the staging folder the path that the environment is about to have."""
+    old, new = os.fsencode(staged.prefix), os.fsencode(final.prefix)
+    for path in (*staged.prefix.glob("bin/*"), *staged.prefix.glob("etc/conda/*/zz-dsenv.sh")):
+        if path.is_symlink() or not path.is_file() or path.stat().st_size > 1 << 20:
+            continue
+        content = path.read_bytes()
+        if old in content and b"\0" not in content:
+            mode = path.stat().st_mode
+            path.unlink()  # it may be a hard link into the cache
+            path.write_bytes(content.replace(old, new))
+            path.chmod(mode)

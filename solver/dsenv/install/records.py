@@ -1,0 +1,94 @@
+"""Compare installed files with their packages' own records: a wheel's RECORD, and conda-meta."""
+
+from __future__ import annotations
+
+import base64
+import csv
+import json
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+
+from dsenv.util.files import file_digest
+from dsenv.util.threads import check_stopped, cores, in_parallel
+
+_BATCHES = 64  # a thread's job for each file would cost more than hashing a small one
+
+
+class RecordedFile(NamedTuple):
+    package: str
+    path: str
+    sha256: str  # "" if the file need only be there
+
+
+class InstalledWheel(NamedTuple):
+    version: str
+    dist_info: Path
+
+
+def installed_wheels(site_packages: Path) -> dict[str, InstalledWheel]:
+    """Return the Python packages by name, apart from those that conda installed."""
+    wheels: dict[str, InstalledWheel] = {}
+    for dist_info in sorted(site_packages.glob("*.dist-info")):
+        installer = dist_info / "INSTALLER"
+        if not installer.exists() or installer.read_text().strip() != "conda":
+            name, _, version = dist_info.stem.partition("-")
+            wheels[canonicalize_name(name)] = InstalledWheel(version, dist_info)
+    return wheels
+
+
+def wheel_files(site_packages: Path) -> Iterator[RecordedFile]:
+    """Yield each file of each wheel, with its path from `site_packages`."""
+    for name, wheel in installed_wheels(site_packages).items():
+        record = wheel.dist_info / "RECORD"
+        if not record.is_file():
+            continue
+        for row in csv.reader(record.read_text("utf-8").splitlines()):
+            if len(row) < 2:
+                continue
+            algorithm, _, digest = row[1].partition("=")
+            is_script = row[0].startswith("..")  # rewritten for the environment's path
+            yield RecordedFile(name, row[0], digest.rstrip("=") if algorithm == "sha256" and not is_script else "")
+
+
+def conda_files(prefix: Path, record_name: str) -> Iterator[RecordedFile]:
+    """Yield each file of one conda package, with its path from `prefix`."""
+    record = json.loads((prefix / f"conda-meta/{record_name}.json").read_bytes())
+    for entry in record["paths_data"]["paths"]:
+        is_as_packed = entry["path_type"] == "hardlink" and not entry.get("prefix_placeholder")
+        yield RecordedFile(f"{record_name} (conda)", entry["_path"], entry.get("sha256", "") if is_as_packed else "")
+
+
+def matches_record(path: str | Path, recorded: Iterable[str]) -> bool:
+    """Return whether the file has one of these sha256 hashes. RECORD files spell them in base64, and a few in hex."""
+    try:
+        in_hex = file_digest(path)
+    except OSError:
+        return False
+    in_base64 = base64.urlsafe_b64encode(bytes.fromhex(in_hex)).decode().rstrip("=")
+    return any(sha256 in (in_hex, in_base64) for sha256 in recorded)
+
+
+def altered_files(root: Path, files: Iterable[RecordedFile]) -> dict[str, str]:
+    """Return the paths that are missing or differ from their record, each with its package's name."""
+    records: dict[str, list[RecordedFile]] = defaultdict(list)  # two packages may ship the same path
+    for file in files:
+        if not file.path.endswith(".pyc"):  # Python rewrites bytecode whenever it likes
+            records[file.path].append(file)
+
+    def is_intact(path: str) -> bool:
+        check_stopped()
+        hashes = [record.sha256 for record in records[path] if record.sha256]
+        return matches_record(f"{root}/{path}", hashes) if hashes else os.path.lexists(f"{root}/{path}")
+
+    def altered_in(batch: list[str]) -> list[str]:
+        return [path for path in batch if not is_intact(path)]
+
+    paths = list(records)
+    batches = [paths[start::_BATCHES] for start in range(_BATCHES)]
+    results = in_parallel(altered_in, batches, min(cores() + 1, 8))
+    return {path: records[path][-1].package for altered in results for path in altered}

@@ -1,0 +1,70 @@
+"""`dsenv verify`: compare an environment with its lock, and run the smoke build from nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from dsenv.install.drift import find_drift
+from dsenv.install.environment import Environment
+from dsenv.lock.model import Lock
+from dsenv.lock.read import read_lock
+from dsenv.model.machine import Capability
+from dsenv.smoke.report import Report, Step
+from dsenv.smoke.run import smoke_build
+from dsenv.util.progress import Progress
+
+_UNPROVEN_OPS = (
+    "the ops that jobs load: the dsenv that made this environment stored some that DeepSpeed's own build file did not "
+    "compile, and `dsenv create` replaces them"
+)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How an environment compares with the lock that it was made from."""
+
+    lock: Lock
+    step: Step  # it has failed if a locked package was replaced, removed or edited
+    added: tuple[str, ...]
+    not_proven: tuple[str, ...]  # whatever a smoke build finds
+
+    @property
+    def is_intact(self) -> bool:
+        return self.step.status == "passed"
+
+    def completing(self, report: Report) -> Report:
+        """Return a smoke build's report with this comparison's gaps added."""
+        return replace(report, not_proven=(*report.not_proven, *self.not_proven)) if report.passed else report
+
+
+def compare_with_lock(environment: Environment, progress: Progress) -> Comparison:
+    environment.require_installed()
+    lock = read_lock(environment.lock)
+    with progress.step("Comparing the packages with the lock"):
+        drift = find_drift(environment, lock)
+    if drift.changed:
+        step = Step("packages", "failed", "; ".join(drift.changed))
+    else:
+        step = Step("packages", "passed", "as locked")
+    # The release c86ba9b put this module into environments. It compiled cpu_adam's two files as one.
+    has_merged_ops = (environment.site_packages(lock.stack.python) / "_dsenv_thrift.py").exists()
+    return Comparison(lock, step, drift.added, (_UNPROVEN_OPS,) if has_merged_ops else ())
+
+
+def verify_environment(
+    environment: Environment, progress: Progress, *, other_gpus: Sequence[Capability], use_gpu: bool
+) -> Report:
+    comparison = compare_with_lock(environment, progress)
+    report = smoke_build(
+        environment.prefix,
+        comparison.lock,
+        progress,
+        fresh=True,
+        keep=comparison.is_intact,
+        use_gpu=use_gpu,
+        other_gpus=other_gpus,
+    )
+    if report.failed or not comparison.is_intact:
+        environment.forget_last_report()
+    return replace(comparison.completing(report), steps=(comparison.step, *report.steps), added=comparison.added)

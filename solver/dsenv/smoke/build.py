@@ -1,0 +1,111 @@
+"""A smoke build: the probe's runs on the real GPU if there is one, and once for each target GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from dsenv.model.machine import Capability
+from dsenv.smoke.probe import CPU_ADAM_STEP, GPU_STEP, Task
+from dsenv.smoke.probe_run import ProbeRun, run_probe
+from dsenv.smoke.report import Level, Status, Step
+from dsenv.smoke.runner import Runner
+from dsenv.util.log import log
+from dsenv.util.progress import Progress
+
+
+class SmokeBuild:
+    """Collects the steps of the probe's runs. It stops at the first step that fails."""
+
+    def __init__(self, python: Path, base: Task, runner: Runner, progress: Progress) -> None:
+        """`base` holds what all runs share: the ops, where they are built, and whether objects are reused and kept."""
+        self.python = python
+        self.base = base
+        self.runner = runner
+        self.progress = progress
+        self.steps: dict[str, Step] = {}
+        self.output = ""  # of all runs
+        self.failed_output = ""  # of the run that failed
+        self.real_gpu: Capability | None = None
+
+    def run(self, targets: Sequence[Capability], *, use_gpu: bool, set_arch_list: bool = False) -> None:
+        """Build for each of `targets`. With `set_arch_list`, they replace the environment's TORCH_CUDA_ARCH_LIST."""
+        if not targets:
+            self.probe("Building ops for the CPU", self.base)
+            return
+        if not use_gpu:
+            self.steps[GPU_STEP] = Step(GPU_STEP, "skipped", "this machine's GPU was left out")
+        elif not self.runner.may_have_gpu:
+            self.steps[GPU_STEP] = Step(GPU_STEP, "skipped", "this machine has no GPU")
+        else:
+            task = replace(self.base, use_gpu=True, need_gpu=self.runner.must_have_gpu, zero=True)
+            self.probe("Building and running ops on this machine's GPU", task)
+        for target in self._without_real_gpu(targets):
+            task = replace(self.base, pretend=str(target), arch_list=str(target) if set_arch_list else "")
+            if self.real_gpu and not task.extensions:  # builds for other nodes must not displace this node's own
+                task = replace(task, extensions="other-nodes")
+            self.probe(f"Building ops for compute capability {target}", task)
+        if self.status(CPU_ADAM_STEP) == "skipped" and not self.failed_output:
+            self._check_cpu_adam_without_cuda()
+
+    def probe(self, title: str, task: Task) -> None:
+        """Run the probe once, unless an earlier run has failed, and record its steps."""
+        if self.failed_output:
+            return
+        result = self._run_probe(title, task)
+        self.real_gpu = self.real_gpu or result.gpu
+        for step in result.steps:
+            if step.status == "failed" or self.status(step.name) != "passed":
+                self.steps[step.name] = step
+        if not result.ok:
+            self.failed_output = result.output
+
+    def status(self, step: str) -> Status | None:
+        return self.steps[step].status if step in self.steps else None
+
+    def level(self) -> Level:
+        if self.failed_output:
+            return "none"
+        if GPU_STEP not in self.steps:
+            return "cpu"
+        return "gpu" if self.real_gpu else "build"
+
+    def not_proven(self, targets: Sequence[Capability]) -> tuple[str, ...]:
+        if self.failed_output:
+            return ("anything: the smoke build failed",)
+        if not targets:
+            return ("GPU ops: the lock has no GPU target",)
+        gaps = []
+        if self.status(CPU_ADAM_STEP) != "passed":
+            gaps.append(f"cpu_adam's arithmetic: {self.steps[CPU_ADAM_STEP].detail}")
+        if self.real_gpu:
+            gaps += [
+                f"running on compute capability {gpu}: only compiled for it" for gpu in self._without_real_gpu(targets)
+            ]
+        else:
+            gaps.append(f"running on a GPU (fused_adam, a ZeRO offload step): {self.steps[GPU_STEP].detail}")
+        return tuple(gaps)
+
+    def _without_real_gpu(self, targets: Sequence[Capability]) -> list[Capability]:
+        return [target for target in targets if target != self.real_gpu]
+
+    def _run_probe(self, title: str, task: Task) -> ProbeRun:
+        with self.progress.step(f"{self.runner.name}: {title}" if self.runner.name else title):
+            result = run_probe(self.python, task, self.runner)
+        self.output += f"######## {title}\n{result.output}\n"
+        # triton 3.2 cannot even be imported without a GPU. That says nothing about a node that has one.
+        triton_found_no_gpu = not result.ok and "0 active drivers" in result.output
+        if triton_found_no_gpu and not task.use_gpu and not task.hide_triton:
+            log.debug("decided: triton cannot be imported without a GPU, so it is hidden from the smoke build")
+            return self._run_probe(f"{title}, without triton", replace(task, hide_triton=True))
+        return result
+
+    def _check_cpu_adam_without_cuda(self) -> None:
+        """Before 0.14.3, cpu_adam's CUDA build cannot start without a GPU. Its CPU build does the same arithmetic."""
+        task = replace(self.base, ops={"cpu_adam": self.base.ops["cpu_adam"]}, without_cuda=True, extensions="cpu")
+        result = self._run_probe("Building cpu_adam without CUDA, to check its steps", task)
+        for step in result.steps:
+            if step.name == CPU_ADAM_STEP:  # before 0.8.1 there is no such build, and it is never reached
+                self.steps[CPU_ADAM_STEP] = replace(step, detail=f"{step.detail} (built without CUDA)")
+                self.failed_output = "" if result.ok else result.output

@@ -1,0 +1,74 @@
+"""Which runs a smoke build makes, and what it then claims. The probe itself is tested in tests/real."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dsenv.model.machine import Capability
+from dsenv.smoke.build import SmokeBuild
+from dsenv.smoke.probe import CPU_ADAM_STEP, GPU_STEP, MARK, Task
+from dsenv.util import process
+from dsenv.util.progress import SILENT
+
+A100, H100 = Capability(8, 0), Capability(9, 0)
+OPS = {"cpu_adam": "CPUAdamBuilder", "fused_adam": "FusedAdamBuilder"}
+
+
+def step(name, status="passed", gpu=""):
+    return f"\n{MARK}{json.dumps(dict(name=name, status=status, detail='', seconds=0, gpu=gpu))}\n"
+
+
+@dataclass
+class ScriptedNode:
+    """Stands in for a node. It answers each run of the probe with the next exit status and output."""
+
+    answers: list
+    may_have_gpu: bool = False
+    must_have_gpu: bool = False
+    name: str = ""
+    tasks: list = field(default_factory=list)
+
+    def run(self, command, stdin, seconds):
+        self.tasks.append(Task(**json.loads(command[-1])))
+        return process.Result(*self.answers.pop(0), "")
+
+
+def build_on(node, *targets):
+    build = SmokeBuild(Path("python"), Task(OPS), node, SILENT)
+    build.run(targets, use_gpu=True)
+    assert not node.answers
+    return build
+
+
+def test_without_a_gpu_each_target_is_pretended_and_running_is_not_claimed():
+    node = ScriptedNode([(0, step(CPU_ADAM_STEP))] * 2)
+    build = build_on(node, A100, H100)
+    assert [task.pretend for task in node.tasks] == ["8.0", "9.0"]
+    assert build.level() == "build" and build.not_proven([A100, H100])[0].startswith("running on a GPU")
+
+
+def test_a_real_gpu_proves_only_its_own_capability():
+    node = ScriptedNode([(0, step(GPU_STEP, gpu="9.0") + step(CPU_ADAM_STEP)), (0, "")], may_have_gpu=True)
+    build = build_on(node, A100, H100)
+    real, other = node.tasks
+    assert real.zero and not real.pretend and other.pretend == "8.0" and other.extensions != real.extensions
+    assert build.level() == "gpu"
+    assert build.not_proven([A100, H100]) == ("running on compute capability 8.0: only compiled for it",)
+
+
+def test_a_crash_fails_the_step_that_was_under_way_and_ends_the_build():
+    build = build_on(ScriptedNode([(-4, step("import") + step("cpu_adam for 8.0", "started"))]), A100, H100)
+    assert build.status("cpu_adam for 8.0") == "failed" and "signal 4" in build.failed_output
+    assert build.level() == "none"
+
+
+def test_a_cpu_adam_that_needs_a_gpu_to_start_is_checked_in_its_cpu_build():
+    node = ScriptedNode([(0, step(CPU_ADAM_STEP, "skipped")), (0, step(CPU_ADAM_STEP))])
+    build = build_on(node, A100)
+    assert node.tasks[1].without_cuda and "built without CUDA" in build.steps[CPU_ADAM_STEP].detail
+
+
+def test_a_triton_that_cannot_be_imported_without_a_gpu_is_hidden():
+    node = ScriptedNode([(1, "RuntimeError: 0 active drivers" + step("import", "failed")), (0, step(CPU_ADAM_STEP))])
+    assert build_on(node, A100).level() == "build"
+    assert [task.hide_triton for task in node.tasks] == [False, True]
