@@ -1,6 +1,6 @@
 """Solve, lock and prove a DeepSpeed environment for a GPU and driver.
 
-The names in `__all__` are the public API, which docs/api.md describes. Everything else may change.
+The names in `__all__` are the public API, which docs/reference/api.md describes. Everything else may change.
 """
 
 from __future__ import annotations
@@ -66,20 +66,24 @@ __all__ = [
     "write_lock",
 ]
 
-# Imported on first use, which keeps `dsenv run` and `dsenv --help` quick.
-_HOMES = {
-    "api": "check create detect doctor export pack plan solve survey target verify verify_cluster",
-    "cluster.model": "Cluster",
-    "errors": "DsenvError InputError NoFitError SurroundingsError",
-    "lock.model": "Lock",
-    "lock.read": "read_lock",
-    "lock.write": "write_lock",
-    "model.machine": "Machine Target",
-    "util.progress": "Progress",
-    "smoke.report": "Report",
-    "fetch.site": "Site",
-    "stack.model": "Plan Stack",
-    "model.request": "Request",
+# Imported on first use, which keeps `dsenv run` and `dsenv --help` quick. The other names are in `api`.
+_MODULE_OF = {
+    "Cluster": "cluster.model",
+    "DsenvError": "errors",
+    "InputError": "errors",
+    "NoFitError": "errors",
+    "SurroundingsError": "errors",
+    "Site": "fetch.site",
+    "Lock": "lock.model",
+    "read_lock": "lock.read",
+    "write_lock": "lock.write",
+    "Machine": "model.machine",
+    "Target": "model.machine",
+    "Request": "model.request",
+    "Report": "smoke.report",
+    "Plan": "stack.model",
+    "Stack": "stack.model",
+    "Progress": "util.progress",
 }
 
 if not TYPE_CHECKING:
@@ -90,7 +94,6 @@ if not TYPE_CHECKING:
         del globals()[_name]
 
     def __getattr__(name: str) -> Any:
-        for module, names in _HOMES.items():
-            if name in names.split():
-                return getattr(importlib.import_module(f"dsenv.{module}"), name)
-        raise AttributeError(f"module 'dsenv' has no attribute {name!r}")
+        if name not in __all__:
+            raise AttributeError(f"module 'dsenv' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"dsenv.{_MODULE_OF.get(name, 'api')}"), name)

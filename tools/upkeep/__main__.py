@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from dsenv.cli.boundary import run_guarded
+from dsenv.cli.errors import run_guarded
 from dsenv.cli.terminal import Terminal
 from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.settings import load_site

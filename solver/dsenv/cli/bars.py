@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rich import progress
 from rich.console import Console, RenderableType
+
+from dsenv.util.progress import Advance
 
 
 class _Optional(progress.ProgressColumn):
@@ -15,7 +17,8 @@ class _Optional(progress.ProgressColumn):
 
     def __init__(self, column: progress.ProgressColumn, *units: str) -> None:
         super().__init__()
-        self.column, self.units = column, units
+        self.column = column
+        self.units = units
 
     def render(self, task: progress.Task) -> RenderableType:
         return self.column.render(task) if task.fields["unit"] in self.units else ""
@@ -37,10 +40,12 @@ class Bars:
         )
 
     @contextmanager
-    def bar(self, title: str, total: int | None, unit: str) -> Iterator[Callable[[int], None]]:
+    def bar(self, title: str, total: int | None, unit: str) -> Iterator[Advance]:
+        if total and not unit:
+            unit = "items"
         with self._changing:
             self._shown.start()
-            task = self._shown.add_task(title, total=total, unit=unit or ("items" if total else ""))
+            task = self._shown.add_task(title, total=total, unit=unit)
 
         def advance(amount: int) -> None:
             with self._changing:

@@ -1,4 +1,4 @@
-"""create, verify and run."""
+"""The commands `create`, `verify` and `run`."""
 
 from __future__ import annotations
 

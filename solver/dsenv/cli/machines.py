@@ -58,6 +58,8 @@ cluster_options = group("cluster", _cluster, *_CLUSTER)
 
 @dataclass(frozen=True)
 class TargetOptions:
+    """What the options say. Nothing is detected or asked until `resolve` is called."""
+
     gpu: tuple[str, ...]
     driver: str | None
     glibc: str | None
@@ -73,13 +75,13 @@ class TargetOptions:
     def given(self) -> bool:
         return bool(self.names_machines or self.driver or self.glibc or self.platform)
 
-    def resolve(self, table: str | None, earlier: Target | None = None) -> Target:
-        """`earlier` stands in where no machine is named."""
+    def resolve(self, table: str | None, previous: Target | None = None) -> Target:
+        """Return the target. If the options name no machine, those of `previous` stand in."""
         from dsenv import api
         from dsenv.cli.terminal import Terminal, say
         from dsenv.errors import InputError
 
-        machines = earlier.machines if earlier and not self.names_machines else self.machines
+        machines = previous.machines if previous and not self.names_machines else self.machines
         nodes = api.survey(self.cluster, table=table, progress=Terminal()).machines if self.cluster else ()
         if nodes and not self.gpu and not machines and not any(node.gpus for node in nodes):
             hint = 'If jobs must ask for a GPU, pass --launcher-args "--gpus=1". For no GPU ops, add --gpu none.'

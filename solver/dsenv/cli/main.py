@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import atexit
-import gc
-
 import click
 
 from dsenv.cli import doctor, environment, review, solving, storage
-from dsenv.cli.boundary import run_guarded
+from dsenv.cli.errors import run_guarded
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -43,6 +40,4 @@ for command in (
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # imports make many objects and no garbage
-    atexit.register(gc.freeze)  # and exit need not look through them
     run_guarded(dsenv, "dsenv")

@@ -29,6 +29,8 @@ ignore_gpu = click.option(
 
 
 def group(argument: str, build: Callable[..., Any], *parameters: click.Parameter) -> Decorator:
+    """Return a decorator that adds `parameters` to a command, which gets what `build` makes of them as `argument`."""
+
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def gather(**values: Any) -> Any:
@@ -49,7 +51,8 @@ def _request(**values: Any) -> Request:
     from dsenv.model.request import Request
 
     values["ops"] = [name.strip() for entry in values["ops"] for name in entry.split(",") if name.strip()]
-    values["cuda_home"] = values["cuda_home"] and os.path.abspath(values["cuda_home"])
+    if values["cuda_home"]:
+        values["cuda_home"] = os.path.abspath(values["cuda_home"])
     return Request(**{name: value for name, value in values.items() if value})
 
 

@@ -1,23 +1,20 @@
-"""check, diff and export."""
+"""The commands `check`, `diff` and `export`."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from dsenv.cli import options, render
+from dsenv.cli import options, render_diff
 from dsenv.cli.machines import TargetOptions, target_options
 from dsenv.cli.terminal import Terminal, print_json, printable, say
 from dsenv.export import FORMATS
 
 if TYPE_CHECKING:
     from dsenv.fetch.site import Site
-    from dsenv.lock.diff import Difference
 
 
 @click.command()
@@ -39,45 +36,17 @@ def check(lock: str, target: TargetOptions, table: str | None, as_json: bool) ->
     from dsenv.lock.read import read_lock
 
     machines = target.resolve(table, read_lock(lock).target) if target.given else None
-    objections = api.check(lock, machines, table=table)
+    problems = api.check(lock, machines, table=table)
     if as_json:
-        print_json({"ok": not objections, "problems": [asdict(objection) for objection in objections]})
-    elif objections:
-        click.echo("\n".join(f"{objection.code}: {printable(objection.message)}" for objection in objections))
-        say(
-            "hint", f"Solve again{', naming every machine that it must fit' if machines else ''}: dsenv solve -o {lock}"
-        )
+        print_json({"ok": not problems, "problems": [asdict(problem) for problem in problems]})
+    elif problems:
+        click.echo("\n".join(f"{problem.code}: {printable(problem.message)}" for problem in problems))
+        advice = "Solve again, naming every machine that it must fit" if machines else "Solve again"
+        say("hint", f"{advice}: dsenv solve -o {lock}")
     else:
-        click.echo(
-            f"{lock} is whole, in step with its inputs and consistent with the table"
-            + (", and fits." if machines else ".")
-        )
-    return int(bool(objections))
-
-
-def _text(difference: Difference) -> Iterator[str]:
-    yield from (f"! {headline}" for headline in difference.headlines)
-    for title, changes in difference.sections.items():
-        yield f"{title}:"
-        marks = {(True, True): "~", (False, True): "+", (True, False): "-"}
-        rows = [(marks[bool(c.old), bool(c.new)], c.name, " -> ".join(filter(None, (c.old, c.new)))) for c in changes]
-        yield from render.columns([[" ".join(cell.split()) for cell in row] for row in rows])
-
-
-def _escaped(text: str) -> str:
-    """A lock's words must stay words: no links, images, mentions, tags or table cells."""
-    return re.sub(
-        r"[\\`*_\[\]<>|~&@#!$]|:(?=/|\w+:)|(?<=www)\.", lambda found: f"&#{ord(found[0])};", " ".join(text.split())
-    )
-
-
-def _markdown(difference: Difference) -> Iterator[str]:
-    yield from (f"- **{_escaped(headline)}**" for headline in difference.headlines)
-    for title, changes in difference.sections.items():
-        rows = [f"| {_escaped(change.name)} | {_escaped(change.old)} | {_escaped(change.new)} |" for change in changes]
-        table = [f"| {title} | before | after |", "|---|---|---|", *rows]
-        folded = [f"<details><summary>{title}: {len(rows)} changes</summary>", "", *table, "", "</details>"]
-        yield from ("", *(folded if len(rows) > 12 else table))
+        ending = ", and fits." if machines else "."
+        click.echo(f"{lock} is whole, in step with its inputs and consistent with the table{ending}")
+    return int(bool(problems))
 
 
 @click.command()
@@ -100,8 +69,9 @@ def diff(old: str, new: str, markdown: bool, table: str | None, as_json: bool) -
     difference = compare(read_lock(old), read_lock(new), load_table(table))
     if as_json:
         print_json({"changed": bool(difference)} | asdict(difference))
-    else:
-        click.echo(printable("\n".join((_markdown if markdown else _text)(difference)).lstrip("\n")) or "No changes.")
+        return
+    lines = render_diff.markdown_lines(difference) if markdown else render_diff.text_lines(difference)
+    click.echo(printable("\n".join(lines).lstrip("\n")) or "No changes.")
 
 
 @click.command()

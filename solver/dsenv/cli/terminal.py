@@ -8,14 +8,14 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Literal
 
 import click
 
 from dsenv.errors import redact
-from dsenv.util.progress import Progress
+from dsenv.util.progress import Advance, Progress, ignore_progress
 
 if TYPE_CHECKING:
     from dsenv.cli.bars import Bars
@@ -31,30 +31,34 @@ _COLOURS = {
 
 
 def styled(word: str, text: str = "") -> str:
-    """`text`, or `word` itself, in the colour that goes with `word`."""
-    return (text or word) if os.environ.get("NO_COLOR") else click.style(text or word, fg=_COLOURS.get(word), bold=True)
+    """Return `text`, or else `word` itself, in the colour that goes with `word`."""
+    if os.environ.get("NO_COLOR"):
+        return text or word
+    return click.style(text or word, fg=_COLOURS.get(word), bold=True)
 
 
 def printable(text: str) -> str:
-    """Locks and logs come from other people, and must not drive the terminal."""
+    """Mask credentials and control characters. Locks and logs come from other people."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", redact(text))
 
 
-def say(kind: str, message: str) -> None:
-    _to_stderr(f"{styled(kind.partition('[')[0], kind)}: {printable(message)}")
+def say(kind: Literal["error", "warning", "note", "hint"], message: str, code: str = "") -> None:
+    """Print a line such as `error[code]: message` on stderr."""
+    title = f"{kind}[{code}]" if code else kind
+    print_to_stderr(f"{styled(kind, title)}: {printable(message)}")
 
 
-def _to_stderr(line: str) -> None:
-    """While bars are shown, rich stands in for sys.stderr and puts the line above them. `err=True` would pass it by."""
+def print_to_stderr(line: str) -> None:
+    # Not `err=True`: while bars are shown, rich stands in for sys.stderr and puts the line above them.
     click.echo(line, file=sys.stderr)
 
 
-def print_json(data: Any) -> None:
+def print_json(data: object) -> None:
     click.echo(json.dumps(data, indent=2))
 
 
 class Terminal(Progress):
-    """Bars on a terminal; one line for each step in a log."""
+    """Shows bars on a terminal, and one line for each step elsewhere."""
 
     def __init__(self) -> None:
         self._said: set[str] = set()
@@ -67,10 +71,10 @@ class Terminal(Progress):
             say("warning", message)
 
     @contextmanager
-    def step(self, title: str, total: int | None = None, unit: str = "") -> Iterator[Callable[[int], None]]:
+    def step(self, title: str, total: int | None = None, unit: str = "") -> Iterator[Advance]:
         if not sys.stderr.isatty():
-            _to_stderr(f"{title} ...")
-            yield lambda amount: None
+            print_to_stderr(f"{title} ...")
+            yield ignore_progress
             return
         from dsenv.cli.bars import Bars
 
@@ -79,4 +83,4 @@ class Terminal(Progress):
         start = time.monotonic()
         with self._bars.bar(title, total, unit) as advance:
             yield advance
-        _to_stderr(f"{title} ({time.monotonic() - start:.1f} s)")
+        print_to_stderr(f"{title} ({time.monotonic() - start:.1f} s)")

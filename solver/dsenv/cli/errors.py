@@ -35,6 +35,7 @@ def _terminated(number: int, frame: object) -> NoReturn:
 
 
 def run_guarded(command: click.Command, name: str) -> NoReturn:
+    """Run the command and exit with its status. Any exception becomes a message, never a traceback."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:  # not under nohup
             signal.signal(number, _terminated)
@@ -56,7 +57,7 @@ def run_guarded(command: click.Command, name: str) -> NoReturn:
 
             click.echo(redact(traceback.format_exc()), err=True)
         error = _as_dsenv_error(raised)
-        say(f"error[{error.code}]", error.message)
+        say("error", error.message, error.code)
         if error.hint:
             say("hint", error.hint)
         if "--json" in sys.argv[1:]:
