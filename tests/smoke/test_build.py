@@ -15,7 +15,8 @@ OPS = {"cpu_adam": "CPUAdamBuilder", "fused_adam": "FusedAdamBuilder"}
 
 
 def step(name, status="passed", gpu=""):
-    return f"\n{MARK}{json.dumps(dict(name=name, status=status, detail='', seconds=0, gpu=gpu))}\n"
+    report = {"name": name, "status": status, "detail": "", "seconds": 0, "gpu": gpu}
+    return f"\n{MARK}{json.dumps(report)}\n"
 
 
 @dataclass

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import signal
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ import click
 from dsenv.cli import options, render
 from dsenv.cli.machines import cluster_options
 from dsenv.cli.terminal import Terminal, print_json, say
+from dsenv.util.log import log
 
 if TYPE_CHECKING:
     from dsenv.cluster.model import Cluster
@@ -131,4 +133,5 @@ def run(prefix: str, command: tuple[str, ...]) -> None:
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     words = [*environment.launcher(), *command]
+    log.debug("run: %s", shlex.join(words))
     os.execv(words[0], words)

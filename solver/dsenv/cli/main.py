@@ -6,6 +6,7 @@ import click
 
 from dsenv.cli import doctor, environment, review, solving, storage
 from dsenv.cli.errors import run_guarded
+from dsenv.cli.verbose import add_verbose_option
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -37,6 +38,7 @@ for command in (
     storage.cache,
 ):
     dsenv.add_command(command)
+add_verbose_option(dsenv)
 
 
 def main() -> None:
