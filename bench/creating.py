@@ -64,7 +64,10 @@ def by_hand(setting: Setting, *, cold: bool) -> Sample:
 
 def with_dsenv(setting: Setting, prefix: str, *, cold: bool = False, new: bool = True) -> Sample:
     folder = setting.work / "create-dsenv"
-    remove(*([folder] if cold else [folder / prefix] if new else []))
+    if cold:
+        remove(folder)
+    elif new:
+        remove(folder / prefix)
     command = [DSENV, "create", setting.work / "env.lock", "-p", prefix, "--ignore-gpu"]
     return timed(command, cwd=folder, env={"DSENV_CACHE_DIR": folder / "cache"})
 

@@ -23,8 +23,14 @@ class Sample:
     megabytes: float  # the peak of the largest process
     output: str = ""
 
+    @property
+    def duration(self) -> str:
+        if self.seconds < 3:
+            return f"{self.seconds:.2f} s"
+        return f"{self.seconds:.1f} s" if self.seconds < 30 else f"{self.seconds:.0f} s"
+
     def __str__(self) -> str:
-        return f"{self.seconds:.{2 if self.seconds < 3 else 1 if self.seconds < 30 else 0}f} s, {self.megabytes:.0f} MB"
+        return f"{self.duration}, {self.megabytes:.0f} MB"
 
 
 def timed(*commands: Command, cwd: Path, env: Mapping[str, object] | None = None, status: int = 0) -> Sample:
@@ -60,7 +66,7 @@ def median(samples: Sequence[Sample]) -> Sample:
 
 
 def in_turns(runs: int, contenders: Mapping[str, Callable[[], Sample]]) -> dict[str, Sample]:
-    """Medians. The contenders alternate, so that a slow minute hits them all."""
+    """Return each contender's median. The contenders alternate, so that a slow minute hits them all."""
     samples: dict[str, list[Sample]] = {name: [] for name in contenders}
     for _ in range(runs):
         for name, contender in contenders.items():
@@ -85,7 +91,9 @@ class Row:
 
     @property
     def verdict(self) -> str:
-        return ("met" if self.met else "**missed**") if self.target else ""
+        if not self.target:
+            return ""
+        return "met" if self.met else "**missed**"
 
 
 def against(work: str, ours: Sample, name: str, other: Sample, most: float | None) -> Row:
@@ -96,10 +104,10 @@ def against(work: str, ours: Sample, name: str, other: Sample, most: float | Non
 
 
 def within(work: str, ours: Sample, seconds: float | None) -> Row:
-    """Without the memory, as the kernel's figure for a child starts at this process's own."""
+    """Return a row for a limit in seconds. It has no memory, as a child's figure starts at this process's own."""
     return Row(
         work,
-        str(ours).partition(",")[0],
+        ours.duration,
         "",
         "",
         f"{seconds:g} s" if seconds else "",

@@ -44,7 +44,10 @@ def detect(*, table: PathLike | None = None) -> Machine:
 
 
 def survey(cluster: Cluster, *, table: PathLike | None = None, progress: Progress = SILENT) -> Survey:
-    """Detect a cluster's nodes. Pass the result's `machines` to `target`. Its `unreached` says who is missing and why."""
+    """Detect a cluster's nodes.
+
+    Pass the result's `machines` to `target`. Its `unreached` says who is missing and why.
+    """
     from dsenv.cluster.survey import survey_nodes
 
     return survey_nodes(Context(load_table(table), progress), cluster.launcher())
@@ -256,7 +259,7 @@ def doctor(
 def solve_remedy(
     diagnosis: Diagnosis, *, base: PathLike, table: PathLike | None, site: Site, progress: Progress
 ) -> Lock:
-    """Return a lock for the nearest stack that works, with the packages of the examined environment if there was one."""
+    """Return a lock for the nearest stack that works, with the examined environment's packages, if any."""
     from dsenv.doctor.live.replacement import lock_replacement
 
     remedy = diagnosis.remedy

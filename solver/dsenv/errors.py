@@ -56,7 +56,7 @@ def mentions_full_disk(text: str) -> bool:
 
 
 def surroundings_error(code: str, message: str) -> SurroundingsError:
-    """Return an error with `code`, or with the code `disk-full` if the message quotes a program that ran out of space."""
+    """Return an error with `code`, or `disk-full` if the message quotes a program that ran out of space."""
     if mentions_full_disk(message):
         hint = "Free some space (`dsenv cache prune`), or move the cache with DSENV_CACHE_DIR. Running again resumes."
         return SurroundingsError("disk-full", message, hint)

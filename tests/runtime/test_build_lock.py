@@ -11,11 +11,11 @@ import pytest
 # As torch uses it.
 RANK = """
 import os, sys, time
-from dsenv.runtime import build_lock as baton
-baton.BEAT_SECONDS, baton.SILENT_SECONDS = 0.1, float(sys.argv[2])
+from dsenv.runtime import build_lock
+build_lock.TOUCH_SECONDS, build_lock.SILENT_SECONDS = 0.1, float(sys.argv[2])
 if "elsewhere" in sys.argv:
-    baton._here = lambda: "another-node"
-lock = baton.Baton("lock")
+    build_lock._pid_namespace = lambda: "another-node"
+lock = build_lock.BuildLock("lock")
 if lock.try_acquire():
     try:
         print("building", flush=True)

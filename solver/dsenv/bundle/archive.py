@@ -10,25 +10,28 @@ import io
 import json
 import re
 import tarfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NoReturn
 
 from dsenv.errors import InputError
+from dsenv.util.progress import Advance, ignore_progress
 from dsenv.util.schema import Element
 from dsenv.util.text import MAX_INPUT_BYTES
 
 FORMAT = 1
-CODE = "bad-bundle"
-MANIFEST, LOCK, PROGRAM = "bundle.json", "env.lock", "dsenv.tar"
+BAD_BUNDLE = "bad-bundle"
+MANIFEST = "bundle.json"
+LOCK = "env.lock"
+PROGRAM = "dsenv.tar"
 MAX_MEMBERS = 20_000
 _NAME = r"env\.lock|dsenv\.tar|files/[0-9a-f]{64}/[^/\x00-\x1f]{1,255}(?<!/\.)(?<!/\.\.)|sources/\w[\w.-]{0,127}"
 _COPY_AGAIN = "Copy it again, or write it anew with `dsenv pack`."
 
 
-def write_archive(path: Path, members: Mapping[str, tuple[Path, str]], advance: Callable[[int], None]) -> None:
-    """Each member is a file and its sha256. The same members give the same bytes."""
+def write_archive(path: Path, members: Mapping[str, tuple[Path, str]], advance: Advance) -> None:
+    """Write the members, each given as a file and its sha256. The same members give the same bytes."""
     manifest = json.dumps({"format": FORMAT, "members": {name: sha256 for name, (_, sha256) in members.items()}})
     with tarfile.open(path, "w", copybufsize=1 << 20) as archive:  # type: ignore[call-overload]
         archive.addfile(_header(MANIFEST, len(manifest)), io.BytesIO(manifest.encode()))
@@ -44,8 +47,8 @@ def _header(name: str, size: int) -> tarfile.TarInfo:
     return header
 
 
-class _Bounded(io.BufferedReader):
-    """tarfile reads an extended header whole, whatever size it claims."""
+class _BoundedReader(io.BufferedReader):
+    """Refuses large reads, as tarfile reads an extended header whole, whatever size it claims."""
 
     def read(self, size: int | None = -1) -> bytes:
         if size is None or not 0 <= size <= MAX_INPUT_BYTES:
@@ -54,13 +57,15 @@ class _Bounded(io.BufferedReader):
 
 
 class Archive:
+    """An open bundle. Opening it checks its list of members, but not yet their hashes."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.members = self._list()
         if next(iter(self.members), None) != MANIFEST:
             self.refuse(f"is not a dsenv bundle: it does not begin with {MANIFEST}")
         try:
-            manifest = Element(json.loads(self._small(MANIFEST)), f"{path}: {MANIFEST}", CODE)
+            manifest = Element(json.loads(self._read_whole(MANIFEST)), f"{path}: {MANIFEST}", BAD_BUNDLE)
         except (ValueError, RecursionError):
             self.refuse(f"has a damaged {MANIFEST}")
         manifest.check_format(FORMAT)
@@ -74,7 +79,7 @@ class Archive:
             self.require(name)
 
     def refuse(self, problem: str) -> NoReturn:
-        raise InputError(CODE, f"{self.path} {problem}.", _COPY_AGAIN)
+        raise InputError(BAD_BUNDLE, f"{self.path} {problem}.", _COPY_AGAIN)
 
     def require(self, name: str) -> None:
         if name not in self.members:
@@ -85,7 +90,7 @@ class Archive:
             raise InputError("file-not-found", f"There is no bundle at {self.path}.")
         members: dict[str, tarfile.TarInfo] = {}
         try:
-            with _Bounded(io.FileIO(self.path)) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
+            with _BoundedReader(io.FileIO(self.path)) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
                 for member in archive:
                     if not members and member.name != MANIFEST:
                         break
@@ -100,24 +105,25 @@ class Archive:
 
     @contextmanager
     def open(self, name: str) -> Iterator[tuple[IO[bytes], int]]:
-        """A stream at the member's first byte, and the member's size. Each reader has its own."""
+        """Yield a stream at the member's first byte, and the member's size. Each reader has its own."""
         self.require(name)
         with self.path.open("rb") as stream:
             stream.seek(self.members[name].offset_data)
             yield stream, self.members[name].size
 
-    def _small(self, name: str) -> bytes:
+    def _read_whole(self, name: str) -> bytes:
         with self.open(name) as (stream, size):
             if size > MAX_INPUT_BYTES:
                 self.refuse(f"has a {name} that is over the limit of {MAX_INPUT_BYTES >> 20} MB")
             return stream.read(size)
 
     def text(self, name: str) -> str:
-        content = self._small(name)
+        content = self._read_whole(name)
         self._compare(name, hashlib.sha256(content).hexdigest())
         return content.decode(errors="replace")
 
-    def check(self, name: str, advance: Callable[[int], None] = lambda amount: None) -> None:
+    def check(self, name: str, advance: Advance = ignore_progress) -> None:
+        """Read a member, and refuse the bundle unless it has the listed hash."""
         digest = hashlib.sha256()
         with self.open(name) as (stream, left):
             while chunk := stream.read(min(left, 1 << 20)):

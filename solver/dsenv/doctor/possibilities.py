@@ -33,7 +33,10 @@ def possibilities(facts: Facts) -> dict[Subject, Sequence[Value]]:
 
 
 def possible_torches(facts: Facts) -> list[Torch]:
-    """Return the builds that agree with what is known. A release that the table lacks is taken to be like its nearest."""
+    """Return the builds that agree with what is known.
+
+    A release that the table lacks is taken to be like its nearest.
+    """
     release = facts.version("torch")
     builds = [row for row in facts.table.torches if row.platform == "linux-64"]
     is_stated = "torch_cuda" in facts.known  # as a version, or as "none"

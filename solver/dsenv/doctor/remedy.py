@@ -55,7 +55,10 @@ def _target_options(target: Target | None) -> list[str]:
 
 
 def nearest_stack(facts: Facts, codes: Collection[str], target: Target | None = None) -> Remedy | None:
-    """Return a stack without the faults `codes`. It keeps torch's release if it can, then DeepSpeed's, CUDA and Python."""
+    """Return a stack without the faults `codes`.
+
+    It keeps torch's release if it can, then DeepSpeed's, CUDA and Python.
+    """
     machines = target or _target_from_facts(facts)
     ops = ("async_io",) if "libaio-missing" in codes else ()
     problem = _without_defects(Problem.of(facts.table, machines, Request(ops=ops)), codes)

@@ -14,7 +14,7 @@ from dsenv.lock.model import CondaFile, DirectPackage, Lock, PypiFile
 from dsenv.lock.write import dump_lock
 from dsenv.util.files import file_digest, text_digest
 
-_NO_SETTINGS = "This format has no room for the build settings. Set CUDA_HOME, CPATH and the rest yourself (docs/how-to/export.md)."
+_NO_SETTINGS = "This format has no room for the build settings. Set CUDA_HOME and the rest (docs/how-to/export.md)."
 
 
 def conda_lock(exporter: Exporter) -> str:
@@ -56,7 +56,7 @@ def _channels(lock: Lock) -> list[str]:
 
 
 def _conda_files(exporter: Exporter) -> list[tuple[CondaFile, RepoDataRecord | None]]:
-    """Return the locked files and conda's pip, which other tools need for the PyPI part, in an order to install them in.
+    """Return the locked files in an order to install them in, with conda's pip, which other tools need.
 
     A file has no record if it was withdrawn from its channel's index.
     """

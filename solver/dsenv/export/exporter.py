@@ -35,7 +35,10 @@ class Exporter:
         self.context.progress.warn(message)
 
     def url(self, file: LockedFile) -> str:
-        """Return the file's address at this site, without credentials. The first PyPI file has all of them looked up."""
+        """Return the file's address at this site, without credentials.
+
+        The first PyPI file has all of them looked up.
+        """
         return self._pypi_urls[file] if isinstance(file, PypiFile) else self._look_up(file)
 
     @cached_property

@@ -47,6 +47,9 @@ def index_alias(url: str) -> str:
 
 
 def is_torch_index(url: str) -> bool:
-    """Return whether this is the PyTorch index or a mirror. Other indexes copy its layout, so it must have the name too."""
+    """Return whether this is the PyTorch index or a mirror.
+
+    Other indexes copy its layout, so it must have the name too.
+    """
     address = without_credentials(url).rstrip("/")
     return bool(_TORCH_INDEX.fullmatch(address if url.endswith(".html") else f"{address}/"))

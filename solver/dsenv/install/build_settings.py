@@ -46,7 +46,10 @@ def toolchain_digest(lock: Lock) -> str:
 
 
 def settings_for(environment: Environment, lock: Lock, cuda_home: str) -> dict[str, str]:
-    """Return what the environment's settings file must say. If it says anything else, the environment is out of date."""
+    """Return what the environment's settings file must say.
+
+    If it says anything else, the environment is out of date.
+    """
     return {
         "identity": text_digest(dump_lock(lock) + cuda_home),
         "prefix": str(environment.prefix),

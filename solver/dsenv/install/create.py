@@ -30,7 +30,10 @@ class Creator:
     ignore_gpu: bool = False
 
     def create(self, environment: Environment) -> Report:
-        """Make the environment match the lock. One that is already there keeps working until its replacement has passed."""
+        """Make the environment match the lock.
+
+        One that is already there keeps working until its replacement has passed.
+        """
         progress = self.context.progress
         preflight.check_folder(environment)
         machine = preflight.check_machine(self.lock, self.context.table, ignore_gpu=self.ignore_gpu)

@@ -26,7 +26,7 @@ class Environment:
         return cls(Path(path).expanduser().resolve())
 
     def sibling(self, role: Literal["new", "old", "busy"]) -> Environment:
-        """Return the place beside this one for its replacement, for itself while it is replaced, or for its lock file."""
+        """Return a place beside this one: for its replacement, for itself while it is replaced, or for a lock file."""
         return Environment(self.prefix.with_name(f"{self.prefix.name}.dsenv-{role}"))
 
     @property

@@ -57,7 +57,10 @@ class SourceBuilder:
             self._run_uv(recipe, scratch, "pip", "install", *LOCAL_ONLY, "-e", folder)
 
     def _build(self, recipe: BuildRecipe, output: Path) -> Path:
-        """Build a wheel in `output`, and return it. Of a pure wheel from a fixed source, the cache's copy is returned."""
+        """Build a wheel in `output`, and return it.
+
+        Of a pure wheel from a fixed source, the cache's copy is returned.
+        """
         with self._scratch_with_tools(recipe) as scratch:
             sources = self._sources(self.packages[recipe.package], scratch)
             self._run_uv(recipe, scratch, "build", "--wheel", "--offline", "-o", output, sources)

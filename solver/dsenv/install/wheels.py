@@ -68,7 +68,10 @@ class WheelInstaller:
             self.install(wheels.values(), "--reinstall")
 
     def _reinstall_without_cache(self, wheels: Mapping[str, Path]) -> None:
-        """Install from the wheels themselves. A file that still differs from its RECORD was shipped so, and is noted."""
+        """Install from the wheels themselves.
+
+        A file that still differs from its RECORD was shipped so, and is noted.
+        """
         log.debug("decided: files of %s differ from their RECORD, so they are installed anew", ", ".join(wheels))
         self._check_downloads(wheels)
         self.install(wheels.values(), "--reinstall", "--no-cache")

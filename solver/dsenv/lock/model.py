@@ -110,7 +110,10 @@ class BuildRecipe:
 
 @dataclass(frozen=True, kw_only=True)
 class Lock:
-    """A stack, and one file with its hash for every package. `read_lock` and `write_lock` turn it from and into text."""
+    """A stack, and one file with its hash for every package.
+
+    `read_lock` and `write_lock` turn it from and into text.
+    """
 
     target: Target
     request: Request

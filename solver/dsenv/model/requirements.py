@@ -54,7 +54,10 @@ def without_local(version: Version) -> Version:
 
 
 def latest_patch(python: Version) -> str:
-    """Return a version above every patch release. conda installs the newest, which is not known before it has solved."""
+    """Return a version above every patch release.
+
+    conda installs the newest, which is not known before it has solved.
+    """
     return f"{python.major}.{python.minor}.99"
 
 

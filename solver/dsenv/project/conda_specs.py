@@ -65,7 +65,10 @@ def parse_conda_spec(text: str) -> CondaSpec:
 
 
 def _version_as_written(after_name: str, *, has_build: bool) -> str:
-    """Return the version in the user's own spelling, which a lock's digest covers. py-rattler would drop leading zeros."""
+    """Return the version in the user's own spelling, which a lock's digest covers.
+
+    py-rattler would drop leading zeros.
+    """
     squeezed = re.sub(r"(?<=[<>=!~,|])\s+|\s+(?=[,|])", "", after_name.strip())
     version = re.split(r"(?<=[\w*])(?:=(?!=)|\s+)", squeezed, maxsplit=1)[0]
     version = re.sub(r"^=(?!=)", "", version)

@@ -79,7 +79,10 @@ class Declarations:
         self.warnings.append(f"{location}: {message}.")
 
     def take_torch_index(self, url: str, location: Location) -> bool:
-        """If `url` is the PyTorch index or a mirror of it, take it as a request for that build of torch, and return True."""
+        """Return whether `url` is the PyTorch index or a mirror.
+
+        If so, take it as a request for that build of torch.
+        """
         path = location.split_url(url).path
         if not is_torch_index(url):
             return False

@@ -17,7 +17,10 @@ from dsenv.util.log import log
 
 
 def build_recipe(resolver: PypiResolver, package: ResolvedPackage, fit: Fit, prefer: Mapping[str, str]) -> BuildRecipe:
-    """Return the package's tools. One that builds against torch uses what the environment has, and gets only the rest."""
+    """Return the package's tools.
+
+    One that builds against torch uses what the environment has, and gets only the rest.
+    """
     source = _read_source(resolver, package, fit)
     python = fit.answer["python"].version
     parsed = [parse_requirement(text) for text in source.build_requires]

@@ -43,7 +43,10 @@ def read_previous_lock(path: Path, progress: Progress) -> Lock | None:
 
 
 def with_previous_inputs(given: Request, previous: Request, progress: Progress) -> Request:
-    """Return the inputs to solve for. Options change the previous inputs. Naming any package or file replaces them all."""
+    """Return the inputs to solve for.
+
+    Options change the previous inputs. Naming any package or file replaces them all.
+    """
     if not (given.requirements or given.editables or given.files or given.conda):
         log.debug("decided: keep the inputs of the previous lock")
         return replace(previous, **{key: getattr(given, key) for key in schema.INPUT_KEYS if getattr(given, key)})

@@ -74,7 +74,10 @@ class PypiResolver:
         self._metadata[metadata.name, metadata.version] = metadata
 
     def resolve(self, query: Query) -> Resolution:
-        """Return a file for each package. A release that would have to be compiled gives way to one that has a wheel."""
+        """Return a file for each package.
+
+        A release that would have to be compiled gives way to one that has a wheel.
+        """
         resolution = self._resolve(query)
         tried: set[str] = set()
         while name := self._next_to_compile(resolution, tried):

@@ -38,7 +38,10 @@ def plan_stack(context: Context, target: Target, given: Request) -> Plan:
 def solve_lock(
     context: Context, target: Target, given: Request, base: Path, keep: Lock | None, upgrade: Collection[str]
 ) -> Lock:
-    """Pick the stack and pin every package. The pins of `keep` stay where they fit, but for the packages in `upgrade`."""
+    """Pick the stack and pin every package.
+
+    The pins of `keep` stay where they fit, but for the packages in `upgrade`.
+    """
     from dsenv.lock.read import parse_lock
     from dsenv.lock.write import dump_lock
     from dsenv.resolve.locking import Locker

@@ -1,7 +1,7 @@
 """Find a stack that the user's other packages can live with.
 
-The table knows nothing of those packages, and uv knows nothing of the table. So uv first resolves freely among the torch
-and DeepSpeed releases that the table allows. If the preferred stack costs the user's packages nothing, it stays.
+The table knows nothing of those packages, and uv knows nothing of the table. So uv first resolves freely among the
+torch and DeepSpeed releases that the table allows. If the preferred stack costs the user's packages nothing, it stays.
 Otherwise uv's choice becomes a pin for the solver.
 """
 

@@ -17,7 +17,8 @@ from dsenv.stack.describe import describe
 from dsenv.stack.problem import Problem
 from dsenv.table.combination import Combination
 
-# torch's cpp_extension and DeepSpeed import setuptools without declaring it. pip keeps `pip install` in the environment.
+# torch's cpp_extension and DeepSpeed import setuptools without declaring it.
+# pip keeps `pip install` in the environment.
 _ALWAYS_INSTALLED = ("setuptools", "pip")
 
 
@@ -71,7 +72,7 @@ class StackPackages:
     def _resolve_with_torch_index(self, problem: Problem, query: Query, index: str) -> Resolution:
         """Take the whole torch family from `index`.
 
-        uv honours a package's own index only for a direct requirement, so members that others pull in need another round.
+        uv honours a package's own index only for a direct requirement, so a member that is pulled in takes a new round.
         """
         family = set(problem.table.torch_family)
         members = {"torch"} | (family & {wanted.name for wanted in problem.request.wanted})

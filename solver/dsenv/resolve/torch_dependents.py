@@ -1,4 +1,4 @@
-"""A conda package that depends on conda's own pytorch would overwrite the stack's torch, so it comes from PyPI instead."""
+"""Take a conda package from PyPI if it depends on conda's own pytorch, which would overwrite the stack's torch."""
 
 from __future__ import annotations
 

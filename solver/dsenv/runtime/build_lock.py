@@ -1,7 +1,7 @@
-"""Takes the place of torch's FileBaton, for whose lock file every later build waits for ever once a build is killed.
+"""A replacement for torch's FileBaton, whose lock file makes every later build wait for ever once a build is killed.
 
-A copy lives in the environment as `_dsenv_build_lock`. The lock stays a file that is created exclusively, as kernel locks do
-not reach across the nodes of every shared filesystem. Its holder writes who it is, and shows that it is alive.
+A copy lives in the environment as `_dsenv_build_lock`. The lock is still a file that is created exclusively, as kernel
+locks do not reach across the nodes of every shared filesystem. Its holder writes who it is, and keeps touching it.
 """
 
 from __future__ import annotations
@@ -13,12 +13,12 @@ import threading
 import time
 import zlib
 
-BEAT_SECONDS = 2.0
+TOUCH_SECONDS = 2.0
 SILENT_SECONDS = 60.0  # NFS may hide a change for some time
 
 
-def _here() -> str:
-    """Within this, a process id means one process."""
+def _pid_namespace() -> str:
+    """Return a name for this boot and namespace, within which a process id means one process."""
     try:
         with open("/proc/sys/kernel/random/boot_id") as stream:
             return f"{stream.read().strip()}-{os.stat('/proc/self/ns/pid').st_ino}"
@@ -27,9 +27,10 @@ def _here() -> str:
 
 
 def _has_ended(holder: str) -> bool:
-    place, _, rest = holder.partition(" ")
+    """Return whether the process that wrote the lock file is known to be gone. One on another node is not."""
+    namespace, _, rest = holder.partition(" ")
     pid = rest.partition(" ")[0]
-    if place != _here() or not pid.isdigit():
+    if namespace != _pid_namespace() or not pid.isdigit():
         return False
     try:
         with open(f"/proc/{pid}/stat") as stream:
@@ -42,27 +43,29 @@ def _has_ended(holder: str) -> bool:
     return False
 
 
-class Baton:
+class BuildLock:
+    """Has the methods that torch calls on a FileBaton."""
+
     def __init__(self, lock_file_path: str, *_: object, **__: object) -> None:
         self.path = os.path.abspath(lock_file_path)
-        self._token = f"{_here()} {os.getpid()} {os.urandom(4).hex()}"
+        self._token = f"{_pid_namespace()} {os.getpid()} {os.urandom(4).hex()}"
         self._released = threading.Event()
 
     def try_acquire(self) -> bool:
-        """True if we are to build. False once another process has finished the build."""
+        """Return True if we are to build, and False once another process has finished the build."""
         if not self._create(self.path) and not self._wait_or_take_over():
             return False
-        threading.Thread(target=self._beat, daemon=True).start()
+        threading.Thread(target=self._keep_touching, daemon=True).start()
         return True
 
     def wait(self) -> None:
-        """`try_acquire` has waited already."""
+        """Do nothing: `try_acquire` has waited already."""
 
     def release(self) -> None:
         self._released.set()
         folder, name = os.path.split(self.path)
         with contextlib.suppress(OSError):
-            if self._look()[0] == self._token:
+            if self._read_state()[0] == self._token:
                 os.remove(self.path)
             for claim in os.listdir(folder):
                 if claim.startswith(f"{name}.claim-"):
@@ -76,17 +79,20 @@ class Baton:
             return False
         return True
 
-    def _look(self) -> tuple[str, int]:
-        """Opening the file makes NFS ask its server."""
+    def _read_state(self) -> tuple[str, int]:
+        """Return the lock file's content and time. It is opened, as that makes NFS ask its server."""
         with open(self.path) as stream:
             return stream.read(), os.fstat(stream.fileno()).st_mtime_ns
 
     def _wait_or_take_over(self) -> bool:
-        """Silence is timed on our own clock, as the nodes' clocks may differ."""
+        """Wait, and return whether we took the lock over.
+
+        Silence is timed on our own clock, as nodes' clocks differ.
+        """
         last, since = ("", 0), time.monotonic()
         while True:
             try:
-                state = self._look()
+                state = self._read_state()
             except FileNotFoundError:
                 return False
             except OSError:  # NFS's word for a file that was just replaced
@@ -99,8 +105,9 @@ class Baton:
             time.sleep(0.1)
 
     def _take_over(self, state: tuple[str, int], silences: int) -> bool:
-        """One waiter wins the claim. If that one is killed too, the next spell of silence brings a new claim.
+        """Try to become the holder, and return whether that worked.
 
+        One waiter wins the claim. If that one is killed too, the next spell of silence brings a new claim.
         The lock file never goes away meanwhile, or the other waiters would take the build for finished.
         """
         claim = f"{self.path}.claim-{zlib.crc32(repr(state).encode()):08x}-{silences}"
@@ -109,7 +116,7 @@ class Baton:
         draft = f"{claim}-draft"
         self._create(draft)
         try:
-            if self._look() != state:
+            if self._read_state() != state:
                 return False
             os.replace(draft, self.path)
         except FileNotFoundError:
@@ -117,7 +124,7 @@ class Baton:
         sys.stderr.write(f"dsenv: the build that held {self.path} was killed, so this process takes it over\n")
         return True
 
-    def _beat(self) -> None:
-        while not self._released.wait(BEAT_SECONDS):
+    def _keep_touching(self) -> None:
+        while not self._released.wait(TOUCH_SECONDS):
             with contextlib.suppress(OSError):
                 os.utime(self.path)

@@ -26,7 +26,7 @@ _CLEARED = (
 # A host folder that holds one of these belongs to another toolchain. Others (MPI, for one) stay on the path.
 _FOREIGN_HEADERS = ("cuda_runtime.h", "Python.h", "stdio.h", "iostream")
 _FOREIGN_LIBRARIES = ("libcudart.so", "libstdc++.so", "libc.so")
-_ACTIVE = "_DSENV_RESTARTED"
+_RESTARTED = "_DSENV_RESTARTED"
 
 
 def _read(path: str, size: int = 8192) -> str:
@@ -48,53 +48,67 @@ def _entries(name: str) -> list[str]:
     return [entry for entry in os.environ.get(name, "").split(":") if entry]
 
 
-def _ahead(ours: list[str], name: str, foreign: tuple[str, ...] = ()) -> str:
-    hosts = [entry for entry in _entries(name) if not any(os.path.exists(f"{entry}/{file}") for file in foreign)]
-    return ":".join(dict.fromkeys(ours + hosts))
+def _search_path(ours: list[str], name: str, foreign: tuple[str, ...] = ()) -> str:
+    """Return `ours`, followed by the entries of the variable `name` that hold none of the files in `foreign`."""
+    folders = list(ours)
+    for entry in _entries(name):
+        if not any(os.path.exists(f"{entry}/{file}") for file in foreign):
+            folders.append(entry)
+    return ":".join(dict.fromkeys(folders))
 
 
 def cpu_key(cpuinfo: str | None = None) -> str:
-    """Stands for the features of this CPU, or of the one that `cpuinfo` describes."""
+    """Return a short hash of the features of this CPU, or of the one that `cpuinfo` describes."""
     import zlib
 
     if cpuinfo is None:
         cpuinfo = _read(f"{os.environ.get('DSENV_SYSTEM_ROOT', '')}/proc/cpuinfo")
-    lines = [
-        line for line in cpuinfo.split("\n\n")[0].splitlines() if line.startswith(("flags", "Features", "CPU part"))
-    ]
+    first_core = cpuinfo.split("\n\n")[0]
+    lines = [line for line in first_core.splitlines() if line.startswith(("flags", "Features", "CPU part"))]
     return "{:08x}".format(zlib.crc32("".join(lines).encode()))
 
 
 def node_key() -> str:
-    """Ops are compiled with -march=native and for the node's GPUs, so each kind of node has its own cache."""
+    """Return a name for this kind of node. Ops are compiled with -march=native and for the node's GPUs."""
     driver = f"{os.environ.get('DSENV_SYSTEM_ROOT', '')}/sys/bus/pci/drivers/nvidia"
     gpus = {_read(f"{driver}/{slot}/device").strip()[2:] for slot in _list(driver) if ":" in slot}
     return f"cpu-{cpu_key()}-gpu-{'-'.join(sorted(gpus)) or 'none'}"
 
 
-def _extensions(identity: str) -> str:
-    """A job with other include paths, after a `module load`, must not rebuild what another job has loaded."""
+def _include_key() -> str:
+    """Return a suffix for the host's include paths. A job after `module load` must not rebuild another job's ops."""
     import zlib
 
-    hosts = [
-        entry
-        for name in ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
-        for entry in _ahead([], name, _FOREIGN_HEADERS).split(":")
-        if entry and not entry.startswith(f"{PREFIX}/")
-    ]
-    key = node_key() + (f"-include-{zlib.crc32(os.fsencode(':'.join(hosts))):08x}" if hosts else "")
-    folder = f"{OWN}/extensions/{key}"
-    # Another user's builds may lie in a folder that we can write to.
-    places = [folder, *(f"{folder}/{op}" for op in _list(folder))] if os.path.isdir(folder) else [f"{OWN}/extensions"]
-    if all(os.access(place, os.W_OK) for place in places):
-        return folder
+    of_host = []
+    for name in ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"):
+        entries = _search_path([], name, _FOREIGN_HEADERS).split(":")
+        of_host += [entry for entry in entries if entry and not entry.startswith(f"{PREFIX}/")]
+    if not of_host:
+        return ""
+    return f"-include-{zlib.crc32(os.fsencode(':'.join(of_host))):08x}"
+
+
+def _can_build_in(folder: str) -> bool:
+    """Another user's builds may lie in a folder that we can write to, so each op's folder is looked at too."""
+    if not os.path.isdir(folder):
+        return os.access(os.path.dirname(folder), os.W_OK)
+    return all(os.access(f"{folder}/{name}", os.W_OK) for name in (".", *_list(folder)))
+
+
+def _extensions_folder(identity: str) -> str:
+    """Return where torch builds ops: in the environment if we can write there, and else in the user's cache."""
+    import zlib
+
+    key = node_key() + _include_key()
+    if _can_build_in(f"{OWN}/extensions/{key}"):
+        return f"{OWN}/extensions/{key}"
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     cache = os.environ.get("DSENV_CACHE_DIR") or f"{cache}/dsenv"
     return f"{cache}/extensions/{identity[:16]}-{zlib.crc32(os.fsencode(PREFIX)):08x}/{key}"
 
 
-def _runtime_path() -> str:
-    """LD_LIBRARY_PATH outranks the search path inside NVIDIA's libraries, so ours must lead it.
+def _library_path() -> str:
+    """Return LD_LIBRARY_PATH with our folders first, as it outranks the search path inside NVIDIA's libraries.
 
     The host's entries stay, as the driver is often among them. Without any, the variable is not needed.
     """
@@ -103,25 +117,29 @@ def _runtime_path() -> str:
     site = os.path.realpath(SITE_PACKAGES)
     wheels = [f"{site}/nvidia/{name}/lib" for name in _list(f"{site}/nvidia")]
     ours = [f"{OWN}/runtime", f"{site}/torch/lib", *wheels]
-    return _ahead([folder for folder in ours if os.path.isdir(folder)], "LD_LIBRARY_PATH")
+    return _search_path([folder for folder in ours if os.path.isdir(folder)], "LD_LIBRARY_PATH")
 
 
 def fixed_settings() -> dict[str, str]:
-    """What `dsenv create` wrote down from the lock."""
+    """Return what `dsenv create` wrote down from the lock."""
     return dict(line.split("=", 1) for line in _read(f"{OWN}/settings").splitlines())
 
 
 def settings() -> dict[str, str]:
-    """The variables to set; an empty value means unset. Those named in DSENV_KEEP are left alone."""
+    """Return the variables to set. An empty value means unset. Those named in DSENV_KEEP are left alone."""
     fixed = fixed_settings()
     if not fixed:
         return {}
-    gcc, gxx = (f"{PREFIX}/bin/{fixed['triplet']}-{name}" for name in ("gcc", "g++"))
+    gcc = f"{PREFIX}/bin/{fixed['triplet']}-gcc"
+    gxx = f"{PREFIX}/bin/{fixed['triplet']}-g++"
     cuda = fixed["cuda_home"] or PREFIX
+    path = _search_path([f"{PREFIX}/bin", f"{cuda}/bin"], "PATH")
+    if not _entries("PATH"):
+        path += f":{os.defpath}"
     values = dict.fromkeys(_CLEARED.split(), "")
     values.update(
         DSENV_PREFIX=PREFIX,
-        PATH=_ahead([f"{PREFIX}/bin", f"{cuda}/bin"], "PATH") + ("" if _entries("PATH") else f":{os.defpath}"),
+        PATH=path,
         CC=gcc,
         CXX=gxx,
         CUDA_HOME=cuda,
@@ -130,12 +148,12 @@ def settings() -> dict[str, str]:
         CUDAHOSTCXX=gxx,
         NVCC_CCBIN=gxx,
         TORCH_CUDA_ARCH_LIST=fixed["arch_list"],
-        TORCH_EXTENSIONS_DIR=_extensions(fixed["identity"]),
-        CPATH=_ahead([f"{OWN}/include", f"{OWN}/include/cccl", f"{PREFIX}/include"], "CPATH", _FOREIGN_HEADERS),
-        C_INCLUDE_PATH=_ahead([], "C_INCLUDE_PATH", _FOREIGN_HEADERS),
-        CPLUS_INCLUDE_PATH=_ahead([], "CPLUS_INCLUDE_PATH", _FOREIGN_HEADERS),
-        LIBRARY_PATH=_ahead([f"{OWN}/lib", f"{PREFIX}/lib"], "LIBRARY_PATH", _FOREIGN_LIBRARIES),
-        LD_LIBRARY_PATH=_runtime_path(),
+        TORCH_EXTENSIONS_DIR=_extensions_folder(fixed["identity"]),
+        CPATH=_search_path([f"{OWN}/include", f"{OWN}/include/cccl", f"{PREFIX}/include"], "CPATH", _FOREIGN_HEADERS),
+        C_INCLUDE_PATH=_search_path([], "C_INCLUDE_PATH", _FOREIGN_HEADERS),
+        CPLUS_INCLUDE_PATH=_search_path([], "CPLUS_INCLUDE_PATH", _FOREIGN_HEADERS),
+        LIBRARY_PATH=_search_path([f"{OWN}/lib", f"{PREFIX}/lib"], "LIBRARY_PATH", _FOREIGN_LIBRARIES),
+        LD_LIBRARY_PATH=_library_path(),
         PYTHONNOUSERSITE="1",
     )
     kept = os.environ.get("DSENV_KEEP", "").replace(",", " ").split()
@@ -143,8 +161,9 @@ def settings() -> dict[str, str]:
 
 
 def apply() -> None:
+    """Apply the settings to this process. The environment's Python calls this as it starts."""
     values = settings()
-    restarted = os.environ.pop(_ACTIVE, "")
+    restarted = os.environ.pop(_RESTARTED, "")
     searched = _entries("LD_LIBRARY_PATH")
     for name, value in values.items():
         if value:
@@ -185,23 +204,23 @@ def _adjust(cpp_extension: Any) -> None:
     if not fixed_settings()["arch_list"] and "CUDA_HOME" in settings():
         cpp_extension.CUDA_HOME = None
     if hasattr(cpp_extension, "FileBaton"):  # before torch 2.14
-        cpp_extension.FileBaton = __import__("_dsenv_build_lock").Baton
+        cpp_extension.FileBaton = __import__("_dsenv_build_lock").BuildLock
     if hasattr(cpp_extension, "_run_ninja_build") and os.environ.get("DSENV_REUSE_OPS") != "0":
         cpp_extension._run_ninja_build = __import__("_dsenv_op_reuse").with_reuse(cpp_extension._run_ninja_build)
 
 
 def _restart() -> None:
-    """The loader reads LD_LIBRARY_PATH only once, before Python starts. No user code has run yet."""
+    """Start this Python again, as the loader reads LD_LIBRARY_PATH only once. No user code has run yet."""
     program = os.path.realpath("/proc/self/exe")
     if os.path.dirname(program) != f"{PREFIX}/bin" or not os.path.basename(program).startswith("python"):
         return  # Python is embedded in another program
     with open("/proc/self/cmdline", "rb") as stream:
         arguments = stream.read().split(b"\0")[1:-1]
-    os.execve(sys.executable, [os.fsencode(sys.executable), *arguments], {**os.environ, _ACTIVE: "1"})
+    os.execve(sys.executable, [os.fsencode(sys.executable), *arguments], {**os.environ, _RESTARTED: "1"})
 
 
 def _drop_user_site() -> None:
-    """`site` has already added it, followed by whatever its .pth files name."""
+    """Take the user's own site-packages off sys.path, with whatever its .pth files have added."""
     import site
 
     site.ENABLE_USER_SITE = False
@@ -210,7 +229,7 @@ def _drop_user_site() -> None:
 
 
 def _load_own_libstdcxx() -> None:
-    """The first libstdc++ that a process loads serves all of it, and the host's may be older than our g++."""
+    """Load our libstdc++ first. The first one serves the whole process, and the host's may be older than our g++."""
     try:  # noqa: SIM105 (contextlib is slow to import)
         __import__("_ctypes").dlopen(f"{OWN}/runtime/libstdc++.so.6", os.RTLD_LOCAL)
     except (ImportError, OSError):
@@ -218,7 +237,7 @@ def _load_own_libstdcxx() -> None:
 
 
 def print_shell() -> None:
-    """POSIX shell code that applies the settings, and leaves in _DSENV_UNDO the code that takes them back."""
+    """Print shell code that applies the settings, and leaves in _DSENV_UNDO the code that takes them back."""
     import shlex
 
     def assign(name: str, value: str | None) -> str:

@@ -72,7 +72,10 @@ class OpBuild:
                 os.remove(f"{self.folder}/{name}")
 
     def keep(self) -> None:
-        """Keep the objects that ninja has just compiled. Only a smoke build does, as dsenv has then checked the sources."""
+        """Keep the objects that ninja has just compiled.
+
+        Only a smoke build does, as dsenv has then checked the sources.
+        """
         if not self.key:
             return
         self._write_stamp()
@@ -84,7 +87,10 @@ class OpBuild:
                 shutil.copyfile(path, f"{self.kept_in}/{_sha256(path)}-{name}")
 
     def _kept_objects(self) -> dict[str, str]:
-        """Return the kept file for each object, or nothing unless all are intact. A file's name starts with its hash."""
+        """Return the kept file for each object, or nothing unless all are intact.
+
+        A file's name starts with its hash.
+        """
         kept = {}
         for name in self.objects if self.key else ():
             for path in glob.glob(f"{self.kept_in}/*-{name}"):

@@ -342,7 +342,10 @@ def import_op_reuse() -> Any:
 
 
 def compilers_at_once() -> int:
-    """Return MAX_JOBS, which is torch's name for it. Without it: one more than the cores, if there is memory for them."""
+    """Return MAX_JOBS, which is torch's name for it.
+
+    Without it: one more than the cores, if there is memory for them.
+    """
     if os.environ.get("MAX_JOBS", "").isdigit():
         return int(os.environ["MAX_JOBS"])
     return min(len(os.sched_getaffinity(0)) + 1, usable_memory() // BYTES_FOR_EACH_COMPILER)

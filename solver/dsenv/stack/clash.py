@@ -6,7 +6,10 @@ from dsenv.stack.problem import Problem
 
 
 def smallest_clash(problem: Problem) -> Problem:
-    """Return the problem with only the checks that it takes to have no answer. Whole givens go first, then single rules."""
+    """Return the problem with only the checks that it takes to have no answer.
+
+    Whole givens go first, then single rules.
+    """
     # CPU builds would add a sentence to every refusal. They matter only if nothing else was asked for.
     with_cuda = problem.among("torch", [torch for torch in problem.torches if torch.cuda])
     pins = [check for check in problem.checks if check.is_pin]

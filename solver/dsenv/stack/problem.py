@@ -97,7 +97,7 @@ class Problem:
     def best_answer(self) -> Combination | None:
         """Return a stack with a recorded build if one fits, and else the newest that fits.
 
-        Python is left open here. Otherwise, asking for another Python would pull in some old torch that was built with it.
+        Python is left open here. Otherwise, asking for another Python would pull in an old torch built with it.
         """
         for rows, build in self._recorded_stacks():
             pythons = sorted(self.pythons, key=lambda python: python.version != build.versions["python"])
@@ -159,7 +159,10 @@ def _torch_preference(table: Table, target: Target, torch: Torch) -> tuple[bool,
 
 
 def _ranking(part: Part, rows: Sequence[Row], picked: Combination) -> Sequence[Row]:
-    """Order the toolkits by their nearness to torch's CUDA. The other parts' order does not depend on what was picked."""
+    """Order the toolkits by their nearness to torch's CUDA.
+
+    The other parts' order does not depend on what was picked.
+    """
     torch_cuda = picked["torch"].cuda if part == "cuda" else None
     if torch_cuda is None:
         return rows

@@ -68,7 +68,10 @@ def _nearest_version(problem: Problem, part: Part, pin: Given) -> str | None:
 
 
 def _releases_by_distance(problem: Problem, part: Part, pin: Given) -> list[Version]:
-    """Return the part's releases, nearest to the pinned ones first. Of two that are equally near, the newer is first."""
+    """Return the part's releases, nearest to the pinned ones first.
+
+    Of two that are equally near, the newer is first.
+    """
     releases = sorted({row.release for row in problem.options[part]})
     only_the_pin = problem.with_checks(check for check in problem.checks if check.given == pin)
     pinned = [at for at, release in enumerate(releases) if only_the_pin.at_release(part, release).any_answer()]

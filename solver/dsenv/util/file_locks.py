@@ -16,7 +16,10 @@ _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 @contextmanager
 def exclusive_lock(path: Path, what: str, progress: Progress, *, remove: bool = False) -> Iterator[None]:
-    """Hold the lock file `path` alone. `what` names the thing that it guards. With `remove`, the file goes afterwards."""
+    """Hold the lock file `path` alone.
+
+    `what` names the thing that it guards. With `remove`, the file goes afterwards.
+    """
     from filelock import FileLock, Timeout
 
     descriptors: list[int] = []

@@ -17,7 +17,7 @@ _CHUNK = 1 << 18  # fits the CPU's cache
 
 
 def data_file(name: str) -> Path:
-    """Return the path of a file of `data/`, which lies beside the sources in a checkout and in the package in a wheel."""
+    """Return the path of a file of `data/`: beside the sources in a checkout, and inside the package in a wheel."""
     in_checkout = PACKAGE.parents[1] / "data" / name
     if PACKAGE.parent.name == "solver" and in_checkout.exists():
         return in_checkout

@@ -19,7 +19,10 @@ _SYMPTOM = re.compile(
 
 
 def first_error(log: str) -> str:
-    """A compiler's or linker's first error if there is one, else the exception that ended the run."""
+    """Return a compiler's or linker's first error, or else the exception that ended the run, or else nothing."""
     lines = [line.strip()[:600] for line in log.splitlines() if not _SYMPTOM.search(line[:600])]
+    for line in lines:
+        if _TOOL_ERROR.search(line):
+            return line
     exceptions = [line for line in lines if _EXCEPTION.match(line)]
-    return next((line for line in lines if _TOOL_ERROR.search(line)), exceptions[-1] if exceptions else "")
+    return exceptions[-1] if exceptions else ""

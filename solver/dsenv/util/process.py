@@ -50,7 +50,10 @@ class Result:
 
 @contextlib.contextmanager
 def passing_on(lock_descriptors: Collection[int]) -> Iterator[None]:
-    """Let child processes hold these file locks too. A child that outlives a `kill -9` then keeps the next dsenv out."""
+    """Let child processes hold these file locks too.
+
+    A child that outlives a `kill -9` then keeps the next dsenv out.
+    """
     _lock_descriptors.update(lock_descriptors)
     try:
         yield

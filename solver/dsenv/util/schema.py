@@ -17,7 +17,7 @@ Word = TypeVar("Word", bound=str)
 class Element:
     """One value of a document. A missing key gives an element whose value is None, and which is false.
 
-    Each reading method returns the value in its type, or raises an InputError with `code` that names `origin` and `path`.
+    Each reading method returns the value in its type, or raises an InputError that names `origin` and `path`.
     """
 
     value: object

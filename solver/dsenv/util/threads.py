@@ -19,18 +19,19 @@ _current = threading.local()
 
 
 def cores() -> int:
+    """Return how many cores this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def check_stopped() -> None:
-    """Long work calls this now and then."""
+    """Raise InterruptedError if this thread's workers were stopped. Long work calls this now and then."""
     if (workers := getattr(_current, "workers", None)) and workers.stopped:
         raise InterruptedError
 
 
 @contextmanager
 def when_stopped(action: Callable[[], object]) -> Iterator[None]:
-    """For work that blocks: `action` must end the wait. It is called from another thread."""
+    """Wrap work that blocks. If this thread's workers are stopped, another thread calls `action` to end the wait."""
     actions = _current.workers.actions if hasattr(_current, "workers") else []
     actions.append(action)
     try:
@@ -41,7 +42,7 @@ def when_stopped(action: Callable[[], object]) -> Iterator[None]:
 
 
 class Workers:
-    """Leaving the `with` block stops what is not done.
+    """A pool of threads. Leaving the `with` block stops what is not done.
 
     The threads are daemons, unlike ThreadPoolExecutor's, so that one that waits on a dead server cannot hold up exit.
     """
@@ -104,6 +105,7 @@ class Workers:
 
 
 def in_parallel(work: Callable[[T], R], items: Iterable[T], count: int = 8) -> list[R]:
+    """Return the result of `work` for each item, in order. The first failure stops the rest."""
     with Workers(count) as workers:
         futures = [workers.submit(work, item) for item in items]
         workers.wait()

@@ -35,7 +35,10 @@ class Trial:
         return process.run(command, env=self.environment.environ | own, cwd=self.scratch, timeout=timeout, merge=True)
 
     def attempt(self, what: str, *command: str | Path, timeout: float = 120) -> process.Result:
-        """Run a command. If it fails, its output is read as a log is, and a cause that no signature knows is a finding."""
+        """Run a command.
+
+        If it fails, its output is read as a log is, and a cause that no signature knows is a finding.
+        """
         result = self.run(*command, timeout=timeout)
         if not result.ok:
             output = f"{result.output}\n{result.why_it_failed()}"
