@@ -10,7 +10,7 @@ from dsenv.context import Context
 from dsenv.doctor.evidence import Evidence
 from dsenv.doctor.facts import Facts
 from dsenv.doctor.findings import has_error, weigh
-from dsenv.doctor.logs.read import read_log, read_output
+from dsenv.doctor.read_log import read_log, read_output
 from dsenv.doctor.remedy import Remedy, nearest_stack
 from dsenv.errors import InputError
 from dsenv.model.finding import Finding

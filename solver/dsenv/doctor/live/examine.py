@@ -10,7 +10,7 @@ from dsenv.doctor.live import compilers, files, imports
 from dsenv.doctor.live.environment import LiveEnvironment, TorchBuild
 from dsenv.doctor.live.trial import Trial
 from dsenv.doctor.logs.listings import state_package
-from dsenv.doctor.logs.read import read_output
+from dsenv.doctor.read_log import read_output
 from dsenv.errors import DsenvError
 from dsenv.install.environment import Environment
 from dsenv.lock.read import read_lock

@@ -8,7 +8,7 @@ from pathlib import Path
 from dsenv.doctor.evidence import Evidence, known_finding
 from dsenv.doctor.facts import Facts
 from dsenv.doctor.live.environment import LiveEnvironment
-from dsenv.doctor.logs.read import read_output
+from dsenv.doctor.read_log import read_output
 from dsenv.model.finding import Finding, Severity
 from dsenv.util import process
 from dsenv.util.first_error import first_error
