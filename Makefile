@@ -38,6 +38,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # Beside pixi, conda-lock and the by-hand recipe. It takes 25 minutes and 30 GB; see docs/speed.md.
 bench: .venv/installed
