@@ -28,7 +28,7 @@ PARTS = {
 @click.option("--pin", "pins", multiple=True, default=["torch==2.5.1"], show_default=True, help="Steers the stack.")
 @click.option("--work", default="build/bench", show_default=True, type=click.Path(path_type=Path), help="Needs 30 GB.")
 def main(parts: tuple[str, ...], runs: int, pins: tuple[str, ...], work: Path) -> None:
-    """Measure PARTS (default: all), and print the table of docs/speed.md."""
+    """Measure PARTS (default: all), and print the table of docs/reference/speed.md."""
     work.mkdir(parents=True, exist_ok=True)
     os.environ["DSENV_CACHE_DIR"] = str(work.resolve() / "cache")
     if cert := load_site().cert:  # micromamba would trust only its own bundle

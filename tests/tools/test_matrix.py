@@ -13,7 +13,7 @@ from tools.upkeep.page import builds_page
 def test_the_recorded_builds_agree_with_todays_table(table):
     builds, entries = read_data(data_file("builds.toml")), list(read_entries(data_file("matrix.toml"), table))
     assert [entry.name for entry in entries if not entry.agrees(builds.get(entry.kind, {}).get(entry.name, {}))] == []
-    assert (ROOT / "docs/builds.md").read_text() == builds_page(builds)
+    assert (ROOT / "docs/reference/builds.md").read_text() == builds_page(builds)
 
 
 def test_the_solver_refuses_each_forbidden_stack(table):

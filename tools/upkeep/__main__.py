@@ -42,7 +42,7 @@ def refresh(table: Path, check: bool, only_new: bool) -> int:
 @upkeep.command()
 @click.argument("names", nargs=-1)
 @click.option("--data", type=_PATH, default="data", show_default=True)
-@click.option("--page", type=_PATH, default="docs/builds.md", show_default=True)
+@click.option("--page", type=_PATH, default="docs/reference/builds.md", show_default=True)
 @click.option("--work", type=_PATH, default="build/matrix", show_default=True, help="Needs about 25 GB.")
 def matrix(names: tuple[str, ...], data: Path, page: Path, work: Path) -> int:
     """Build the entries of matrix.toml that have no result yet, or those that match the patterns NAMES."""

@@ -10,7 +10,8 @@ _INTRODUCTION = """\
 
 `make matrix` writes this page from `data/builds.toml`. For each row it solved a lock from PyPI and conda-forge,
 created the environment and ran the smoke build, on Linux x86_64 with no GPU. So "build" means that the ops compiled,
-linked and loaded for that compute capability; nothing here ran on a GPU. [The table](table.md) says how to add a row.
+linked and loaded for that compute capability; nothing here ran on a GPU.
+[Internals](../internals.md#keeping-the-table-current) says how to add a row.
 
 ## Stacks
 
