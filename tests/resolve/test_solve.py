@@ -170,6 +170,17 @@ class TestSteering:
         with pytest.raises(dsenv.NoFitError, match=r"engine.*torch==2\.6\.0"):
             solve("engine==1.0", "torch==2.4.1")
 
+    def test_a_conflict_that_uv_explains_at_length_does_not_end_the_search(self, solve):
+        assert solve("server").stack.torch == "2.6.0+cu124"
+
+    def test_a_conflict_names_only_the_requirements_that_cause_it_in_a_few_lines(self, solve):
+        with pytest.raises(dsenv.NoFitError) as refusal:
+            solve("plain", "server", "other", "tool", "needs-new-torch", "picky", gpu="h100", driver="580")
+        headline, *explanation = refusal.value.message.splitlines()
+        assert refusal.value.code == "pypi-conflict"
+        assert headline == "Your requirements server and needs-new-torch cannot be met together:"
+        assert len(explanation) == 4 and "torch==2.6.0" in explanation[0] and explanation[-1].endswith("unsatisfiable.")
+
     def test_exclude_newer_reaches_unpinned_dependencies(self, solve):
         found = versions(solve("plain", exclude_newer="2024-08-01"))
         assert (found["plain"], found["numpy"]) == ("1.0", "1.25.0")

@@ -150,6 +150,9 @@ def pypi(root):
     index.wheel("old-web", "1.0", ["pydantic<2"])
     index.wheel("engine", "0.1")  # an ancient release that fits any torch
     index.wheel("engine", "1.0", ["torch==2.6.0"])
+    for release in range(1, 31):  # each has its own reason to refuse a new torch, so uv explains at length
+        index.wheel(f"server-part-{release}", "1.0", ["torch==2.6.0"])
+        index.wheel("server", f"{release}.0", [f"server-part-{release}"])
     index.wheel("needs-new-torch", "1.0", ["torch>=2.12"])
     index.wheel("old-binary", "1.0", tag="cp310-cp310-manylinux2014_x86_64")
     index.sdist("old-binary", "1.0")

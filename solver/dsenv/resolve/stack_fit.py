@@ -17,6 +17,7 @@ from dsenv.fetch.conda import CONDA_CONFLICT
 from dsenv.model.parts import PACKAGE_PARTS, Part
 from dsenv.model.request import PYPI
 from dsenv.model.requirements import without_local
+from dsenv.resolve.conflict import smallest_conflict
 from dsenv.resolve.pypi import Resolution
 from dsenv.resolve.stack_packages import StackPackages
 from dsenv.resolve.uv_compile import NO_METADATA, PYPI_CONFLICT, Query
@@ -166,17 +167,20 @@ class StackFitter:
         problem = self.problem
         failure = self._failures[0]
         is_pinned = any(wanted.name in PACKAGE_PARTS and wanted.specifier for wanted in problem.request.limits)
+        own_query = None  # one that failed with only the user's own requirements, without dsenv's ranges
         for python in (preferred["python"], *problem.pythons):
             query = self.packages.query(problem, preferred | {"python": python}, (), ())
             try:
                 demands = self._demands(self.resolver.resolve(query), query, preferred)
             except NoFitError as error:
                 if python is preferred["python"] and (is_pinned or error.code == PYPI_CONFLICT):
-                    failure = error  # it speaks only of the user's own requirements, without dsenv's ranges
+                    failure, own_query = error, query
                 continue
             if not problem.adding(*demands).any_answer():
                 return refusal(problem.adding(*demands))
             break
+        if own_query and failure.code == PYPI_CONFLICT:
+            return smallest_conflict(self.resolver, own_query, failure)
         return failure
 
 

@@ -25,10 +25,13 @@ from dsenv.model.request import PYPI, Request
 from dsenv.model.requirements import latest_patch
 from dsenv.resolve.wheel_tags import uv_platform
 from dsenv.util import process
-from dsenv.util.text import parse_toml
+from dsenv.util.text import bullet_list, parse_toml
 
 PYPI_CONFLICT = "pypi-conflict"
 NO_METADATA = "no-metadata"
+CONFLICT_HEADLINE = "The PyPI packages cannot be resolved together:"
+_MOST_SENTENCES = 4
+_MOST_WORDS = 50
 Output = Literal["pylock.toml", "requirements.txt"]
 _BUILD_FAILED = re.compile(r"Failed to (?:download and )?build `([\w.-]+)(?:==([^`]+)| @ ([^`]+))`")
 _UNLISTED = re.compile(r"there is no version of|was not found in the package registry|only \S+ is available")
@@ -183,15 +186,35 @@ def failed_build(result: process.Result) -> FailedBuild | None:
 
 
 def compile_error(result: process.Result) -> DsenvError:
-    """Return the error for a run of uv that failed."""
-    said = re.sub(r"(?m)^warning: .*\n", "", result.tail(40) + "\n")
+    """Return the error for a run of uv that failed. All of uv's output decides which error that is."""
+    said = re.sub(r"(?m)^warning: .*\n", "", result.output + "\n")
     said = re.sub(r"your-request(==0)? depends on", "you require", said).strip()
+    ending = "\n".join(said.splitlines()[-40:])
     if _UNREACHABLE.search(_BUILD_FAILED.sub("", said)):
-        return SurroundingsError("network", f"uv could not read a package index:\n{said}", NETWORK_HINT)
+        return SurroundingsError("network", f"uv could not read a package index:\n{ending}", NETWORK_HINT)
     if "No solution found" in said:
         hint = "For a release that is only minutes old, pass --refresh." if _UNLISTED.search(said) else ""
-        return NoFitError(PYPI_CONFLICT, f"The PyPI packages cannot be resolved together:\n{said}", hint)
+        return NoFitError(PYPI_CONFLICT, CONFLICT_HEADLINE + bullet_list(_short_explanation(said)), hint)
     if failed := _BUILD_FAILED.search(said):
-        message = f"{failed[1]} has no wheel, and its setup.py fails to give its requirements:\n{said}"
+        message = f"{failed[1]} has no wheel, and its setup.py fails to give its requirements:\n{ending}"
         return NoFitError(NO_METADATA, message)
-    return SurroundingsError("uv-failed", f"uv failed:\n{said}")
+    return SurroundingsError("uv-failed", f"uv failed:\n{ending}")
+
+
+def _short_explanation(said: str) -> list[str]:
+    """Return the sentences of uv's explanation. Of a long chain, only the first and the last ones are kept."""
+    chain, *hints = re.split(r"\n\s*hint: ", said.partition("No solution found")[2].partition("\n")[2])
+    chain = " ".join(chain.split()).removeprefix("cause: ")
+    sentences = re.split(r"(?<=\.) (?=And because|Because)", chain)
+    if len(sentences) > _MOST_SENTENCES:
+        sentences = [sentences[0], "...", *sentences[-2:]]
+    sentences += [hint for hint in hints if hint.startswith("Wheels are available")][:1]
+    return [_without_middle(" ".join(sentence.split())) for sentence in sentences]
+
+
+def _without_middle(sentence: str) -> str:
+    """Shorten a long sentence between two words. Its middle is usually a list of versions."""
+    words = sentence.split()
+    if len(words) <= _MOST_WORDS:
+        return sentence
+    return " ".join([*words[: _MOST_WORDS // 2], "...", *words[-_MOST_WORDS // 2 :]])
