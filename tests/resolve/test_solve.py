@@ -213,6 +213,11 @@ class TestSourcePackages:
         assert self.built_with(prefix, "deepspeed")["torch"] is False
         assert "No module named 'tinybuild'" in run(prefix / "bin/python", "-c", "import tinybuild", status=1).stderr
 
+    @pytest.mark.parametrize(("day", "tools"), [("2024-08-01", "other setuptools wheel"), ("", "other setuptools")])
+    def test_what_a_backend_asks_for_once_it_runs_is_locked(self, solve, day, tools):
+        recipes = {recipe.package: recipe for recipe in solve("classic", exclude_newer=day).recipes}
+        assert [tool.name for tool in recipes["classic"].tools] == tools.split()
+
     def test_a_failed_build_shows_its_first_error(self, solve, create):
         with pytest.raises(dsenv.NoFitError, match=r"broken\.c:1:1: error: no such thing"):
             create(solve("broken"))

@@ -164,6 +164,9 @@ def pypi(root):
     index.wheel("in-house", "9.0")  # a stranger's namesake of a private package
     index.wheel("ancient", "1.0")
     index.sdist("ancient", "1.0", ["plain"], compression="bz2")
+    index.wheel("wheel", "0.45")
+    on_setuptools = {"pyproject.toml": '[build-system]\nrequires = ["setuptools"]\n'}
+    index.sdist("classic", "1.0", files=on_setuptools | {"setup.cfg": "[options]\nsetup_requires =\n  other\n"})
     index.sdist("kernels", "1.0", ["plain"], {"setup.py": "import torch\n"})
     index.sdist("broken", "1.0", [], {"setup.py": "raise SystemExit('broken.c:1:1: error: no such thing')"})
     command = {

@@ -46,7 +46,7 @@ def refresh(table: Path, check: bool, only_new: bool) -> int:
 @click.option("--work", type=_PATH, default="build/matrix", show_default=True, help="Needs about 25 GB.")
 def matrix(names: tuple[str, ...], data: Path, page: Path, work: Path) -> int:
     """Build the entries of matrix.toml that have no result yet, or those that match the patterns NAMES."""
-    table = parse_table(read_data(data / "compat.toml"), "compat.toml")
+    table = parse_table(read_data(data / "compat.toml") | read_data(data / "packages.toml"), "compat.toml")
     try:
         return int(bool(run_matrix(data, table, work.resolve(), names, Terminal())))
     finally:

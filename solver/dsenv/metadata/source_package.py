@@ -50,12 +50,13 @@ def read_source_package(path: Path, subdirectory: str = "") -> SourcePackage:
     if requires is None:
         requires = _stated_requires(files, project, setup)
     tools = pyproject.get("build-system", {}).get("requires", _DEFAULT_TOOLS)
+    setup_requires = setup.get("setup_requires") or setup_cfg.get("options", "setup_requires", fallback="")
     return SourcePackage(
         name=first_stated("name"),
         version=first_stated("version"),
         requires=requires,
         requires_python=str(info["Requires-Python"] or project.get("requires-python") or ""),
-        build_requires=(*tools, *_as_list(setup.get("setup_requires") or [])),
+        build_requires=(*tools, *_as_list(setup_requires)),
         imports_torch=_imports(setup_py, "torch"),
         imports_pkg_resources=_imports(setup_py, "pkg_resources"),
     )
@@ -127,7 +128,7 @@ def _with_conditions(requirement: str, marker: str, extra: str) -> str:
 def _as_list(value: Any) -> list[str]:
     """setuptools takes a list of requirements, or one text with a line for each."""
     entries = value.splitlines() if isinstance(value, str) else value
-    return [entry.strip() for entry in entries if entry.strip()]
+    return [entry.strip() for entry in entries if entry.strip() and not entry.strip().startswith("#")]
 
 
 def _setup_arguments(source: str) -> dict[str, Any]:

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from packaging.version import Version
+
 from dsenv.errors import NoFitError
 from dsenv.fetch.direct import fetch_source
 from dsenv.lock.model import BuildRecipe
 from dsenv.metadata.source_package import SourcePackage, read_source_package
 from dsenv.model.requirements import marker_applies, parse_requirement
 from dsenv.resolve.direct import address_of
-from dsenv.resolve.pypi import PypiResolver, ResolvedPackage
+from dsenv.resolve.pypi import PypiResolver, Resolution, ResolvedPackage
 from dsenv.resolve.stack_fit import Fit
 from dsenv.resolve.uv_compile import Query
+from dsenv.table.model import Table
 from dsenv.util.log import log
 
 
@@ -35,6 +38,9 @@ def build_recipe(resolver: PypiResolver, package: ResolvedPackage, fit: Fit, pre
         constraints.append("setuptools<82")  # which removed pkg_resources
     wanted = [str(need) for need in needs if need.name not in installed]
     resolution = resolver.resolve(Query(python, wanted, constraints, prefer=prefer)) if wanted else {}
+    present = {need.name: installed[need.name] for need in needs if need.name in installed} | resolution
+    if more := [name for name in _asked_for_by_backends(fit.problem.table, present) if name not in installed]:
+        resolution = resolver.resolve(Query(python, [*wanted, *more], constraints, prefer=prefer))
     tools = [tool for name, tool in sorted(resolution.items()) if name not in installed]
     for tool in tools:
         if not tool.has_wheel:
@@ -43,6 +49,15 @@ def build_recipe(resolver: PypiResolver, package: ResolvedPackage, fit: Fit, pre
     when = "last, against the environment's torch" if with_environment else "with only its own tools"
     log.debug("decided: %s has no wheel, and is built %s", package.name, when)
     return BuildRecipe(package.name, tuple(sorted(map(resolver.locked_file, tools))), with_environment)
+
+
+def _asked_for_by_backends(table: Table, tools: Resolution) -> list[str]:
+    """Return what the backends among `tools` would ask for once they run, and is not there yet."""
+    asked: list[str] = []
+    for backend in table.packages.backends:
+        if backend.name in tools and (not backend.below or Version(tools[backend.name].version) < backend.below):
+            asked += backend.tools
+    return [name for name in asked if name not in tools]
 
 
 def _read_source(resolver: PypiResolver, package: ResolvedPackage, fit: Fit) -> SourcePackage:

@@ -1,4 +1,4 @@
-"""Load `compat.toml`, a site's overlay and the recorded builds into a Table."""
+"""Load `compat.toml`, `packages.toml`, a site's overlay and the recorded builds into a Table."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from dsenv.model.machine import PLATFORMS
 from dsenv.model.parts import PARTS
-from dsenv.table import read_rows, read_rules
+from dsenv.table import packages, read_rows, read_rules
 from dsenv.table.model import RecordedBuild, Table
 from dsenv.table.rows import Library, Series, Toolkit, Torch
 from dsenv.util.files import data_file
@@ -30,12 +30,16 @@ def load_table(overlay: str | Path | None = None) -> Table:
     """Return the table that ships with dsenv, with a site's own rows laid over it if `overlay` names a file."""
     if overlay is None:
         return shipped_table()
-    return parse_table(_laid_over(shipped_data("compat.toml"), read_data(Path(overlay))), str(overlay))
+    return parse_table(_laid_over(shipped_rows(), read_data(Path(overlay))), str(overlay))
 
 
 @cache
 def shipped_table() -> Table:
-    return parse_table(shipped_data("compat.toml"), "compat.toml")
+    return parse_table(shipped_rows(), "compat.toml")
+
+
+def shipped_rows() -> dict[str, Any]:
+    return shipped_data("compat.toml") | shipped_data("packages.toml")
 
 
 @cache
@@ -63,7 +67,7 @@ def _laid_over(base: dict[str, Any], overlay: dict[str, Any]) -> dict[str, Any]:
 
 
 def parse_table(data: dict[str, Any], origin: str) -> Table:
-    root = Element(data, origin, _CODE).only(*_SECTIONS)
+    root = Element(data, origin, _CODE).only(*_SECTIONS, *packages.SECTIONS)
     prefer = root["prefer"].only("python", "gxx", "torch-family")
     drivers = root["drivers"].only("branches", "assumed", "arm-only")
     table = Table(
@@ -83,6 +87,7 @@ def parse_table(data: dict[str, Any], origin: str) -> Table:
         ops={key.text(): read_rows.read_op(key, row) for key, row in root["op"].items()},
         libraries=tuple(Library(key.text(), row.text()) for key, row in root["library"].items()),
         torch_family=prefer["torch-family"].words(str),
+        packages=packages.read_package_rows(root),
         builds=_recorded_builds(),
     )
     # These rows need the driver floors, and so come second.

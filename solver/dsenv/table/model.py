@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from dsenv.model.machine import Capability, Driver, Gpu
 from dsenv.model.parts import Part
+from dsenv.table.packages import PackageRows
 from dsenv.table.rows import DeepSpeed, DriverFloor, Generation, Library, Op, Series, Toolkit, Torch
 from dsenv.table.rules import Cap, Defect, Rule
 
@@ -39,6 +40,7 @@ class Table:
     ops: dict[str, Op]
     libraries: tuple[Library, ...]
     torch_family: tuple[str, ...]
+    packages: PackageRows
     builds: tuple[RecordedBuild, ...] = ()
     retired_toolkits: tuple[Toolkit, ...] = ()  # never picked; the doctor meets them
 
