@@ -189,7 +189,7 @@ class TestJson:
         (["create", SAMPLES / "format-1.lock", "-p", "."], 2, "prefix-not-empty"),
         (["detect", "--hostfile", "garbage"], 2, "bad-hostfile"),
         (["run", "true"], 2, "no-environment"),
-        (["export", SAMPLES / "format-1.lock", "-f", "pylock", "--offline"], 3, "offline"),
+        (["export", ROOT / "envs/h100-580.lock", "-f", "pylock", "--offline"], 3, "offline"),
         (["solve", "--gpu", "a100", "--index-url", "http://127.0.0.1:9/simple"], 3, "network"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
