@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from dsenv.cluster.verify import ClusterReport, NodeKind
     from dsenv.model.finding import Finding
     from dsenv.smoke.report import Level, Report, Status
-    from dsenv.stack.model import Evidence, Plan, Stack
+    from dsenv.stack.model import Added, Evidence, Plan, Stack
 
 _EVIDENCE: dict[Evidence, str] = {
-    "built": "built (this stack has a recorded real build)",
+    "built": "built (the ops were really built with these parts; `dsenv create` tries your other packages)",
     "derived": "derived (it passes the table's rules, but has no recorded build; `dsenv create` will try it)",
 }
 _PROVEN: dict[Level, str] = {
@@ -49,9 +49,14 @@ def stack_lines(stack: Stack) -> Iterator[str]:
         source = f"conda-forge, or {stack.cuda_label}" if stack.cuda_channel == "conda-forge" else stack.cuda_channel
         rows.append(("nvcc", stack.cuda, f"{reasons['cuda']} (from {source})"))
     rows += [("g++", stack.gxx, reasons["gxx"]), ("Python", stack.python, reasons["python"])]
-    rows += [("also", cap, reasons[cap]) for cap in stack.constraints]
+    rows += [("also", added.requirement, _why_added(added)) for added in stack.added]
     yield from columns(rows)
     yield f"Evidence: {_EVIDENCE[stack.evidence]}"
+
+
+def _why_added(added: Added) -> str:
+    found = " (found by `dsenv fix`)" if added.by == "fix" else ""
+    return printable(added.reason) + found
 
 
 def plan_lines(plan: Plan) -> Iterator[str]:

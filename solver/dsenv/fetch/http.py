@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import os
 import threading
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 RETRIES = 4
+NO_RANGES = "no-ranges"
+_BLOCK = 1 << 19
 NETWORK_HINT = "Check the connection and your mirror, proxy and certificate settings (docs/how-to/mirrors.md)."
 
 
@@ -92,21 +95,30 @@ class Http:
         """Return a seekable view of a remote file, so that one member of a wheel costs only its own bytes."""
         if path := local_path(url):
             return path.open("rb")
-        return io.BufferedReader(_RemoteFile(self, url), 1 << 19)
+        return io.BufferedReader(_RemoteFile(self, url), _BLOCK)
 
 
 class _RemoteFile(io.RawIOBase):
+    """The file's last block is fetched first and kept. It has a zip's directory, and often the whole file."""
+
     def __init__(self, http: Http, url: str) -> None:
         self._http = http
         self._url = url
         self._position = 0
         self._size = int(self._range(0, 0).headers["Content-Range"].rpartition("/")[2])
+        self._tail_start = max(0, self._size - _BLOCK)
+        self._tail = self._range(self._tail_start, self._size - 1).content
 
     def _range(self, first: int, last: int) -> requests.Response:
         response = self._http.get(self._url, {"Range": f"bytes={first}-{last}"}, stream=True)
         if response.status_code != 206:
             response.close()
-            raise SurroundingsError("no-ranges", f"The server of {self._url} does not answer range requests.")
+            raise SurroundingsError(NO_RANGES, f"The server of {self._url} does not answer range requests.")
+        try:
+            _ = response.content  # once it is read, the connection can be used again
+        except OSError as error:
+            message = f"Cannot fetch {self._url}: {_root_cause(error)}."
+            raise SurroundingsError("network", message, NETWORK_HINT) from error
         return response
 
     def readable(self) -> bool:
@@ -119,15 +131,19 @@ class _RemoteFile(io.RawIOBase):
         return self._position
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}[whence]
-        return self._position
+        position = offset + {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}[whence]
+        if position < 0:
+            raise OSError(errno.EINVAL, "negative position")  # zipfile expects this of a short file
+        self._position = position
+        return position
 
     def readinto(self, buffer: WriteableBuffer) -> int:
         view = memoryview(buffer)
-        end = min(self._size, self._position + len(view))
-        if end <= self._position:
-            return 0
-        data = self._range(self._position, end - 1).content
+        if self._position >= self._tail_start:
+            start = self._position - self._tail_start
+            data = self._tail[start : start + len(view)]
+        else:
+            data = self._range(self._position, min(self._tail_start, self._position + len(view)) - 1).content
         view[: len(data)] = data
         self._position += len(data)
         return len(data)

@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from dsenv.errors import InputError
 from dsenv.lock.fit import broken_stack_rules, locked_rows, misfits
-from dsenv.lock.model import Lock
+from dsenv.lock.model import Lock, locked_versions
 from dsenv.model.machine import Target
 from dsenv.model.request import Request, version_ranges
 from dsenv.model.requirements import allows_series, marker_applies, version_range
@@ -38,11 +38,6 @@ def check_lock(lock: Lock, base: Path, table: Table, target: Target | None) -> l
     return problems
 
 
-def _locked_versions(lock: Lock) -> dict[str, str]:
-    """Return each Python package's version. torch's is the stack's, which has the variant."""
-    return {package.name: package.version for package in lock.python_packages} | {"torch": lock.stack.torch}
-
-
 def _stale(lock: Lock, base: Path) -> list[str]:
     try:
         inputs = read_inputs(lock.request, base, lock.target.platform)
@@ -57,7 +52,7 @@ def _stale(lock: Lock, base: Path) -> list[str]:
 
 
 def _unmet_requirements(lock: Lock, request: Request) -> Iterator[str]:
-    versions = _locked_versions(lock)
+    versions = locked_versions(lock)
     from_conda = {file.name.replace("_", "-") for file in lock.conda}
     for wanted in request.limits:
         if wanted.name == UNNAMED or not marker_applies(
@@ -87,7 +82,7 @@ def _unmet_ranges(lock: Lock, request: Request) -> Iterator[str]:
 def _inconsistent(lock: Lock, table: Table) -> Iterator[str]:
     yield from broken_stack_rules(lock, table)
     rows = locked_rows(lock, table)
-    versions = _locked_versions(lock)
+    versions = locked_versions(lock)
     for cap in table.caps:
         locked = versions.get(cap.requirement.name)
         if locked and cap.when.applies(rows) and locked not in cap.requirement.specifier:

@@ -37,11 +37,13 @@ class Difference:
 def compare(old: Lock, new: Lock, table: Table) -> Difference:
     sections = {
         "stack": _changes(_stack(old), _stack(new)),
+        "added requirements": _changes(_added(old), _added(new)),
         "machines": _changes(_machines(old), _machines(new)),
         "inputs": _changes(_inputs(old), _inputs(new)),
         "pypi": _package_changes(old.python_packages, new.python_packages),
         "conda": _package_changes(old.conda, new.conda),
         "build tools": _package_changes(_build_tools(old), _build_tools(new)),
+        "links": _link_changes(old, new),
     }
     headlines = (*_changed_needs(old, new, table), *_changed_hashes(old, new), *_new_sources(old, new))
     changed = {title: changes for title, changes in sections.items() if changes}
@@ -60,9 +62,14 @@ def _stack(lock: Lock) -> dict[str, str]:
         "toolkit source": stack.cuda_channel or "",
         "compiled for": ", ".join(stack.arch_list),
         "ops": ", ".join(stack.ops),
-        "caps": ", ".join(stack.constraints),
+        "caps": ", ".join(one.requirement for one in stack.added if not one.because_of),
         "evidence": stack.evidence,
     }
+
+
+def _added(lock: Lock) -> dict[str, str]:
+    """The stack's own caps are left out, as they are shown with the stack."""
+    return {one.requirement: f"by {one.by}: {one.reason}" for one in lock.stack.added if one.because_of}
 
 
 def _machines(lock: Lock) -> dict[str, str]:
@@ -91,6 +98,21 @@ def _package_changes(old: Iterable[LockedFile], new: Iterable[LockedFile]) -> tu
             if was != now:
                 changes.append(Change(name, was, now))
                 break
+    return tuple(changes)
+
+
+def _link_changes(old: Lock, new: Lock) -> tuple[Change, ...]:
+    """Return what changed in the links of the files that stayed. Format 1 has no links to compare."""
+    if old.format == 1 or new.format == 1:
+        return ()
+    before = {package: package.links for package in (*old.conda, *old.python_packages)}
+    changes = []
+    for package in (*new.conda, *new.python_packages):
+        for key in schema.LINK_KEYS:
+            was, now = getattr(before.get(package, package.links), key), getattr(package.links, key)
+            if was != now:
+                gone, come = [one for one in was if one not in now], [one for one in now if one not in was]
+                changes.append(Change(f"{package.name}: {key}", ", ".join(gone), ", ".join(come)))
     return tuple(changes)
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from packaging.utils import canonicalize_name
 
 from dsenv.fetch.urls import SDIST_ENDINGS
+from dsenv.lock.schema import FORMAT
 from dsenv.model.machine import Target
 from dsenv.model.request import Request
 from dsenv.stack.model import Stack
@@ -19,12 +20,21 @@ def _stem(file: str, endings: tuple[str, ...]) -> str:
     return next((file.removesuffix(ending) for ending in endings if file.endswith(ending)), file)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Links:
+    """Where a package stands among the others. A build tool has none, and neither has a package of lock format 1."""
+
+    asked: tuple[str, ...] = ()  # the user's own requirements on it
+    needs: tuple[str, ...] = ()  # its requirements on the lock's other packages
+
+
 @dataclass(frozen=True, order=True)
 class CondaFile:
     channel: str
     subdir: str
     file: str
     sha256: str
+    links: Links = field(default=Links(), compare=False, repr=False)
 
     @property
     def name(self) -> str:
@@ -48,6 +58,7 @@ class PypiFile:
     index: str  # "pypi", "pytorch/cu118" or a private index's alias
     file: str
     sha256: str
+    links: Links = field(default=Links(), compare=False, repr=False)
 
     @property
     def is_wheel(self) -> bool:
@@ -86,6 +97,7 @@ class DirectPackage:
     sha256: str = ""  # of a file at `url` or `path`
     subdirectory: str = ""
     editable: bool = False
+    links: Links = field(default=Links(), compare=False, repr=False)
 
     @property
     def source(self) -> str:
@@ -124,6 +136,7 @@ class Lock:
     pypi: tuple[PypiFile, ...]
     direct: tuple[DirectPackage, ...] = ()
     recipes: tuple[BuildRecipe, ...] = ()
+    format: int = FORMAT  # a lock is written in the format in which it was read
 
     @property
     def pypi_files(self) -> tuple[PypiFile, ...]:
@@ -133,3 +146,8 @@ class Lock:
     @property
     def python_packages(self) -> tuple[PypiFile | DirectPackage, ...]:
         return (*self.pypi, *self.direct)
+
+
+def locked_versions(lock: Lock) -> dict[str, str]:
+    """Return each Python package's version. torch's is the stack's, which has the variant."""
+    return {package.name: package.version for package in lock.python_packages} | {"torch": lock.stack.torch}

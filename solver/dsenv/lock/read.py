@@ -15,11 +15,11 @@ from packaging.version import Version
 from dsenv.errors import InputError
 from dsenv.fetch.urls import file_name
 from dsenv.lock import schema
-from dsenv.lock.model import BuildRecipe, CondaFile, DirectPackage, Lock, PypiFile
+from dsenv.lock.model import BuildRecipe, CondaFile, DirectPackage, Links, Lock, PypiFile
 from dsenv.model.machine import Capability, Driver, Target, parse_glibc
 from dsenv.model.profile import read_machine
 from dsenv.model.request import TORCH_INDEXES, Request
-from dsenv.stack.model import EVIDENCES, Stack
+from dsenv.stack.model import EVIDENCES, FINDERS, Added, Stack, with_added
 from dsenv.util.schema import Element
 from dsenv.util.text import read_text
 from dsenv.util.yaml_text import parse_yaml
@@ -31,6 +31,8 @@ _SOURCE_NAME = rf"{_WORD}(/{_WORD}){{0,3}}"
 _CONDA_FILE = r"\w[\w.+!-]{0,127}-[\w.+!]{1,64}-[\w.+]{1,128}\.(conda|tar\.bz2)"
 _PYPI_FILE = r"[A-Za-z0-9][\w.-]{0,127}-\d[\w.+!-]{0,200}\.(whl|tar\.gz|zip|tar\.bz2|tgz|tar\.xz)"
 _URL = r"(https?|ssh|git|file)://(git@)?(?!-)[\w.:-]*/[\w.~%+/:=,-]+"
+_REQUIREMENT = rf"{_WORD}(\[[\w.,-]+\])?([<>=!~][\w.*+!<>=~,-]{{1,2000}})?"
+_CONDA_SPEC = r"\w[\w.+\[\]*!<>=~,|() -]{0,2000}"
 _PATH = r"(?!-)[^\x00-\x1f\x7f]{1,1024}"
 _SUBDIRECTORY = r"(?!.*\.\.)\w[\w./-]{0,255}"
 
@@ -45,7 +47,7 @@ def read_lock(path: str | Path) -> Lock:
 def parse_lock(text: str, origin: str = "the lock") -> Lock:
     _refuse_common_damage(text, origin)
     root = parse_yaml(text, origin, BAD_LOCK)
-    root.check_format(schema.FORMAT)
+    lock_format = root.check_format(schema.FORMAT)
     root.only(*schema.TOP_KEYS)
     machines = tuple(map(read_machine, root["machines"]))
     if not machines:
@@ -55,12 +57,13 @@ def parse_lock(text: str, origin: str = "the lock") -> Lock:
         target=target,
         request=_request(root["inputs"]),
         inputs_digest=_sha256(root["inputs"]["digest"], default=""),
-        stack=_stack(root["stack"]),
+        stack=with_added(_stack(root["stack"]), _added(root)),
         min_glibc=str(root["stack"]["min_glibc"].parse(parse_glibc)),
         conda=tuple(_conda_files(root["conda"], target.platform)),
         pypi=tuple(_pypi_files(root["pypi"])),
         direct=tuple(_direct_package(name, entry) for name, entry in root["direct"].items()),
         recipes=tuple(_recipe(name, entry) for name, entry in root["build"].items()),
+        format=lock_format,
     )
     _check_no_repeats(lock, root)
     _check_files_are_the_stack(lock, root)
@@ -120,7 +123,7 @@ def _stack(stack: Element) -> Stack:
         cuda_channel=channel,
         gxx=stack["gxx"].matching(r"\d{1,2}", "a g++ major version"),
         deepspeed=str(stack["deepspeed"].parse(Version)),
-        constraints=tuple(str(entry.parse(Requirement)) for entry in stack["constraints"]),
+        constraints=(),
         evidence=stack["evidence"].choice(EVIDENCES),
         min_driver=min_driver,
         torch_archs=_capabilities(stack["torch_archs"]),
@@ -128,6 +131,37 @@ def _stack(stack: Element) -> Stack:
         ops=ops,
         reasons={key.text(): value.text() for key, value in stack["reasons"].items()},
     )
+
+
+def _added(root: Element) -> Iterator[Added]:
+    for entry in root["stack"]["constraints"]:  # format 1
+        yield Added(_requirement(entry), root["stack"]["reasons"][entry.text()].text(""))
+    for key, row in root["added"].items():
+        row.only(*schema.ADDED_KEYS)
+        because_of = tuple(name.matching(_WORD, "a package name") for name in row["because_of"])
+        yield Added(
+            _requirement(key), row["reason"].text(), row["by"].choice(FINDERS), because_of, row["install"].flag()
+        )
+
+
+def _requirement(element: Element) -> str:
+    element.parse(Requirement)
+    return element.matching(_REQUIREMENT, "a package name with a version range")
+
+
+def _hash_and_links(line: Element, requirement: str) -> tuple[str, Links]:
+    """Read what follows a file's name: a hash alone, or a mapping. `requirement` is the pattern of one link."""
+    if not isinstance(line.value, dict):
+        return _sha256(line), Links()
+    line.only("sha256", *schema.LINK_KEYS)
+    return _sha256(line["sha256"]), _links(line, requirement)
+
+
+def _links(entry: Element, requirement: str) -> Links:
+    def requirements(key: str) -> tuple[str, ...]:
+        return tuple(one.matching(requirement, "a package name with a version range") for one in entry[key])
+
+    return Links(asked=requirements("asked"), needs=requirements("needs"))
 
 
 def _capabilities(entries: Element) -> tuple[str, ...]:
@@ -138,21 +172,24 @@ def _conda_files(section: Element, platform: str) -> Iterator[CondaFile]:
     for folder, files in section.items():
         description = f"a channel name followed by /{platform} or /noarch"
         channel, _, subdir = folder.matching(rf"{_SOURCE_NAME}/({platform}|noarch)", description).rpartition("/")
-        for file, sha256 in files.items():
-            yield CondaFile(channel, subdir, file.matching(_CONDA_FILE, "a conda package's file name"), _sha256(sha256))
+        for file, line in files.items():
+            name = file.matching(_CONDA_FILE, "a conda package's file name")
+            yield CondaFile(channel, subdir, name, *_hash_and_links(line, _CONDA_SPEC))
 
 
 def _pypi_files(section: Element) -> Iterator[PypiFile]:
     for index, files in section.items():
-        for name, sha256 in files.items():
-            yield _pypi_file(index, name, sha256)
+        for name, line in files.items():
+            yield _pypi_file(index, name, line)
 
 
-def _pypi_file(index: Element, name: Element, sha256: Element) -> PypiFile:
+def _pypi_file(index: Element, name: Element, line: Element) -> PypiFile:
+    sha256, links = _hash_and_links(line, _REQUIREMENT)
     file = PypiFile(
         index=index.matching(_SOURCE_NAME, "an index name"),
         file=name.matching(_PYPI_FILE, "a wheel's or sdist's file name"),
-        sha256=_sha256(sha256),
+        sha256=sha256,
+        links=links,
     )
     if file.is_wheel:
         name.parse(parse_wheel_filename)
@@ -162,7 +199,7 @@ def _pypi_file(index: Element, name: Element, sha256: Element) -> PypiFile:
 
 
 def _direct_package(name: Element, entry: Element) -> DirectPackage:
-    entry.only(*schema.DIRECT_KEYS)
+    entry.only(*schema.DIRECT_KEYS, *schema.LINK_KEYS)
     if sum(bool(entry[key]) for key in ("git", "url", "path")) != 1:
         entry.fail("must have exactly one of git, url and path")
     if entry["url"] and not re.fullmatch(r"\w[\w.+!-]{0,250}\.\w+", entry["url"].parse(file_name), re.ASCII):
@@ -178,6 +215,7 @@ def _direct_package(name: Element, entry: Element) -> DirectPackage:
         sha256=_sha256(entry["sha256"], default=None if entry["url"] else ""),
         subdirectory=entry["subdirectory"].matching(_SUBDIRECTORY, "a folder inside the package", default=""),
         editable=entry["editable"].flag(),
+        links=_links(entry, _REQUIREMENT),
     )
 
 

@@ -1,14 +1,14 @@
-"""The keys of lock format 1.
+"""The keys of a lock. Format 2 has all that format 1 has, apart from `stack.constraints`, which became `added`.
 
 They are spelt out here, and not taken from the classes' fields, so that a new field cannot change the format unseen.
 """
 
 from __future__ import annotations
 
-FORMAT = 1
+FORMAT = 2
 HEADER = "# Written by `dsenv solve`. Install it with `dsenv create`; change it by solving again."
 
-TOP_KEYS = ("format", "machines", "inputs", "stack", "conda", "pypi", "direct", "build", "end")
+TOP_KEYS = ("format", "machines", "inputs", "stack", "added", "conda", "pypi", "direct", "build", "end")
 
 # Under `inputs`, in the order in which they are written. Each is the field of Request with the same name.
 INPUT_LISTS = (
@@ -24,6 +24,8 @@ INPUT_LISTS = (
     "extras",
     "groups",
     "ops",
+    "ds_configs",
+    "skip_imports",
 )
 INPUT_TEXTS = ("python", "cuda", "gxx", "torch_variant", "torch_index", "cuda_channel", "cuda_home", "exclude_newer")
 INPUT_FLAGS = ("default_sources_only",)
@@ -46,6 +48,12 @@ STACK_KEYS = (
     "arch_list",
     "ops",
 )
+
+# Under each requirement of `added`. Each is the field of Added with the same name.
+ADDED_KEYS = ("by", "install", "because_of", "reason")
+
+# On each package's line, after `sha256`, and under each package of `direct`. Each is a field of Links.
+LINK_KEYS = ("asked", "needs")
 
 # Under each package of `direct`. Each is the field of DirectPackage with the same name.
 DIRECT_KEYS = ("version", "git", "ref", "commit", "url", "path", "sha256", "subdirectory", "editable")

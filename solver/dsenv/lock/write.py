@@ -9,7 +9,8 @@ from itertools import groupby
 from pathlib import Path
 
 from dsenv.lock import schema
-from dsenv.lock.model import Lock, PypiFile
+from dsenv.lock.model import CondaFile, Lock, PypiFile
+from dsenv.model.parts import PARTS
 from dsenv.model.profile import machine_to_data
 from dsenv.util.files import write_atomically
 
@@ -26,10 +27,11 @@ def write_lock(lock: Lock, path: str | Path) -> None:
 def dump_lock(lock: Lock) -> str:
     """Return the lock's text. The same lock always gives the same bytes."""
     paragraphs = [
-        [schema.HEADER, f"format: {schema.FORMAT}"],
+        [schema.HEADER, f"format: {lock.format}"],
         _machines(lock),
         _block("inputs", _values(lock.request, schema.INPUT_KEYS) | {"digest": lock.inputs_digest}),
         _stack(lock),
+        _added(lock),
         _conda(lock),
         ["pypi:", *_pypi_files(lock.pypi, "  ")],
         _direct(lock),
@@ -52,25 +54,43 @@ def _machines(lock: Lock) -> Iterator[str]:
 
 
 def _stack(lock: Lock) -> Iterator[str]:
-    yield from _block("stack", _values(lock.stack, schema.STACK_KEYS) | {"min_glibc": lock.min_glibc})
-    yield from _block("reasons", lock.stack.reasons, "  ")
+    values = _values(lock.stack, schema.STACK_KEYS) | {"min_glibc": lock.min_glibc}
+    reasons = lock.stack.reasons
+    if lock.format > 1:  # these stand under `added`
+        values.pop("constraints", None)
+        reasons = {key: reason for key, reason in reasons.items() if key in PARTS}
+    yield from _block("stack", values)
+    yield from _block("reasons", reasons, "  ")
+
+
+def _added(lock: Lock) -> Iterator[str]:
+    if lock.format > 1 and lock.stack.added:
+        yield "# Requirements that dsenv added, by a rule or by `dsenv fix`."
+        yield from _block("added", {one.requirement: _values(one, schema.ADDED_KEYS) for one in lock.stack.added})
+
+
+def _line(file: CondaFile | PypiFile) -> object:
+    """Return what follows a file's name: its hash, with its links if it has any."""
+    links = _values(file.links, schema.LINK_KEYS)
+    return {"sha256": file.sha256, **links} if links else file.sha256
 
 
 def _conda(lock: Lock) -> Iterator[str]:
     yield "conda:"
     ordered = sorted(lock.conda, key=lambda file: (file.channel, file.subdir, file.name))
     for folder, files in groupby(ordered, lambda file: f"{file.channel}/{file.subdir}"):
-        yield from _block(folder, {file.file: file.sha256 for file in files}, "  ")
+        yield from _block(folder, {file.file: _line(file) for file in files}, "  ")
 
 
 def _pypi_files(files: Iterable[PypiFile], indent: str) -> Iterator[str]:
     ordered = sorted(files, key=lambda file: (file.index, file.name))
     for index, of_index in groupby(ordered, lambda file: file.index):
-        yield from _block(index, {file.file: file.sha256 for file in of_index}, indent)
+        yield from _block(index, {file.file: _line(file) for file in of_index}, indent)
 
 
 def _direct(lock: Lock) -> Iterator[str]:
-    return _block("direct", {package.name: _values(package, schema.DIRECT_KEYS) for package in lock.direct})
+    entries = {one.name: _values(one, schema.DIRECT_KEYS) | _values(one.links, schema.LINK_KEYS) for one in lock.direct}
+    return _block("direct", entries)
 
 
 def _build(lock: Lock) -> Iterator[str]:

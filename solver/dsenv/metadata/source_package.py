@@ -6,12 +6,11 @@ import ast
 import configparser
 import contextlib
 import re
-import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from email.parser import HeaderParser
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from dsenv.metadata.source_files import read_files
 from dsenv.util.text import parse_toml
@@ -60,12 +59,6 @@ def read_source_package(path: Path, subdirectory: str = "") -> SourcePackage:
         imports_torch=_imports(setup_py, "torch"),
         imports_pkg_resources=_imports(setup_py, "pkg_resources"),
     )
-
-
-def wheel_requirements(wheel: BinaryIO) -> list[str]:
-    with zipfile.ZipFile(wheel) as archive:
-        name = next(name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
-        return HeaderParser().parsestr(archive.read(name).decode(errors="replace")).get_all("Requires-Dist") or []
 
 
 def _imports(source: str, module: str) -> bool:

@@ -40,6 +40,8 @@ class Request:
     extras: tuple[str, ...] = ()  # of a pyproject.toml in `files`, like `groups`
     groups: tuple[str, ...] = ()
     ops: tuple[str, ...] = ()  # beyond cpu_adam and fused_adam
+    ds_configs: tuple[str, ...] = ()  # DeepSpeed's configs or accelerate's YAML files, for the proof to train with
+    skip_imports: tuple[str, ...] = ()  # packages that need not import
     python: str = ""
     cuda: str = ""  # the toolkit's version
     gxx: str = ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 
 from packaging.markers import Marker
@@ -34,6 +35,19 @@ def name_with_extras(requirement: Requirement) -> str:
     return f"{requirement.name}[{','.join(sorted(requirement.extras))}]"
 
 
+def without_marker_and_address(requirement: Requirement) -> str:
+    return f"{name_with_extras(requirement)}{requirement.specifier}"
+
+
+def parse_declared(text: str) -> Requirement | None:
+    """Parse a requirement from a package's metadata. Of an invalid one, such as `six>=1.9.*`, the range is dropped."""
+    name, marker = re.match(r"\s*[\w.-]*", text), text.partition(";")[2]
+    for spelling in (text, f"{name[0] if name else ''} ; {marker}".rstrip("; ")):
+        with contextlib.suppress(InputError):
+            return parse_requirement(spelling)
+    return None
+
+
 def version_range(what: str, text: str) -> SpecifierSet:
     """Parse a range for the part `what`. A bare version stands for its whole series: 3.11 is ==3.11.*."""
     is_bare = re.fullmatch(r"\d+(\.\d+)*", text)
@@ -61,7 +75,7 @@ def latest_patch(python: Version) -> str:
     return f"{python.major}.{python.minor}.99"
 
 
-def marker_applies(marker: Marker | None, platform: str, python: Version) -> bool:
+def marker_applies(marker: Marker | None, platform: str, python: Version, extra: str = "") -> bool:
     """Evaluate a marker for the target, not for the machine that solves."""
     return marker is None or marker.evaluate(
         {
@@ -76,6 +90,6 @@ def marker_applies(marker: Marker | None, platform: str, python: Version) -> boo
             "python_version": f"{python.major}.{python.minor}",
             "python_full_version": latest_patch(python),
             "implementation_version": latest_patch(python),
-            "extra": "",
+            "extra": extra,
         }
     )

@@ -12,7 +12,8 @@ from dsenv.lock.model import BuildRecipe
 from dsenv.metadata.source_package import SourcePackage, read_source_package
 from dsenv.model.requirements import marker_applies, parse_requirement
 from dsenv.resolve.direct import address_of
-from dsenv.resolve.pypi import PypiResolver, Resolution, ResolvedPackage
+from dsenv.resolve.pypi import PypiResolver
+from dsenv.resolve.resolution import Resolution, ResolvedPackage
 from dsenv.resolve.stack_fit import Fit
 from dsenv.resolve.uv_compile import Query
 from dsenv.table.model import Table

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -13,7 +13,8 @@ from rattler import RepoDataRecord
 from dsenv.errors import NoFitError
 from dsenv.fetch.conda import CONDA_CONFLICT, CONDA_FORGE, Channels, dependencies
 from dsenv.fetch.downloads import DownloadCache
-from dsenv.lock.model import CondaFile
+from dsenv.lock.model import CondaFile, Links
+from dsenv.project.conda_specs import parse_conda_spec
 from dsenv.stack.model import SITE_TOOLKIT, Stack
 from dsenv.stack.problem import Problem
 
@@ -65,9 +66,19 @@ class CondaResolver:
             keep=self._preferred_records(channels),
             constraints=[re.sub(r"(?=[<>=!])", " ", cap, count=1) for cap in stack.constraints],
         )
+        asked = {
+            spec.name: f"{spec.name} {spec.version}".strip() for spec in map(parse_conda_spec, problem.request.conda)
+        }
         python_packages = [record for record in records if _is_python_package(record)]
+        for record in python_packages:  # conda's build also meets a requirement on PyPI's package
+            if any(wanted.name == canonicalize_name(record.name.normalized) for wanted in problem.request.wanted):
+                asked.setdefault(record.name.normalized, record.name.normalized)
+        files = [
+            replace(self._locked_file(record, channels), links=_links(record, asked.get(record.name.normalized, "")))
+            for record in records
+        ]
         return CondaPins(
-            files=tuple(sorted(self._locked_file(record, channels) for record in records)),
+            files=tuple(sorted(files)),
             min_glibc=max([sysroot, *_glibc_floors(records)]),
             python_packages={canonicalize_name(one.name.normalized): str(one.version) for one in python_packages},
         )
@@ -115,6 +126,12 @@ class CondaResolver:
             return CondaFile(channel, subdir, record.file_name, record.sha256.hex())
         url = f"{self.downloads.site.channel(channel)}/{subdir}/{record.file_name}"
         return CondaFile(channel, subdir, record.file_name, self.downloads.fetch_unhashed(url, record.file_name))
+
+
+def _links(record: RepoDataRecord, asked: str) -> Links:
+    """Virtual packages, such as __glibc, are left out: they are facts of the machine."""
+    needs = [f"{name} {versions}".strip() for name, versions in dependencies(record) if not name.startswith("__")]
+    return Links(asked=(asked,) if asked else (), needs=tuple(sorted(set(needs))))
 
 
 def _channel_order(problem: Problem, stack: Stack) -> list[str]:

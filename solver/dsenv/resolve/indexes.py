@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+import zlib
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import asdict, replace
 from functools import partial
+from typing import Any, BinaryIO
+from zipfile import BadZipFile, ZipFile
 
+from dsenv.errors import SurroundingsError
 from dsenv.fetch import query_cache
 from dsenv.fetch.downloads import DownloadCache
+from dsenv.fetch.http import NO_RANGES
 from dsenv.fetch.index import IndexFile, project_files
 from dsenv.fetch.urls import local_path, without_credentials
 from dsenv.lock.model import PypiFile
 from dsenv.metadata.source_package import SourcePackage, read_source_package
+from dsenv.metadata.wheel import WheelFacts, read_wheel
 from dsenv.model.request import PYPI, Request
 from dsenv.util.log import log
 from dsenv.util.threads import in_parallel
@@ -27,6 +33,7 @@ class Indexes:
         self.extra = [alias for alias in of_site if alias not in self.private]
         self.pinned = dict(pair.split("=", 1) for pair in request.pinned_indexes)  # by package
         self.stack_packages = stack_packages
+        self._hashes: dict[str, str] = {}  # by address, of the files whose index gives none
         self._pages: dict[tuple[str, str], list[IndexFile]] = {}
 
     def index_of(self, name: str) -> str:
@@ -64,7 +71,11 @@ class Indexes:
         return [IndexFile(**file) for file in query_cache.cached((index_url, name), max_age, ask)]
 
     def sha256(self, file: IndexFile) -> str:
-        return file.sha256 or self.downloads.fetch_unhashed(file.url, file.name)
+        if file.sha256:
+            return file.sha256
+        if file.url not in self._hashes:
+            self._hashes[file.url] = self.downloads.fetch_unhashed(file.url, file.name)
+        return self._hashes[file.url]
 
     def read_sdist(self, file: IndexFile) -> SourcePackage:
         sha256 = self.sha256(file)
@@ -72,11 +83,41 @@ class Indexes:
         def read() -> object:
             return asdict(read_source_package(self.downloads.fetch(file.url, file.name, sha256)))
 
-        saved = query_cache.cached(sha256, query_cache.FOREVER, read)
-        for key, value in saved.items():
-            if isinstance(value, list):  # JSON has no tuples
-                saved[key] = tuple(value)
-        return SourcePackage(**saved)
+        return SourcePackage(**_with_tuples(query_cache.cached(sha256, query_cache.FOREVER, read)))
+
+    def read_wheel(self, file: IndexFile) -> WheelFacts:
+        saved = self._from_wheel(file, "facts", lambda wheel: asdict(read_wheel(wheel)))
+        return WheelFacts(**_with_tuples(saved))
+
+    def _from_wheel(self, file: IndexFile, what: str, read: Callable[[ZipFile], object]) -> Any:
+        """Return what `read` makes of a wheel. The result is kept for good, under the wheel's hash and `what`."""
+        sha256 = self.sha256(file)
+
+        def open_and_read() -> object:
+            try:
+                with self._open(file, sha256) as stream, ZipFile(stream) as wheel:
+                    return read(wheel)
+            except (BadZipFile, zlib.error) as error:
+                message = f"{file.name} from {file.url} is not a valid wheel: {error}."
+                raise SurroundingsError("bad-index", message) from error
+
+        return query_cache.cached((what, sha256), query_cache.FOREVER, open_and_read)
+
+    def _open(self, file: IndexFile, sha256: str) -> BinaryIO:
+        """Open the cache's copy, or else read the file in pieces. Only a server that cannot do that sends it whole."""
+        if not self.downloads.has(file.name, sha256, trust_ctime=True):
+            try:
+                return self.downloads.http.open(file.url)
+            except SurroundingsError as error:
+                if error.code != NO_RANGES:
+                    raise
+                self.downloads.fetch(file.url, file.name, sha256)
+        return self.downloads.path(file.name, sha256).open("rb")
+
+
+def _with_tuples(saved: dict[str, Any]) -> dict[str, Any]:
+    """JSON has no tuples."""
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in saved.items()}
 
 
 def _are_copies(files: list[IndexFile], on_pypi: list[IndexFile]) -> bool:

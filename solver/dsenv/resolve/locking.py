@@ -11,14 +11,17 @@ from packaging.version import InvalidVersion, Version
 
 from dsenv.context import Context
 from dsenv.errors import DsenvError, NoFitError
-from dsenv.lock.model import BuildRecipe, DirectPackage, Lock
+from dsenv.lock.model import BuildRecipe, DirectPackage, Links, Lock
+from dsenv.model.requirements import marker_applies, without_marker_and_address
 from dsenv.project.inputs import Inputs
 from dsenv.resolve.build_tools import build_recipe
 from dsenv.resolve.conda import CondaResolver
 from dsenv.resolve.deepspeed_metadata import declare_deepspeed
 from dsenv.resolve.direct import lock_direct
+from dsenv.resolve.needs import active_needs, declared_requirements
 from dsenv.resolve.previous_pins import PreviousPins
-from dsenv.resolve.pypi import PypiResolver, ResolvedPackage
+from dsenv.resolve.pypi import PypiResolver
+from dsenv.resolve.resolution import ResolvedPackage
 from dsenv.resolve.stack_fit import Fit, StackFitter
 from dsenv.resolve.stack_packages import StackPackages
 from dsenv.resolve.wheel_tags import wheel_glibc
@@ -73,8 +76,11 @@ class Locker:
             conda = self.conda.resolve(fit.problem, stack, fit.resolution)
         packages = [package for name, package in sorted(fit.resolution.items()) if name not in conda.python_packages]
         with self.context.progress.step("Locking build tools"):
-            pypi = sorted(self.pypi.locked_file(package) for package in packages if package.file)
-            direct = [self._direct(package, fit, inputs) for package in packages if not package.file]
+            links = self._links(fit)
+            pypi = sorted(replace(self.pypi.locked_file(one), links=links[one.name]) for one in packages if one.file)
+            direct = [
+                replace(self._direct(one, fit, inputs), links=links[one.name]) for one in packages if not one.file
+            ]
             with_wheel = {file.name for file in pypi if file.is_wheel} | {one.name for one in direct if one.is_wheel}
             recipes = [self._recipe(package, fit) for package in packages if package.name not in with_wheel]
         wheel_glibcs = [wheel_glibc(file.file) for file in pypi]
@@ -89,6 +95,16 @@ class Locker:
             direct=tuple(direct),
             recipes=tuple(recipes),
         )
+
+    def _links(self, fit: Fit) -> dict[str, Links]:
+        platform, python = fit.problem.target.platform, fit.answer["python"].version
+        asked = [wanted for wanted in self.problem.request.wanted if marker_applies(wanted.marker, platform, python)]
+        needs = active_needs(declared_requirements(self.pypi, fit.resolution, python), asked, platform, python)
+        links = {}
+        for name in fit.resolution:
+            on_this = {without_marker_and_address(wanted) for wanted in asked if wanted.name == name}
+            links[name] = Links(asked=tuple(sorted(on_this)), needs=needs[name])
+        return links
 
     def _direct(self, package: ResolvedPackage, fit: Fit, inputs: Inputs) -> DirectPackage:
         locked = lock_direct(self.context.downloads, package, inputs)

@@ -5,26 +5,30 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import zipfile
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from zipfile import ZipFile
 
 from packaging.pylock import Package, PackageSdist, PackageWheel
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_version
 from packaging.version import Version
 
-from dsenv.errors import NoFitError, SurroundingsError
+from dsenv.errors import NoFitError
 from dsenv.fetch.direct import fetch_source
 from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.index import IndexFile
 from dsenv.fetch.urls import file_name
 from dsenv.lock.model import PypiFile
-from dsenv.metadata.source_package import SourcePackage, read_source_package, wheel_requirements
+from dsenv.metadata.source_package import SourcePackage, read_source_package
+from dsenv.metadata.wheel import read_wheel
 from dsenv.model.machine import Target
 from dsenv.model.request import Request
-from dsenv.model.requirements import parse_requirement
+from dsenv.model.requirements import parse_declared, parse_requirement
+from dsenv.resolve.direct import address_of
 from dsenv.resolve.indexes import Indexes
+from dsenv.resolve.resolution import Resolution, ResolvedPackage
 from dsenv.resolve.uv_compile import (
     PYPI_CONFLICT,
     FailedBuild,
@@ -42,23 +46,6 @@ from dsenv.util.log import log
 _MOST_SDISTS = 60
 
 
-@dataclass(frozen=True)
-class ResolvedPackage:
-    name: str
-    version: str  # "" if only a build would tell
-    entry: Package  # uv's record
-    index: str = ""
-    file: IndexFile | None = None  # None for a package from git, a URL or a path
-
-    @property
-    def has_wheel(self) -> bool:
-        """Whether a wheel from an index was picked."""
-        return self.file is not None and self.file.name.endswith(".whl")
-
-
-Resolution = dict[str, ResolvedPackage]
-
-
 class PypiResolver:
     def __init__(
         self, downloads: DownloadCache, target: Target, request: Request, stack_packages: Collection[str] = ()
@@ -68,6 +55,7 @@ class PypiResolver:
         self.target = target
         self.request = request
         self.indexes = Indexes(downloads, request, stack_packages)
+        self._requirements: dict[tuple[str, str], list[Requirement]] = {}
         self._metadata: dict[tuple[str, str], KnownMetadata] = {}
 
     def declare(self, metadata: KnownMetadata) -> None:
@@ -112,18 +100,40 @@ class PypiResolver:
         via = re.search(rf"^{re.escape(package)}(?:==| @ ).*# via (.*)", text, re.MULTILINE)
         return via[1].split(", ") if via else []
 
-    def rules_out(self, package: ResolvedPackage, other: str, version: Version) -> bool:
+    def rules_out(self, package: ResolvedPackage, other: str, version: Version, python: Version) -> bool:
         """Return whether `package` itself requires another release of `other` than `version`."""
-        needs = [parse_requirement(text) for text in self._requirements_of(package) if text.lower().startswith(other)]
-        unconditional = [need for need in needs if need.name == other and "extra" not in str(need.marker)]
-        return any(version not in need.specifier for need in unconditional)
+        needs = [need for need in self.requirements_of(package, python) if need.name == other]
+        return any(version not in need.specifier for need in needs if "extra" not in str(need.marker))
 
-    def _requirements_of(self, package: ResolvedPackage) -> Sequence[str]:
+    def requirements_of(self, package: ResolvedPackage, python: Version) -> list[Requirement]:
+        """Return what the package declares, with the markers."""
+        key = (package.name, package.version)
+        if key not in self._requirements:
+            texts = self._declared_by(package)
+            parsed = map(parse_declared, self._ask_uv_for_needs(package, python) if texts is None else texts)
+            self._requirements[key] = [need for need in parsed if need]
+        return self._requirements[key]
+
+    def _declared_by(self, package: ResolvedPackage) -> Sequence[str] | None:
+        """Return the requirements that can be read from the package's files, or None if only a build tells them."""
+        if known := self._metadata.get((package.name, package.version)):
+            return known.requires
         if package.file and package.has_wheel:
-            with contextlib.suppress(SurroundingsError, zipfile.BadZipFile):  # only a message depends on this
-                return wheel_requirements(self.downloads.http.open(package.file.url))
-        known = self._metadata.get((package.name, package.version))
-        return known.requires if known else ()
+            return self.indexes.read_wheel(package.file).requires
+        if package.file:
+            return self.indexes.read_sdist(package.file).requires
+        path, subdirectory = fetch_source(self.downloads, address_of(package, self.request))
+        if path.suffix != ".whl":
+            return read_source_package(path, subdirectory).requires
+        with ZipFile(path) as wheel:
+            return read_wheel(wheel).requires
+
+    def _ask_uv_for_needs(self, package: ResolvedPackage, python: Version) -> list[str]:
+        """Return the names of what the package needs. uv has run its setup.py, and does not tell the ranges."""
+        place = f"=={package.version}" if package.file else f" @ {address_of(package, self.request)}"
+        text = self._compile(Query(python, [package.name + place]), "requirements.txt")
+        lines = re.findall(r"(?m)^([\w.-]+)(?:==| @ ).*# via (.*)", text)
+        return [name for name, dependents in lines if package.name in dependents.split(", ")]
 
     def _resolve(self, query: Query) -> Resolution:
         self.indexes.pin_own_packages(need.name for need in map(parse_requirement, query.requirements) if not need.url)

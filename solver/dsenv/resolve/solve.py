@@ -63,5 +63,5 @@ def _log_stack(stack: Stack) -> None:
     for part, version in part_versions(stack).items():
         if version:
             log.debug("decided: %s %s: %s", part, version, stack.reasons[part])
-    for cap in stack.constraints:
-        log.debug("decided: %s: %s", cap, stack.reasons[cap])
+    for added in stack.added:
+        log.debug("decided: %s: %s", added.requirement, added.reason)

@@ -18,7 +18,7 @@ from dsenv.model.parts import PACKAGE_PARTS, Part
 from dsenv.model.request import PYPI
 from dsenv.model.requirements import without_local
 from dsenv.resolve.conflict import smallest_conflict
-from dsenv.resolve.pypi import Resolution
+from dsenv.resolve.resolution import Resolution
 from dsenv.resolve.stack_packages import StackPackages
 from dsenv.resolve.uv_compile import NO_METADATA, PYPI_CONFLICT, Query
 from dsenv.resolve.wheel_tags import best_wheel
@@ -153,7 +153,7 @@ class StackFitter:
             if chosen == release:
                 continue
             dependents = [free[name] for name in self.resolver.dependents(query, part) if name in free]
-            objectors = [package for package in dependents if self.resolver.rules_out(package, part, release)]
+            objectors = [one for one in dependents if self.resolver.rules_out(one, part, release, query.python)]
             if part == "deepspeed" and chosen > release and not objectors:
                 continue  # uv merely took the newest
             # Without an objector, the cause lies deeper, such as in a pinned triton or nvidia-* wheel.

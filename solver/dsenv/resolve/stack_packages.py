@@ -11,7 +11,8 @@ from packaging.specifiers import SpecifierSet
 from dsenv.errors import NoFitError
 from dsenv.model.request import PYPI
 from dsenv.model.requirements import marker_applies, name_with_extras
-from dsenv.resolve.pypi import PypiResolver, Resolution
+from dsenv.resolve.pypi import PypiResolver
+from dsenv.resolve.resolution import Resolution
 from dsenv.resolve.uv_compile import PYPI_CONFLICT, Query
 from dsenv.stack.describe import describe
 from dsenv.stack.problem import Problem

@@ -11,7 +11,7 @@ from dsenv.model.machine import Capability, Gpu
 from dsenv.model.parts import PART_TITLES, Part
 from dsenv.model.request import PYPI
 from dsenv.stack.clash import broken_rule_sentences, smallest_clash
-from dsenv.stack.model import SITE_TOOLKIT, Plan, Stack
+from dsenv.stack.model import SITE_TOOLKIT, Added, Plan, Stack, with_added
 from dsenv.stack.problem import Problem
 from dsenv.stack.rule_checks import compiled_as
 from dsenv.table.combination import Combination, combine, rows_of
@@ -33,14 +33,15 @@ def describe(problem: Problem, answer: Combination) -> Stack:
         cuda_channel=None,
         gxx=str(answer["gxx"]),
         deepspeed=str(answer["deepspeed"]),
-        constraints=tuple(sorted(caps)),
+        constraints=(),
         evidence="built" if problem.was_built(answer) else "derived",
         min_driver=None,
         torch_archs=tuple(map(str, torch.archs)),
         arch_list=(),
         ops={op.name: op.builder for op in problem.ops},
-        reasons=reasons | caps,
+        reasons=reasons,
     )
+    stack = with_added(stack, [Added(requirement, reason) for requirement, reason in caps.items()])
     if toolkit is None:
         return stack
     archs = {_arch_to_compile(torch, toolkit, compiled_as(problem.table, gpu)) for gpu in problem.target.gpus}

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from packaging.version import Version
@@ -12,12 +12,32 @@ from dsenv.model.machine import Target
 from dsenv.model.parts import Part
 from dsenv.model.profile import machine_to_data
 from dsenv.model.request import PYPI, TorchIndex
+from dsenv.model.requirements import parse_requirement
 from dsenv.table.rows import Row, Torch
 
 # Whether this very stack has a recorded build, or only passes the table's rules.
 Evidence = Literal["built", "derived"]
 EVIDENCES: tuple[Evidence, ...] = ("built", "derived")
 SITE_TOOLKIT = "site"
+
+
+FoundBy = Literal["rule", "fix"]
+FINDERS: tuple[FoundBy, ...] = ("rule", "fix")
+
+
+@dataclass(frozen=True)
+class Added:
+    """A requirement that the user did not write, and that dsenv added."""
+
+    requirement: str
+    reason: str
+    by: FoundBy = "rule"
+    because_of: tuple[str, ...] = ()  # the packages whose releases call for it. A cap of the stack has none.
+    install: bool = False  # without this, it only limits a package that is there anyway
+
+    @property
+    def name(self) -> str:
+        return parse_requirement(self.requirement).name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,13 +52,14 @@ class Stack:
     cuda_channel: str | None  # "conda-forge", the label, or SITE_TOOLKIT
     gxx: str
     deepspeed: str
-    constraints: tuple[str, ...]  # the caps that apply
+    constraints: tuple[str, ...]  # those of `added` that only limit a package
     evidence: Evidence
     min_driver: str | None
     torch_archs: tuple[str, ...]  # what torch has machine code for
     arch_list: tuple[str, ...]  # what ops are compiled for
     ops: Mapping[str, str]  # each op's builder class
-    reasons: Mapping[str, str]  # by part, and by constraint
+    reasons: Mapping[str, str]  # by part, and by added requirement
+    added: tuple[Added, ...] = ()
 
     @property
     def torch_source(self) -> str:
@@ -50,6 +71,18 @@ class Stack:
     def __str__(self) -> str:
         nvcc = f", nvcc {self.cuda}" if self.cuda else ""
         return f"torch {self.torch}, DeepSpeed {self.deepspeed}{nvcc}, g++ {self.gxx}, Python {self.python}"
+
+
+def with_added(stack: Stack, more: Iterable[Added]) -> Stack:
+    """Return the stack with more added requirements. Of two equal requirements, the one that was there stays."""
+    by_requirement = {added.requirement: added for added in (*more, *stack.added)}
+    ordered = tuple(added for _, added in sorted(by_requirement.items()))
+    return replace(
+        stack,
+        added=ordered,
+        constraints=tuple(added.requirement for added in ordered if not added.install),
+        reasons={**stack.reasons, **{added.requirement: added.reason for added in ordered}},
+    )
 
 
 def part_versions(stack: Stack) -> dict[Part, str]:

@@ -1,0 +1,26 @@
+"""What uv's resolver picked."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from packaging.pylock import Package
+
+from dsenv.fetch.index import IndexFile
+
+
+@dataclass(frozen=True)
+class ResolvedPackage:
+    name: str
+    version: str  # "" if only a build would tell
+    entry: Package  # uv's record
+    index: str = ""
+    file: IndexFile | None = None  # None for a package from git, a URL or a path
+
+    @property
+    def has_wheel(self) -> bool:
+        """Whether a wheel from an index was picked."""
+        return self.file is not None and self.file.name.endswith(".whl")
+
+
+Resolution = dict[str, ResolvedPackage]
