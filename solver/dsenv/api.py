@@ -129,6 +129,8 @@ def solve_for_file(
     request = rebased(request, Path.cwd(), base)
     if previous:
         request = with_previous_inputs(request, previous.request, progress)
+    if not request.ds_configs:
+        _mention_ds_configs(progress)
     if upgrade_all or upgrade:  # the newest release may be only minutes old
         site = replace(site, refresh=True)
     return solve(
@@ -141,6 +143,17 @@ def solve_for_file(
         site=site,
         progress=progress,
     )
+
+
+def _mention_ds_configs(progress: Progress) -> None:
+    from dsenv.project.ds_config import find_ds_configs
+    from dsenv.util.text import short_list
+
+    if found := find_ds_configs(Path.cwd()):
+        progress.warn(
+            f"This project has a DeepSpeed config ({short_list(found)}), and none is named. "
+            "Pass the one that you train with as --ds-config FILE, so that its ops are built and it is proven."
+        )
 
 
 def searching_named_indexes(request: Request, site: Site) -> Request:

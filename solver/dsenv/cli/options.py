@@ -101,6 +101,21 @@ request = group(
     option(
         "--ops", metavar="OP,OP", multiple=True, help="DeepSpeed ops to provide for, besides cpu_adam and fused_adam."
     ),
+    option(
+        "--ds-config",
+        "ds_configs",
+        metavar="FILE",
+        multiple=True,
+        type=click.Path(),
+        help="A DeepSpeed config, or accelerate's YAML. Its ops are built, and the proof trains with it. Repeatable.",
+    ),
+    option(
+        "--skip-import",
+        "skip_imports",
+        metavar="NAME",
+        multiple=True,
+        help="This package need not import. It is listed as not proven. Repeatable.",
+    ),
     option("--cuda", metavar="VERSION", help="The toolkit's version."),
     option("--gxx", metavar="VERSION", help="The g++ major version."),
     option(

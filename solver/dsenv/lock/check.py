@@ -16,6 +16,7 @@ from dsenv.lock.model import Lock, locked_versions
 from dsenv.model.machine import Target
 from dsenv.model.request import Request, version_ranges
 from dsenv.model.requirements import allows_series, marker_applies, version_range
+from dsenv.project.ds_config import ops_to_build
 from dsenv.project.inputs import read_inputs
 from dsenv.project.requirement import UNNAMED
 from dsenv.stack.model import part_versions, torch_variant
@@ -30,7 +31,7 @@ class LockProblem:
 
 def check_lock(lock: Lock, base: Path, table: Table, target: Target | None) -> list[LockProblem]:
     """Return what is wrong with the lock. Its input files are looked for from `base`. It must also fit `target`."""
-    problems = [LockProblem("stale", message) for message in _stale(lock, base)]
+    problems = [LockProblem("stale", message) for message in (*_stale(lock, base), *_unbuilt_ops(lock, base, table))]
     problems += [LockProblem("inconsistent", message) for message in _inconsistent(lock, table)]
     also = target.machines if target else ()
     for machine in dict.fromkeys((*also, *lock.target.machines)):
@@ -49,6 +50,14 @@ def _stale(lock: Lock, base: Path) -> list[str]:
         files = " or ".join((*lock.request.files, *lock.request.constraint_files))
         return [f"the requirements in {files} have changed since it was solved"]
     return []
+
+
+def _unbuilt_ops(lock: Lock, base: Path, table: Table) -> list[str]:
+    try:
+        ops = ops_to_build(lock.request.ds_configs, base, table, has_gpu=bool(lock.target.gpus))
+    except InputError as error:
+        return [f"its DeepSpeed config can no longer be read: {error.message.rstrip('.')}"]
+    return [f"{name} now needs the op {op}" for op, name in ops.items() if op not in lock.stack.ops]
 
 
 def _unmet_requirements(lock: Lock, request: Request) -> Iterator[str]:
@@ -87,6 +96,10 @@ def _inconsistent(lock: Lock, table: Table) -> Iterator[str]:
         locked = versions.get(cap.requirement.name)
         if locked and cap.when.applies(rows) and locked not in cap.requirement.specifier:
             yield f"{cap.explain(rows)}, and {cap.requirement.name} {locked} is locked"
+    for added in lock.stack.added:
+        locked = versions.get(added.name)
+        if added.because_of and locked and locked not in Requirement(added.requirement).specifier:
+            yield f"it has {added.requirement} among its added requirements, and {locked} is locked"
     for defect in table.defects:
         if defect.package in versions and defect.when.applies(rows):
             yield defect.explain(rows)

@@ -65,6 +65,9 @@ class Request:
         for alias in (*self.indexes, *pinned_aliases):
             if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", alias) or alias in TORCH_INDEXES:
                 raise InputError("bad-request", f"{alias!r} cannot be the name of a private index.")
+        for name in self.skip_imports:
+            if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", name):
+                raise InputError("bad-request", f"--skip-import takes one package's name, not {name!r}.")
         if not re.fullmatch(r"(cpu|cu\d{3})?", self.torch_variant):
             raise InputError("bad-request", f"{self.torch_variant!r} is not a torch variant such as cu118 or cpu.")
         if self.cuda_home and self.cuda_channel:

@@ -23,6 +23,7 @@ def rebased(request: Request, old: Path, new: Path) -> Request:
         request,
         files=tuple(_path(name, old, new) for name in request.files),
         constraint_files=tuple(_path(name, old, new) for name in request.constraint_files),
+        ds_configs=tuple(_path(name, old, new) for name in request.ds_configs),
         requirements=tuple(_requirement(text, old, new, editable=False) for text in request.requirements),
         editables=tuple(_requirement(text, old, new, editable=True) for text in request.editables),
     )

@@ -13,6 +13,7 @@ from dsenv.errors import InputError
 from dsenv.metadata.new_rows import extend_table
 from dsenv.model.machine import Target
 from dsenv.model.request import PYPI, Request
+from dsenv.project.ds_config import ops_to_build
 from dsenv.project.inputs import Inputs, read_inputs
 from dsenv.stack.problem import Problem
 
@@ -44,6 +45,8 @@ def prepare(
     warn(inputs.warnings)
     context = context.with_project_site(inputs.site)
     request = previous.at_locked_commits(inputs.request) if previous else inputs.request
+    config_ops = ops_to_build(request.ds_configs, base, context.table, has_gpu=bool(target.gpus))
+    request = replace(request, ops=(*request.ops, *config_ops))
     if request.conda:
         from dsenv.resolve.torch_dependents import move_to_pypi
 

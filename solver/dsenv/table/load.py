@@ -14,6 +14,7 @@ from dsenv.model.parts import PARTS
 from dsenv.table import packages, read_rows, read_rules
 from dsenv.table.model import RecordedBuild, Table
 from dsenv.table.rows import Library, Series, Toolkit, Torch
+from dsenv.table.settings import read_setting
 from dsenv.util.files import data_file
 from dsenv.util.schema import Element
 from dsenv.util.text import parse_toml, read_text
@@ -22,7 +23,7 @@ FORMAT = 1
 _CODE = "bad-table"
 _SECTIONS = (
     "format", "prefer", "drivers", "cuda", "gpu", "toolkit", "retired-toolkit", "pytorch-index", "library", "op",
-    "rule", "cap", "defect", "nvcc", "torch", "deepspeed",
+    "setting", "rule", "cap", "defect", "nvcc", "torch", "deepspeed",
 )  # fmt: skip
 
 
@@ -70,6 +71,7 @@ def parse_table(data: dict[str, Any], origin: str) -> Table:
     root = Element(data, origin, _CODE).only(*_SECTIONS, *packages.SECTIONS)
     prefer = root["prefer"].only("python", "gxx", "torch-family")
     drivers = root["drivers"].only("branches", "assumed", "arm-only")
+    ops = {key.text(): read_rows.read_op(key, row) for key, row in root["op"].items()}
     table = Table(
         torches=(),
         toolkits=(),
@@ -84,7 +86,8 @@ def parse_table(data: dict[str, Any], origin: str) -> Table:
         rules=tuple(read_rules.read_rule(key, row) for key, row in root["rule"].items()),
         caps=tuple(read_rules.read_cap(key, row) for key, row in root["cap"].items()),
         defects=tuple(read_rules.read_defect(key, row) for key, row in root["defect"].items()),
-        ops={key.text(): read_rows.read_op(key, row) for key, row in root["op"].items()},
+        ops=ops,
+        settings=tuple(read_setting(row, ops) for _, row in root["setting"].items()),
         libraries=tuple(Library(key.text(), row.text()) for key, row in root["library"].items()),
         torch_family=prefer["torch-family"].words(str),
         packages=packages.read_package_rows(root),

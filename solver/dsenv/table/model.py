@@ -12,6 +12,7 @@ from dsenv.model.parts import Part
 from dsenv.table.packages import PackageRows
 from dsenv.table.rows import DeepSpeed, DriverFloor, Generation, Library, Op, Series, Toolkit, Torch
 from dsenv.table.rules import Cap, Defect, Rule
+from dsenv.table.settings import Setting
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Table:
     caps: tuple[Cap, ...]
     defects: tuple[Defect, ...]
     ops: dict[str, Op]
+    settings: tuple[Setting, ...]
     libraries: tuple[Library, ...]
     torch_family: tuple[str, ...]
     packages: PackageRows

@@ -120,6 +120,13 @@ class Element:
         """Do as `parse` does, but return None for a missing value."""
         return self.parse(parser) if self else None
 
+    def pattern(self) -> re.Pattern[str]:
+        """Return the text as a regular expression."""
+        try:
+            return re.compile(self.text())
+        except re.error as error:
+            self.fail(f"is not a regular expression: {error}")
+
     def words(self, parser: Callable[[str], T]) -> tuple[T, ...]:
         """Parse each word of a string of space-separated values. A missing string has none."""
         if not self:
