@@ -17,7 +17,7 @@ from dsenv.lock.fit import misfits
 from dsenv.model.machine import Machine
 from dsenv.model.profile import machine_to_data
 from dsenv.smoke.report import Report, Step
-from dsenv.smoke.run import smoke_build_on_node
+from dsenv.smoke.proof import smoke_build_on_node
 from dsenv.util.threads import in_parallel
 
 _NODES_TO_TRY = 3  # of each kind

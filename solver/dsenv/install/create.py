@@ -91,7 +91,7 @@ class Creator:
         op_cache.copy_to_environment(staged, self.lock)
 
     def _prove(self, environment: Environment) -> Report:
-        from dsenv.smoke.run import smoke_build
+        from dsenv.smoke.proof import smoke_build
 
         if not self.smoke:
             return Report(prefix=environment.prefix, stack=self.lock.stack)

@@ -11,7 +11,7 @@ from dsenv.lock.model import Lock
 from dsenv.lock.read import read_lock
 from dsenv.model.machine import Capability
 from dsenv.smoke.report import Report, Step
-from dsenv.smoke.run import smoke_build
+from dsenv.smoke.proof import smoke_build
 from dsenv.util.progress import Progress
 
 _UNPROVEN_OPS = (

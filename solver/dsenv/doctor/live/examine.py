@@ -19,7 +19,7 @@ from dsenv.model.finding import Finding
 from dsenv.model.machine import Target
 from dsenv.smoke.build import SmokeBuild
 from dsenv.smoke.probe import Task
-from dsenv.smoke.run import save_log
+from dsenv.smoke.proof import save_log
 from dsenv.smoke.runner import LocalRunner, scratch_folder
 from dsenv.stack.request_checks import ALWAYS_BUILT
 from dsenv.util.first_error import first_error
