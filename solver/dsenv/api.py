@@ -217,7 +217,7 @@ def verify(
 
     context = Context(load_table(table), progress)
     gpus = [parse_gpu(context.table, name).capability for name in _one_or_many(gpu)]
-    report = verify_environment(Environment.at(prefix), progress, other_gpus=gpus, use_gpu=not ignore_gpu)
+    report = verify_environment(context, Environment.at(prefix), other_gpus=gpus, use_gpu=not ignore_gpu)
     return _diagnosed(context, report)
 
 

@@ -94,15 +94,16 @@ def report_lines(report: Report) -> Iterator[str]:
         yield "The smoke build passed, but the environment is no longer what the lock says. `dsenv create` restores it."
     else:
         outcome = " The previous environment was left in place." if report.kept_previous else ""
-        yield f"The smoke build failed.{outcome}"
+        what = "The ops work, and your packages do not" if report.packages_failed else "The smoke build failed"
+        yield f"{what}.{outcome}"
         yield from _failure_lines(report)
 
 
 def _failure_lines(report: Report) -> Iterator[str]:
-    if report.error:
+    if report.error and not report.packages_failed:
         yield f"First error: {printable(report.error)}"
-    if report.findings:
-        yield from finding_lines(report.findings[0])
+    for finding in report.findings if report.packages_failed else report.findings[:1]:
+        yield from finding_lines(finding)
     yield f"Full log: {report.log}"
 
 

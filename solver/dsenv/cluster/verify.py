@@ -16,8 +16,9 @@ from dsenv.install.verify import Comparison, compare_with_lock
 from dsenv.lock.fit import misfits
 from dsenv.model.machine import Machine
 from dsenv.model.profile import machine_to_data
+from dsenv.smoke.project import read_project
+from dsenv.smoke.proof import Proof
 from dsenv.smoke.report import Report, Step
-from dsenv.smoke.proof import smoke_build_on_node
 from dsenv.util.threads import in_parallel
 
 _NODES_TO_TRY = 3  # of each kind
@@ -106,6 +107,7 @@ def _test_node(
             error=problems[0],
         )
     runner = NodeRunner(launcher, node.name, node.may_have_gpu, must_have_gpu=bool(machine.gpus))
-    gpus = sorted({gpu.capability for gpu in machine.gpus})
-    report = smoke_build_on_node(environment.prefix, lock, context.progress, runner, gpus, keep=comparison.is_intact)
-    return comparison.completing(report)
+    targets = sorted({gpu.capability for gpu in machine.gpus or lock.target.gpus})
+    proof = Proof(context, environment.prefix, lock, read_project(lock, environment.project), runner)
+    build = proof.build_ops(targets, fresh=True, keep=comparison.is_intact, use_gpu=True)
+    return comparison.completing(proof.run(build, targets))

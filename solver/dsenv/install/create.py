@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from dsenv.context import Context
 from dsenv.errors import InputError, reporting_full_disk
@@ -14,7 +15,10 @@ from dsenv.install.package_source import PackageSource
 from dsenv.install.swap import discard, recover, swap
 from dsenv.lock.model import Lock
 from dsenv.runtime.hook import node_key
+from dsenv.smoke.project import Project, read_project
+from dsenv.smoke.proof import Proof, checks_digest
 from dsenv.smoke.report import Report
+from dsenv.smoke.runner import LocalRunner, scratch_folder
 from dsenv.util.file_locks import exclusive_lock
 from dsenv.util.files import remove
 from dsenv.util.log import log
@@ -42,7 +46,7 @@ class Creator:
         if self._site_toolkit:
             preflight.check_site_toolkit(self.lock, self._site_toolkit)
         settings = build_settings.settings_for(environment, self.lock, self._site_toolkit)
-        circumstances = f"{settings} {machine} {node_key()} {self.ignore_gpu}"
+        circumstances = f"{settings} {machine} {node_key()} {self.ignore_gpu} {self._project} {checks_digest()}"
 
         with exclusive_lock(environment.sibling("busy").prefix, str(environment.prefix), progress, remove=True):
             recover(environment)
@@ -91,17 +95,21 @@ class Creator:
         op_cache.copy_to_environment(staged, self.lock)
 
     def _prove(self, environment: Environment) -> Report:
-        from dsenv.smoke.proof import smoke_build
-
+        environment.note_project(self.source.base)
         if not self.smoke:
             return Report(prefix=environment.prefix, stack=self.lock.stack)
         environment.forget_last_report()
-        report = smoke_build(
-            environment.prefix, self.lock, self.context.progress, fresh=False, keep=True, use_gpu=not self.ignore_gpu
-        )
-        if report.passed:
-            op_cache.copy_to_cache(environment, self.lock)
-        return report
+        targets = [gpu.capability for gpu in self.lock.target.gpus]
+        with scratch_folder() as scratch:
+            proof = Proof(self.context, environment.prefix, self.lock, self._project, LocalRunner(scratch))
+            build = proof.build_ops(targets, fresh=False, keep=True, use_gpu=not self.ignore_gpu)
+            if not build.failed_output:
+                op_cache.copy_to_cache(environment, self.lock)
+            return proof.run(build, targets)
+
+    @cached_property
+    def _project(self) -> Project:
+        return read_project(self.lock, self.source.base)
 
     def _is_current(self, environment: Environment, settings: dict[str, str]) -> bool:
         """Return whether the environment was made from this lock, here, by this dsenv, and has not changed since."""

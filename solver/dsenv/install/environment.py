@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,6 +75,16 @@ class Environment:
     def last_report(self) -> Path:
         """The last smoke build of `create` that passed."""
         return self.own / "proof.json"
+
+    @property
+    def project(self) -> Path:
+        """The folder where its lock's paths start. An environment that does not say is taken to lie in it."""
+        note = self.own / "project"
+        return Path(os.fsdecode(note.read_bytes())) if note.exists() else self.prefix.parent
+
+    def note_project(self, base: Path) -> None:
+        if self.project != base:
+            (self.own / "project").write_bytes(os.fsencode(base))
 
     @property
     def is_ours(self) -> bool:

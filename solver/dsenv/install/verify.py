@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from dsenv.context import Context
 from dsenv.install.drift import find_drift
 from dsenv.install.environment import Environment
 from dsenv.lock.model import Lock
 from dsenv.lock.read import read_lock
 from dsenv.model.machine import Capability
+from dsenv.smoke.project import read_project
+from dsenv.smoke.proof import Proof
 from dsenv.smoke.report import Report, Step
-from dsenv.smoke.proof import smoke_build
+from dsenv.smoke.runner import LocalRunner, scratch_folder
 from dsenv.util.progress import Progress
 
 _UNPROVEN_OPS = (
@@ -53,18 +56,22 @@ def compare_with_lock(environment: Environment, progress: Progress) -> Compariso
 
 
 def verify_environment(
-    environment: Environment, progress: Progress, *, other_gpus: Sequence[Capability], use_gpu: bool
+    context: Context, environment: Environment, *, other_gpus: Sequence[Capability], use_gpu: bool
 ) -> Report:
-    comparison = compare_with_lock(environment, progress)
-    report = smoke_build(
-        environment.prefix,
-        comparison.lock,
-        progress,
-        fresh=True,
-        keep=comparison.is_intact,
-        use_gpu=use_gpu,
-        other_gpus=other_gpus,
-    )
+    """`other_gpus` replaces the lock's targets, and the real GPU is then left out."""
+    comparison = compare_with_lock(environment, context.progress)
+    lock = comparison.lock
+    targets = list(other_gpus) or [gpu.capability for gpu in lock.target.gpus]
+    with scratch_folder() as scratch:
+        proof = Proof(context, environment.prefix, lock, read_project(lock, environment.project), LocalRunner(scratch))
+        build = proof.build_ops(
+            targets,
+            fresh=True,
+            keep=comparison.is_intact,
+            use_gpu=use_gpu and not other_gpus,
+            set_arch_list=bool(other_gpus),
+        )
+        report = proof.run(build, targets)
     if report.failed or not comparison.is_intact:
         environment.forget_last_report()
     return replace(comparison.completing(report), steps=(comparison.step, *report.steps), added=comparison.added)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dsenv.model.machine import Capability
-from dsenv.smoke.probe import CPU_ADAM_STEP, GPU_STEP, Task
+from dsenv.smoke.probe import CPU_ADAM_STEP, CPU_STEP, FOR_CPU, GPU_STEP, Task
 from dsenv.smoke.probe_run import ProbeRun, run_probe
 from dsenv.smoke.report import Level, Status, Step
 from dsenv.smoke.runner import Runner
@@ -28,6 +28,9 @@ class SmokeBuild:
         self.output = ""  # of all runs
         self.failed_output = ""  # of the run that failed
         self.real_gpu: Capability | None = None
+        self.hid_triton = False
+        self.trains_on_cpu = False
+        self.cpu_ops: list[str] = []  # that a job on this machine's CPU can load
 
     def run(self, targets: Sequence[Capability], *, use_gpu: bool, set_arch_list: bool = False) -> None:
         """Build for each of `targets`. With `set_arch_list`, they replace the environment's TORCH_CUDA_ARCH_LIST."""
@@ -48,6 +51,15 @@ class SmokeBuild:
             self.probe(f"Building ops for compute capability {target}", task)
         if self.status(CPU_ADAM_STEP) == "skipped" and not self.failed_output:
             self._check_cpu_adam_without_cuda()
+
+    def prepare_cpu(self, ops: dict[str, str]) -> None:
+        """Learn whether DeepSpeed can train on this machine's CPU, and build those of `ops` that it has there."""
+        task = replace(self.base, ops=ops, for_cpu=True, hide_gpu=self.runner.may_have_gpu, hide_triton=self.hid_triton)
+        self.probe("Building ops for training on this CPU", task)
+        self.trains_on_cpu = self.status(CPU_STEP) == "passed"
+        self.cpu_ops = [op for op in ops if self.status(op + FOR_CPU) == "passed"]
+        if self.trains_on_cpu:  # its ops' steps say so
+            del self.steps[CPU_STEP]
 
     def probe(self, title: str, task: Task) -> None:
         """Run the probe once, unless an earlier run has failed, and record its steps."""
@@ -98,6 +110,7 @@ class SmokeBuild:
         triton_found_no_gpu = not result.ok and "0 active drivers" in result.output
         if triton_found_no_gpu and not task.use_gpu and not task.hide_triton:
             log.debug("decided: triton cannot be imported without a GPU, so it is hidden from the smoke build")
+            self.hid_triton = True
             return self._run_probe(f"{title}, without triton", replace(task, hide_triton=True))
         return result
 

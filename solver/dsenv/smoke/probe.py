@@ -25,6 +25,8 @@ from typing import Any, Callable, Iterator
 MARK = "dsenv-step: "
 GPU_STEP = "gpu"
 CPU_ADAM_STEP = "cpu_adam steps"
+CPU_STEP = "DeepSpeed on a CPU"
+FOR_CPU = " for this CPU"
 TOLERANCE = 1e-5
 BYTES_FOR_EACH_COMPILER = 2 << 30  # one takes 1.5 GB
 COMPILERS_FOR_EACH_OP = 2
@@ -47,6 +49,8 @@ class Task:
     zero: bool = False  # take ZeRO offload steps
     without_cuda: bool = False  # hide the GPU and the toolkit
     hide_triton: bool = False
+    for_cpu: bool = False  # build those of the ops that a job on this machine's CPU can load, and check nothing else
+    hide_gpu: bool = False
 
 
 class Skipped(Exception):
@@ -68,6 +72,9 @@ class Probe:
         if task.use_gpu and not self.step(GPU_STEP, self.find_gpu):
             return
         self.step("import", self.import_deepspeed)
+        if task.for_cpu:
+            self.build_for_cpu()
+            return
         suffix = f" for {task.pretend}" if task.pretend else ""
         for op in list(self.builds.waiting):
             self.step(op + suffix, partial(self.build, op))
@@ -79,6 +86,11 @@ class Probe:
             self.step("fused_adam steps", self.check_fused_adam)
         if task.zero:
             self.step("ZeRO offload step", self.check_zero)
+
+    def build_for_cpu(self) -> None:
+        if self.step(CPU_STEP, self.find_cpu_accelerator):
+            for op in list(self.builds.waiting):
+                self.step(op + FOR_CPU, partial(self.build, op))
 
     def step(self, name: str, check: Callable[[], str]) -> bool:
         """Run one check, report it, and return whether it passed. A failure ends the process."""
@@ -107,13 +119,15 @@ class Probe:
             os.environ["TORCH_EXTENSIONS_DIR"] = os.path.abspath(task.extensions)
         if task.arch_list:
             os.environ["TORCH_CUDA_ARCH_LIST"] = task.arch_list
-        if task.without_cuda:
+        if task.without_cuda or task.hide_gpu:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
         if not task.reuse:
             os.environ["DSENV_REUSE_OPS"] = "0"
         # Earlier releases pick CUDA anyway, and 0.12 recurses for ever if it is told to.
         if task.pretend and deepspeed_version() >= (0, 14, 1):
             os.environ["DS_ACCELERATOR"] = "cuda"
+        elif task.hide_gpu and deepspeed_version() >= (0, 14, 3):
+            os.environ["DS_ACCELERATOR"] = "cpu"
         else:
             os.environ.pop("DS_ACCELERATOR", None)
 
@@ -128,6 +142,18 @@ class Probe:
         major, minor = torch.cuda.get_device_capability(0)
         self.real_gpu = f"{major}.{minor}"
         return f"{torch.cuda.get_device_name(0)} ({self.real_gpu})"
+
+    def find_cpu_accelerator(self) -> str:
+        """Skip unless this DeepSpeed can train on a CPU. Leave out the ops that it does not have there."""
+        import deepspeed
+
+        accelerator = deepspeed.accelerator.get_accelerator() if hasattr(deepspeed, "accelerator") else None
+        if not accelerator or accelerator.device_name() != "cpu":
+            raise Skipped("this release trains only on a GPU")
+        for op, builder in self.task.ops.items():
+            if getattr(accelerator.get_op_builder(builder), "__name__", "") != builder:
+                self.builds.waiting.remove(op)
+        return f"with {accelerator.communication_backend_name()}"
 
     def import_deepspeed(self) -> str:
         if self.task.hide_triton:

@@ -1,54 +1,105 @@
-"""Run the smoke build for a lock's environment, and report it. Diagnosing a failure is left to the caller."""
+"""Prove a lock's environment: first the ops, then the user's project. The doctor's diagnosis is left to the caller."""
 
 from __future__ import annotations
 
 import os
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from dsenv.context import Context
 from dsenv.errors import mentions_full_disk, surroundings_error
 from dsenv.lock.model import Lock
+from dsenv.model.finding import Finding
 from dsenv.model.machine import Capability
+from dsenv.project.ds_config import ops_loaded_by
+from dsenv.smoke import probe
 from dsenv.smoke.build import SmokeBuild
+from dsenv.smoke.jobs import Device, check_sources
 from dsenv.smoke.probe import GPU_STEP, Task
-from dsenv.smoke.report import Report
-from dsenv.smoke.runner import LocalRunner, Runner, scratch_folder
-from dsenv.util.files import cache_dir
+from dsenv.smoke.project import Project
+from dsenv.smoke.project_proof import Outcome, ProjectProof
+from dsenv.smoke.report import PACKAGES_AT_ODDS, Report, Step
+from dsenv.smoke.runner import Runner
+from dsenv.util.files import cache_dir, file_digest, text_digest
 from dsenv.util.first_error import first_error
-from dsenv.util.progress import Progress
+
+_SHM_COMM = {"shm_comm": "ShareMemCommBuilder"}  # every job on a CPU loads it
 
 
-def smoke_build(
-    prefix: Path,
-    lock: Lock,
-    progress: Progress,
-    *,
-    fresh: bool,
-    keep: bool,
-    use_gpu: bool = True,
-    other_gpus: Sequence[Capability] = (),
-) -> Report:
-    """Run the smoke build on this machine.
+@dataclass(frozen=True)
+class Proof:
+    context: Context
+    prefix: Path
+    lock: Lock
+    project: Project
+    runner: Runner
 
-    With `fresh`, everything is compiled in an empty folder. With `keep`, the object files are kept for later builds.
-    `other_gpus` replaces the lock's targets, and the real GPU is then left out.
-    """
-    targets = list(other_gpus) or [gpu.capability for gpu in lock.target.gpus]
-    with scratch_folder() as scratch:
-        build = SmokeBuild(prefix / "bin/python", _task(lock, fresh=fresh, keep=keep), LocalRunner(scratch), progress)
-        build.run(targets, use_gpu=use_gpu and not other_gpus, set_arch_list=bool(other_gpus))
-    return _report(prefix, lock, build, targets)
+    def run(self, build: SmokeBuild, targets: Sequence[Capability]) -> Report:
+        """Prove the project in an environment whose ops `build` has built for `targets`, and report both."""
+        if build.failed_output:
+            return self._report(build, targets)
+        project_proof = self.of_project(build)
+        outcomes = project_proof.run()
+        return self._report(build, targets, outcomes, project_proof.gaps())
+
+    def build_ops(
+        self, targets: Sequence[Capability], *, fresh: bool, keep: bool, use_gpu: bool, set_arch_list: bool = False
+    ) -> SmokeBuild:
+        """Build the ops for `targets`, and those that training needs on this machine.
+
+        With `fresh`, everything is compiled in an empty folder. With `keep`, the objects are kept for later builds.
+        """
+        ops = dict(self.lock.stack.ops)
+        task = Task(ops=ops, reuse=not fresh, keep=keep, extensions="extensions" if fresh else "")
+        build = SmokeBuild(self.prefix / "bin/python", task, self.runner, self.context.progress)
+        build.run(targets, use_gpu=use_gpu, set_arch_list=set_arch_list)
+        if not build.real_gpu:
+            loaded = {
+                op for config in self.project.configs.values() for op in ops_loaded_by(config, self.context.table)
+            }
+            for_cpu = {op: builder for op, builder in ops.items() if op in loaded or not targets}
+            build.prepare_cpu(for_cpu | _SHM_COMM)
+        return build
+
+    def of_project(self, build: SmokeBuild) -> ProjectProof:
+        if build.real_gpu:
+            device = Device(is_gpu=True, runs_deepspeed=True, ops=tuple(self.lock.stack.ops))
+        else:
+            hides_triton = build.hid_triton and bool(self.lock.target.gpus)  # without a GPU target, that is a fault
+            device = Device(False, build.trains_on_cpu, tuple(build.cpu_ops), hides_triton)
+        return ProjectProof(self.context, self.prefix, self.lock, self.project, self.runner, device)
+
+    def _report(
+        self,
+        build: SmokeBuild,
+        targets: Sequence[Capability],
+        outcomes: Sequence[Outcome] = (),
+        gaps: Sequence[str] = (),
+    ) -> Report:
+        failures = [outcome for outcome in outcomes if outcome.status == "failed"]
+        _refuse_full_disk(build.failed_output + "".join(failure.output for failure in failures))
+        steps = [*build.steps.values(), *_steps(outcomes)]
+        log = build.output + "".join(f"######## {one.check.name}\n{one.output}\n" for one in outcomes if one.output)
+        report = Report(
+            prefix=self.prefix,
+            stack=self.lock.stack,
+            steps=tuple(sorted(steps, key=lambda step: step.name == GPU_STEP and step.status == "skipped")),
+            level=build.level(),
+            not_proven=(*build.not_proven(targets), *gaps, *(gap for outcome in outcomes for gap in outcome.gaps)),
+            error=first_error(build.failed_output),
+            log=save_log(log, "smoke"),
+            failed_output=build.failed_output,
+        )
+        if not failures:
+            return report
+        return replace(report, level="none", error=failures[0].detail, findings=_findings(failures))
 
 
-def smoke_build_on_node(
-    prefix: Path, lock: Lock, progress: Progress, node: Runner, gpus: Sequence[Capability], *, keep: bool
-) -> Report:
-    """Compile everything afresh on a cluster's node, for its own `gpus`, or for the lock's if it has none."""
-    targets = list(gpus) or [gpu.capability for gpu in lock.target.gpus]
-    build = SmokeBuild(prefix / "bin/python", _task(lock, fresh=True, keep=keep), node, progress)
-    build.run(targets, use_gpu=True)
-    return _report(prefix, lock, build, targets)
+def checks_digest() -> str:
+    """Return a hash of all the checks. A result of other checks must not be repeated."""
+    return text_digest(file_digest(probe.__file__) + repr(check_sources()))
 
 
 def save_log(text: str, name: str) -> Path:
@@ -59,22 +110,29 @@ def save_log(text: str, name: str) -> Path:
     return path
 
 
-def _task(lock: Lock, *, fresh: bool, keep: bool) -> Task:
-    return Task(ops=dict(lock.stack.ops), reuse=not fresh, keep=keep, extensions="extensions" if fresh else "")
-
-
-def _report(prefix: Path, lock: Lock, build: SmokeBuild, targets: Sequence[Capability]) -> Report:
-    for line in build.failed_output.splitlines():
+def _refuse_full_disk(failed_output: str) -> None:
+    for line in failed_output.splitlines():
         if mentions_full_disk(line):  # no fault of the environment
             raise surroundings_error("disk-full", f"The smoke build ran out of space: {line.strip()[-300:]}")
-    skipped_gpu_last = sorted(build.steps.values(), key=lambda step: step.name == GPU_STEP and step.status == "skipped")
-    return Report(
-        prefix=prefix,
-        stack=lock.stack,
-        steps=tuple(skipped_gpu_last),
-        level=build.level(),
-        not_proven=build.not_proven(targets),
-        error=first_error(build.failed_output),
-        log=save_log(build.output, "smoke"),
-        failed_output=build.failed_output,
-    )
+
+
+def _steps(outcomes: Sequence[Outcome]) -> list[Step]:
+    """Return a step for each outcome. The imports that passed share one."""
+    imported = [outcome for outcome in outcomes if outcome.check.imports and outcome.status == "passed"]
+    steps = [Step(one.check.name, one.status, one.detail, one.seconds) for one in outcomes if one not in imported]
+    if imported:
+        names = ", ".join(outcome.check.name.removeprefix("import ") for outcome in imported)
+        seconds = round(sum(outcome.seconds for outcome in imported), 1)
+        steps.insert(0, Step("your imports", "passed", f"{len(imported)} packages: {names}", seconds))
+    return steps
+
+
+def _findings(failures: Sequence[Outcome]) -> tuple[Finding, ...]:
+    """Return one finding for each distinct error."""
+    findings: dict[str, Finding] = {}
+    for failure in failures:
+        assert failure.blame
+        findings.setdefault(
+            failure.detail, Finding(PACKAGES_AT_ODDS, "error", failure.blame.sentence, failure.detail, "")
+        )
+    return tuple(findings.values())

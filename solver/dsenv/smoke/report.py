@@ -13,6 +13,7 @@ Status = Literal["passed", "failed", "skipped"]
 # What was proven. "gpu": ops ran on a GPU. "build": they compile and load as on a GPU node. "cpu": a target without
 # GPUs works. "none": the smoke build failed, or was not run.
 Level = Literal["gpu", "build", "cpu", "none"]
+PACKAGES_AT_ODDS = "packages-at-odds"  # the code of a finding about a failed import or training run
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,12 @@ class Report:
     level: Level = "none"
     not_proven: tuple[str, ...] = ("anything: the smoke build was not run",)
     error: str = ""  # the first real error in the log
-    findings: tuple[Finding, ...] = ()  # the doctor's diagnosis of `failed_output`
+    findings: tuple[Finding, ...] = ()  # the doctor's diagnosis of `failed_output`, or the packages at odds
     log: Path | None = None
     kept_previous: bool = False  # the new environment failed, and the previous one was left in place
     added: tuple[str, ...] = ()  # installed, and not in the lock
     repeated: bool = False  # nothing has changed since this result, so the smoke build was not run again
-    failed_output: str = field(default="", repr=False)  # what the run that failed printed
+    failed_output: str = field(default="", repr=False)  # what the probe printed, if it failed
 
     @property
     def failed(self) -> bool:
@@ -45,6 +46,11 @@ class Report:
     @property
     def passed(self) -> bool:
         return self.level != "none" and not self.failed
+
+    @property
+    def packages_failed(self) -> bool:
+        """Whether the ops passed, and an import or a training run failed."""
+        return any(finding.code == PACKAGES_AT_ODDS for finding in self.findings)
 
     def to_json(self) -> dict[str, Any]:
         return {

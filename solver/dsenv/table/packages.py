@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from dsenv.util.schema import Element
 
-SECTIONS = ("backend",)
+SECTIONS = ("backend", "imports", "lazy", "module", "mention")
 
 
 @dataclass(frozen=True)
@@ -22,15 +26,33 @@ class Backend:
 
 @dataclass(frozen=True)
 class PackageRows:
-    backends: tuple[Backend, ...] = ()
+    backends: tuple[Backend, ...]
+    needs_gpu: re.Pattern[str]  # matches the error of an import that cannot work without a GPU
+    lazy_parts: Mapping[str, tuple[str, ...]]  # by module: what `import` alone does not load
+    owners: Mapping[str, tuple[Requirement, ...]]  # by module: the packages that have it, the usual one first
+    mentions: Mapping[str, re.Pattern[str]]  # by package: how errors speak of it
 
 
 def read_package_rows(root: Element) -> PackageRows:
     return PackageRows(
         backends=tuple(_backend(key, row) for key, row in root["backend"].items()),
+        needs_gpu=root["imports"].only("needs-gpu")["needs-gpu"].pattern(),
+        lazy_parts={key.text(): _lazy_parts(row) for key, row in root["lazy"].items()},
+        owners={key.text(): row.words(_requirement) for key, row in root["module"].items()},
+        mentions={key.text(): row.pattern() for key, row in root["mention"].items()},
     )
 
 
 def _backend(key: Element, row: Element) -> Backend:
     row.only("tools", "below")
     return Backend(key.text(), row["tools"].texts(), row["below"].maybe(Version))
+
+
+def _lazy_parts(row: Element) -> tuple[str, ...]:
+    return tuple(entry.matching(r"[\w.]+(:\w+)?", "MODULE or MODULE:ATTRIBUTE") for entry in row)
+
+
+def _requirement(text: str) -> Requirement:
+    requirement = Requirement(text)
+    requirement.name = canonicalize_name(requirement.name)
+    return requirement

@@ -1,0 +1,63 @@
+"""Name the packages that are at odds in a check that failed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from packaging.utils import canonicalize_name
+
+from dsenv.smoke.checks.job import Result
+from dsenv.smoke.installed import Installed
+from dsenv.table.packages import PackageRows
+
+_MOST_AT_ODDS = 3
+
+
+@dataclass(frozen=True)
+class Blame:
+    error: str  # the root cause
+    involved: tuple[str, ...]  # every package that had a part, the likeliest first
+    at_odds: tuple[str, ...]  # the first few of those, with their versions
+    missing: str  # a top-level module that no package has, or ""
+    importer: str  # the package in which the error was raised, or ""
+
+    @property
+    def sentence(self) -> str:
+        if self.missing and self.importer:
+            return f"{self.at_odds[0]} imports {self.missing}, which no installed package has."
+        if len(self.at_odds) == 1:
+            return f"{self.at_odds[0]} does not work here."
+        return f"{', '.join(self.at_odds[:-1])} and {self.at_odds[-1]} are at odds."
+
+
+def blame(result: Result, subjects: Sequence[str], installed: Installed, rows: PackageRows) -> Blame:
+    """`subjects` are the packages that the check is about."""
+    error = result.errors[0]
+    in_frames = [owner for owner in map(installed.owner_of_file, result.files) if owner]
+    concerned = [owner for owner in map(installed.owner_of_module, result.modules) if owner]
+    missing = result.missing.partition(".")[0]
+    if missing and installed.owner_of_module(result.missing):
+        missing = ""
+    elif owners := rows.owners.get(missing):  # another release of the owner may have it
+        concerned += [owner.name for owner in owners if owner.name in installed.packages]
+    likeliest = list(dict.fromkeys((*in_frames[:1], *concerned, *_mentioned(error, installed, rows))))
+    involved = list(dict.fromkeys((*likeliest, *in_frames, *subjects)))
+    count = min(max(len(likeliest), 1 if missing else 2), _MOST_AT_ODDS)
+    return Blame(
+        error=error,
+        involved=tuple(involved),
+        at_odds=tuple(str(installed.packages[name]) for name in involved[:count]),
+        missing=missing,
+        importer=in_frames[0] if in_frames else "",
+    )
+
+
+def _mentioned(error: str, installed: Installed, rows: PackageRows) -> list[str]:
+    """Return the packages that the message names with a version, has a file of, or is known to mean."""
+    with_version = re.findall(r"([A-Za-z][\w.-]+)['`]?(?: version| library)? ?(?:[<>=!~]=|[<>]|v?\d+\.\d)", error)
+    names: list[str | None] = [canonicalize_name(name) for name in with_version]
+    names += [installed.owner_of_file(path) for path in re.findall(r"site-packages/[\w./-]+", error)]
+    names += [name for name, pattern in rows.mentions.items() if pattern.search(error)]
+    return [name for name in names if name and name in installed.packages]

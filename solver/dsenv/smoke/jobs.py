@@ -1,0 +1,104 @@
+"""Run checks in an environment, so that one that crashes or hangs does not hide the others."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from dsenv.errors import InputError
+from dsenv.smoke import checks as checks_package
+from dsenv.smoke.checks.job import MARK, Check, Result
+from dsenv.smoke.runner import Runner
+from dsenv.util import process
+
+_SECONDS_TO_IMPORT = 300  # torch can take minutes on a cluster's filesystem
+_SECONDS_TO_TRAIN = 900  # it may have to compile an op
+_RESULT_LINE = re.compile(rf"\n{MARK}(\{{.*\}})\n")
+# It copies the checks into a folder of its own, and runs them there.
+_SCRIPT = """\
+import json, os, pathlib, sys, tempfile
+os.chdir(tempfile.mkdtemp(dir=os.getcwd()))
+for name, text in {sources}.items():
+    path = pathlib.Path("code/_dsenv_checks", name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+sys.path[0] = os.path.abspath("code")
+from _dsenv_checks.job import main
+main(**json.loads({arguments}))
+"""
+
+
+@dataclass(frozen=True)
+class Device:
+    """What the checks run on."""
+
+    is_gpu: bool
+    runs_deepspeed: bool
+    ops: tuple[str, ...]  # built for it
+    hides_triton: bool = False
+
+
+@cache
+def check_sources() -> dict[str, str]:
+    folder = Path(checks_package.__file__).parent
+    return {str(path.relative_to(folder)): path.read_text(encoding="utf-8") for path in sorted(folder.rglob("*.py"))}
+
+
+@dataclass(frozen=True)
+class Jobs:
+    python: Path
+    runner: Runner
+    device: Device
+
+    def run(self, checks: Sequence[Check]) -> list[tuple[Result, str]]:
+        """Return each check's result and output. They share a process, until one of them ends it."""
+        results: list[tuple[Result, str]] = []
+        while len(results) < len(checks):
+            results += self._run_process(checks[len(results) :])
+        return results
+
+    def _run_process(self, checks: Sequence[Check]) -> list[tuple[Result, str]]:
+        seconds = _SECONDS_TO_TRAIN if checks[0].framework else _seconds_to_import()
+        arguments = {
+            "checks": [asdict(check) for check in checks],
+            "gpu": self.device.is_gpu,
+            "seconds": seconds,
+            "variables": self._variables(),
+            "hidden": ["triton"] if self.device.hides_triton else [],
+        }
+        script = _SCRIPT.format(sources=ascii(check_sources()), arguments=ascii(json.dumps(arguments, default=str)))
+        ended = self.runner.run([str(self.python), "-u", "-"], script, seconds * len(checks) + 60)
+
+        pieces = _RESULT_LINE.split(ended.stdout)
+        reports = zip((Result(**json.loads(line)) for line in pieces[1::2]), pieces[0::2], strict=False)
+        results = [(result, output) for result, output in reports if result.status != "started"]
+        if len(results) < len(checks):
+            output = pieces[-1] + ended.stderr
+            results.append((_lost(checks[len(results)], replace(ended, stdout=pieces[-1]), seconds), output))
+        return results[: len(checks)]
+
+    def _variables(self) -> dict[str, str]:
+        if self.device.is_gpu or not self.runner.may_have_gpu:
+            return {}
+        hidden = {"CUDA_VISIBLE_DEVICES": ""}
+        return hidden | {"DS_ACCELERATOR": "cpu"} if self.device.runs_deepspeed else hidden
+
+
+def _seconds_to_import() -> int:
+    text = os.environ.get("DSENV_IMPORT_TIMEOUT") or str(_SECONDS_TO_IMPORT)
+    if not text.isdecimal() or not int(text):
+        raise InputError("bad-request", f"DSENV_IMPORT_TIMEOUT must be a number of seconds, not {text!r}.")
+    return int(text)
+
+
+def _lost(check: Check, ended: process.Result, seconds: int) -> Result:
+    """Return the result of a check that ended its process. Python has then printed its stack, the innermost first."""
+    has_hung = ended.timed_out or bool(re.search(r"(?m)^Timeout \(\d", ended.stdout))
+    why = f"it hung for {seconds} s" if has_hung else ended.why_it_failed()
+    files = re.findall(r'(?m)^  File "(.+)", line \d+ in ', ended.stdout)
+    return Result(check.name, "failed", errors=[why], files=list(dict.fromkeys(files)))

@@ -1,0 +1,185 @@
+"""The proof of the user's project: its packages import, and each framework that is there trains."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dsenv.context import Context
+from dsenv.lock.model import Lock
+from dsenv.smoke.blame import Blame, blame
+from dsenv.smoke.checks import frameworks
+from dsenv.smoke.checks.job import Check, Result
+from dsenv.smoke.checks.training import Run
+from dsenv.smoke.installed import Installed
+from dsenv.smoke.jobs import Device, Jobs
+from dsenv.smoke.project import Project
+from dsenv.smoke.report import Status
+from dsenv.smoke.runner import Runner
+from dsenv.smoke.scale_down import default_config, scale_down
+from dsenv.util.threads import cores, in_parallel
+
+_MOST_AT_ONCE = 4  # each takes about 1 GB
+
+
+@dataclass(frozen=True)
+class Outcome:
+    check: Check
+    status: Status
+    detail: str
+    seconds: float = 0
+    gaps: tuple[str, ...] = ()  # what is not proven
+    blame: Blame | None = None  # of a failure
+    output: str = ""
+
+
+@dataclass(frozen=True)
+class _Planned:
+    check: Check
+    subjects: tuple[str, ...]  # the packages that it is about
+
+
+class ProjectProof:
+    """Reads what is installed when it is made, so make a new one after any change to the environment."""
+
+    def __init__(
+        self, context: Context, prefix: Path, lock: Lock, project: Project, runner: Runner, device: Device
+    ) -> None:
+        self.context = context
+        self.lock = lock
+        self.project = project
+        self.device = device
+        self.installed = Installed(prefix, lock.stack.python)
+        self.jobs = Jobs(prefix / "bin/python", runner, device)
+        # A GPU may admit only one process, and each job on a node is a place in the queue.
+        self._at_once = 1 if device.is_gpu or runner.name else min(cores(), _MOST_AT_ONCE)
+        self._where = f"{runner.name}: " if runner.name else ""
+        self._config_gaps: list[str] = []
+        self._imports = list(self._plan_imports())
+        self._trainings = list(self._plan_trainings())
+
+    def run(self) -> list[Outcome]:
+        imports = self.run_imports()
+        unusable = {
+            subject
+            for planned, outcome in zip(self._imports, imports, strict=True)
+            for subject in planned.subjects
+            if outcome.status != "passed"
+        }
+        return [*imports, *self.run_trainings(unusable)]
+
+    def run_imports(self) -> list[Outcome]:
+        """Import everything in one process, as a program does. A failure counts only if it also happens alone."""
+        with self.context.progress.step(f"{self._where}Importing {len(self._imports)} packages"):
+            results = self.jobs.run([planned.check for planned in self._imports])
+            outcomes = [self._outcome(planned, *result) for planned, result in zip(self._imports, results, strict=True)]
+            failed = [at for at, outcome in enumerate(outcomes) if outcome.status == "failed" and at > 0]
+            alone = in_parallel(self._run_alone, [self._imports[at] for at in failed], self._at_once)
+        for at, outcome in zip(failed, alone, strict=True):
+            outcomes[at] = outcome
+            if outcome.status == "passed":
+                gap = f"{outcome.check.name} after your other packages: that failed, and it imports alone"
+                outcomes[at] = replace(outcome, gaps=(gap,))
+        return outcomes
+
+    def run_trainings(self, unusable: set[str] | None = None) -> list[Outcome]:
+        """Make each training run in a process of its own. One that uses an `unusable` package is skipped."""
+
+        def train(planned: _Planned) -> Outcome:
+            if lacking := sorted((unusable or set()) & {*planned.subjects, "torch"}):
+                return _skipped(planned.check, f"{lacking[0]} does not import here")
+            with self.context.progress.step(f"{self._where}{planned.check.name[0].upper()}{planned.check.name[1:]}"):
+                return self._run_alone(planned)
+
+        return in_parallel(train, self._trainings, self._at_once)
+
+    def rerun(self, name: str) -> Outcome | None:
+        """Run only the check with this name. Return None if the environment no longer calls for it."""
+        planned = next((one for one in (*self._imports, *self._trainings) if one.check.name == name), None)
+        return self._run_alone(planned) if planned else None
+
+    def gaps(self) -> list[str]:
+        """Return what is not proven, however the checks end."""
+        gaps = [*self.project.gaps, *self._config_gaps]
+        gaps += [f"import {name}: it is named in --skip-import" for name in self.project.skipped]
+        if not self.device.runs_deepspeed:
+            gaps.append(f"training under DeepSpeed: release {self.lock.stack.deepspeed} can do that only on a GPU")
+        if self.device.hides_triton:
+            gaps.append(
+                "import deepspeed on this machine: it fails in triton, which finds no GPU, so the checks hid triton"
+            )
+        return list(dict.fromkeys(gaps))
+
+    def _plan_imports(self) -> Iterator[_Planned]:
+        of_conda = [name for record in self.project.asked_of_conda for name in self.installed.of_conda_package(record)]
+        lazy_parts = self.context.table.packages.lazy_parts
+        for name in dict.fromkeys((*self.project.asked, *of_conda)):
+            if name not in self.installed.packages or name in self.project.skipped:
+                continue
+            modules = self.installed.modules_of(name)
+            targets = [target for module in modules for target in (module, *lazy_parts.get(module, ()))]
+            if targets:
+                yield _Planned(Check(f"import {name}", imports=targets), (name,))
+
+    def _plan_trainings(self) -> Iterator[_Planned]:
+        for framework, run in self._runs():
+            subjects = tuple(name for name in (*run.needs, *run.uses) if name in self.installed.packages)
+            check = Check(f"training with {run.title}", framework=framework, function=run.function)
+            if not self.device.runs_deepspeed or "deepspeed" in self.project.skipped:
+                if not run.only_with_deepspeed:
+                    yield _Planned(check, subjects)
+                continue
+            offload = run.only_with_deepspeed and "cpu_adam" in self.device.ops
+            configs = self.project.configs or {"": default_config(run.zero_stage, offload=offload)}
+            for file, config in configs.items():
+                scaled = scale_down(config, self.context.table, self.device.ops, on_gpu=self.device.is_gpu)
+                self._config_gaps += [f"{file}'s {setting}" for setting in scaled.left_out]
+                name = f"{check.name} and {file}" if file else check.name
+                yield _Planned(replace(check, name=name, config=scaled.config), (*subjects, "deepspeed"))
+
+    def _runs(self) -> Iterator[tuple[str, Run]]:
+        """Yield the runs of every file in frameworks/ whose packages are there, and are not skipped."""
+        for file in pkgutil.iter_modules(frameworks.__path__):
+            runs: Sequence[Run] = importlib.import_module(f"{frameworks.__name__}.{file.name}").RUNS
+            for run in runs:
+                present = [name for name in (*run.needs, *run.uses) if name in self.installed.packages]
+                if set(present).isdisjoint(run.needs):
+                    continue
+                if skipped := [name for name in present if name in self.project.skipped]:
+                    self._config_gaps.append(f"training with {run.title}: {skipped[0]} is named in --skip-import")
+                else:
+                    yield file.name, run
+
+    def _run_alone(self, planned: _Planned) -> Outcome:
+        [(result, output)] = self.jobs.run([planned.check])
+        return self._outcome(planned, result, output)
+
+    def _outcome(self, planned: _Planned, result: Result, output: str) -> Outcome:
+        check = planned.check
+        if result.status == "passed":
+            gaps = tuple(f"{check.name}: {gap}" for gap in result.gaps)
+            return Outcome(check, "passed", result.detail, result.seconds, gaps, output=output)
+        if reason := self._why_not_here(check, result):
+            return replace(_skipped(check, f"{reason} ({result.errors[0][:150]})"), output=output)
+        found = blame(result, planned.subjects, self.installed, self.context.table.packages)
+        return Outcome(check, "failed", found.error, result.seconds, blame=found, output=output)
+
+    def _why_not_here(self, check: Check, result: Result) -> str:
+        """Return why a failure says nothing about the lock's target, or "" if it does."""
+        errors = " ".join(result.errors)
+        is_gpu_elsewhere = bool(self.lock.target.gpus) and not self.device.is_gpu
+        if is_gpu_elsewhere and self.context.table.packages.needs_gpu.search(errors):
+            return "it needs a GPU"
+        if self.device.hides_triton and "triton" in errors:
+            return "it needs triton, which needs a GPU"
+        # An import that went on after a refused connection, and failed for another reason, has failed.
+        if result.tried_network and check.imports and not errors.startswith(("ImportError", "ModuleNotFoundError")):
+            return "it needs the network"
+        return ""
+
+
+def _skipped(check: Check, reason: str) -> Outcome:
+    return Outcome(check, "skipped", reason, gaps=(f"{check.name}: {reason}",))
