@@ -13,7 +13,7 @@ from packaging.version import Version
 from dsenv.errors import InputError
 from dsenv.metadata.releases import ReleaseReader
 from dsenv.model.machine import PLATFORMS
-from dsenv.table.load import parse_table
+from dsenv.table.load import parse_table, shipped_data
 from dsenv.util.files import write_atomically
 from dsenv.util.progress import Progress
 from dsenv.util.text import parse_toml, read_text
@@ -55,7 +55,7 @@ def refresh(path: Path, reader: ReleaseReader, progress: Progress, *, write: boo
     sdists = {key: file for key, file in reader.deepspeed_releases().items() if key >= OLDEST_DEEPSPEED}
     after += section("deepspeed", known.get("deepspeed", {}), sdists, reader.deepspeed_row)
 
-    parse_table(parse_toml(after, str(path), "bad-table"), f"the refreshed {path}")
+    parse_table(parse_toml(after, str(path), "bad-table") | shipped_data("packages.toml"), f"the refreshed {path}")
     if write and after != before:
         write_atomically(path, after)
     return "".join(difflib.unified_diff(before.splitlines(True), after.splitlines(True), str(path), str(path), n=0))
