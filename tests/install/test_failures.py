@@ -13,6 +13,7 @@ import dsenv
 from dsenv.fetch import downloads
 from dsenv.install.environment import Environment
 from dsenv.lock.locate import downloaded_files
+from dsenv.smoke.probe_run import ProbeRun
 from tests.support.commands import DSENV, cli, cli_json, plain_version, run, start, write
 from tests.support.daemons import wait_until
 from tests.support.packages import source_tree
@@ -47,11 +48,11 @@ class TestDownloads:
         whole, seen = first.read_bytes(), []
         first.write_bytes(b"edited")
 
-        def smoke_build(prefix, *_, **__):
-            seen.append((prefix / library).read_bytes())
-            return dsenv.Report(prefix=prefix, stack=lock.stack)
+        def run_probe(python, *_):
+            seen.append((python.parents[1] / library).read_bytes())
+            return ProbeRun(False, [], "stopped", None)
 
-        monkeypatch.setattr("dsenv.smoke.run.smoke_build", smoke_build)
+        monkeypatch.setattr("dsenv.smoke.build.run_probe", run_probe)
         dsenv.create(lock)
         assert seen == [whole]
 
@@ -64,10 +65,10 @@ class TestDownloads:
         assert plain_version() == "2.0"
 
     def test_an_environment_outlives_an_error_of_its_smoke_build(self, solve, monkeypatch):
-        def smoke_build(*_, **__):
+        def run_probe(*_):
             raise dsenv.SurroundingsError("disk-full", "No room.")
 
-        monkeypatch.setattr("dsenv.smoke.run.smoke_build", smoke_build)
+        monkeypatch.setattr("dsenv.smoke.build.run_probe", run_probe)
         with pytest.raises(dsenv.SurroundingsError, match="No room"):
             dsenv.create(solve("plain"))
         assert plain_version() == "2.0"

@@ -50,7 +50,8 @@ def train(setup: Setup) -> str:
         os.environ["ACCELERATE_USE_DEEPSPEED"] = "true"
     loop = _Loop(setup, seed=0)
     # Most projects use accelerate only through a Trainer, and never call `accumulate` themselves.
-    if refusal := loop.why_no_accumulation():
+    refusal = loop.why_no_accumulation()
+    if refusal:
         setup.gaps.append(f"Accelerator.accumulate on several GPUs: it fails ({refusal})")
         _act_as_distributed(False)
     losses = loop.steps(SAVED_STEP)
