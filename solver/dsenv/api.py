@@ -98,10 +98,26 @@ def solve(
     The pins of `keep` stay where they still fit, apart from the packages in `upgrade`. `base` is the folder that the
     lock will lie in: relative paths, in `request` and in the lock, start there.
     """
+    context = Context(load_table(table), progress, site)
+    return _solve(context, _as_target(target), request or Request(), Path(base).resolve(), keep, upgrade)
+
+
+def _solve(
+    context: Context,
+    target: Target,
+    request: Request,
+    base: Path,
+    previous: Lock | None,
+    upgrade: Collection[str],
+    *,
+    keep_pins: bool = True,
+) -> Lock:
+    from dsenv.resolve.fixes import solve_again
     from dsenv.resolve.solve import solve_lock
 
-    context = Context(load_table(table), progress, site)
-    return solve_lock(context, _as_target(target), request or Request(), Path(base).resolve(), keep, upgrade)
+    if previous:
+        return solve_again(context, target, request, base, previous, upgrade, keep_pins=keep_pins)
+    return solve_lock(context, target, request, base, None, (), ())
 
 
 def solve_for_file(
@@ -133,16 +149,10 @@ def solve_for_file(
         _mention_ds_configs(progress)
     if upgrade_all or upgrade:  # the newest release may be only minutes old
         site = replace(site, refresh=True)
-    return solve(
-        choose_target(previous.target if previous else None),
-        searching_named_indexes(request, site),
-        keep=None if upgrade_all else previous,
-        upgrade=upgrade,
-        base=base,
-        table=table,
-        site=site,
-        progress=progress,
-    )
+    machines = choose_target(previous.target if previous else None)
+    context = Context(load_table(table), progress, site)
+    request = searching_named_indexes(request, site)
+    return _solve(context, machines, request, base, previous, upgrade, keep_pins=not upgrade_all)
 
 
 def _mention_ds_configs(progress: Progress) -> None:

@@ -8,11 +8,17 @@ from dataclasses import dataclass
 from email.parser import HeaderParser
 from zipfile import BadZipFile, ZipFile
 
+# Many packages ship these by mistake.
+_STRAY = re.compile(
+    r"tests?|testing|docs?|examples?|benchmarks?|scripts?|tools|setup|conftest|build|src|bin|demos?|_.*"
+)
+
 
 @dataclass(frozen=True)
 class WheelFacts:
     requires: tuple[str, ...]  # with their markers, so those of the extras too
     modules: tuple[str, ...]  # the top-level ones
+    size: int  # about that of the file
 
 
 def read_wheel(wheel: ZipFile) -> WheelFacts:
@@ -21,9 +27,31 @@ def read_wheel(wheel: ZipFile) -> WheelFacts:
     if metadata is None:
         raise BadZipFile("it has no METADATA")
     headers = HeaderParser().parsestr(wheel.read(metadata).decode(errors="replace"))
-    return WheelFacts(tuple(headers.get_all("Requires-Dist") or ()), _top_level_modules(paths))
+    size = sum(member.compress_size for member in wheel.infolist())
+    return WheelFacts(tuple(headers.get_all("Requires-Dist") or ()), _top_level_modules(paths), size)
 
 
 def _top_level_modules(paths: Iterable[str]) -> tuple[str, ...]:
     names = {re.split(r"[/.]", path)[0] for path in paths if path.endswith((".py", ".so"))}
     return tuple(sorted(filter(str.isidentifier, names)))
+
+
+def main_modules(package: str, paths: Iterable[str], otherwise: Iterable[str] = ()) -> list[str]:
+    """Return what a user of a package with these files imports. A package of data or programs has nothing."""
+    modules = _importable(path for path in paths if path.endswith((".py", ".so"))) or list(otherwise)
+    own = [module for module in modules if _squeezed(module) == _squeezed(package)]
+    return own or [module for module in modules if not _STRAY.fullmatch(module.partition(".")[0])]
+
+
+def _importable(files: Iterable[str]) -> list[str]:
+    """Return the outermost packages and modules. Of a namespace such as `google`, the packages inside it count."""
+    paths = [file.split("/") for file in files]
+    packages = {tuple(path[:-1]) for path in paths if path[-1] == "__init__.py"}
+    modules: set[tuple[str, ...]] = {(path[0].partition(".")[0],) for path in paths if len(path) == 1}
+    modules |= {names for names in packages if not any(names[:depth] in packages for depth in range(1, len(names)))}
+    valid = [names for names in modules if all(map(str.isidentifier, names)) and not names[0].startswith("__editable")]
+    return sorted(".".join(names) for names in valid if not names[0].startswith(("_editable_impl", "__pycache__")))
+
+
+def _squeezed(name: str) -> str:
+    return re.sub(r"[-_.]", "", name.lower())

@@ -18,6 +18,7 @@ from dsenv.fetch.urls import local_path, without_credentials
 from dsenv.lock.model import PypiFile
 from dsenv.metadata.source_package import SourcePackage, read_source_package
 from dsenv.metadata.wheel import WheelFacts, read_wheel
+from dsenv.metadata.wheel_imports import names_used_on_import
 from dsenv.model.request import PYPI, Request
 from dsenv.util.log import log
 from dsenv.util.threads import in_parallel
@@ -34,6 +35,7 @@ class Indexes:
         self.pinned = dict(pair.split("=", 1) for pair in request.pinned_indexes)  # by package
         self.stack_packages = stack_packages
         self._hashes: dict[str, str] = {}  # by address, of the files whose index gives none
+        self._wheels: dict[IndexFile, WheelFacts] = {}
         self._pages: dict[tuple[str, str], list[IndexFile]] = {}
 
     def index_of(self, name: str) -> str:
@@ -86,8 +88,13 @@ class Indexes:
         return SourcePackage(**_with_tuples(query_cache.cached(sha256, query_cache.FOREVER, read)))
 
     def read_wheel(self, file: IndexFile) -> WheelFacts:
-        saved = self._from_wheel(file, "facts", lambda wheel: asdict(read_wheel(wheel)))
-        return WheelFacts(**_with_tuples(saved))
+        if file not in self._wheels:
+            saved = self._from_wheel(file, "facts", lambda wheel: asdict(read_wheel(wheel)))
+            self._wheels[file] = WheelFacts(**_with_tuples(saved))
+        return self._wheels[file]
+
+    def names_used_on_import(self, file: IndexFile, package: str) -> list[str]:
+        return list(self._from_wheel(file, "imports", partial(names_used_on_import, package=package)))
 
     def _from_wheel(self, file: IndexFile, what: str, read: Callable[[ZipFile], object]) -> Any:
         """Return what `read` makes of a wheel. The result is kept for good, under the wheel's hash and `what`."""

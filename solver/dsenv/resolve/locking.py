@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -18,25 +18,33 @@ from dsenv.resolve.build_tools import build_recipe
 from dsenv.resolve.conda import CondaResolver
 from dsenv.resolve.deepspeed_metadata import declare_deepspeed
 from dsenv.resolve.direct import lock_direct
+from dsenv.resolve.mismatches import versions_of
 from dsenv.resolve.needs import active_needs, declared_requirements
 from dsenv.resolve.previous_pins import PreviousPins
 from dsenv.resolve.pypi import PypiResolver
 from dsenv.resolve.resolution import ResolvedPackage
 from dsenv.resolve.stack_fit import Fit, StackFitter
 from dsenv.resolve.stack_packages import StackPackages
+from dsenv.resolve.steering import Steering
 from dsenv.resolve.wheel_tags import wheel_glibc
 from dsenv.stack.choose import choose
 from dsenv.stack.describe import describe, stack_warnings
+from dsenv.stack.model import Added, with_added
 from dsenv.stack.problem import Problem
 from dsenv.table.combination import Combination
 from dsenv.util.threads import Workers
 
 
 class Locker:
-    def __init__(self, context: Context, problem: Problem, previous: PreviousPins | None = None) -> None:
+    def __init__(
+        self, context: Context, problem: Problem, previous: PreviousPins | None = None, fixes: Sequence[Added] = ()
+    ) -> None:
+        """`fixes` are the requirements that `dsenv fix` found."""
         self.context = context
         self.problem = problem
         self.previous = previous
+        self.fixes = fixes
+        self.warnings: list[str] = []  # already reported
         stack_packages = ("deepspeed", *problem.table.torch_family)
         self.pypi = PypiResolver(context.downloads, problem.target, problem.request, stack_packages)
         self._from_conda: dict[tuple[object, ...], Mapping[str, str]] = {}
@@ -46,14 +54,38 @@ class Locker:
         prefer = self.previous.conda_files() if self.previous else []
         return CondaResolver(self.context.downloads, self.problem.target.platform, prefer)
 
-    def fit(self, *, ask_torch_index: bool = True) -> Fit:
+    def fit(self, *, for_plan: bool = False) -> Fit:
         """Return a stack that the user's packages can live with, and those packages resolved beside it."""
         with self.context.progress.step("Resolving PyPI packages"):
             declare_deepspeed(self.pypi, self.problem, self.context.progress)
             prefer = self.previous.pypi_versions() if self.previous else {}
-            previous_stack = self.previous.stack(self.problem) if self.previous else None
-            packages = StackPackages(self.pypi, prefer, self._python_packages_from_conda, ask_torch_index)
-            return StackFitter(self.problem, packages).fit(previous_stack)
+            packages = StackPackages(self.pypi, prefer, self._python_packages_from_conda, for_plan)
+            problem, fit = self._fit_with_fixes(packages)
+            return Steering(problem, packages).steer(fit, self._warn)
+
+    def _fit_with_fixes(self, packages: StackPackages) -> tuple[Problem, Fit]:
+        """Return the problem with those fixes added that the user's requirements still allow, and its fit."""
+
+        def fit_with(fixes: Sequence[Added]) -> tuple[Problem, Fit]:
+            problem = self.problem.with_added(fixes)
+            return problem, StackFitter(problem, packages).fit(self.previous.stack(problem) if self.previous else None)
+
+        if self.fixes:
+            with contextlib.suppress(NoFitError):
+                return fit_with(self.fixes)
+        problem, fit = fit_with(())
+        for fix in self.fixes:
+            try:
+                problem, fit = fit_with((*problem.added, fix))
+            except NoFitError:
+                self._warn(
+                    f"{fix.requirement}, which `dsenv fix` found, no longer fits your requirements, and is dropped."
+                )
+        return problem, fit
+
+    def _warn(self, message: str) -> None:
+        self.warnings.append(message)
+        self.context.progress.warn(message)
 
     def lock(self, inputs: Inputs) -> Lock:
         """Resolve every package and return the lock. conda's channels are read while uv works, to save time."""
@@ -72,6 +104,8 @@ class Locker:
 
     def _assemble(self, fit: Fit, inputs: Inputs) -> Lock:
         stack = describe(fit.problem, fit.answer)
+        if self.previous:
+            stack = with_added(stack, self.previous.steering_that_holds(versions_of(fit)))
         with self.context.progress.step("Resolving conda packages"):
             conda = self.conda.resolve(fit.problem, stack, fit.resolution)
         packages = [package for name, package in sorted(fit.resolution.items()) if name not in conda.python_packages]

@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, canonicalize_version
 
 from dsenv.fetch.git import GitUrl
 from dsenv.fetch.urls import without_credentials
-from dsenv.lock.model import CondaFile, Lock, LockedFile, PypiFile
+from dsenv.lock.model import CondaFile, Lock, LockedFile, PypiFile, locked_versions
 from dsenv.model.parts import Part
 from dsenv.model.request import Request
 from dsenv.model.requirements import parse_requirement
-from dsenv.stack.model import is_row_of
+from dsenv.stack.model import Added, is_row_of
 from dsenv.stack.problem import Problem
 from dsenv.table.combination import Combination
+from dsenv.table.package_rules import Versions
 
 _BY_IMPORTANCE: tuple[Part, ...] = ("torch", "deepspeed", "python", "cuda", "gxx")
 
@@ -49,6 +50,24 @@ class PreviousPins:
 
     def _versions(self, files: Iterable[PypiFile]) -> dict[str, str]:
         return {file.name: file.version for file in files if self.keeps(file.name)}
+
+    def steering_that_holds(self, versions: Versions) -> list[Added]:
+        """Return the limits that rules added, and whose packages are as they were.
+
+        The kept pins already obey them, so nothing else would tell why those packages are not newer.
+        """
+        before = {
+            name: canonicalize_version(version.partition("+")[0])
+            for name, version in locked_versions(self.lock).items()
+        }
+
+        def is_unchanged(name: str) -> bool:
+            return name in versions and name in before and canonicalize_version(versions[name].public) == before[name]
+
+        limits = [added for added in self.lock.stack.added if added.by == "rule" and not added.install]
+        return [
+            added for added in limits if added.because_of and all(map(is_unchanged, (added.name, *added.because_of)))
+        ]
 
     def at_locked_commits(self, request: Request) -> Request:
         """Hold each git requirement at its commit, unless it now names another branch or tag."""

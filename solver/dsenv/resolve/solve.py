@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,8 +12,8 @@ from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.model.request import Request
 from dsenv.resolve.prepare import prepare
 from dsenv.stack.choose import choose
-from dsenv.stack.describe import make_plan
-from dsenv.stack.model import Plan, Stack, part_versions
+from dsenv.stack.describe import make_plan, stack_versions
+from dsenv.stack.model import Added, Plan, Stack, part_versions
 from dsenv.util.log import log
 
 if TYPE_CHECKING:
@@ -25,22 +25,33 @@ def plan_stack(context: Context, target: Target, given: Request) -> Plan:
     prepared = prepare(context, target, given, Path.cwd())
     problem = prepared.problem
     answer = choose(problem)
-    if problem.request.conda or any(wanted.name not in PACKAGE_PARTS for wanted in problem.request.wanted):
+    warnings = prepared.warnings
+    has_others = problem.request.conda or any(wanted.name not in PACKAGE_PARTS for wanted in problem.request.wanted)
+    rules = problem.table.packages.rules
+    if has_others or any(rule.unmet(stack_versions(answer), has_gpu=bool(target.gpus)) for rule in rules):
         from dsenv.resolve.locking import Locker
 
-        fit = Locker(prepared.context, problem).fit(ask_torch_index=False)
-        problem, answer = fit.problem, fit.answer
-    plan = make_plan(problem, answer, prepared.warnings)
+        locker = Locker(prepared.context, problem)
+        fit = locker.fit(for_plan=True)
+        problem, answer, warnings = fit.problem, fit.answer, (*warnings, *locker.warnings)
+    plan = make_plan(problem, answer, warnings)
     _log_stack(plan.stack)
     return plan
 
 
 def solve_lock(
-    context: Context, target: Target, given: Request, base: Path, keep: Lock | None, upgrade: Collection[str]
+    context: Context,
+    target: Target,
+    given: Request,
+    base: Path,
+    keep: Lock | None,
+    upgrade: Collection[str],
+    fixes: Sequence[Added],
 ) -> Lock:
     """Pick the stack and pin every package.
 
-    The pins of `keep` stay where they fit, but for the packages in `upgrade`.
+    The pins of `keep` stay where they fit, but for the packages in `upgrade`. `fixes` are requirements that
+    `dsenv fix` found.
     """
     from dsenv.lock.read import parse_lock
     from dsenv.lock.write import dump_lock
@@ -53,7 +64,7 @@ def solve_lock(
             context.progress.warn(f"{name} is not in the lock, so there is nothing of that name to upgrade.")
     prepared = prepare(context, target, given, base, previous)
     choose(prepared.problem)  # a refusal comes before any download
-    lock = Locker(prepared.context, prepared.problem, previous).lock(prepared.inputs)
+    lock = Locker(prepared.context, prepared.problem, previous, fixes).lock(prepared.inputs)
     _log_stack(lock.stack)
     # Through its own text, so that no lock is handed out that could not be read again.
     return parse_lock(dump_lock(lock), "the new lock")

@@ -8,7 +8,7 @@ Otherwise uv's choice becomes a pin for the solver.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
@@ -19,7 +19,7 @@ from dsenv.model.request import PYPI
 from dsenv.model.requirements import without_local
 from dsenv.resolve.conflict import smallest_conflict
 from dsenv.resolve.resolution import Resolution
-from dsenv.resolve.stack_packages import StackPackages
+from dsenv.resolve.stack_packages import StackPackages, asks_only_for_stack
 from dsenv.resolve.uv_compile import NO_METADATA, PYPI_CONFLICT, Query
 from dsenv.resolve.wheel_tags import best_wheel
 from dsenv.stack.check import Check, Given, pin
@@ -30,6 +30,7 @@ from dsenv.table.combination import Combination
 from dsenv.table.rows import Series
 from dsenv.util.log import log
 
+_DEMAND = "demand of a package"
 _MOST_STACKS = 8  # for each Python
 _MAY_DEPEND_ON_PYTHON = (PYPI_CONFLICT, NO_METADATA, CONDA_CONFLICT)
 
@@ -55,13 +56,28 @@ class StackFitter:
         if previous and (fit := self._try(previous)):
             log.debug("decided: keep the stack of the previous lock")
             return fit
-        if all(wanted.name in PACKAGE_PARTS and not wanted.extras for wanted in problem.request.wanted):
+        if asks_only_for_stack(problem.request):
             return Fit(problem, preferred, self.packages.resolve_with(problem, preferred))
         only_pypi = problem.among("torch", [torch for torch in problem.torches if torch.index == PYPI])
         for narrowed in (only_pypi, problem):
             if narrowed.any_answer() and (fit := self._fit_any_python(narrowed)):
                 return fit
         raise self._explain_failure(preferred)
+
+    def fit_near(self, near: Fit, *, keep_stack: bool = True) -> Fit | None:
+        """Return a fit for a request that differs a little from that of `near`, with torch from the same index."""
+        problem = self.problem
+        if keep_stack and problem.admits(near.answer) and (fit := self._try(near.answer)):
+            demands = [check for check in near.problem.checks if check.name == _DEMAND]
+            return replace(fit, problem=problem.adding(*demands))
+        narrowed = problem.among("torch", [row for row in problem.torches if row.index == near.answer["torch"].index])
+        best = narrowed.best_answer()
+        if best is None:
+            return None
+        if asks_only_for_stack(problem.request):
+            return self._try(best)
+        pythons = list(dict.fromkeys((best["python"], near.answer["python"])))
+        return self._fit_any_python(narrowed.among("python", pythons))
 
     def _try(self, answer: Combination) -> Fit | None:
         try:
@@ -190,7 +206,7 @@ def _log_failure(answer: Combination, error: NoFitError) -> None:
 
 
 def _release_pin(part: Part, release: Version, label: str) -> Check:
-    return pin(part, Given("package", label), lambda stack: stack[part].release == release)
+    return replace(pin(part, Given("package", label), lambda stack: stack[part].release == release), name=_DEMAND)
 
 
 def _as_many_as_fit(

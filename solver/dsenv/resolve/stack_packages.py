@@ -9,7 +9,8 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from dsenv.errors import NoFitError
-from dsenv.model.request import PYPI
+from dsenv.model.parts import PACKAGE_PARTS
+from dsenv.model.request import PYPI, Request
 from dsenv.model.requirements import marker_applies, name_with_extras
 from dsenv.resolve.pypi import PypiResolver
 from dsenv.resolve.resolution import Resolution
@@ -30,7 +31,7 @@ class StackPackages:
     # Returns the Python packages that the user's conda packages bring, with their versions.
     from_conda: Callable[[Problem, Combination], Mapping[str, str]]
     # A plan does not ask the PyTorch index. PyPI's torch of the same release needs the same packages.
-    ask_torch_index: bool
+    for_plan: bool
 
     def query(self, problem: Problem, answer: Combination, add: Iterable[str], constraints: Iterable[str]) -> Query:
         """Return the query for the user's packages on the answer's Python, with more requirements and constraints."""
@@ -52,9 +53,11 @@ class StackPackages:
 
     def resolve_with(self, problem: Problem, answer: Combination) -> Resolution:
         """Resolve with exactly the answer's torch and DeepSpeed. Raise a NoFitError if the packages do not fit them."""
+        if self.for_plan and asks_only_for_stack(problem.request) and not problem.request.conda:
+            return {}
         stack = describe(problem, answer)
         torch = answer["torch"]
-        from_torch_index = torch.index != PYPI and self.ask_torch_index
+        from_torch_index = torch.index != PYPI and not self.for_plan
         pins = [f"torch=={torch.version if from_torch_index else torch.release}", *_ALWAYS_INSTALLED]
         if not any(wanted.name == "deepspeed" and wanted.url for wanted in problem.request.wanted):
             pins.append(f"deepspeed=={answer['deepspeed']}")
@@ -86,6 +89,11 @@ class StackPackages:
             if not pulled_in:
                 return resolution
             members |= pulled_in
+
+
+def asks_only_for_stack(request: Request) -> bool:
+    """Return whether no PyPI package but torch and DeepSpeed is asked for."""
+    return all(wanted.name in PACKAGE_PARTS and not wanted.extras for wanted in request.wanted)
 
 
 def _without_marker_and_variant(requirement: Requirement, problem: Problem) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import Distribution, distributions
@@ -12,10 +11,8 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-# Many packages ship these by mistake.
-_STRAY = re.compile(
-    r"tests?|testing|docs?|examples?|benchmarks?|scripts?|tools|setup|conftest|build|src|bin|demos?|_.*"
-)
+from dsenv.metadata.wheel import main_modules
+
 _IN_SITE_PACKAGES = re.compile(r"site-packages/(.+)")
 
 
@@ -40,9 +37,7 @@ class Installed:
     def modules_of(self, name: str) -> list[str]:
         """Return what a user of the package imports. A package of data or programs has nothing."""
         package = self.packages[name]
-        modules = _importable(package.files) or list(package.top_level)
-        own = [module for module in modules if _squeezed(module) == _squeezed(name)]
-        return own or [module for module in modules if not _STRAY.fullmatch(module.partition(".")[0])]
+        return main_modules(name, package.files, package.top_level)
 
     def of_conda_package(self, record_name: str) -> list[str]:
         """Return the Python packages that a conda package installed."""
@@ -92,17 +87,3 @@ def _in_editable_folders(distribution: Distribution, record: str) -> list[str]:
     texts = [Path(str(distribution.locate_file(name))).read_text() for name in re.findall(r"(?m)^(.+\.pth),", record)]
     folders = [Path(line) for text in texts for line in text.splitlines() if line.startswith("/")]
     return sorted(path.parent.name for folder in folders for path in folder.glob("*/__init__.py"))
-
-
-def _importable(files: Iterable[str]) -> list[str]:
-    """Return the outermost packages and modules. Of a namespace such as `google`, the packages inside it count."""
-    paths = [file.split("/") for file in files]
-    packages = {tuple(path[:-1]) for path in paths if path[-1] == "__init__.py"}
-    modules: set[tuple[str, ...]] = {(path[0].partition(".")[0],) for path in paths if len(path) == 1}
-    modules |= {names for names in packages if not any(names[:depth] in packages for depth in range(1, len(names)))}
-    valid = [names for names in modules if all(map(str.isidentifier, names)) and not names[0].startswith("__editable")]
-    return sorted(".".join(names) for names in valid if not names[0].startswith(("_editable_impl", "__pycache__")))
-
-
-def _squeezed(name: str) -> str:
-    return re.sub(r"[-_.]", "", name.lower())

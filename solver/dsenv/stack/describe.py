@@ -15,6 +15,7 @@ from dsenv.stack.model import SITE_TOOLKIT, Added, Plan, Stack, with_added
 from dsenv.stack.problem import Problem
 from dsenv.stack.rule_checks import compiled_as
 from dsenv.table.combination import Combination, combine, rows_of
+from dsenv.table.package_rules import TORCH_CUDA
 from dsenv.table.rows import Toolkit, Torch
 from dsenv.util.text import comma_list
 
@@ -41,7 +42,7 @@ def describe(problem: Problem, answer: Combination) -> Stack:
         ops={op.name: op.builder for op in problem.ops},
         reasons=reasons,
     )
-    stack = with_added(stack, [Added(requirement, reason) for requirement, reason in caps.items()])
+    stack = with_added(stack, [*problem.added, *(Added(requirement, reason) for requirement, reason in caps.items())])
     if toolkit is None:
         return stack
     archs = {_arch_to_compile(torch, toolkit, compiled_as(problem.table, gpu)) for gpu in problem.target.gpus}
@@ -53,6 +54,13 @@ def describe(problem: Problem, answer: Combination) -> Stack:
         min_driver=str(toolkit.floor.linux),
         arch_list=tuple(map(str, sorted(archs))),
     )
+
+
+def stack_versions(answer: Combination) -> dict[str, Version]:
+    """Return what the package rules can know of the stack alone."""
+    torch = answer["torch"]
+    versions = {"torch": torch.release, "deepspeed": answer["deepspeed"].release}
+    return versions | {TORCH_CUDA: torch.cuda or Version("0")}
 
 
 def make_plan(problem: Problem, answer: Combination, warnings: tuple[str, ...] = ()) -> Plan:

@@ -11,8 +11,10 @@ from packaging.version import Version
 from dsenv.model.machine import Target
 from dsenv.model.parts import Part
 from dsenv.model.request import PYPI, Request
+from dsenv.model.requirements import parse_requirement
 from dsenv.stack.check import Check, Given
-from dsenv.stack.request_checks import request_checks, wanted_ops
+from dsenv.stack.model import Added
+from dsenv.stack.request_checks import request_checks, requirement_checks, wanted_ops
 from dsenv.stack.rule_checks import rule_checks
 from dsenv.stack.search import Options, search
 from dsenv.table.combination import Combination, combine, rows_of
@@ -30,6 +32,7 @@ class Problem:
     ops: list[Op]
     options: Options
     checks: tuple[Check, ...]
+    added: tuple[Added, ...] = ()  # `request` and `checks` include them
 
     @classmethod
     def of(cls, table: Table, target: Target, request: Request) -> Problem:
@@ -74,6 +77,22 @@ class Problem:
 
     def adding(self, *checks: Check) -> Problem:
         return self.with_checks((*checks, *self.checks))
+
+    def with_added(self, more: Iterable[Added]) -> Problem:
+        """Add requirements that the user did not write."""
+        problem = self
+        for added in more:
+            request = problem.request
+            if added.install:
+                request = replace(request, requirements=(*request.requirements, added.requirement))
+            else:
+                request = replace(request, constraints=(*request.constraints, added.requirement))
+            checks = requirement_checks(self.table, parse_requirement(added.requirement), is_installed=added.install)
+            problem = replace(problem.adding(*checks), request=request, added=(*problem.added, added))
+        return problem
+
+    def admits(self, answer: Combination) -> bool:
+        return all(check.holds(answer) for check in self.checks)
 
     def without(self, *givens: Given) -> Problem:
         """Drop every check that comes from one of `givens`."""

@@ -42,7 +42,7 @@ def wanted_ops(table: Table, target: Target, request: Request) -> list[Op]:
 
 def request_checks(table: Table, target: Target, request: Request, ops: Sequence[Op]) -> Iterator[Check]:
     for requirement in request.limits:
-        for check in _requirement_checks(table, requirement, is_installed=requirement in request.wanted):
+        for check in requirement_checks(table, requirement, is_installed=requirement in request.wanted):
             yield _only_where_marker_applies(check, requirement, target.platform)
     for part, text in version_ranges(request).items():
         if text:
@@ -109,7 +109,7 @@ def _op_checks(op: Op, target: Target) -> Iterator[Check]:
             raise NoFitError("no-stack", message, f"Leave {op.name} out of --ops.")
 
 
-def _requirement_checks(table: Table, requirement: Requirement, *, is_installed: bool) -> Iterator[Check]:
+def requirement_checks(table: Table, requirement: Requirement, *, is_installed: bool) -> Iterator[Check]:
     """Yield what one requirement or constraint means for the stack."""
     name, wanted = requirement.name, requirement.specifier
     for part in PACKAGE_PARTS:

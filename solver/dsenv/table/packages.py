@@ -10,9 +10,10 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from dsenv.table.package_rules import PackageRule, read_package_rule
 from dsenv.util.schema import Element
 
-SECTIONS = ("backend", "imports", "lazy", "module", "mention")
+SECTIONS = ("backend", "imports", "lazy", "module", "mention", "name", "extras", "package-rule")
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,24 @@ class Backend:
 
 
 @dataclass(frozen=True)
+class Extras:
+    """Which bounds in a package's extras hold even if the user did not ask for that extra."""
+
+    floors: tuple[str, ...]  # these packages' lower bounds, in an extra that is named after one that is installed
+    caps: tuple[str, ...]  # these packages' upper bounds too
+    stale_caps: tuple[str, ...]  # but not the upper bounds that these packages state
+
+
+@dataclass(frozen=True)
 class PackageRows:
     backends: tuple[Backend, ...]
     needs_gpu: re.Pattern[str]  # matches the error of an import that cannot work without a GPU
     lazy_parts: Mapping[str, tuple[str, ...]]  # by module: what `import` alone does not load
     owners: Mapping[str, tuple[Requirement, ...]]  # by module: the packages that have it, the usual one first
     mentions: Mapping[str, re.Pattern[str]]  # by package: how errors speak of it
+    names: Mapping[str, Requirement]  # by dotted name: the releases that have it
+    extras: Extras
+    rules: tuple[PackageRule, ...]
 
 
 def read_package_rows(root: Element) -> PackageRows:
@@ -40,7 +53,14 @@ def read_package_rows(root: Element) -> PackageRows:
         lazy_parts={key.text(): _lazy_parts(row) for key, row in root["lazy"].items()},
         owners={key.text(): row.words(_requirement) for key, row in root["module"].items()},
         mentions={key.text(): row.pattern() for key, row in root["mention"].items()},
+        names={key.text(): row.parse(_requirement) for key, row in root["name"].items()},
+        extras=_extras(root["extras"].only("floors", "caps", "stale-caps")),
+        rules=tuple(read_package_rule(key, row) for key, row in root["package-rule"].items()),
     )
+
+
+def _extras(row: Element) -> Extras:
+    return Extras(row["floors"].words(str), row["caps"].words(str), row["stale-caps"].words(str))
 
 
 def _backend(key: Element, row: Element) -> Backend:

@@ -1,0 +1,47 @@
+"""What a new solve does with the requirements that `dsenv fix` wrote into the previous lock."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from dsenv.context import Context
+from dsenv.lock.model import Lock, locked_versions
+from dsenv.model.machine import Target
+from dsenv.model.request import Request
+from dsenv.resolve.solve import solve_lock
+from dsenv.stack.model import Added
+
+
+def fixes_of(lock: Lock) -> list[Added]:
+    return [added for added in lock.stack.added if added.by == "fix"]
+
+
+def solve_again(
+    context: Context,
+    target: Target,
+    request: Request,
+    base: Path,
+    previous: Lock,
+    upgrade: Collection[str],
+    *,
+    keep_pins: bool,
+) -> Lock:
+    """Solve with the fixes of `previous`. One goes if its package is in `upgrade`, or if its cause has left."""
+    released = set(map(canonicalize_name, upgrade))
+    fixes = [fix for fix in fixes_of(previous) if fix.name not in released]
+    keep = previous if keep_pins else None
+    lock = solve_lock(context, target, request, base, keep, upgrade, fixes)
+    before, now = locked_versions(previous), locked_versions(lock)
+    needed = [fix for fix in fixes if fix.name in now and all(name in now for name in fix.because_of)]
+    if needed != fixes:
+        return solve_lock(context, target, request, base, keep, upgrade, needed)
+    for fix in fixes_of(lock):
+        if changed := [name for name in fix.because_of if before.get(name) != now[name]]:
+            context.progress.warn(
+                f"`dsenv fix` found {fix.requirement} for another release of {changed[0]}. It is kept. "
+                f"To do without it, pass --upgrade-package {fix.name}."
+            )
+    return lock

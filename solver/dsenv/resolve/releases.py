@@ -1,0 +1,66 @@
+"""List the releases of a package that could be installed on the target."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from packaging.version import InvalidVersion, Version
+
+from dsenv.fetch.index import IndexFile
+from dsenv.fetch.urls import SDIST_ENDINGS
+from dsenv.lock.model import PypiFile
+from dsenv.model.parts import PACKAGE_PARTS
+from dsenv.model.request import PYPI
+from dsenv.resolve.indexes import Indexes
+from dsenv.resolve.wheel_tags import best_wheel
+from dsenv.stack.problem import Problem
+
+
+@dataclass(frozen=True)
+class Release:
+    version: Version
+    day: str  # "" where the index does not tell
+    wheel: IndexFile | None = None
+
+
+def list_releases(indexes: Indexes, problem: Problem, name: str, python: Version) -> list[Release]:
+    """Return the final releases, oldest first. Those of torch and DeepSpeed are the table's."""
+    if name in PACKAGE_PARTS:
+        rows = [row for row in problem.torches if row.index == PYPI] if name == "torch" else problem.deepspeeds
+        releases = [Release(row.release, row.released) for row in rows]
+    else:
+        by_version = _files_by_version(indexes.files(indexes.index_of(name), name))
+        found = [_release(problem, version, files, python) for version, files in by_version.items()]
+        releases = [release for release in found if release]
+    last_day = problem.request.exclude_newer
+    in_time = [release for release in releases if not last_day or release.day <= last_day]
+    return sorted(in_time, key=lambda release: release.version)
+
+
+def _files_by_version(files: list[IndexFile]) -> dict[Version, list[IndexFile]]:
+    by_version = defaultdict(list)
+    for file in files:
+        if file.yanked or "-" not in file.name or not file.name.endswith((".whl", *SDIST_ENDINGS)):
+            continue
+        try:
+            version = Version(PypiFile("", file.name, "").version)
+        except InvalidVersion:
+            continue
+        if not version.is_prerelease:
+            by_version[version].append(file)
+    return by_version
+
+
+def _release(problem: Problem, version: Version, files: list[IndexFile], python: Version) -> Release | None:
+    """Return None for a release that has wheels, and none that fits."""
+    wheels = {file.name: file for file in files if file.name.endswith(".whl")}
+    best = best_wheel(wheels, problem.target.platform, problem.target.glibc, python)
+    if wheels and not best:
+        return None
+    return Release(version, min(file.uploaded for file in files), wheels[best] if best else None)
+
+
+def short(version: Version) -> str:
+    """Spell a version for a range: 0.14.0 is 0.14."""
+    return str(version).removesuffix(".0") if len(version.release) > 2 else str(version)
