@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         detect,
         doctor,
         export,
+        fix,
         pack,
         plan,
         solve,
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from dsenv.lock.write import write_lock
     from dsenv.model.machine import Machine, Target
     from dsenv.model.request import Request
+    from dsenv.repair.fix import Repair
     from dsenv.smoke.report import Report
     from dsenv.stack.model import Plan, Stack
     from dsenv.util.progress import Progress
@@ -44,6 +46,7 @@ __all__ = [
     "NoFitError",
     "Plan",
     "Progress",
+    "Repair",
     "Report",
     "Request",
     "Site",
@@ -55,6 +58,7 @@ __all__ = [
     "detect",
     "doctor",
     "export",
+    "fix",
     "pack",
     "plan",
     "read_lock",
@@ -80,6 +84,7 @@ _MODULE_OF = {
     "Machine": "model.machine",
     "Target": "model.machine",
     "Request": "model.request",
+    "Repair": "repair.fix",
     "Report": "smoke.report",
     "Plan": "stack.model",
     "Stack": "stack.model",

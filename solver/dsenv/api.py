@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from dsenv.install.package_source import PackageSource
     from dsenv.lock.check import LockProblem
     from dsenv.lock.model import Lock
+    from dsenv.repair.fix import Repair
     from dsenv.smoke.report import Report
     from dsenv.stack.model import Plan
 
@@ -114,10 +115,11 @@ def _solve(
 ) -> Lock:
     from dsenv.resolve.fixes import solve_again
     from dsenv.resolve.solve import solve_lock
+    from dsenv.stack.model import NO_FIXES
 
     if previous:
         return solve_again(context, target, request, base, previous, upgrade, keep_pins=keep_pins)
-    return solve_lock(context, target, request, base, None, (), ())
+    return solve_lock(context, target, request, base, None, (), NO_FIXES)
 
 
 def solve_for_file(
@@ -195,6 +197,36 @@ def create(
     with _lock_and_source(context, lock, bundle) as (opened, source):
         creator = Creator(context, opened, source, cuda_home=toolkit, smoke=smoke, ignore_gpu=ignore_gpu)
         return _diagnosed(context, creator.create(Environment.at(prefix)))
+
+
+def fix(
+    lock: PathLike = DEFAULT_LOCK,
+    prefix: PathLike = DEFAULT_PREFIX,
+    *,
+    dry_run: bool = False,
+    minutes: float = 20,
+    ignore_gpu: bool = False,
+    cuda_home: PathLike | None = None,
+    table: PathLike | None = None,
+    site: Site | None = None,
+    progress: Progress = SILENT,
+) -> Repair:
+    """Search for the smallest change with which the lock's proof passes. No trial starts after `minutes`.
+
+    If one is found, the file `lock` and the environment at `prefix` get it, unless this is a `dry_run`.
+    """
+    from dsenv.install.create import Creator
+    from dsenv.install.environment import Environment
+    from dsenv.repair.fix import Fixer
+
+    if not isinstance(lock, str | Path):
+        raise InputError("bad-request", "fix rewrites the lock, so it takes the path of a lock file.")
+    context = Context(load_table(table), progress, site)
+    toolkit = os.path.abspath(cuda_home) if cuda_home else ""
+    with _lock_and_source(context, lock) as (opened, source):
+        creator = Creator(context, opened, source, cuda_home=toolkit, ignore_gpu=ignore_gpu)
+        repair = Fixer(creator, Path(lock), minutes).fix(Environment.at(prefix), dry_run=dry_run)
+    return replace(repair, report=_diagnosed(context, repair.report)) if repair.report else repair
 
 
 def pack(

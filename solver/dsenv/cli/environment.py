@@ -35,9 +35,7 @@ def _show(report: Report, as_json: bool) -> int:
 @click.option("--from", "bundle", type=click.Path(), metavar="BUNDLE", help="Install what `dsenv pack` wrote, offline.")
 @click.option("--smoke/--no-smoke", default=True, help="Run the smoke build (the default), or prove nothing.")
 @options.ignore_gpu
-@click.option(
-    "--cuda-home", type=click.Path(), help="Where the site's toolkit is here, if the lock was solved around one."
-)
+@options.cuda_home_here
 @options.site
 @options.table
 @options.as_json
@@ -74,8 +72,16 @@ def create(
         progress=Terminal(),
     )
     status = _show(report, as_json)
-    if not report.failed:
-        where = "" if prefix == api.DEFAULT_PREFIX else f" -p {prefix}"
+    where = "" if prefix == api.DEFAULT_PREFIX else f" -p {shlex.quote(prefix)}"
+    if report.packages_failed:
+        which = "" if lock == api.DEFAULT_LOCK else f" {shlex.quote(lock)}"
+        place = " where the lock was solved" if bundle else ""
+        say(
+            "hint",
+            f"Run `dsenv fix{which}{where}`{place}. It searches for releases that work, and moves no pin of yours.",
+        )
+        say("hint", "If you never import a package that fails, solve with --skip-import NAME.")
+    elif not report.failed:
         say("hint", f"Use it with `dsenv run{where} -- python train.py`, or `source {Path(prefix, 'bin/activate')}`.")
     return status
 

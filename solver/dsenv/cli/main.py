@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from dsenv.cli import doctor, environment, review, solving, storage
+from dsenv.cli import doctor, environment, fix, review, solving, storage
 from dsenv.cli.errors import run_guarded
 from dsenv.cli.verbose import add_verbose_option
 
@@ -28,6 +28,7 @@ for command in (
     solving.plan,
     solving.solve,
     environment.create,
+    fix.fix,
     environment.verify,
     environment.run,
     review.check,

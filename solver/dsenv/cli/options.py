@@ -171,3 +171,6 @@ site = group(
     click.Option(["--offline"], is_flag=True, envvar="DSENV_OFFLINE", help="Use only what is cached."),
     click.Option(["--refresh"], is_flag=True, help="Ask again what the registries said in the last ten minutes."),
 )
+cuda_home_here = click.option(
+    "--cuda-home", type=click.Path(), help="Where the site's toolkit is here, if the lock was solved around one."
+)

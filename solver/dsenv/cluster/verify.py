@@ -110,4 +110,4 @@ def _test_node(
     targets = sorted({gpu.capability for gpu in machine.gpus or lock.target.gpus})
     proof = Proof(context, environment.prefix, lock, read_project(lock, environment.project), runner)
     build = proof.build_ops(targets, fresh=True, keep=comparison.is_intact, use_gpu=True)
-    return comparison.completing(proof.run(build, targets))
+    return comparison.completing(proof.run(build))

@@ -68,12 +68,16 @@ def read_settings(environment: Environment) -> dict[str, str]:
     return {key: value for key, _, value in pairs}
 
 
+def save_settings(environment: Environment, settings: dict[str, str]) -> None:
+    environment.own.mkdir(exist_ok=True)
+    environment.settings.write_text("".join(f"{key}={value}\n" for key, value in settings.items()), encoding="utf-8")
+
+
 def write(environment: Environment, lock: Lock, settings: dict[str, str]) -> None:
     prefix = environment.prefix
     site_packages = environment.site_packages(lock.stack.python)
     hook = shlex.join([str(environment.python), "-I", "-S", str(site_packages / "_dsenv_hook.py")])
     files = {
-        environment.settings: "".join(f"{key}={value}\n" for key, value in settings.items()),
         # .pth files run in the order of their names. The hook comes first, as it may restart Python.
         site_packages / "0-dsenv.pth": "import _dsenv_hook; _dsenv_hook.apply()\n",
         environment.activate: _ACTIVATE.format(hook=hook, root=shlex.quote(str(prefix))),
@@ -84,6 +88,7 @@ def write(environment: Environment, lock: Lock, settings: dict[str, str]) -> Non
     for path, text in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8")
+    save_settings(environment, settings)
     for name, original in _RUNTIME.items():
         shutil.copyfile(original, site_packages / name)
     environment.extensions.mkdir()

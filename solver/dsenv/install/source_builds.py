@@ -21,6 +21,12 @@ from dsenv.util.log import log
 from dsenv.util.progress import Progress
 
 
+class BuildError(NoFitError):
+    """A package could not be built from its sources."""
+
+    package = ""
+
+
 class SourceBuilder:
     def __init__(self, environment: Environment, lock: Lock, source: PackageSource, wheels: WheelInstaller) -> None:
         self.environment = environment
@@ -135,7 +141,9 @@ class SourceBuilder:
         log_file.parent.mkdir(parents=True, exist_ok=True)
         log_file.write_text(redact(result.output), encoding="utf-8")
         message = f"{recipe.package} could not be built:\n{first_error(result.output) or result.tail(10)}"
-        raise NoFitError("build-failed", message, f"The full log is {log_file}.")
+        error = BuildError("build-failed", message, f"The full log is {log_file}. `dsenv fix` tries other releases.")
+        error.package = recipe.package
+        raise error
 
 
 def _unpack(archive: Path, folder: Path) -> None:

@@ -71,7 +71,7 @@ def verify_environment(
             use_gpu=use_gpu and not other_gpus,
             set_arch_list=bool(other_gpus),
         )
-        report = proof.run(build, targets)
+        report = proof.run(build)
     if report.failed or not comparison.is_intact:
         environment.forget_last_report()
     return replace(comparison.completing(report), steps=(comparison.step, *report.steps), added=comparison.added)

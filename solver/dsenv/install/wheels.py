@@ -43,6 +43,13 @@ class WheelInstaller:
         if not result.ok:
             raise surroundings_error("install-failed", f"uv could not install the wheels:\n{result.tail()}")
 
+    def uninstall(self, names: Collection[str]) -> None:
+        if not names:
+            return
+        result = uv.run_uv("pip", "uninstall", "-p", self.environment.python, *names)
+        if not result.ok:
+            raise surroundings_error("install-failed", f"uv could not remove the packages:\n{result.tail()}")
+
     def install_locked(self, built: Mapping[str, Path]) -> None:
         """Install the lock's wheels and the `built` ones, as hard links into uv's cache.
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -11,8 +11,9 @@ from dsenv.context import Context
 from dsenv.lock.model import Lock, locked_versions
 from dsenv.model.machine import Target
 from dsenv.model.request import Request
+from dsenv.model.requirements import parse_requirement
 from dsenv.resolve.solve import solve_lock
-from dsenv.stack.model import Added
+from dsenv.stack.model import Added, Fixes
 
 
 def fixes_of(lock: Lock) -> list[Added]:
@@ -33,11 +34,11 @@ def solve_again(
     released = set(map(canonicalize_name, upgrade))
     fixes = [fix for fix in fixes_of(previous) if fix.name not in released]
     keep = previous if keep_pins else None
-    lock = solve_lock(context, target, request, base, keep, upgrade, fixes)
+    lock = solve_lock(context, target, request, base, keep, upgrade, Fixes(tuple(fixes)))
     before, now = locked_versions(previous), locked_versions(lock)
     needed = [fix for fix in fixes if fix.name in now and all(name in now for name in fix.because_of)]
     if needed != fixes:
-        return solve_lock(context, target, request, base, keep, upgrade, needed)
+        return solve_lock(context, target, request, base, keep, upgrade, Fixes(tuple(needed)))
     for fix in fixes_of(lock):
         if changed := [name for name in fix.because_of if before.get(name) != now[name]]:
             context.progress.warn(
@@ -45,3 +46,14 @@ def solve_again(
                 f"To do without it, pass --upgrade-package {fix.name}."
             )
     return lock
+
+
+def solve_with_more_fixes(context: Context, lock: Lock, base: Path, more: Sequence[Added]) -> Lock:
+    """Return the lock with as few other changes as `more` allows. Raise a NoFitError if one of those cannot be had."""
+    kept = [fix for fix in fixes_of(lock) if not any(_replaces(new, fix) for new in more)]
+    return solve_lock(context, lock.target, lock.request, base, lock, (), Fixes((*kept, *more), must_fit=True))
+
+
+def _replaces(new: Added, old: Added) -> bool:
+    ranges = [parse_requirement(added.requirement).specifier for added in (new, old)]
+    return new.name == old.name and not old.install and ranges[0].is_subset(ranges[1])

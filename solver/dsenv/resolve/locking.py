@@ -29,7 +29,7 @@ from dsenv.resolve.steering import Steering
 from dsenv.resolve.wheel_tags import wheel_glibc
 from dsenv.stack.choose import choose
 from dsenv.stack.describe import describe, stack_warnings
-from dsenv.stack.model import Added, with_added
+from dsenv.stack.model import NO_FIXES, Added, Fixes, with_added
 from dsenv.stack.problem import Problem
 from dsenv.table.combination import Combination
 from dsenv.util.threads import Workers
@@ -37,9 +37,8 @@ from dsenv.util.threads import Workers
 
 class Locker:
     def __init__(
-        self, context: Context, problem: Problem, previous: PreviousPins | None = None, fixes: Sequence[Added] = ()
+        self, context: Context, problem: Problem, previous: PreviousPins | None = None, fixes: Fixes = NO_FIXES
     ) -> None:
-        """`fixes` are the requirements that `dsenv fix` found."""
         self.context = context
         self.problem = problem
         self.previous = previous
@@ -68,13 +67,16 @@ class Locker:
 
         def fit_with(fixes: Sequence[Added]) -> tuple[Problem, Fit]:
             problem = self.problem.with_added(fixes)
-            return problem, StackFitter(problem, packages).fit(self.previous.stack(problem) if self.previous else None)
+            fitter = StackFitter(problem, packages)
+            previous = self.previous.stack(problem) if self.previous else None
+            return problem, fitter.fit_quickly(previous) if self.fixes.must_fit else fitter.fit(previous)
 
-        if self.fixes:
-            with contextlib.suppress(NoFitError):
-                return fit_with(self.fixes)
+        if self.fixes.must_fit or not self.fixes.added:
+            return fit_with(self.fixes.added)
+        with contextlib.suppress(NoFitError):
+            return fit_with(self.fixes.added)
         problem, fit = fit_with(())
-        for fix in self.fixes:
+        for fix in self.fixes.added:
             try:
                 problem, fit = fit_with((*problem.added, fix))
             except NoFitError:

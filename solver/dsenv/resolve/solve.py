@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,7 @@ from dsenv.model.request import Request
 from dsenv.resolve.prepare import prepare
 from dsenv.stack.choose import choose
 from dsenv.stack.describe import make_plan, stack_versions
-from dsenv.stack.model import Added, Plan, Stack, part_versions
+from dsenv.stack.model import Fixes, Plan, Stack, part_versions
 from dsenv.util.log import log
 
 if TYPE_CHECKING:
@@ -46,12 +46,11 @@ def solve_lock(
     base: Path,
     keep: Lock | None,
     upgrade: Collection[str],
-    fixes: Sequence[Added],
+    fixes: Fixes,
 ) -> Lock:
     """Pick the stack and pin every package.
 
-    The pins of `keep` stay where they fit, but for the packages in `upgrade`. `fixes` are requirements that
-    `dsenv fix` found.
+    The pins of `keep` stay where they fit, but for the packages in `upgrade`.
     """
     from dsenv.lock.read import parse_lock
     from dsenv.lock.write import dump_lock

@@ -64,6 +64,14 @@ class StackFitter:
                 return fit
         raise self._explain_failure(preferred)
 
+    def fit_quickly(self, previous: Combination | None) -> Fit:
+        """Do as `fit` does, but give up early and without an explanation. It is for trials, of which many fail."""
+        start = previous or choose(self.problem)
+        fit = self.fit_near(Fit(self.problem, start, {}))
+        if fit is None:
+            raise NoFitError(PYPI_CONFLICT, "The packages cannot be resolved together.")
+        return fit
+
     def fit_near(self, near: Fit, *, keep_stack: bool = True) -> Fit | None:
         """Return a fit for a request that differs a little from that of `near`, with torch from the same index."""
         problem = self.problem

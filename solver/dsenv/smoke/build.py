@@ -24,6 +24,7 @@ class SmokeBuild:
         self.base = base
         self.runner = runner
         self.progress = progress
+        self.targets: Sequence[Capability] = ()
         self.steps: dict[str, Step] = {}
         self.output = ""  # of all runs
         self.failed_output = ""  # of the run that failed
@@ -34,6 +35,7 @@ class SmokeBuild:
 
     def run(self, targets: Sequence[Capability], *, use_gpu: bool, set_arch_list: bool = False) -> None:
         """Build for each of `targets`. With `set_arch_list`, they replace the environment's TORCH_CUDA_ARCH_LIST."""
+        self.targets = targets
         if not targets:
             self.probe("Building ops for the CPU", self.base)
             return
@@ -83,17 +85,18 @@ class SmokeBuild:
             return "cpu"
         return "gpu" if self.real_gpu else "build"
 
-    def not_proven(self, targets: Sequence[Capability]) -> tuple[str, ...]:
+    def not_proven(self) -> tuple[str, ...]:
         if self.failed_output:
             return ("anything: the smoke build failed",)
-        if not targets:
+        if not self.targets:
             return ("GPU ops: the lock has no GPU target",)
         gaps = []
         if self.status(CPU_ADAM_STEP) != "passed":
             gaps.append(f"cpu_adam's arithmetic: {self.steps[CPU_ADAM_STEP].detail}")
         if self.real_gpu:
             gaps += [
-                f"running on compute capability {gpu}: only compiled for it" for gpu in self._without_real_gpu(targets)
+                f"running on compute capability {gpu}: only compiled for it"
+                for gpu in self._without_real_gpu(self.targets)
             ]
         else:
             gaps.append(f"running on a GPU (fused_adam, a ZeRO offload step): {self.steps[GPU_STEP].detail}")

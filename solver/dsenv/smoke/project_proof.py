@@ -61,16 +61,6 @@ class ProjectProof:
         self._imports = list(self._plan_imports())
         self._trainings = list(self._plan_trainings())
 
-    def run(self) -> list[Outcome]:
-        imports = self.run_imports()
-        unusable = {
-            subject
-            for planned, outcome in zip(self._imports, imports, strict=True)
-            for subject in planned.subjects
-            if outcome.status != "passed"
-        }
-        return [*imports, *self.run_trainings(unusable)]
-
     def run_imports(self) -> list[Outcome]:
         """Import everything in one process, as a program does. A failure counts only if it also happens alone."""
         with self.context.progress.step(f"{self._where}Importing {len(self._imports)} packages"):
@@ -85,16 +75,21 @@ class ProjectProof:
                 outcomes[at] = replace(outcome, gaps=(gap,))
         return outcomes
 
-    def run_trainings(self, unusable: set[str] | None = None) -> list[Outcome]:
-        """Make each training run in a process of its own. One that uses an `unusable` package is skipped."""
+    def run_trainings(self, imports: Sequence[Outcome]) -> list[Outcome]:
+        """Make each training run in a process of its own. One that uses a package that did not import is skipped."""
+        results = zip(self._imports, imports, strict=True)
+        unusable = {name for planned, outcome in results for name in planned.subjects if outcome.status != "passed"}
 
         def train(planned: _Planned) -> Outcome:
-            if lacking := sorted((unusable or set()) & {*planned.subjects, "torch"}):
+            if lacking := sorted(unusable & {*planned.subjects, "torch"}):
                 return _skipped(planned.check, f"{lacking[0]} does not import here")
             with self.context.progress.step(f"{self._where}{planned.check.name[0].upper()}{planned.check.name[1:]}"):
                 return self._run_alone(planned)
 
         return in_parallel(train, self._trainings, self._at_once)
+
+    def is_import(self, name: str) -> bool:
+        return any(planned.check.name == name for planned in self._imports)
 
     def rerun(self, name: str) -> Outcome | None:
         """Run only the check with this name. Return None if the environment no longer calls for it."""

@@ -36,13 +36,13 @@ class Proof:
     project: Project
     runner: Runner
 
-    def run(self, build: SmokeBuild, targets: Sequence[Capability]) -> Report:
-        """Prove the project in an environment whose ops `build` has built for `targets`, and report both."""
+    def run(self, build: SmokeBuild) -> Report:
+        """Prove the project in an environment whose ops `build` has built, and report both."""
         if build.failed_output:
-            return self._report(build, targets)
-        project_proof = self.of_project(build)
-        outcomes = project_proof.run()
-        return self._report(build, targets, outcomes, project_proof.gaps())
+            return self.report(build)
+        project_proof = self.of_project(self.device_after(build))
+        imports = project_proof.run_imports()
+        return self.report(build, [*imports, *project_proof.run_trainings(imports)], project_proof.gaps())
 
     def build_ops(
         self, targets: Sequence[Capability], *, fresh: bool, keep: bool, use_gpu: bool, set_arch_list: bool = False
@@ -56,28 +56,34 @@ class Proof:
         build = SmokeBuild(self.prefix / "bin/python", task, self.runner, self.context.progress)
         build.run(targets, use_gpu=use_gpu, set_arch_list=set_arch_list)
         if not build.real_gpu:
-            loaded = {
-                op for config in self.project.configs.values() for op in ops_loaded_by(config, self.context.table)
-            }
-            for_cpu = {op: builder for op, builder in ops.items() if op in loaded or not targets}
-            build.prepare_cpu(for_cpu | _SHM_COMM)
+            self._prepare_cpu(build)
         return build
 
-    def of_project(self, build: SmokeBuild) -> ProjectProof:
+    def _prepare_cpu(self, build: SmokeBuild) -> None:
+        loaded = {op for config in self.project.configs.values() for op in ops_loaded_by(config, self.context.table)}
+        ops = {op: builder for op, builder in self.lock.stack.ops.items() if op in loaded or not self.lock.target.gpus}
+        build.prepare_cpu(ops | _SHM_COMM)
+
+    def device_after(self, build: SmokeBuild) -> Device:
         if build.real_gpu:
-            device = Device(is_gpu=True, runs_deepspeed=True, ops=tuple(self.lock.stack.ops))
-        else:
-            hides_triton = build.hid_triton and bool(self.lock.target.gpus)  # without a GPU target, that is a fault
-            device = Device(False, build.trains_on_cpu, tuple(build.cpu_ops), hides_triton)
+            return Device(is_gpu=True, runs_deepspeed=True, ops=tuple(self.lock.stack.ops))
+        hides_triton = build.hid_triton and bool(self.lock.target.gpus)  # without a GPU target, that is a fault
+        return Device(False, build.trains_on_cpu, tuple(build.cpu_ops), hides_triton)
+
+    def prepare_device(self, before: Device) -> Device:
+        """Build only what training here needs, after a change of torch or DeepSpeed. On a GPU, training does that."""
+        if before.is_gpu:
+            return before
+        build = SmokeBuild(
+            self.prefix / "bin/python", Task(ops={}, reuse=True, keep=True), self.runner, self.context.progress
+        )
+        self._prepare_cpu(build)
+        return self.device_after(build)
+
+    def of_project(self, device: Device) -> ProjectProof:
         return ProjectProof(self.context, self.prefix, self.lock, self.project, self.runner, device)
 
-    def _report(
-        self,
-        build: SmokeBuild,
-        targets: Sequence[Capability],
-        outcomes: Sequence[Outcome] = (),
-        gaps: Sequence[str] = (),
-    ) -> Report:
+    def report(self, build: SmokeBuild, outcomes: Sequence[Outcome] = (), gaps: Sequence[str] = ()) -> Report:
         failures = [outcome for outcome in outcomes if outcome.status == "failed"]
         _refuse_full_disk(build.failed_output + "".join(failure.output for failure in failures))
         steps = [*build.steps.values(), *_steps(outcomes)]
@@ -87,7 +93,7 @@ class Proof:
             stack=self.lock.stack,
             steps=tuple(sorted(steps, key=lambda step: step.name == GPU_STEP and step.status == "skipped")),
             level=build.level(),
-            not_proven=(*build.not_proven(targets), *gaps, *(gap for outcome in outcomes for gap in outcome.gaps)),
+            not_proven=(*build.not_proven(), *gaps, *(gap for outcome in outcomes for gap in outcome.gaps)),
             error=first_error(build.failed_output),
             log=save_log(log, "smoke"),
             failed_output=build.failed_output,

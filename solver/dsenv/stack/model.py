@@ -40,6 +40,17 @@ class Added:
         return parse_requirement(self.requirement).name
 
 
+@dataclass(frozen=True)
+class Fixes:
+    """Requirements from `dsenv fix`, for a solve to obey."""
+
+    added: tuple[Added, ...] = ()
+    must_fit: bool = False  # without this, one that the user's requirements rule out is dropped, with a warning
+
+
+NO_FIXES = Fixes()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Stack:
     """The five parts. What concerns CUDA is None, or empty, for a target without a GPU."""

@@ -103,6 +103,6 @@ def _run_smoke_build(trial: Trial, progress: Progress) -> None:
             Finding("failed", "error", "The smoke build fails.", cause, f"Full log: {log_file}")
         )
         return
-    gaps = "\n".join(f"Not proven: {gap}" for gap in build.not_proven(targets))
+    gaps = "\n".join(f"Not proven: {gap}" for gap in build.not_proven())
     message = f"The smoke build passed at the {build.level()} level."
     trial.evidence.observed.append(Finding("smoke-passed", "note", message, gaps, ""))

@@ -114,6 +114,7 @@ def become_rank_0() -> None:
         listener.bind(("127.0.0.1", 0))
         port = str(listener.getsockname()[1])
     os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1", MASTER_PORT=port)
+    os.environ["LOCAL_SIZE"] = "1"
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 
 

@@ -1,0 +1,100 @@
+"""The command `fix`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from dsenv.cli import options, render, render_diff
+from dsenv.cli.terminal import Terminal, print_json, printable
+
+if TYPE_CHECKING:
+    from dsenv.fetch.site import Site
+    from dsenv.repair.fix import Repair
+
+
+@click.command()
+@options.lock
+@options.prefix
+@click.option("--dry-run", is_flag=True, help="Search and prove, print the changes, and write nothing.")
+@click.option(
+    "--minutes",
+    type=click.FloatRange(min=0, min_open=True),
+    default=20,
+    show_default=True,
+    metavar="N",
+    help="Start no trial after this long.",
+)
+@options.ignore_gpu
+@options.cuda_home_here
+@options.site
+@options.table
+@options.as_json
+def fix(
+    lock: str,
+    prefix: str,
+    dry_run: bool,
+    minutes: float,
+    ignore_gpu: bool,
+    cuda_home: str | None,
+    site: Site,
+    table: str | None,
+    as_json: bool,
+) -> int:
+    """Find the smallest change that makes a failing proof pass, and write it to LOCK (default env.lock).
+
+    Your own pins never move. If no change is found, the lock and the environment stay as they are.
+
+    \b
+    Examples:
+      dsenv fix
+      dsenv fix envs/h100.lock -p /scratch/me/train --dry-run
+    """
+    from dsenv import api
+
+    repair = api.fix(
+        lock,
+        prefix,
+        dry_run=dry_run,
+        minutes=minutes,
+        ignore_gpu=ignore_gpu,
+        cuda_home=cuda_home,
+        table=table,
+        site=site,
+        progress=Terminal(),
+    )
+    if as_json:
+        print_json(repair.to_json())
+    else:
+        click.echo("\n".join(_success_lines(repair, lock, table, dry_run) if repair.passed else _failure_lines(repair)))
+    return 0 if repair.passed else 1
+
+
+def _success_lines(repair: Repair, lock: str, table: str | None, dry_run: bool) -> Iterator[str]:
+    from dsenv.lock.diff import compare
+    from dsenv.table.load import load_table
+
+    assert repair.report
+    yield from render.report_lines(repair.report)
+    if repair.lock is repair.before:
+        yield f"{lock} passes as it is, so there is nothing to fix."
+        return
+    yield from map(printable, render_diff.text_lines(compare(repair.before, repair.lock, load_table(table))))
+    yield "This change passes. Nothing was written." if dry_run else f"{lock} and the environment now have this change."
+
+
+def _failure_lines(repair: Repair) -> Iterator[str]:
+    if repair.report and repair.report.failed_output:
+        yield from render.report_lines(repair.report)
+    summary, _, error = printable(repair.obstacle).partition("\n")
+    yield summary
+    if error:
+        yield f"  | {error}"
+    if repair.tried:
+        yield f"Tried: {'; '.join(repair.tried)}."
+    if repair.pins:
+        pins = " and ".join(repair.pins)
+        yield f"dsenv never moves your own {pins}, which may be the obstacle. Loosen that, and solve again."
+    yield "The lock and the environment are as they were."

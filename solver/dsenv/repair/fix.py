@@ -1,0 +1,162 @@
+"""Prove a lock, mend each check that fails, and put the result in place only if the whole proof then passes."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from dsenv.errors import InputError, reporting_full_disk
+from dsenv.fetch import cache
+from dsenv.install import preflight
+from dsenv.install.create import Creator
+from dsenv.install.environment import Environment
+from dsenv.install.swap import discard, put_in_place, reserved
+from dsenv.lock.check import check_lock
+from dsenv.lock.model import Lock
+from dsenv.lock.write import write_lock
+from dsenv.repair.search import Search
+from dsenv.repair.suspects import Suspects
+from dsenv.repair.workbench import Failure, Workbench
+from dsenv.resolve.fixes import solve_with_more_fixes
+from dsenv.resolve.indexes import Indexes
+from dsenv.resolve.prepare import Prepared, prepare
+from dsenv.smoke.report import Report
+from dsenv.smoke.runner import scratch_folder
+from dsenv.stack.model import Added
+from dsenv.util.progress import SILENT
+
+
+@dataclass(frozen=True, kw_only=True)
+class Repair:
+    """What `fix` found."""
+
+    before: Lock
+    lock: Lock  # the one that passes, or else `before`
+    report: Report | None  # of the last proof; None if a package could not be built
+    tried: tuple[str, ...] = ()
+    obstacle: str = ""  # why no lock passes
+    pins: tuple[str, ...] = ()  # the user's own requirements on the packages at odds
+
+    @property
+    def passed(self) -> bool:
+        return not self.obstacle
+
+    @property
+    def added(self) -> tuple[Added, ...]:
+        return tuple(added for added in self.lock.stack.added if added not in self.before.stack.added)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "passed": self.passed,
+            "added": tuple(map(asdict, self.added)),
+            "tried": self.tried,
+            "obstacle": self.obstacle,
+            "pins": self.pins,
+            "report": self.report.to_json() if self.report else None,
+        }
+
+
+class Fixer:
+    def __init__(self, creator: Creator, lock_file: Path, minutes: float) -> None:
+        """`creator` has the lock that is in `lock_file`."""
+        self.creator = creator
+        self.lock_file = lock_file
+        self.minutes = minutes
+        self.progress = creator.context.progress
+        self._quiet = replace(creator.context, progress=SILENT)
+        self._deadline = time.monotonic() + minutes * 60
+        self._tried: list[str] = []
+
+    def fix(self, environment: Environment, *, dry_run: bool) -> Repair:
+        self._refuse_stale_lock()
+        self.creator.check(environment)
+        if environment.is_installed and not dry_run:
+            preflight.check_replaceable(environment)
+        with (
+            reserved(environment, self.progress),
+            reporting_full_disk(),
+            cache.in_use(self.progress),
+            scratch_folder() as scratch,
+        ):
+            workbench = Workbench(self.creator, environment, scratch)
+            try:
+                repair = self._search(workbench)
+                if repair.passed and not dry_run:
+                    self._keep(repair, workbench)
+                return repair
+            finally:
+                discard(workbench.staged, self.progress)
+
+    def _refuse_stale_lock(self) -> None:
+        """A trial solves again, and would bring in every change of the input files."""
+        problems = check_lock(self.creator.lock, self.creator.source.base, self._quiet.table, None)
+        if stale := [problem.message for problem in problems if problem.code == "stale"]:
+            hint = f"Run `dsenv solve -o {self.lock_file}` first."
+            raise InputError("stale-lock", f"The lock is behind its inputs: {stale[0]}.", hint)
+
+    def _search(self, workbench: Workbench) -> Repair:
+        before = lock = self.creator.lock
+        proven = []
+        while True:
+            report, failures = workbench.prove(lock)
+            result = Repair(before=before, lock=before, report=report, tried=tuple(self._tried))
+            if report and report.passed:
+                return replace(result, lock=lock)
+            if not failures:
+                return replace(result, obstacle="The ops fail, and no other release of your packages changes that.")
+            if lock in proven:
+                return replace(result, obstacle="What mends one check breaks another.")
+            proven.append(lock)
+            for failure in failures:
+                current: Failure | None = failure
+                if lock is not proven[-1]:  # mending an earlier one may have changed it
+                    current = workbench.rerun(lock, failure.check).failure
+                if current is None:
+                    continue
+                mended = self._mend(workbench, lock, current)
+                if mended is None:
+                    return self._given_up(result, lock, current)
+                lock = mended
+
+    def _mend(self, workbench: Workbench, lock: Lock, failure: Failure) -> Lock | None:
+        search = Search(workbench, partial(self._relock, lock), self._suspects, self._deadline, self.progress)
+        mended = search.mend(lock, failure)
+        self._tried += search.tried
+        return mended
+
+    def _relock(self, lock: Lock, more: Sequence[Added]) -> Lock:
+        return solve_with_more_fixes(self._quiet, lock, self.creator.source.base, more)
+
+    def _suspects(self, lock: Lock, failure: Failure) -> Suspects:
+        return Suspects(self._indexes, self._prepared.problem, lock, failure)
+
+    def _given_up(self, result: Repair, lock: Lock, failure: Failure) -> Repair:
+        blame = failure.blame
+        outcome = "No release that your requirements allow mends that."
+        if time.monotonic() > self._deadline:
+            outcome = f"No change was found in {self.minutes:g} minutes."
+        elif blame.missing:
+            outcome += f" If you know which package has {blame.missing}, add it to your requirements."
+        obstacle = f"`{failure.check}` fails: {blame.sentence} {outcome}\n{blame.error}"
+        pins = self._suspects(lock, failure).pins_in_the_way()
+        return replace(result, tried=tuple(self._tried), obstacle=obstacle, pins=tuple(pins))
+
+    def _keep(self, repair: Repair, workbench: Workbench) -> None:
+        assert repair.report
+        if repair.lock is not repair.before:
+            write_lock(repair.lock, self.lock_file)
+        put_in_place(workbench.staged, workbench.final, self.progress)
+        replace(self.creator, lock=repair.lock).remember(workbench.final, repair.report)
+
+    @cached_property
+    def _prepared(self) -> Prepared:
+        lock = self.creator.lock
+        return prepare(self._quiet, lock.target, lock.request, self.creator.source.base)
+
+    @cached_property
+    def _indexes(self) -> Indexes:
+        return Indexes(self._prepared.context.downloads, self._prepared.problem.request, ())

@@ -1,0 +1,111 @@
+"""A scratch environment beside the user's own, in which locks are tried."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dsenv.install.create import Creator
+from dsenv.install.drift import find_drift
+from dsenv.install.environment import Environment
+from dsenv.install.source_builds import BuildError
+from dsenv.install.update import differ_only_in_wheels, update_wheels
+from dsenv.lock.model import Lock, locked_versions
+from dsenv.smoke.blame import Blame
+from dsenv.smoke.jobs import Device
+from dsenv.smoke.project_proof import Outcome
+from dsenv.smoke.report import Report
+from dsenv.smoke.runner import LocalRunner
+from dsenv.util.progress import SILENT
+
+INSTALLING = "installing"
+
+
+@dataclass(frozen=True)
+class Failure:
+    check: str  # its name, or INSTALLING
+    blame: Blame
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """How a check ended. With neither `passed` nor a failure, it could not be run as before."""
+
+    passed: bool = False
+    failure: Failure | None = None
+
+
+class Workbench:
+    def __init__(self, creator: Creator, final: Environment, scratch: Path) -> None:
+        """`creator` has the options; its lock is replaced. `final` is where the environment is meant to be used."""
+        self.creator = creator
+        self.final = final
+        self.staged = final.sibling("new")
+        self.runner = LocalRunner(scratch)
+        self._installed: Lock | None = None
+        self._was_updated = False
+        self._device: Device | None = None  # as the last whole proof found it
+        self._trial_device: Device | None = None  # the same, for what is installed now
+
+    def prove(self, lock: Lock) -> tuple[Report | None, list[Failure]]:
+        """Run the whole proof, or as far as the first kind of check that fails. There is no report if a build fails."""
+        creator = replace(self.creator, lock=lock)
+        try:
+            self._switch(creator)
+            # Removing a wheel also removes a file that another one shares with it.
+            if self._was_updated and find_drift(self.staged, lock).changed:
+                self._install(creator)
+        except BuildError as error:
+            return None, [_failed_build(lock, error)]
+        proof, build = creator.build_ops(self.staged, self.runner)
+        self._device = self._trial_device = proof.device_after(build)
+        project = proof.of_project(self._device)
+        # Where the ops fail on `import deepspeed`, the imports tell which packages are at odds.
+        outcomes = project.run_imports()
+        if not build.failed_output and not _failures(outcomes):
+            outcomes += project.run_trainings(outcomes)
+        report = proof.report(build, [] if build.failed_output else outcomes, project.gaps())
+        return replace(report, prefix=self.final.prefix), _failures(outcomes)
+
+    def rerun(self, lock: Lock, check: str) -> Verdict:
+        """Install `lock`, and run only this check. `prove` must have run before, unless the check is INSTALLING."""
+        creator = replace(self.creator, lock=lock, context=replace(self.creator.context, progress=SILENT))
+        try:
+            self._switch(creator)
+        except BuildError as error:
+            return Verdict(failure=_failed_build(lock, error)) if check == INSTALLING else Verdict()
+        if check == INSTALLING:
+            return Verdict(passed=True)
+        assert self._device
+        proof = creator.proof(self.staged, self.runner)
+        if not proof.of_project(self._device).is_import(check):
+            self._trial_device = self._trial_device or proof.prepare_device(self._device)
+        device = self._trial_device or self._device
+        outcome = proof.of_project(device).rerun(check)
+        # A DeepSpeed that cannot train here would pass by being left out.
+        if outcome is None or (self._device.runs_deepspeed and not device.runs_deepspeed):
+            return Verdict()
+        return Verdict(failure=Failure(check, outcome.blame)) if outcome.blame else Verdict(passed=True)
+
+    def _switch(self, creator: Creator) -> None:
+        old, new = self._installed, creator.lock
+        if old is None or not differ_only_in_wheels(old, new):
+            self._install(creator)
+        elif old != new:
+            self._installed = None
+            update_wheels(self.staged, old, new, creator.source, creator.settings(self.final), creator.context.progress)
+            self._installed, self._was_updated = new, True
+
+    def _install(self, creator: Creator) -> None:
+        self._installed = self._trial_device = None
+        creator.install(self.staged, self.final)
+        self._installed, self._was_updated = creator.lock, False
+
+
+def _failures(outcomes: list[Outcome]) -> list[Failure]:
+    return [Failure(outcome.check.name, outcome.blame) for outcome in outcomes if outcome.blame]
+
+
+def _failed_build(lock: Lock, error: BuildError) -> Failure:
+    package = f"{error.package} {locked_versions(lock)[error.package]}"
+    return Failure(INSTALLING, Blame(" ".join(error.message.split()), (error.package,), (package,), "", ""))
