@@ -5,6 +5,9 @@ import pynvml
 import pytest
 
 import dsenv
+from dsenv.smoke.probe import CPU_ADAM_STEP
+from dsenv.smoke.probe_run import ProbeRun
+from dsenv.smoke.report import Step
 from dsenv.table.load import shipped_table
 from tests.support import registry
 from tests.support.commands import hide_real_gpu
@@ -104,3 +107,10 @@ def create(solve):
         return Path(prefix).resolve()
 
     return create
+
+
+@pytest.fixture
+def ops_pass(monkeypatch):
+    """Let every run of the probe pass, so that the rest of the proof can run on the tiny packages."""
+    passed = ProbeRun(True, [Step(CPU_ADAM_STEP, "passed", "a stand-in")], "", None)
+    monkeypatch.setattr("dsenv.smoke.build.run_probe", lambda *_: passed)

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from dsenv.table.load import shipped_table
+from tests.support import clashes
 from tests.support.packages import BACKEND, Channel, Index
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -174,6 +175,7 @@ def pypi(root):
         "tool-1.0.dist-info/entry_points.txt": "[console_scripts]\ntool = tool:main\n",
     }
     index.wheel("tool", "1.0", files=command)
+    clashes.add_to(index)
 
 
 def pytorch_index(root, files_url):

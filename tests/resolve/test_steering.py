@@ -1,0 +1,102 @@
+"""Packages that install together and do not work together are kept apart."""
+
+from pathlib import Path
+
+import pytest
+
+import dsenv
+from dsenv.lock.model import locked_versions
+from tests.support.commands import cli, cli_json, write
+from tests.support.registry import PYTHON
+
+TARGET = ("--gpu", "a100", "--driver", "535", "--python", PYTHON)
+NAMES = 'format = 1\n[name]\n"base_lib.old_name" = "base-lib<2"\n"base_lib.new_name" = "base-lib>=2"\n'
+
+
+def rule(name, when, needs, more=""):
+    return f'[package-rule.{name}]\nwhen = {when}\nneeds = {needs}\nreason = "{name}"\nsource = "a test"\n{more}\n'
+
+
+def solved(*arguments, table="format = 1"):
+    """Return the versions, the added requirements and the warnings."""
+    write("table.toml", table if table.startswith("format") else f"format = 1\n{table}")
+    said = cli("solve", *TARGET, *arguments, "--table", "table.toml", "-o", "env.lock").stderr
+    lock = dsenv.read_lock("env.lock")
+    warnings = [line for line in said.splitlines() if line.startswith("warning")]
+    return locked_versions(lock), [added.requirement for added in lock.stack.added if added.because_of], warnings
+
+
+@pytest.fixture(autouse=True)
+def _mirror(mirror):
+    pass
+
+
+class TestRules:
+    RULE = rule("too-new", '{ other = "<2" }', '{ plain = "<2" }')
+
+    def test_an_unpinned_package_is_steered_and_solving_again_changes_nothing(self):
+        versions, added, warnings = solved("other", "plain", table=self.RULE)
+        assert (versions["plain"], added, warnings) == ("1.0", ["plain<2"], [])
+        first = Path("env.lock").read_text()
+        solved(table=self.RULE)
+        assert Path("env.lock").read_text() == first
+
+    def test_the_limit_goes_with_its_cause(self):
+        solved("other", "plain", table=self.RULE)
+        assert solved("plain", table=self.RULE)[1] == []
+
+    def test_clashing_pins_stay_and_the_nearest_that_works_is_named(self):
+        versions, added, [warning] = solved("other", "plain==2.0", table=self.RULE)
+        assert (versions["plain"], added) == ("2.0", [])
+        assert "other 1.0 and plain 2.0" in warning and warning.endswith("The nearest that works is plain==1.0.")
+
+    def test_a_remedy_that_only_moves_the_trouble_is_not_taken(self):
+        table = rule("mild", '{ other = "" }', '{ plain = "<2" }', "precaution = true")
+        table += rule("grave", '{ plain = "<2" }', '{ other = ">=2" }')
+        versions, added, [warning] = solved("other", "plain", table=table)
+        assert (versions["plain"], added) == ("2.0", []) and "mild" in warning
+
+    def test_the_stack_is_steered_too_and_a_plan_for_it_needs_no_network(self, mirror):
+        plan = cli_json("plan", *TARGET, "deepspeed==0.15.4")
+        assert plan["torch"].startswith("2.5.1") and not mirror.log
+        assert [added["requirement"] for added in plan["added"]] == ["torch<2.6"]
+        assert "weights_only" in cli("plan", *TARGET, "deepspeed==0.15.4").stdout
+
+    def test_two_pins_of_the_stack_get_both_ways_out(self):
+        [warning] = cli_json("plan", *TARGET, "deepspeed==0.15.4", "torch==2.6.0")["warnings"]
+        assert "torch==2.5.1 or deepspeed==0.16.0" in warning
+
+    def test_a_rule_must_compare_plainly(self):
+        write("table.toml", "format = 1\n" + rule("odd", '{ other = "~=1.0" }', '{ plain = "<2" }'))
+        assert "package-rule.odd.when.other" in cli("plan", *TARGET, "--table", "table.toml", status=2).stderr
+
+
+class TestExtras:
+    def test_a_floor_picks_the_newest_release_that_takes_the_pinned_torch(self):
+        versions, added, _ = solved("trainer-lib", "torch==2.3.1")
+        assert (versions["trainer-lib"], added) == ("1.1", ["trainer-lib<2.0"])
+
+    def test_neither_a_cap_on_torch_nor_an_unrelated_extra_counts(self):
+        versions, added, warnings = solved("trainer-lib")
+        assert versions["torch"].startswith("2.10") and (added, warnings) == ([], [])
+
+    def test_a_trainers_cap_on_deepspeed_holds(self):
+        assert solved("capping-lib")[0]["deepspeed"] == "0.16.9"
+
+
+class TestImports:
+    def test_an_undeclared_dependency_is_added_and_is_not_the_users_own(self):
+        assert solved("forgetful")[1] == ["cachetools"]
+        [cachetools] = [file for file in dsenv.read_lock("env.lock").pypi if file.name == "cachetools"]
+        assert not cachetools.links.asked and cli("check").returncode == 0
+
+    def test_an_optional_import_and_an_unknown_module_add_nothing(self):
+        versions, added, _ = solved("careful", "wants-stranger")
+        assert added == [] and not {"cachetools", "in-house"} & versions.keys()
+
+    def test_a_name_that_was_removed_caps_its_package(self):
+        assert solved("old-user", table=NAMES)[0]["base-lib"] == "1.2"
+
+    def test_a_name_that_is_too_new_takes_its_user_back(self):
+        versions, added, _ = solved("new-user", "base-lib==1.1", table=NAMES)
+        assert (versions["new-user"], added) == ("1.5", ["new-user<2.0"])
