@@ -62,6 +62,12 @@ class TestRules:
         assert [added["requirement"] for added in plan["added"]] == ["torch<2.6"]
         assert "weights_only" in cli("plan", *TARGET, "deepspeed==0.15.4").stdout
 
+    def test_a_steered_stack_is_solved_again_to_the_same_bytes(self):
+        assert solved("deepspeed==0.15.4", "plain")[1] == ["torch<2.6"]
+        first = Path("env.lock").read_text()
+        solved()
+        assert Path("env.lock").read_text() == first
+
     def test_two_pins_of_the_stack_get_both_ways_out(self):
         [warning] = cli_json("plan", *TARGET, "deepspeed==0.15.4", "torch==2.6.0")["warnings"]
         assert "torch==2.5.1 or deepspeed==0.16.0" in warning

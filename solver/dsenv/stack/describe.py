@@ -10,6 +10,7 @@ from packaging.version import Version
 from dsenv.model.machine import Capability, Gpu
 from dsenv.model.parts import PART_TITLES, Part
 from dsenv.model.request import PYPI
+from dsenv.model.requirements import parse_requirement
 from dsenv.stack.clash import broken_rule_sentences, smallest_clash
 from dsenv.stack.model import SITE_TOOLKIT, Added, Plan, Stack, with_added
 from dsenv.stack.problem import Problem
@@ -101,7 +102,8 @@ def _channel(problem: Problem, toolkit: Toolkit) -> str:
 
 def _reason(problem: Problem, answer: Combination, part: Part) -> str:
     reason = _reason_with_toolkit(problem, answer, part) if "cuda" in answer else _reason_without_toolkit(answer, part)
-    pins = problem.pins_on(part)
+    added = {str(parse_requirement(one.requirement)) for one in problem.added}  # those have reasons of their own
+    pins = [label for label in problem.pins_on(part) if label not in added]
     return f"fits {' and '.join(pins)}; {reason}" if pins else reason
 
 
