@@ -70,3 +70,12 @@ def test_a_new_field_of_request_does_not_reach_the_format():
     lock = parse_lock(TEXT)
     later = LaterRequest(**asdict(lock.request))
     assert dump_lock(replace(lock, request=later)) == TEXT
+
+
+def test_the_sample_of_format_2_opens_whole():
+    lock = dsenv.read_lock(SAMPLES / "format-2.lock")
+    assert dump_lock(lock) == (SAMPLES / "format-2.lock").read_text()
+    [fix] = [added for added in lock.stack.added if added.by == "fix"]
+    assert (fix.requirement, fix.install, fix.because_of) == ("rich", True, ("trl",))
+    [accelerate] = [file for file in lock.pypi if file.name == "accelerate"]
+    assert accelerate.links.asked == ("accelerate==0.32.1",) and "psutil" in accelerate.links.needs
