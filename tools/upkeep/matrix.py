@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fnmatch
 import os
 import re
@@ -23,6 +24,7 @@ from dsenv.machine.target import make_target
 from dsenv.model.request import Request
 from dsenv.project.inputs import Inputs
 from dsenv.resolve.locking import Locker
+from dsenv.smoke.runner import LocalRunner, scratch_folder
 from dsenv.stack.choose import choose
 from dsenv.stack.problem import Problem
 from dsenv.table.load import FORMAT, read_data
@@ -30,6 +32,7 @@ from dsenv.table.model import Table
 from dsenv.util.files import write_atomically
 from dsenv.util.progress import Progress
 from dsenv.util.schema import Element
+from tools.upkeep.boundaries import BoundaryFinder, read_boundaries
 
 KINDS = ("stack", "forbidden")
 _HEADER = "# Written by `make matrix` from real builds. Do not edit.\n"
@@ -56,7 +59,7 @@ class Entry:
 
 
 def read_entries(path: Path, table: Table) -> Iterator[Entry]:
-    root = Element(read_data(path), str(path), "bad-table").only("format", *KINDS)
+    root = Element(read_data(path), str(path), "bad-table").only("format", "boundary", *KINDS)
     names = [rule.name for rule in table.rules] + [cap.name for cap in table.caps]
     for kind in KINDS:
         for key, row in root[kind].items():
@@ -64,6 +67,7 @@ def read_entries(path: Path, table: Table) -> Iterator[Entry]:
             without = {name.choice(names) for name in row["without"]}
             own = replace(
                 table,
+                packages=replace(table.packages, rules=()),
                 builds=(),  # earlier results must not steer what is built next
                 rules=tuple(rule for rule in table.rules if rule.name not in without),
                 caps=tuple(cap for cap in table.caps if cap.name not in without),
@@ -84,11 +88,11 @@ def read_entries(path: Path, table: Table) -> Iterator[Entry]:
 def run_matrix(data: Path, table: Table, work: Path, patterns: Sequence[str], progress: Progress) -> list[str]:
     """Build what has no matching record yet. Return the names whose result disagrees with the table."""
     entries = list(read_entries(data / "matrix.toml", table))
-    os.environ["DSENV_CACHE_DIR"] = str(work / "cache")
+    os.environ.setdefault("DSENV_CACHE_DIR", str(work / "cache"))
     disagreeing, last_cuda = [], None
     for entry in entries:
         recorded = read_data(data / "builds.toml").get(entry.kind, {}).get(entry.name, {})
-        if entry.agrees(recorded) or not any(fnmatch.fnmatch(entry.name, pattern) for pattern in patterns or ["*"]):
+        if entry.agrees(recorded) or not _is_asked_for(entry.name, patterns):
             continue
         cuda = entry.facts()["torch"].partition("+")[2]
         if last_cuda not in (None, cuda):
@@ -96,12 +100,41 @@ def run_matrix(data: Path, table: Table, work: Path, patterns: Sequence[str], pr
         last_cuda = cuda
         with progress.step(f"==== {entry.kind} {entry.name}"):
             record = entry.facts() | _build(entry, Environment(work / "env"), progress)
-        _save(data / "builds.toml", entries, entry, record)
+        _save(data, entry.kind, entry.name, record)
         if not entry.agrees(record):
             progress.warn(f"{entry.name} disagrees with the table: {record.get('error') or 'it was built'}")
             disagreeing.append(entry.name)
+    disagreeing += _run_boundaries(data, table, work, patterns, progress)
     _clean(work)
     return disagreeing
+
+
+def _run_boundaries(data: Path, table: Table, work: Path, patterns: Sequence[str], progress: Progress) -> list[str]:
+    finder = BoundaryFinder(Context(table, progress), work)
+    disagreeing = []
+    with contextlib.closing(finder):
+        for boundary in read_boundaries(data / "matrix.toml", table):
+            recorded = read_data(data / "builds.toml").get("boundary", {}).get(boundary.name, {})
+            if boundary.agrees(recorded) or not _is_asked_for(boundary.name, patterns):
+                continue
+            try:
+                with progress.step(f"==== boundary {boundary.name}"):
+                    record = finder.find(boundary)
+            except NoFitError as error:
+                progress.warn(error.message)
+                disagreeing.append(boundary.name)
+                continue
+            _save(data, "boundary", boundary.name, record)
+            if not boundary.agrees(record):
+                progress.warn(
+                    f"{boundary.name} disagrees with the table: {record['works']} works, and {record['fails']} fails"
+                )
+                disagreeing.append(boundary.name)
+    return disagreeing
+
+
+def _is_asked_for(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatch.fnmatch(name, pattern) for pattern in patterns or ["*"])
 
 
 def _clean(work: Path) -> None:
@@ -116,7 +149,11 @@ def _build(entry: Entry, environment: Environment, progress: Progress) -> dict[s
         lock = Locker(context, entry.problem).lock(Inputs(request, request, environment.prefix.parent))
         environment.remove()
         os.environ["DSENV_REUSE_OPS"] = "0"  # a record stands for a real compile, by DeepSpeed's own recipe
-        report = Creator(context, lock, PackageSource(context.downloads, Path()), ignore_gpu=True).create(environment)
+        creator = Creator(context, lock, PackageSource(context.downloads, Path()), ignore_gpu=True)
+        creator.install(environment, environment)
+        with scratch_folder() as scratch:  # a record is about the ops alone
+            proof, build = creator.build_ops(environment, LocalRunner(scratch))
+        report = proof.report(build)
         log = report.log.read_text(encoding="utf-8") if report.log else ""
         record: dict[str, Any] = {"passed": report.passed, "level": report.level}
         error = report.error or next((step.detail for step in report.steps if step.status == "failed"), "")
@@ -132,12 +169,12 @@ def _build(entry: Entry, environment: Environment, progress: Progress) -> dict[s
     return record
 
 
-def _save(path: Path, entries: list[Entry], done: Entry, record: dict[str, Any]) -> None:
-    """In the order of `matrix.toml`, and without records whose entry is gone."""
-    before = read_data(path)
-    before.setdefault(done.kind, {})[done.name] = record
+def _save(data: Path, kind: str, name: str, record: dict[str, Any]) -> None:
+    """Add a record. All are written in the order of `matrix.toml`, and without those whose entry is gone."""
+    entries, before = read_data(data / "matrix.toml"), read_data(data / "builds.toml")
+    before.setdefault(kind, {})[name] = record
     after: dict[str, Any] = {"format": FORMAT}
-    for entry in entries:
-        if entry.name in before.get(entry.kind, {}):
-            after.setdefault(entry.kind, {})[entry.name] = before[entry.kind][entry.name]
-    write_atomically(path, _HEADER + tomli_w.dumps(after))
+    for section in (*KINDS, "boundary"):
+        if records := {key: before[section][key] for key in entries.get(section, ()) if key in before.get(section, ())}:
+            after[section] = records
+    write_atomically(data / "builds.toml", _HEADER + tomli_w.dumps(after))

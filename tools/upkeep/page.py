@@ -22,11 +22,17 @@ _FORBIDDEN = """\
 
 Each was solved with its rule taken out of the table, to see that it really fails.
 """
+_BOUNDARIES = """\
+## Boundaries of the package rules
+
+One check of the proof was run on two neighbouring releases of a package, with the rule taken out of the table. All
+training ran on the CPU.
+"""
 _PARTS = ("torch", "deepspeed", "cuda", "gxx", "python", "gpu")
 _TITLES = ("torch", "DeepSpeed", "nvcc", "g++", "Python", "for GPU")
 
 
-def _table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def markdown_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = (titles, ["---"] * len(titles), *rows)
     return "".join(f"| {' | '.join(cell.replace('|', '/') or '-' for cell in line)} |\n" for line in lines)
 
@@ -53,11 +59,22 @@ def builds_page(builds: dict[str, Any]) -> str:
         ]
         for name, record in builds.get("forbidden", {}).items()
     ]
+    boundaries = [
+        [
+            *(record[key] for key in ("rule", "package", "works", "fails")),
+            " ".join(f"`{text}`" for text in record["beside"]),
+            record["check"],
+            _error(record),
+        ]
+        for record in builds.get("boundary", {}).values()
+    ]
     return "\n".join(
         (
             _INTRODUCTION,
-            _table((*_TITLES, "ops", "result", "date"), stacks),
+            markdown_table((*_TITLES, "ops", "result", "date"), stacks),
             _FORBIDDEN,
-            _table(("rule", *_TITLES, "first error"), forbidden),
+            markdown_table(("rule", *_TITLES, "first error"), forbidden),
+            _BOUNDARIES,
+            markdown_table(("rule", "package", "works", "fails", "beside", "check", "error"), boundaries),
         )
     )

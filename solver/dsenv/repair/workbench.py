@@ -33,6 +33,7 @@ class Verdict:
 
     passed: bool = False
     failure: Failure | None = None
+    gaps: tuple[str, ...] = ()
 
 
 class Workbench:
@@ -44,7 +45,7 @@ class Workbench:
         self.runner = LocalRunner(scratch)
         self._installed: Lock | None = None
         self._was_updated = False
-        self._device: Device | None = None  # as the last whole proof found it
+        self._device = Device(is_gpu=False, runs_deepspeed=False, ops=())  # as the last whole proof found it
         self._trial_device: Device | None = None  # the same, for what is installed now
 
     def prove(self, lock: Lock) -> tuple[Report | None, list[Failure]]:
@@ -68,7 +69,7 @@ class Workbench:
         return replace(report, prefix=self.final.prefix), _failures(outcomes)
 
     def rerun(self, lock: Lock, check: str) -> Verdict:
-        """Install `lock`, and run only this check. `prove` must have run before, unless the check is INSTALLING."""
+        """Install `lock`, and run only this check. It runs on the CPU unless `prove` has found a GPU."""
         creator = replace(self.creator, lock=lock, context=replace(self.creator.context, progress=SILENT))
         try:
             self._switch(creator)
@@ -76,7 +77,6 @@ class Workbench:
             return Verdict(failure=_failed_build(lock, error)) if check == INSTALLING else Verdict()
         if check == INSTALLING:
             return Verdict(passed=True)
-        assert self._device
         proof = creator.proof(self.staged, self.runner)
         if not proof.of_project(self._device).is_import(check):
             self._trial_device = self._trial_device or proof.prepare_device(self._device)
@@ -85,7 +85,9 @@ class Workbench:
         # A DeepSpeed that cannot train here would pass by being left out.
         if outcome is None or (self._device.runs_deepspeed and not device.runs_deepspeed):
             return Verdict()
-        return Verdict(failure=Failure(check, outcome.blame)) if outcome.blame else Verdict(passed=True)
+        if outcome.blame:
+            return Verdict(failure=Failure(check, outcome.blame))
+        return Verdict(passed=True, gaps=outcome.gaps)
 
     def _switch(self, creator: Creator) -> None:
         old, new = self._installed, creator.lock

@@ -56,13 +56,11 @@ class Proof:
         build = SmokeBuild(self.prefix / "bin/python", task, self.runner, self.context.progress)
         build.run(targets, use_gpu=use_gpu, set_arch_list=set_arch_list)
         if not build.real_gpu:
-            self._prepare_cpu(build)
+            configs = self.project.configs.values()
+            loaded = {op for config in configs for op in ops_loaded_by(config, self.context.table)}
+            for_cpu = {op: builder for op, builder in ops.items() if op in loaded or not targets}
+            build.prepare_cpu(for_cpu | _SHM_COMM)
         return build
-
-    def _prepare_cpu(self, build: SmokeBuild) -> None:
-        loaded = {op for config in self.project.configs.values() for op in ops_loaded_by(config, self.context.table)}
-        ops = {op: builder for op, builder in self.lock.stack.ops.items() if op in loaded or not self.lock.target.gpus}
-        build.prepare_cpu(ops | _SHM_COMM)
 
     def device_after(self, build: SmokeBuild) -> Device:
         if build.real_gpu:
@@ -77,7 +75,7 @@ class Proof:
         build = SmokeBuild(
             self.prefix / "bin/python", Task(ops={}, reuse=True, keep=True), self.runner, self.context.progress
         )
-        self._prepare_cpu(build)
+        build.prepare_cpu({op: builder for op, builder in self.lock.stack.ops.items() if op in before.ops} | _SHM_COMM)
         return self.device_after(build)
 
     def of_project(self, device: Device) -> ProjectProof:
