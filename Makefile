@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-real test-cluster test-faults test-peers lint bench refresh matrix clean
+.PHONY: demo test test-real test-cluster test-faults test-peers lint bench refresh matrix projects clean
 
 # Solve, create and prove an environment in build/demo: for this machine's GPU, or else for an example one.
 demo: .venv/installed
@@ -49,6 +49,10 @@ refresh: .venv/installed
 
 matrix: .venv/installed
 	$(BIN)/python -m tools.upkeep matrix $(ARGS)
+
+# Public projects' environments, really created. It takes over an hour and 80 GB; see docs/reference/projects.md.
+projects: .venv/installed
+	$(BIN)/python -m tools.projects $(ARGS)
 
 clean:
 	rm -rf .venv build

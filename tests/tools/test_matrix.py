@@ -6,6 +6,8 @@ import dsenv
 from dsenv.table.load import read_data
 from dsenv.util.files import data_file
 from tests.support.commands import ROOT
+from tools.projects.page import outcomes_page
+from tools.upkeep.boundaries import read_boundaries
 from tools.upkeep.matrix import read_entries
 from tools.upkeep.page import builds_page
 
@@ -14,6 +16,21 @@ def test_the_recorded_builds_agree_with_todays_table(table):
     builds, entries = read_data(data_file("builds.toml")), list(read_entries(data_file("matrix.toml"), table))
     assert [entry.name for entry in entries if not entry.agrees(builds.get(entry.kind, {}).get(entry.name, {}))] == []
     assert (ROOT / "docs/reference/builds.md").read_text() == builds_page(builds)
+
+
+def test_each_package_rule_starts_where_the_proof_really_failed(table):
+    records = read_data(data_file("builds.toml"))["boundary"]
+    boundaries = list(read_boundaries(data_file("matrix.toml"), table))
+    assert [boundary.name for boundary in boundaries if not boundary.agrees(records.get(boundary.name, {}))] == []
+    from_matrix = {rule.name for rule in table.packages.rules if rule.source == "matrix"}
+    assert from_matrix == {boundary.rule.name for boundary in boundaries}
+
+
+def test_the_page_of_public_projects_shows_every_recorded_outcome():
+    listed = read_data(ROOT / "tools/projects/projects.toml")["project"]
+    outcomes = read_data(ROOT / "tools/projects/outcomes.toml")["outcome"]
+    assert outcomes.keys() == listed.keys()
+    assert (ROOT / "docs/reference/projects.md").read_text() == outcomes_page(listed, outcomes)
 
 
 def test_the_solver_refuses_each_forbidden_stack(table):

@@ -1,0 +1,1 @@
+"""Really create public projects' environments, and write the docs' table of outcomes."""
