@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from bench import commands, creating, solving
+from bench import commands, creating, proving, solving
 from bench.measure import table
 from bench.setting import Setting
 from dsenv.fetch.settings import load_site
@@ -18,6 +18,8 @@ PARTS = {
     "quick": commands.quick,
     "logs": commands.logs,
     "create": creating.create,
+    "proof": proving.proof,
+    "fix": proving.fix,
 }
 
 
@@ -31,6 +33,7 @@ def main(parts: tuple[str, ...], runs: int, pins: tuple[str, ...], work: Path) -
     """Measure PARTS (default: all), and print the table of docs/reference/speed.md."""
     work.mkdir(parents=True, exist_ok=True)
     os.environ["DSENV_CACHE_DIR"] = str(work.resolve() / "cache")
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # some images set it
     if cert := load_site().cert:  # micromamba would trust only its own bundle
         os.environ["MAMBA_SSL_VERIFY"] = cert
     setting = Setting(work.resolve(), pins, runs)

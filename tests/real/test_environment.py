@@ -171,6 +171,28 @@ def test_another_environment_reuses_the_ops_and_still_checks_them(project):
     assert "a-header-that-was-edited.h" in run("other/bin/python", "-c", load, status=1).stderr
 
 
+def test_a_project_is_steered_proven_and_repaired(project, monkeypatch):
+    """Lightning 1.9 needs a setuptools that a rule knows of. No rule knows that Flask 2.0 needs Werkzeug 2."""
+    write("app/requirements.txt", "pytorch-lightning==1.9.5\ntransformers\naccelerate\npeft\nflask==2.0.3\n")
+    write("app/ds.json", '{"train_batch_size": 512, "zero_optimization": {"stage": 1}, "bf16": {"enabled": true}}')
+    monkeypatch.chdir("app")
+    cli("solve", "-r", "requirements.txt", "--ds-config", "ds.json", "-o", "env.lock")
+    assert "setuptools<82" in dsenv.read_lock("env.lock").stack.constraints
+
+    report = cli_json("create", status=1)
+    assert [step["name"] for step in report["steps"] if step["status"] == "failed"] == ["import flask"]
+    assert re.fullmatch(r"flask 2.0.3 and werkzeug 3\S+ are at odds.", report["findings"][0]["message"])
+
+    repair = cli_json("fix")
+    assert [added["requirement"] for added in repair["added"]] == ["werkzeug<3.0"]
+    steps = {step["name"]: step["detail"] for step in repair["report"]["steps"] if step["status"] == "passed"}
+    for framework in ("DeepSpeed", "accelerate", "Trainer", "peft or trl"):
+        assert steps[f"training with {framework} and ds.json"].startswith("ZeRO-1; loss")
+    assert "ds.json's bf16, which is tried only on a GPU" in repair["report"]["not_proven"]
+    cli("run", "python", "-c", "import flask, pytorch_lightning")
+    shutil.rmtree(".dsenv")
+
+
 def test_it_fails_without_nvcc(project):
     with nvcc_replaced(project):
         code, error = failure()
