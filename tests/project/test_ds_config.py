@@ -41,7 +41,7 @@ def test_accelerates_yaml_has_the_settings_or_names_the_file():
     assert (ops_for("inline.yaml"), ops_for("configs/named.yaml")) == ({"async_io"}, {"fused_lamb"})
 
 
-@pytest.mark.parametrize("text", ['{"optimizer": ', "[1, 2]", ""])
+@pytest.mark.parametrize("text", ['{"optimizer": ', "[1, 2]", "", '{"optimizer": {"type": "Lamb "}}'])
 def test_a_file_that_is_no_config_is_named(text):
     write("ds.json", text)
     assert "ds.json" in cli("plan", *TARGET, "--ds-config", "ds.json", status=2).stderr

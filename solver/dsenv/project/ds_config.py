@@ -97,6 +97,9 @@ def _checked(root: Element) -> DsConfig:
     root = Element(config, root.origin, BAD_CONFIG)
     for section in (*(root[key] for key in _SECTIONS), root["optimizer"]["params"], root["scheduler"]["params"]):
         section.items()  # it must be a mapping
+    for name in (root["optimizer"]["type"], root["scheduler"]["type"]):
+        if name:
+            name.matching(r"[A-Za-z][A-Za-z0-9_]*", "a name such as AdamW or WarmupLR")
     zero = config.get("zero_optimization")
     if isinstance(zero, dict) and zero.pop("cpu_offload", False):
         zero.setdefault("offload_optimizer", {"device": "cpu"})
