@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from dsenv.install import op_cache
 from dsenv.install.create import Creator
 from dsenv.install.drift import find_drift
 from dsenv.install.environment import Environment
@@ -78,8 +79,9 @@ class Workbench:
         if check == INSTALLING:
             return Verdict(passed=True)
         proof = creator.proof(self.staged, self.runner)
-        if not proof.of_project(self._device).is_import(check):
-            self._trial_device = self._trial_device or proof.prepare_device(self._device)
+        if not self._trial_device and not proof.of_project(self._device).is_import(check):
+            self._trial_device = proof.prepare_device(self._device)
+            op_cache.copy_to_cache(self.staged, lock)
         device = self._trial_device or self._device
         outcome = proof.of_project(device).rerun(check)
         # A DeepSpeed that cannot train here would pass by being left out.
