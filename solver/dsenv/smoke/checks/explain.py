@@ -20,11 +20,16 @@ def explain(error: BaseException) -> dict[str, Any]:
     root = chain[0]
     frames = [frame for link in chain for frame, _ in reversed(list(traceback.walk_tb(link.__traceback__)))]
     return {
-        "errors": [" ".join(f"{type(link).__name__}: {link}".split())[:1000] for link in chain],
+        "errors": [_one_line(link) for link in chain],
         "files": list(dict.fromkeys(frame.f_code.co_filename for frame in frames)),
         "modules": _modules_concerned(root, frames),
         "missing": (root.name or "") if isinstance(root, ModuleNotFoundError) else "",
     }
+
+
+def _one_line(error: BaseException) -> str:
+    without_colours = re.sub(r"\x1b\[[\d;]*m", "", f"{type(error).__name__}: {error}")
+    return " ".join(without_colours.split())[:1000]
 
 
 def _modules_concerned(error: BaseException, frames: list[types.FrameType]) -> list[str]:
