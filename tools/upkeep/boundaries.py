@@ -45,6 +45,7 @@ class Boundary:
     package: str
     low: Version
     high: Version
+    left_out: tuple[Version, ...]
     beside: tuple[str, ...]
     gpu: str
     check: str
@@ -67,7 +68,7 @@ class Boundary:
 def read_boundaries(path: Path, table: Table) -> Iterator[Boundary]:
     rules = {rule.name: rule for rule in table.packages.rules}
     for key, row in Element(read_data(path), str(path), "bad-table")["boundary"].items():
-        row.only("rule", "package", "between", "beside", "gpu", "check", "fails")
+        row.only("rule", "package", "between", "leave-out", "beside", "gpu", "check", "fails")
         low, high = row["between"].words(Version)
         yield Boundary(
             name=key.text(),
@@ -75,6 +76,7 @@ def read_boundaries(path: Path, table: Table) -> Iterator[Boundary]:
             package=row["package"].text(),
             low=low,
             high=high,
+            left_out=row["leave-out"].words(Version) if row["leave-out"] else (),
             beside=row["beside"].words(str),
             gpu=row["gpu"].text("none"),
             check=row["check"].text(),
@@ -136,7 +138,8 @@ class BoundaryFinder:
         problem = Problem.of(self.context.table, make_target(self.context.table, ["none"]), Request())
         indexes = Indexes(self.context.downloads, problem.request, ())
         releases = list_releases(indexes, problem, boundary.package, Version(_PYTHON))
-        return [release.version for release in releases if boundary.low <= release.version <= boundary.high]
+        between = [release.version for release in releases if boundary.low <= release.version <= boundary.high]
+        return [version for version in between if version not in boundary.left_out]
 
     def _lock(self, boundary: Boundary, release: Version) -> Lock:
         """Solve without the rule. The others stay, so that their troubles do not get in the way."""

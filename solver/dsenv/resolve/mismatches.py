@@ -83,7 +83,7 @@ class MismatchFinder:
             package.name, self.resolver.requirements_of(package, self.python)
         ).items():
             names = (package.name, name)
-            reason = f"the extra `{extra}` of {package.name} {package.version} asks for {name}{wanted}"
+            reason = f"the extra `{extra}` of {package.name} asks for {name}{wanted}"
             remedies = partial(self._remedies_for_bound, package, Requirement(f"{name}{wanted}"), reason)
             yield Mismatch(f"extra {package.name} {name}", names, reason, remedies)
 
