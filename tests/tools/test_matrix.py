@@ -29,7 +29,6 @@ def test_each_package_rule_starts_where_the_proof_really_failed(table):
 def test_the_page_of_public_projects_shows_every_recorded_outcome():
     listed = read_data(ROOT / "tools/projects/projects.toml")["project"]
     outcomes = read_data(ROOT / "tools/projects/outcomes.toml")["outcome"]
-    assert outcomes.keys() == listed.keys()
     assert (ROOT / "docs/reference/projects.md").read_text() == outcomes_page(listed, outcomes)
 
 

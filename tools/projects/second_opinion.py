@@ -63,7 +63,8 @@ def train_with_transformers() -> list[float]:
         import peft
 
         model = peft.get_peft_model(
-            model, peft.LoraConfig(task_type="CAUSAL_LM", target_modules=["c_attn", "c_fc"], lora_alpha=64)
+            model,
+            peft.LoraConfig(task_type="CAUSAL_LM", target_modules=["c_attn", "c_fc"], lora_alpha=64, lora_dropout=0.1),
         )
     rows: Any = [{"input_ids": list(TEXT.encode()), "labels": list(TEXT.encode())}] * 64
     if has("datasets"):
