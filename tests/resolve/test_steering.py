@@ -50,6 +50,11 @@ class TestRules:
         assert (versions["plain"], added) == ("2.0", [])
         assert "other 1.0 and plain 2.0" in warning and warning.endswith("The nearest that works is plain==1.0.")
 
+    def test_a_release_from_before_the_fault_began_is_no_way_out(self):
+        table = rule("mended-in-3", '{ base-lib = ">=2,<3" }', '{ plain = "<2" }')
+        versions, _, [warning] = solved("base-lib<3", "plain==2.0", table=table)
+        assert versions["base-lib"] == "2.1" and warning.endswith("plain==1.0 or base-lib==3.0.")
+
     def test_a_remedy_that_only_moves_the_trouble_is_not_taken(self):
         table = rule("mild", '{ other = "" }', '{ plain = "<2" }', "precaution = true")
         table += rule("grave", '{ plain = "<2" }', '{ other = ">=2" }')

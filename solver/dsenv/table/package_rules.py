@@ -43,8 +43,10 @@ class PackageRule:
         """Return each requirement that would mend the rule, or a part of it: first those that meet `needs`."""
         requirements = [f"{name}{self.needs[name]}" for name in unmet if name != TORCH_CUDA]
         for name, wanted in self.when.items():
+            # Where a later release has mended the fault, one from before the fault began is no way out: it is ancient.
+            caps = [clause for clause in wanted if clause.operator in ("<", "<=")]
             if name != TORCH_CUDA:
-                clauses = sorted(wanted, key=str)
+                clauses = sorted(caps or wanted, key=str)
                 requirements += [f"{name}{_OPPOSITE[clause.operator]}{clause.version}" for clause in clauses]
         return requirements
 
