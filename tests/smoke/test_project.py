@@ -5,7 +5,10 @@ import math
 import pytest
 
 import dsenv
+from dsenv.smoke.checks.job import Result
 from dsenv.smoke.checks.training import Setup, judge
+from dsenv.smoke.jobs import Device, Jobs
+from dsenv.smoke.proof import Proof
 from dsenv.smoke.scale_down import scale_down
 from tests.support.commands import write
 
@@ -49,6 +52,20 @@ def test_a_config_that_is_gone_is_a_gap(solve):
     lock = solve(ds_configs=["ds.json"])
     config.unlink()
     assert "training with ds.json: that file is not here" in dsenv.create(lock).not_proven
+
+
+@pytest.mark.parametrize(("failing_stages", "names_the_config"), [({1}, True), ({1, 2}, False)])
+def test_the_users_config_is_blamed_only_if_a_plain_one_passes(solve, monkeypatch, failing_stages, names_the_config):
+    def result_of(check):  # the tiny DeepSpeed cannot train
+        if check.config and check.config["zero_optimization"]["stage"] in failing_stages:
+            return Result(check.name, "failed", errors=["ValueError: refused"])
+        return Result(check.name, "passed")
+
+    monkeypatch.setattr(Jobs, "run", lambda _, checks: [(result_of(check), "") for check in checks])
+    monkeypatch.setattr(Proof, "device_after", lambda *_: Device(is_gpu=False, runs_deepspeed=True, ops=()))
+    write("ds.json", '{"zero_optimization": {"stage": 1}}')
+    [finding] = dsenv.create(solve(ds_configs=["ds.json"])).findings
+    assert finding.message.startswith("ds.json does not work with deepspeed") == names_the_config
 
 
 @pytest.mark.parametrize(

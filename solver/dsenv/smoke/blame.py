@@ -22,11 +22,17 @@ class Blame:
     at_odds: tuple[str, ...]  # the first few of those, with their versions
     missing: str  # a top-level module that no package has, or ""
     importer: str  # the package in which the error was raised, or ""
+    config_file: str = ""  # the user's DeepSpeed config, if the check passes without it
 
     @property
     def sentence(self) -> str:
         if self.missing and self.importer:
             return f"{self.at_odds[0]} imports {self.missing}, which no installed package has."
+        if self.config_file:
+            return (
+                f"{self.config_file} does not work with {' and '.join(self.at_odds)}. "
+                "The same run passes with a plain config, so look at that file first."
+            )
         if len(self.at_odds) == 1:
             return f"{self.at_odds[0]} does not work here."
         return f"{', '.join(self.at_odds[:-1])} and {self.at_odds[-1]} are at odds."

@@ -19,7 +19,8 @@ from dsenv.smoke.jobs import Device, Jobs
 from dsenv.smoke.project import Project
 from dsenv.smoke.report import Status
 from dsenv.smoke.runner import Runner
-from dsenv.smoke.scale_down import default_config, scale_down
+from dsenv.smoke.scale_down import Scaled, default_config, scale_down
+from dsenv.table.settings import DsConfig
 from dsenv.util.threads import cores, in_parallel
 
 _MOST_AT_ONCE = 4  # each takes about 1 GB
@@ -40,6 +41,8 @@ class Outcome:
 class _Planned:
     check: Check
     subjects: tuple[str, ...]  # the packages that it is about
+    config_file: str = ""  # the user's file that it trains with
+    control: Check | None = None  # the same run with dsenv's own config
 
 
 class ProjectProof:
@@ -84,7 +87,7 @@ class ProjectProof:
             if lacking := sorted(unusable & {*planned.subjects, "torch"}):
                 return _skipped(planned.check, f"{lacking[0]} does not import here")
             with self.context.progress.step(f"{self._where}{planned.check.name[0].upper()}{planned.check.name[1:]}"):
-                return self._run_alone(planned)
+                return self._with_config_blamed(planned, self._run_alone(planned))
 
         return in_parallel(train, self._trainings, self._at_once)
 
@@ -127,13 +130,19 @@ class ProjectProof:
                 if not run.only_with_deepspeed:
                     yield _Planned(check, subjects)
                 continue
+            subjects = (*subjects, "deepspeed")
             offload = run.only_with_deepspeed and "cpu_adam" in self.device.ops
-            configs = self.project.configs or {"": default_config(run.zero_stage, offload=offload)}
-            for file, config in configs.items():
-                scaled = scale_down(config, self.context.table, self.device.ops, on_gpu=self.device.is_gpu)
+            control = replace(check, config=self._scale_down(default_config(run.zero_stage, offload=offload)).config)
+            if not self.project.configs:
+                yield _Planned(control, subjects)
+            for file, config in self.project.configs.items():
+                scaled = self._scale_down(config)
                 self._config_gaps += [f"{file}'s {setting}" for setting in scaled.left_out]
-                name = f"{check.name} and {file}" if file else check.name
-                yield _Planned(replace(check, name=name, config=scaled.config), (*subjects, "deepspeed"))
+                with_file = replace(check, name=f"{check.name} and {file}", config=scaled.config)
+                yield _Planned(with_file, subjects, file, control)
+
+    def _scale_down(self, config: DsConfig) -> Scaled:
+        return scale_down(config, self.context.table, self.device.ops, on_gpu=self.device.is_gpu)
 
     def _runs(self) -> Iterator[tuple[str, Run]]:
         """Yield the runs of every file in frameworks/ whose packages are there, and are not skipped."""
@@ -147,6 +156,15 @@ class ProjectProof:
                     self._config_gaps.append(f"training with {run.title}: {skipped[0]} is named in --skip-import")
                 else:
                     yield file.name, run
+
+    def _with_config_blamed(self, planned: _Planned, outcome: Outcome) -> Outcome:
+        """Name the user's config in a failure, if the same run passes without it."""
+        if not outcome.blame or not planned.control:
+            return outcome
+        [(control, _)] = self.jobs.run([planned.control])
+        if control.status != "passed":
+            return outcome
+        return replace(outcome, blame=replace(outcome.blame, config_file=planned.config_file))
 
     def _run_alone(self, planned: _Planned) -> Outcome:
         [(result, output)] = self.jobs.run([planned.check])
