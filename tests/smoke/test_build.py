@@ -45,7 +45,7 @@ def test_without_a_gpu_each_target_is_pretended_and_running_is_not_claimed():
     node = ScriptedNode([(0, step(CPU_ADAM_STEP))] * 2)
     build = build_on(node, A100, H100)
     assert [task.pretend for task in node.tasks] == ["8.0", "9.0"]
-    assert build.level() == "build" and build.not_proven([A100, H100])[0].startswith("running on a GPU")
+    assert build.level() == "build" and build.not_proven()[0].startswith("running on a GPU")
 
 
 def test_a_real_gpu_proves_only_its_own_capability():
@@ -54,7 +54,7 @@ def test_a_real_gpu_proves_only_its_own_capability():
     real, other = node.tasks
     assert real.zero and not real.pretend and other.pretend == "8.0" and other.extensions != real.extensions
     assert build.level() == "gpu"
-    assert build.not_proven([A100, H100]) == ("running on compute capability 8.0: only compiled for it",)
+    assert build.not_proven() == ("running on compute capability 8.0: only compiled for it",)
 
 
 def test_a_crash_fails_the_step_that_was_under_way_and_ends_the_build():
