@@ -9,10 +9,13 @@ from click.testing import CliRunner
 import dsenv
 from dsenv.cli.main import dsenv as command
 from dsenv.lock.model import locked_versions
+from dsenv.repair.workbench import Failure, Verdict, Workbench
+from dsenv.smoke.blame import Blame
 from tests.support.commands import cli, plain_version, write
 from tests.support.registry import PYTHON
 
 pytestmark = pytest.mark.usefixtures("ops_pass")
+ANCIENT = Failure("import ancient", Blame("", ("ancient",), ("ancient 1.0",), "", "ancient", too_new_python="3.10"))
 
 
 @pytest.fixture
@@ -85,6 +88,34 @@ def test_a_name_is_never_guessed_from_an_import(lock_file, mirror):
 def test_a_package_that_cannot_be_built(lock_file):
     lock_file("fragile")
     assert dsenv.fix().passed and added_by_fix() == ["fragile<2.0"]
+
+
+def test_a_python_that_is_too_new_is_named(lock_file):
+    lock_file("ancient")
+    status, said = in_process("fix")
+    assert status == 1 and "ancient 1.0 does not work with Python 3.10 or newer" in said
+    assert f"never moves your own Python {PYTHON}" in said
+
+
+def test_an_older_python_is_tried_and_kept(lock_file, monkeypatch):
+    """The tiny channel's other Pythons are empty, so the trial is solved and not installed."""
+    lock_file("ancient", python="")
+    tried = []
+
+    def rerun(self, lock, check):
+        tried.append(lock)
+        return Verdict()
+
+    monkeypatch.setattr(Workbench, "prove", lambda self, lock: (None, [ANCIENT]))
+    monkeypatch.setattr(Workbench, "rerun", rerun)
+    dsenv.fix()
+    assert [lock.stack.python for lock in tried] == ["3.9"]
+    dsenv.write_lock(tried[0], "env.lock")
+    cli("check")
+    cli("solve", "-o", "env.lock", "--upgrade")
+    assert added_by_fix() == ["python<3.10"] and dsenv.read_lock("env.lock").stack.python == "3.9"
+    cli("solve", "-o", "env.lock", "plain")
+    assert added_by_fix() == []
 
 
 def test_a_pin_in_the_way_is_named_and_nothing_changes(lock_file, solve, create):

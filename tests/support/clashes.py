@@ -39,6 +39,7 @@ def add_to(index):
     wheel("with-extra", "import helper", ["plain; extra == 'all'", "oddly-named; extra == 'all'"])
     wheel("wants-stranger", "import in_house")
 
+    wheel("ancient", "from collections import Mapping")
     wheel("crasher", "import os; os.abort()")
     wheel("hanger", "import time; time.sleep(600)")
     wheel("quitter", "raise SystemExit(0)")

@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from dsenv.errors import InputError
 from dsenv.lock.fit import broken_stack_rules, locked_rows, misfits
-from dsenv.lock.model import Lock, locked_versions
+from dsenv.lock.model import Lock, locked_versions, versions_with_python
 from dsenv.model.machine import Target
 from dsenv.model.request import Request, version_ranges
 from dsenv.model.requirements import allows_series, marker_applies, version_range
@@ -91,7 +91,7 @@ def _unmet_ranges(lock: Lock, request: Request) -> Iterator[str]:
 def _inconsistent(lock: Lock, table: Table) -> Iterator[str]:
     yield from broken_stack_rules(lock, table)
     rows = locked_rows(lock, table)
-    versions = locked_versions(lock)
+    versions = versions_with_python(lock)
     for cap in table.caps:
         locked = versions.get(cap.requirement.name)
         if locked and cap.when.applies(rows) and locked not in cap.requirement.specifier:

@@ -151,3 +151,8 @@ class Lock:
 def locked_versions(lock: Lock) -> dict[str, str]:
     """Return each Python package's version. torch's is the stack's, which has the variant."""
     return {package.name: package.version for package in lock.python_packages} | {"torch": lock.stack.torch}
+
+
+def versions_with_python(lock: Lock) -> dict[str, str]:
+    """Return the version of everything that an added requirement can limit."""
+    return locked_versions(lock) | {"python": lock.stack.python}

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from dsenv.errors import NoFitError
-from dsenv.lock.model import Lock, locked_versions
+from dsenv.lock.model import Lock, versions_with_python
 from dsenv.repair.suspects import Move, Suspects
 from dsenv.repair.workbench import Failure, Verdict, Workbench
 from dsenv.stack.model import Added
@@ -119,4 +119,4 @@ class Search:
 
 
 def _identity(lock: Lock) -> frozenset[tuple[str, str]]:
-    return frozenset(locked_versions(lock).items())
+    return frozenset(versions_with_python(lock).items())

@@ -55,6 +55,7 @@ class Suspects:
 
     def moves(self) -> Iterator[Move]:
         yield from self._for_missing_module()
+        yield from self._for_too_new_python()
         likely = [name for name in self.at_odds if name in self.versions]
         cheap = [name for name in likely if name != "torch"]
         further = self._further_suspects()
@@ -77,7 +78,18 @@ class Suspects:
     def pins_in_the_way(self) -> list[str]:
         """Return the user's own requirements on the packages at odds."""
         limits = [limit for limit in self.problem.request.limits if limit.specifier or limit.url]
-        return [f"{limit.name}{limit.specifier}" for name in self.at_odds for limit in limits if limit.name == name]
+        pins = [f"{limit.name}{limit.specifier}" for name in self.at_odds for limit in limits if limit.name == name]
+        return pins + self.problem.pins_on("python") if self.failure.blame.too_new_python else pins
+
+    def _for_too_new_python(self) -> Iterator[Move]:
+        """A newer release of the package is the smaller change, so it comes first."""
+        blame = self.failure.blame
+        if not blame.too_new_python:
+            return
+        if blame.importer in self.versions:
+            yield from self._forward(blame.importer)
+        reason = f"{blame.at_odds[0]} uses what Python {blame.too_new_python} removed"
+        yield Move((Added(f"python<{blame.too_new_python}", reason, "fix", (blame.importer,)),))
 
     def _for_missing_module(self) -> Iterator[Move]:
         """Offer only a package that is known to have the module. A name that merely looks right may be a stranger's."""

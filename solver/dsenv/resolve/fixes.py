@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from dsenv.context import Context
-from dsenv.lock.model import Lock, locked_versions
+from dsenv.lock.model import Lock, versions_with_python
 from dsenv.model.machine import Target
 from dsenv.model.request import Request
 from dsenv.model.requirements import parse_requirement
@@ -35,7 +35,7 @@ def solve_again(
     fixes = [fix for fix in fixes_of(previous) if fix.name not in released]
     keep = previous if keep_pins else None
     lock = solve_lock(context, target, request, base, keep, upgrade, Fixes(tuple(fixes)))
-    before, now = locked_versions(previous), locked_versions(lock)
+    before, now = versions_with_python(previous), versions_with_python(lock)
     needed = [fix for fix in fixes if fix.name in now and all(name in now for name in fix.because_of)]
     if needed != fixes:
         return solve_lock(context, target, request, base, keep, upgrade, Fixes(tuple(needed)))

@@ -23,9 +23,12 @@ class Blame:
     missing: str  # a top-level module that no package has, or ""
     importer: str  # the package in which the error was raised, or ""
     config_file: str = ""  # the user's DeepSpeed config, if the check passes without it
+    too_new_python: str = ""  # the first Python that lacks what the importer uses
 
     @property
     def sentence(self) -> str:
+        if self.too_new_python:
+            return f"{self.at_odds[0]} does not work with Python {self.too_new_python} or newer."
         if self.missing and self.importer:
             return f"{self.at_odds[0]} imports {self.missing}, which no installed package has."
         if self.config_file:
@@ -57,7 +60,13 @@ def blame(result: Result, subjects: Sequence[str], installed: Installed, rows: P
         at_odds=tuple(str(installed.packages[name]) for name in involved[:count]),
         missing=missing,
         importer=in_frames[0] if in_frames else "",
+        too_new_python=_too_new_python(error, installed, rows) if in_frames else "",
     )
+
+
+def _too_new_python(error: str, installed: Installed, rows: PackageRows) -> str:
+    matching = [python for python, pattern in rows.removals.items() if pattern.search(error)]
+    return next((str(python) for python in matching if python <= installed.python), "")
 
 
 def _mentioned(error: str, installed: Installed, rows: PackageRows) -> list[str]:

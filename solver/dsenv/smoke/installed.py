@@ -10,6 +10,7 @@ from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from dsenv.metadata.wheel import main_modules
 
@@ -30,6 +31,7 @@ class Package:
 class Installed:
     def __init__(self, prefix: Path, python: str) -> None:
         self.prefix = prefix
+        self.python = Version(python)
         self.site_packages = prefix / f"lib/python{python}/site-packages"
         found = [_read(one) for one in distributions(path=[str(self.site_packages)])]
         self.packages = {package.name: package for package in found if package.name}

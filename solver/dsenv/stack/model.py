@@ -39,6 +39,11 @@ class Added:
     def name(self) -> str:
         return parse_requirement(self.requirement).name
 
+    @property
+    def limits_a_package(self) -> bool:
+        """Whether it is a constraint for uv. A limit on Python is the stack's matter alone."""
+        return not self.install and self.name != "python"
+
 
 @dataclass(frozen=True)
 class Fixes:
@@ -91,7 +96,7 @@ def with_added(stack: Stack, more: Iterable[Added]) -> Stack:
     return replace(
         stack,
         added=ordered,
-        constraints=tuple(added.requirement for added in ordered if not added.install),
+        constraints=tuple(added.requirement for added in ordered if added.limits_a_package),
         reasons={**stack.reasons, **{added.requirement: added.reason for added in ordered}},
     )
 

@@ -14,7 +14,7 @@ from dsenv.model.request import PYPI, Request
 from dsenv.model.requirements import parse_requirement
 from dsenv.stack.check import Check, Given
 from dsenv.stack.model import Added
-from dsenv.stack.request_checks import request_checks, requirement_checks, wanted_ops
+from dsenv.stack.request_checks import request_checks, requirement_checks, series_pin, wanted_ops
 from dsenv.stack.rule_checks import rule_checks
 from dsenv.stack.search import Options, search
 from dsenv.table.combination import Combination, combine, rows_of
@@ -85,9 +85,12 @@ class Problem:
             request = problem.request
             if added.install:
                 request = replace(request, requirements=(*request.requirements, added.requirement))
-            else:
+            elif added.limits_a_package:
                 request = replace(request, constraints=(*request.constraints, added.requirement))
-            checks = requirement_checks(self.table, parse_requirement(added.requirement), is_installed=added.install)
+            requirement = parse_requirement(added.requirement)
+            checks = list(requirement_checks(self.table, requirement, is_installed=added.install))
+            if added.name == "python":
+                checks.append(series_pin("python", str(requirement.specifier)))
             problem = replace(problem.adding(*checks), request=request, added=(*problem.added, added))
         return problem
 

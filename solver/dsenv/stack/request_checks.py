@@ -46,13 +46,13 @@ def request_checks(table: Table, target: Target, request: Request, ops: Sequence
             yield _only_where_marker_applies(check, requirement, target.platform)
     for part, text in version_ranges(request).items():
         if text:
-            yield _series_pin(part, text)
+            yield series_pin(part, text)
     yield from _option_pins(request)
     for op in ops:
         yield from _op_checks(op, target)
 
 
-def _series_pin(part: Part, text: str) -> Check:
+def series_pin(part: Part, text: str) -> Check:
     wanted = version_range(part, text)
     allows = cache(lambda series: allows_series(wanted, series))
     given = Given(part, f"{PART_TITLES[part]} {text}", _named_version(wanted))

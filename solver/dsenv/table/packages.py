@@ -13,7 +13,7 @@ from packaging.version import Version
 from dsenv.table.package_rules import PackageRule, read_package_rule
 from dsenv.util.schema import Element
 
-SECTIONS = ("backend", "imports", "lazy", "module", "mention", "name", "extras", "package-rule")
+SECTIONS = ("backend", "imports", "lazy", "module", "mention", "removed-in-python", "name", "extras", "package-rule")
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class PackageRows:
     lazy_parts: Mapping[str, tuple[str, ...]]  # by module: what `import` alone does not load
     owners: Mapping[str, tuple[Requirement, ...]]  # by module: the packages that have it, the usual one first
     mentions: Mapping[str, re.Pattern[str]]  # by package: how errors speak of it
+    removals: Mapping[Version, re.Pattern[str]]  # by Python: the errors of code that uses what it removed
     names: Mapping[str, Requirement]  # by dotted name: the releases that have it
     extras: Extras
     rules: tuple[PackageRule, ...]
@@ -53,6 +54,7 @@ def read_package_rows(root: Element) -> PackageRows:
         lazy_parts={key.text(): _lazy_parts(row) for key, row in root["lazy"].items()},
         owners={key.text(): row.words(_requirement) for key, row in root["module"].items()},
         mentions={key.text(): row.pattern() for key, row in root["mention"].items()},
+        removals={key.parse(Version): row.pattern() for key, row in root["removed-in-python"].items()},
         names={key.text(): row.parse(_requirement) for key, row in root["name"].items()},
         extras=_extras(root["extras"].only("floors", "caps", "stale-caps")),
         rules=tuple(read_package_rule(key, row) for key, row in root["package-rule"].items()),
