@@ -7,6 +7,7 @@ import io
 import os
 import threading
 from collections.abc import Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, BinaryIO
 
 from dsenv.errors import SurroundingsError
@@ -17,10 +18,12 @@ from dsenv.util.log import log
 if TYPE_CHECKING:
     import requests
     from _typeshed import WriteableBuffer
+    from requests.adapters import HTTPAdapter
 
 RETRIES = 4
 NO_RANGES = "no-ranges"
 _BLOCK = 1 << 19
+_MOST_IDLE_CONNECTIONS = 32
 NETWORK_HINT = "Check the connection and your mirror, proxy and certificate settings (docs/how-to/mirrors.md)."
 
 
@@ -30,7 +33,7 @@ def backoff() -> float:
 
 
 class Http:
-    """Requests with a site's credentials, proxy and CA bundle. Each thread has its own connections."""
+    """Requests with a site's credentials, proxy and CA bundle. Any thread may make them."""
 
     def __init__(self, site: Site) -> None:
         self.site = site
@@ -38,18 +41,23 @@ class Http:
 
     def _session(self) -> requests.Session:
         if not hasattr(self._local, "session"):
-            # Slow to import, and not needed where everything is cached.
-            import requests
-            from requests.adapters import HTTPAdapter
-            from urllib3.util.retry import Retry
+            import requests  # slow to import, and not needed where everything is cached
 
-            transient = (408, 429, 500, 502, 503, 504)
-            retry = Retry(RETRIES, backoff_factor=backoff(), status_forcelist=transient, raise_on_status=False)
             self._local.session = requests.Session()
             for scheme in ("http://", "https://"):
-                self._local.session.mount(scheme, HTTPAdapter(max_retries=retry))
+                self._local.session.mount(scheme, self._connections)
         session: requests.Session = self._local.session
         return session
+
+    @cached_property
+    def _connections(self) -> HTTPAdapter:
+        """Threads share these, because each new connection reads the whole CA bundle."""
+        from requests.adapters import HTTPAdapter
+        from urllib3.util.retry import Retry
+
+        transient = (408, 429, 500, 502, 503, 504)
+        retry = Retry(RETRIES, backoff_factor=backoff(), status_forcelist=transient, raise_on_status=False)
+        return HTTPAdapter(pool_maxsize=_MOST_IDLE_CONNECTIONS, max_retries=retry)
 
     def get(
         self,
