@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from html.parser import HTMLParser
 from urllib.parse import urldefrag, urljoin
 
@@ -39,7 +39,7 @@ class _Links(HTMLParser):
         found = dict(attrs)
         if tag == "a" and (href := found.get("href")):
             url, fragment = urldefrag(urljoin(self.page, href))
-            sha256 = fragment.removeprefix("sha256=") if fragment.startswith("sha256=") else ""
+            sha256 = _valid_sha256(fragment.removeprefix("sha256=")) if fragment.startswith("sha256=") else ""
             uploaded = (found.get("data-upload-time") or "")[:10]
             self.files.append(IndexFile(file_name(url), url, sha256, 0, uploaded, "data-yanked" in found))
 
@@ -50,8 +50,7 @@ def parse_page(page: str, text: str, content_type: str = "text/html", only: str 
         files = _from_json(page, text, only) if content_type.startswith(_JSON) else _from_html(page, text)
     except (ValueError, RecursionError, AssertionError, InputError) as error:
         raise SurroundingsError("bad-index", f"{page} is not a valid project page.") from error
-    wanted = [file for file in files if file.name and "/" not in file.name and only in ("", file.name)]
-    return [replace(file, sha256=_valid_sha256(file.sha256)) for file in wanted]
+    return [file for file in files if file.name and "/" not in file.name and only in ("", file.name)]
 
 
 def _valid_sha256(text: str) -> str:
@@ -69,7 +68,7 @@ def _from_json(page: str, text: str, only: str) -> list[IndexFile]:
         IndexFile(
             entry["filename"].text(),
             urldefrag(urljoin(page, entry["url"].text())).url,
-            entry["hashes"]["sha256"].text(""),
+            _valid_sha256(entry["hashes"]["sha256"].text("")),
             max(0, entry["size"].integer()) if entry["size"] else 0,
             entry["upload-time"].text("")[:10],
             bool(entry["yanked"].value),

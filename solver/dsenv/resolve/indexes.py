@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from typing import Any, BinaryIO
 from zipfile import BadZipFile, ZipFile
@@ -67,7 +67,7 @@ class Indexes:
     def _read_page(self, index_url: str, name: str) -> list[IndexFile]:
         def ask() -> list[object]:
             files = project_files(self.downloads.http, index_url, name)
-            return [vars(replace(file, url=without_credentials(file.url))) for file in files]
+            return [vars(file) | {"url": without_credentials(file.url)} for file in files]
 
         max_age = 0 if local_path(index_url) else query_cache.max_age(self.site)
         return [IndexFile(**file) for file in query_cache.cached((index_url, name), max_age, ask)]
@@ -130,12 +130,10 @@ def _with_tuples(saved: dict[str, Any]) -> dict[str, Any]:
 def _are_copies(files: list[IndexFile], on_pypi: list[IndexFile]) -> bool:
     """Return whether an extra index only mirrors PyPI's releases of a package, so that the lock can stay portable."""
     hashes = {file.name: file.sha256 for file in on_pypi}
-    versions = set(map(_version_of, on_pypi))
-    for file in files:
-        has_other_content = file.sha256 and file.name in hashes and hashes[file.name] != file.sha256
-        if has_other_content or _version_of(file) not in versions:
-            return False
-    return True
+    if any(file.sha256 and hashes.get(file.name, file.sha256) != file.sha256 for file in files):
+        return False
+    other_versions = {_version_of(file) for file in files if file.name not in hashes}
+    return not other_versions or other_versions <= set(map(_version_of, on_pypi))
 
 
 def _version_of(file: IndexFile) -> str:
