@@ -77,6 +77,9 @@ class TestRules:
         [warning] = cli_json("plan", *TARGET, "deepspeed==0.15.4", "torch==2.6.0")["warnings"]
         assert "torch==2.5.1 or deepspeed==0.16.0" in warning
 
+    def test_an_old_torch_gets_a_deepspeed_that_keeps_its_gradient_hooks(self):
+        assert cli_json("plan", "--gpu", "none", "torch==2.0.1")["deepspeed"] == "0.16.2"
+
     def test_a_rule_must_compare_plainly(self):
         write("table.toml", "format = 1\n" + rule("odd", '{ other = "~=1.0" }', '{ plain = "<2" }'))
         assert "package-rule.odd.when.other" in cli("plan", *TARGET, "--table", "table.toml", status=2).stderr
