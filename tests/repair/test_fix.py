@@ -72,6 +72,12 @@ def test_one_error_behind_another(lock_file):
     assert dsenv.fix().passed and added_by_fix() == ["base-lib<2.0", "cachetools"]
 
 
+def test_the_failure_with_the_fewest_packages_is_mended_first(lock_file):
+    lock_file("around-old-user", "old-user")
+    [added] = dsenv.fix().added
+    assert added.reason.startswith("import old-user failed")
+
+
 def test_a_modules_owner_may_come_from_the_importers_extras(lock_file):
     lock_file("with-extra")
     assert dsenv.fix().passed and added_by_fix() == ["oddly-named"]

@@ -20,6 +20,7 @@ def add_to(index):
         names = ["old_name"] if version < "2" else ["new_name"]
         wheel("base-lib", "".join(f"{name} = 1\n" for name in names), version=version, day=day)
     wheel("old-user", "from .core import x", ["base-lib"], core="from base_lib import (\n    old_name as x,  # :)\n)")
+    wheel("around-old-user", "import old_user", ["old-user"])
     wheel("new-user", "", ["base-lib"])
     wheel("new-user", "", ["base-lib"], "1.5", "2022-06-01")
     wheel("new-user", "from base_lib import new_name", ["base-lib"], "2.0", "2023-06-01")

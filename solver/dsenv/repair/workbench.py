@@ -107,7 +107,9 @@ class Workbench:
 
 
 def _failures(outcomes: list[Outcome]) -> list[Failure]:
-    return [Failure(outcome.check.name, outcome.blame) for outcome in outcomes if outcome.blame]
+    """Those that involve the fewest packages come first: their suspects are the surest, and others often follow."""
+    failures = [Failure(outcome.check.name, outcome.blame) for outcome in outcomes if outcome.blame]
+    return sorted(failures, key=lambda failure: len(failure.blame.involved))
 
 
 def _failed_build(lock: Lock, error: BuildError) -> Failure:
