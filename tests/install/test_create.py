@@ -33,6 +33,7 @@ def test_headers_come_from_the_toolkit_first_then_from_torchs_wheels(create):
     origins = {name: (own / "include" / name).read_text() for name in ("cuda_runtime.h", "curand.h", "cusparse.h")}
     assert origins == {"cuda_runtime.h": "toolkit", "curand.h": "toolkit", "cusparse.h": "wheel"}
     assert (own / "lib/libcublas.so").resolve().name == "libcublas.so.12"
+    assert (own.parent / "lib/libcublas.so.12").samefile(own / "lib/libcublas.so")
 
 
 @pytest.mark.skipif(PYTHON > "3.13", reason="torch 2.7 has no wheel for this Python")

@@ -141,6 +141,11 @@ def test_what_is_proven_is_what_the_job_runs(project):
     assert (library.parent / ".ninja_log").exists()  # compiled by DeepSpeed's own build file
 
 
+def test_a_cuda_library_that_ctypes_finds_also_loads_without_torch(project):
+    script = "import ctypes.util; ctypes.CDLL(ctypes.util.find_library('nvrtc')).nvrtcVersion"
+    run(project / ".dsenv/bin/python", "-c", script)
+
+
 def test_the_zero_step_of_the_gpu_level_runs_on_the_cpu(project, tmp_path):
     task = Task(ops={"cpu_adam": "CPUAdamBuilder"}, reuse=True, zero=True)
     smoke = SmokeBuild(project / ".dsenv/bin/python", task, LocalRunner(tmp_path), SILENT)

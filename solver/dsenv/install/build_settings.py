@@ -93,7 +93,7 @@ def write(environment: Environment, lock: Lock, settings: dict[str, str]) -> Non
         shutil.copyfile(original, site_packages / name)
     environment.extensions.mkdir()
     libraries = [prefix / "lib/libstdc++.so.6", prefix / "lib/libgcc_s.so.1"]
-    link_all(environment, "runtime", [(path.name, path) for path in libraries if path.exists()])
+    link_all(environment, environment.own / "runtime", [(path.name, path) for path in libraries if path.exists()])
 
 
 def rewrite_paths(staged: Environment, final: Environment) -> None:
