@@ -9,7 +9,7 @@ from dsenv.smoke.checks.job import Result
 from dsenv.smoke.checks.training import Setup, judge
 from dsenv.smoke.jobs import Device, Jobs
 from dsenv.smoke.proof import Proof
-from dsenv.smoke.scale_down import scale_down
+from dsenv.smoke.scale_down import default_config, scale_down, without_zero_3
 from tests.support.commands import write
 
 pytestmark = pytest.mark.usefixtures("ops_pass")
@@ -98,3 +98,13 @@ def test_a_config_is_scaled_down_and_writes_to_none_of_the_users_folders(table):
     on_cpu = scale_down(config, table, ["cpu_adam"], on_gpu=False)
     assert "async_io" in " ".join(on_cpu.left_out) and "bf16" in " ".join(on_cpu.left_out)
     assert config["train_batch_size"] == 4096
+
+
+def test_zero_2_stands_in_for_zero_3_and_that_is_said(table):
+    def scaled(stage):
+        return scale_down(default_config(stage, offload=False), table, [], on_gpu=False)
+
+    replaced = without_zero_3(scaled(3))
+    assert replaced.config["zero_optimization"]["stage"] == 2 and "stage3_" not in str(replaced.config)
+    assert [gap.partition(",")[0] for gap in replaced.left_out] == ["ZeRO-3"]
+    assert without_zero_3(scaled(2)) == scaled(2)

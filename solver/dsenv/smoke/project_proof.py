@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from packaging.version import Version
+
 from dsenv.context import Context
 from dsenv.lock.model import Lock
 from dsenv.smoke.blame import Blame, blame
@@ -19,11 +21,12 @@ from dsenv.smoke.jobs import Device, Jobs
 from dsenv.smoke.project import Project
 from dsenv.smoke.report import Status
 from dsenv.smoke.runner import Runner
-from dsenv.smoke.scale_down import Scaled, default_config, scale_down
+from dsenv.smoke.scale_down import Scaled, default_config, scale_down, without_zero_3
 from dsenv.table.settings import DsConfig
 from dsenv.util.threads import cores, in_parallel
 
 _MOST_AT_ONCE = 4  # each takes about 1 GB
+_FIRST_TORCH_WITH_ZERO_3_ON_CPU = Version("2.2")  # before it, Gloo cannot gather into one tensor
 
 
 @dataclass(frozen=True)
@@ -132,8 +135,10 @@ class ProjectProof:
                 continue
             subjects = (*subjects, "deepspeed")
             offload = run.only_with_deepspeed and "cpu_adam" in self.device.ops
-            control = replace(check, config=self._scale_down(default_config(run.zero_stage, offload=offload)).config)
+            plain = self._scale_down(default_config(run.zero_stage, offload=offload))
+            control = replace(check, config=plain.config)
             if not self.project.configs:
+                self._config_gaps += plain.left_out
                 yield _Planned(control, subjects)
             for file, config in self.project.configs.items():
                 scaled = self._scale_down(config)
@@ -142,7 +147,10 @@ class ProjectProof:
                 yield _Planned(with_file, subjects, file, control)
 
     def _scale_down(self, config: DsConfig) -> Scaled:
-        return scale_down(config, self.context.table, self.device.ops, on_gpu=self.device.is_gpu)
+        scaled = scale_down(config, self.context.table, self.device.ops, on_gpu=self.device.is_gpu)
+        if self.device.is_gpu or Version(self.lock.stack.torch) >= _FIRST_TORCH_WITH_ZERO_3_ON_CPU:
+            return scaled
+        return without_zero_3(scaled)
 
     def _runs(self) -> Iterator[tuple[str, Run]]:
         """Yield the runs of every file in frameworks/ whose packages are there, and are not skipped."""

@@ -79,6 +79,16 @@ def scale_down(original: DsConfig, table: Table, ops: Collection[str], *, on_gpu
     return Scaled(config, tuple(left_out))
 
 
+def without_zero_3(scaled: Scaled) -> Scaled:
+    """Return the same config with ZeRO-2 in place of ZeRO-3."""
+    zero = scaled.config["zero_optimization"]
+    if zero.get("stage") != 3:
+        return scaled
+    kept = {key: value for key, value in zero.items() if not key.startswith(("stage3_", "offload_param"))}
+    config = scaled.config | {"zero_optimization": kept | {"stage": 2}}
+    return Scaled(config, (*scaled.left_out, "ZeRO-3, which this torch can run only on a GPU"))
+
+
 def _remove(config: DsConfig, path: str) -> object:
     parent, _, key = path.rpartition(".")
     section = value_at(config, parent)
