@@ -83,6 +83,13 @@ def test_a_modules_owner_may_come_from_the_importers_extras(lock_file):
     assert dsenv.fix().passed and added_by_fix() == ["oddly-named"]
 
 
+@pytest.mark.parametrize(("package", "added"), [("adviser", ["oddly-named"]), ("bad-adviser", [])])
+def test_an_errors_advice_is_followed_only_if_the_extras_agree(lock_file, package, added):
+    lock_file(package)
+    assert f"{package} 1.0 asks for oddly-named, which is not installed" in in_process("create")[1]
+    assert dsenv.fix().passed == bool(added) and added_by_fix() == added
+
+
 def test_a_name_is_never_guessed_from_an_import(lock_file, mirror):
     lock_file("wants-stranger")
     mirror.log.clear()

@@ -38,6 +38,11 @@ def add_to(index):
     wheel("careful", optional, unused="import cachetools")
     wheel("sly", "if True:\n    import cachetools\n    import base_lib; base_lib.old_name", ["base-lib"])
     wheel("with-extra", "import helper", ["plain; extra == 'all'", "oddly-named; extra == 'all'"])
+    advice = (
+        "from importlib.util import find_spec\nif not find_spec('helper'): raise ImportError('Run `pip install %s`.')"
+    )
+    wheel("adviser", advice % "Oddly_Named", ["oddly-named; extra == 'all'"])
+    wheel("bad-adviser", advice % "oddly-named")
     wheel("wants-stranger", "import in_house")
 
     wheel("ancient", "from collections import Mapping")

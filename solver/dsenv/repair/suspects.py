@@ -55,6 +55,7 @@ class Suspects:
 
     def moves(self) -> Iterator[Move]:
         yield from self._for_missing_module()
+        yield from self._for_advised_package()
         yield from self._for_too_new_python()
         likely = [name for name in self.at_odds if name in self.versions]
         cheap = [name for name in likely if name != "torch"]
@@ -102,14 +103,25 @@ class Suspects:
         if owner := next((one for one in owners if one.name in self.versions), next(iter(owners), None)):
             yield Move((Added(str(owner), reason, "fix", importers, install=owner.name not in self.versions),))
 
-    def _optional_needs_with(self, module: str) -> list[Requirement]:
-        """Return those packages in the importer's extras whose newest wheel has the module."""
+    def _for_advised_package(self) -> Iterator[Move]:
+        """Follow an error's advice only if the package that gave it also names that package in its extras."""
+        blame = self.failure.blame
+        if blame.advised and blame.advised in self._optional_needs():
+            reason = f"{blame.importer} asks for {blame.advised}, and declares it only in an extra"
+            yield Move((Added(blame.advised, reason, "fix", (blame.importer,), install=True),))
+
+    def _optional_needs(self) -> list[str]:
+        """Return the packages that the importer declares, and that are not in the lock."""
         importer = self._locked_release(self.failure.blame.importer)
         if not importer or not importer.wheel:
             return []
         declared = filter(None, map(parse_declared, self.indexes.read_wheel(importer.wheel).requires))
-        names = sorted({need.name for need in declared if not need.url} - self.versions.keys())
-        names = sorted(names, key=lambda name: name != module.lower().replace("_", "-"))[:_MOST_OPTIONAL_NEEDS]
+        return sorted({need.name for need in declared if not need.url} - self.versions.keys())
+
+    def _optional_needs_with(self, module: str) -> list[Requirement]:
+        """Return those packages in the importer's extras whose newest wheel has the module."""
+        likeliest_first = sorted(self._optional_needs(), key=lambda name: name != module.lower().replace("_", "-"))
+        names = likeliest_first[:_MOST_OPTIONAL_NEEDS]
 
         def has_module(name: str) -> bool:
             wheels = [release.wheel for release in self._releases(name) if release.wheel]

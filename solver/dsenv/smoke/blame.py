@@ -24,6 +24,7 @@ class Blame:
     importer: str  # the package in which the error was raised, or ""
     config_file: str = ""  # the user's DeepSpeed config, if the check passes without it
     too_new_python: str = ""  # the first Python that lacks what the importer uses
+    advised: str = ""  # a package that is not there, and that the error tells the user to install
 
     @property
     def sentence(self) -> str:
@@ -31,6 +32,8 @@ class Blame:
             return f"{self.at_odds[0]} does not work with Python {self.too_new_python} or newer."
         if self.missing and self.importer:
             return f"{self.at_odds[0]} imports {self.missing}, which no installed package has."
+        if self.advised:
+            return f"{self.at_odds[0]} asks for {self.advised}, which is not installed."
         if self.config_file:
             return (
                 f"{self.config_file} does not work with {' and '.join(self.at_odds)}. "
@@ -61,7 +64,13 @@ def blame(result: Result, subjects: Sequence[str], installed: Installed, rows: P
         missing=missing,
         importer=in_frames[0] if in_frames else "",
         too_new_python=_too_new_python(error, installed, rows) if in_frames else "",
+        advised=_advised(error, installed) if in_frames else "",
     )
+
+
+def _advised(error: str, installed: Installed) -> str:
+    names = map(canonicalize_name, re.findall(r"pip3? install (?:-[\w-]+ )*['\"]?(\w[\w.-]*\w)", error))
+    return next((name for name in names if name not in installed.packages), "")
 
 
 def _too_new_python(error: str, installed: Installed, rows: PackageRows) -> str:
