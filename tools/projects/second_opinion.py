@@ -29,6 +29,11 @@ def succeeds(*arguments: str) -> bool:
     return subprocess.run([sys.executable, *arguments]).returncode == 0
 
 
+def lacks_only_a_driver(module: str) -> bool:
+    ended = subprocess.run([sys.executable, "-c", f"import {module}"], capture_output=True, text=True)
+    return "CUDA driver version is insufficient" in ended.stderr and not os.path.exists("/dev/nvidiactl")
+
+
 def has(module: str) -> bool:
     return importlib.util.find_spec(module) is not None
 
@@ -130,9 +135,11 @@ def train(framework: str) -> None:
 
 def main(packages: list[str]) -> int:
     modules = sorted({module for package in ("deepspeed", *packages) for module in modules_of(package)})
-    failed = []
+    broken = []
     if not succeeds("-c", "import " + ", ".join(modules)):
-        failed = [f"import {module}" for module in modules if not succeeds("-c", f"import {module}")]
+        broken = [module for module in modules if not succeeds("-c", f"import {module}")]
+    for_gpus = [module for module in broken if lacks_only_a_driver(module)]
+    failed = [f"import {module}" for module in broken if module not in for_gpus]
     frameworks = {
         "transformers": has("transformers") and has("accelerate"),
         "lightning": has("pytorch_lightning"),
@@ -140,9 +147,9 @@ def main(packages: list[str]) -> int:
     }
     trained = [name for name, is_there in frameworks.items() if is_there]
     failed += [f"training with {name}" for name in trained if not succeeds(SCRIPT, "--train", name)]
-    print(
-        "verdict:", ", ".join(failed) or f"{len(modules)} modules import; trains with {', '.join(trained) or 'nothing'}"
-    )
+    good = [f"{len(modules) - len(broken)} modules import", *(f"{module} needs a GPU" for module in for_gpus)]
+    good.append(f"trains with {', '.join(trained) or 'nothing'}")
+    print("verdict:", ", ".join(failed) or "; ".join(good))
     return int(bool(failed))
 
 
