@@ -73,6 +73,8 @@ def test_the_bundle_installs_and_builds_with_no_network(site):
     assert (report["passed"], report["level"]) == (True, "build")
     assert steps["fused_adam for 8.9"] == "compiled for sm_89, linked and loaded"
     assert steps["cpu_adam for 8.9"] == "compiled, linked and loaded"  # by DeepSpeed's own recipe
+    # `unshare --net` takes even the loopback interface away.
+    assert "training under DeepSpeed: a job needs the loopback interface" in "\n".join(report["not_proven"])
 
 
 def test_verify_builds_on_the_nodes_and_prints_a_table(site):

@@ -78,6 +78,10 @@ class SmokeBuild:
     def status(self, step: str) -> Status | None:
         return self.steps[step].status if step in self.steps else None
 
+    def why_skipped(self, name: str) -> str:
+        """Return the reason that a step was skipped for, or "" if it was not."""
+        return self.steps[name].detail if self.status(name) == "skipped" else ""
+
     def level(self) -> Level:
         if self.failed_output:
             return "none"

@@ -41,6 +41,7 @@ class Device:
     runs_deepspeed: bool
     ops: tuple[str, ...]  # built for it
     hides_triton: bool = False
+    why_no_deepspeed: str = ""
 
 
 @cache

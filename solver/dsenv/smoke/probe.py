@@ -26,6 +26,7 @@ MARK = "dsenv-step: "
 GPU_STEP = "gpu"
 CPU_ADAM_STEP = "cpu_adam steps"
 CPU_STEP = "DeepSpeed on a CPU"
+ZERO_STEP = "ZeRO offload step"
 FOR_CPU = " for this CPU"
 TOLERANCE = 1e-5
 BYTES_FOR_EACH_COMPILER = 2 << 30  # one takes 1.5 GB
@@ -85,7 +86,7 @@ class Probe:
         if task.use_gpu:
             self.step("fused_adam steps", self.check_fused_adam)
         if task.zero:
-            self.step("ZeRO offload step", self.check_zero)
+            self.step(ZERO_STEP, self.check_zero)
 
     def build_for_cpu(self) -> None:
         if self.step(CPU_STEP, self.find_cpu_accelerator):
@@ -149,7 +150,8 @@ class Probe:
 
         accelerator = deepspeed.accelerator.get_accelerator() if hasattr(deepspeed, "accelerator") else None
         if not accelerator or accelerator.device_name() != "cpu":
-            raise Skipped("this release trains only on a GPU")
+            raise Skipped(f"release {deepspeed.__version__} trains only on a GPU")
+        free_local_port()
         for op, builder in self.task.ops.items():
             if getattr(accelerator.get_op_builder(builder), "__name__", "") != builder:
                 self.builds.waiting.remove(op)
@@ -253,9 +255,7 @@ class Probe:
         import torch
         from deepspeed.ops.adam import DeepSpeedCPUAdam
 
-        with socket.socket() as listener:
-            listener.bind(("127.0.0.1", 0))
-            port = str(listener.getsockname()[1])
+        port = str(free_local_port())
         os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1", MASTER_PORT=port)
         torch.manual_seed(0)
         model = torch.nn.Linear(16, 16)
@@ -395,6 +395,18 @@ def own_cgroups() -> list[str]:
             names = line.strip().split(":", 2)[2].split("/")
             groups += ["/".join(names[:depth]) for depth in range(1, len(names) + 1)]
     return groups
+
+
+def free_local_port() -> int:
+    """Return a port for a job's ranks to meet at. Skip if there is none, as torch would wait ten minutes for it."""
+    try:
+        with socket.socket() as listener:
+            listener.bind(("127.0.0.1", 0))
+            listener.listen()
+            socket.create_connection(listener.getsockname(), timeout=10).close()
+            return int(listener.getsockname()[1])
+    except OSError as error:
+        raise Skipped(f"a job needs the loopback interface, which does not work here ({error})") from error
 
 
 def deepspeed_version() -> tuple[int, ...]:

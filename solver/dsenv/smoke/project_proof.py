@@ -107,7 +107,7 @@ class ProjectProof:
         gaps = [*self.project.gaps, *self._config_gaps]
         gaps += [f"import {name}: it is named in --skip-import" for name in self.project.skipped]
         if not self.device.runs_deepspeed:
-            gaps.append(f"training under DeepSpeed: release {self.lock.stack.deepspeed} can do that only on a GPU")
+            gaps.append(f"training under DeepSpeed: {self.device.why_no_deepspeed}")
         if self.device.hides_triton:
             gaps.append(
                 "import deepspeed on this machine: it fails in triton, which finds no GPU, so the checks hid triton"

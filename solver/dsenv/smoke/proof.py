@@ -17,7 +17,7 @@ from dsenv.project.ds_config import ops_loaded_by
 from dsenv.smoke import probe
 from dsenv.smoke.build import SmokeBuild
 from dsenv.smoke.jobs import Device, check_sources
-from dsenv.smoke.probe import GPU_STEP, Task
+from dsenv.smoke.probe import CPU_STEP, GPU_STEP, ZERO_STEP, Task
 from dsenv.smoke.project import Project
 from dsenv.smoke.project_proof import Outcome, ProjectProof
 from dsenv.smoke.report import PACKAGES_AT_ODDS, Report, Step
@@ -64,9 +64,10 @@ class Proof:
 
     def device_after(self, build: SmokeBuild) -> Device:
         if build.real_gpu:
-            return Device(is_gpu=True, runs_deepspeed=True, ops=tuple(self.lock.stack.ops))
+            obstacle = build.why_skipped(ZERO_STEP)
+            return Device(True, not obstacle, tuple(self.lock.stack.ops), why_no_deepspeed=obstacle)
         hides_triton = build.hid_triton and bool(self.lock.target.gpus)  # without a GPU target, that is a fault
-        return Device(False, build.trains_on_cpu, tuple(build.cpu_ops), hides_triton)
+        return Device(False, build.trains_on_cpu, tuple(build.cpu_ops), hides_triton, build.why_skipped(CPU_STEP))
 
     def prepare_device(self, before: Device) -> Device:
         """Build only what training here needs, after a change of torch or DeepSpeed. On a GPU, training does that."""
