@@ -26,9 +26,10 @@ def test_each_package_rule_starts_where_the_proof_really_failed(table):
     assert from_matrix == {boundary.rule.name for boundary in boundaries}
 
 
-def test_the_page_of_public_projects_shows_every_recorded_outcome():
+def test_the_page_of_public_projects_shows_an_outcome_for_each():
     listed = read_data(ROOT / "tools/projects/projects.toml")["project"]
     outcomes = read_data(ROOT / "tools/projects/outcomes.toml")["outcome"]
+    assert set(outcomes) == set(listed)
     assert (ROOT / "docs/reference/projects.md").read_text() == outcomes_page(listed, outcomes)
 
 

@@ -17,6 +17,9 @@ environment, as a second opinion. The lists are in `tools/projects/projects.toml
 
 The machine had no GPU. So the ops were compiled for the GPU and loaded, and all training ran on the CPU. The projects'
 own code was not run. A project of the CUDA 11 years has the GPU `none`, as its nvcc comes only from nvidia's channel.
+
+These outcomes are no score on unseen projects. Where a project showed a fault in dsenv, dsenv was mended and that
+project was run again. Expect a new project to need `fix` more often than the table suggests, above all an old one.
 """
 _GROUPS = {
     True: "## Projects that were known when the rules were written",
