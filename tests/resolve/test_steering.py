@@ -114,3 +114,9 @@ class TestImports:
     def test_a_name_that_is_too_new_takes_its_user_back(self):
         versions, added, _ = solved("new-user", "base-lib==1.1", table=NAMES)
         assert (versions["new-user"], added) == ("1.5", ["new-user<2.0"])
+
+
+@pytest.mark.parametrize("names", [("eager-lib", "sinking-lib"), ("sinking-lib", "eager-lib")])
+def test_a_package_that_is_held_back_does_not_sink_to_an_ancient_release(names):
+    versions, added, _ = solved(*names, "torch==2.4.1")
+    assert (versions["sinking-lib"], versions["eager-lib"], added) == ("1.0", "1.0", ["sinking-lib<2.0"])

@@ -29,6 +29,11 @@ def add_to(index):
     for version, floor in (("1.0", "2.0"), ("1.1", "2.0"), ("2.0", "2.4"), ("3.0", "2.6")):
         extras = [f"torch>={floor},<2.7; extra == 'torch'", "torch>=99; extra == 'dev'"]
         wheel("trainer-lib", "", extras, version)
+    wheel("sinking-lib", "", [], "0.1")
+    wheel("sinking-lib", "", ["base-lib<3"], "1.0")
+    wheel("sinking-lib", "", ["base-lib", "torch>=2.6; extra == 'torch'"], "2.0")
+    wheel("eager-lib", "", ["base-lib"], "1.0")
+    wheel("eager-lib", "", ["base-lib>=3"], "2.0")
     wheel("capping-lib", "", ["deepspeed>=0.10,<=0.16.9; extra == 'deepspeed'"])
 
     index.wheel("cachetools", "5.0")

@@ -42,11 +42,15 @@ class StackPackages:
             applying = [need for need in requirements if marker_applies(need.marker, problem.target.platform, python)]
             return [_without_marker_and_variant(need, problem) for need in applying]
 
+        # uv favours what comes first. Left behind, a package that dsenv holds back can sink to an ancient release,
+        # the last one that does not object to the newest of everything else.
+        steered = {added.name for added in problem.added if not added.install}
+        wanted = sorted(request.wanted, key=lambda need: need.name not in steered)
         users_constraints = for_uv(request.limits[len(request.wanted) :])
         conda_pins = [f"{name}=={version}" for name, version in self.from_conda(problem, answer).items()]
         return Query(
             python=python,
-            requirements=[*for_uv(request.wanted), *add],
+            requirements=[*for_uv(wanted), *add],
             constraints=[*users_constraints, *constraints, *conda_pins],
             prefer=self.prefer,
         )
