@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dsenv.model.machine import Capability
 from dsenv.smoke.build import SmokeBuild
-from dsenv.smoke.probe import CPU_ADAM_STEP, GPU_STEP, MARK, Task
+from dsenv.smoke.probe import CPU_ADAM_STEP, GPU_STEP, MARK, ZERO_STEP, Task
 from dsenv.util import process
 from dsenv.util.progress import SILENT
 
@@ -55,6 +55,13 @@ def test_a_real_gpu_proves_only_its_own_capability():
     assert real.zero and not real.pretend and other.pretend == "8.0" and other.extensions != real.extensions
     assert build.level() == "gpu"
     assert build.not_proven() == ("running on compute capability 8.0: only compiled for it",)
+
+
+def test_the_gpu_level_is_not_claimed_without_its_zero_step():
+    output = step(GPU_STEP, gpu="9.0") + step(CPU_ADAM_STEP) + step(ZERO_STEP, "skipped")
+    build = build_on(ScriptedNode([(0, output)], may_have_gpu=True), H100)
+    [gap] = build.not_proven()
+    assert build.level() == "build" and gap.startswith("a ZeRO offload step on the GPU")
 
 
 def test_a_crash_fails_the_step_that_was_under_way_and_ends_the_build():

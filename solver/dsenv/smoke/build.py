@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dsenv.model.machine import Capability
-from dsenv.smoke.probe import CPU_ADAM_STEP, CPU_STEP, FOR_CPU, GPU_STEP, Task
+from dsenv.smoke.probe import CPU_ADAM_STEP, CPU_STEP, FOR_CPU, GPU_STEP, ZERO_STEP, Task
 from dsenv.smoke.probe_run import ProbeRun, run_probe
 from dsenv.smoke.report import Level, Status, Step
 from dsenv.smoke.runner import Runner
@@ -87,7 +87,7 @@ class SmokeBuild:
             return "none"
         if GPU_STEP not in self.steps:
             return "cpu"
-        return "gpu" if self.real_gpu else "build"
+        return "gpu" if self.real_gpu and self.status(ZERO_STEP) != "skipped" else "build"
 
     def not_proven(self) -> tuple[str, ...]:
         if self.failed_output:
@@ -97,6 +97,8 @@ class SmokeBuild:
         gaps = []
         if self.status(CPU_ADAM_STEP) != "passed":
             gaps.append(f"cpu_adam's arithmetic: {self.steps[CPU_ADAM_STEP].detail}")
+        if self.status(ZERO_STEP) == "skipped":
+            gaps.append(f"a ZeRO offload step on the GPU: {self.why_skipped(ZERO_STEP)}")
         if self.real_gpu:
             gaps += [
                 f"running on compute capability {gpu}: only compiled for it"

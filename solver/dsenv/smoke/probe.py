@@ -151,7 +151,7 @@ class Probe:
         accelerator = deepspeed.accelerator.get_accelerator() if hasattr(deepspeed, "accelerator") else None
         if not accelerator or accelerator.device_name() != "cpu":
             raise Skipped(f"release {deepspeed.__version__} trains only on a GPU")
-        free_local_port()
+        free_local_port()  # skips where no job could start
         for op, builder in self.task.ops.items():
             if getattr(accelerator.get_op_builder(builder), "__name__", "") != builder:
                 self.builds.waiting.remove(op)
