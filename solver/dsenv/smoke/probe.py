@@ -8,6 +8,7 @@ This file reaches a node on stdin, so it has to stay one file. It needs only Pyt
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import importlib.util
 import json
 import os
@@ -200,9 +201,7 @@ class Probe:
     def build(self, op: str) -> str:
         import deepspeed.ops.op_builder
 
-        with self._pretending():  # builders ask about the GPU only while they prepare
-            self.builds.start(op)
-        load = self.builds.finish(op)
+        load, loaded = self._load(op)
         if self.pretended and getattr(load.builder, "build_for_cpu", False):
             # Some releases swallow this error, and build an op that has no CUDA in it.
             deepspeed.ops.op_builder.builder.assert_no_cuda_mismatch()
@@ -213,12 +212,28 @@ class Probe:
             self.cpu_adam_has_kernels = has_kernels
         how = "reused an earlier build" if load.was_reused else "compiled"
         if not (has_kernels and self.pretended):
-            return f"{how}, linked and loaded"
+            return f"{how}, linked and {loaded}"
         with open(os.path.join(os.path.dirname(load.module.__file__), "build.ninja")) as stream:
             code = self._best_code(re.findall(r"code=sm_(\d+)", stream.read()))
         if not code:
             raise RuntimeError(f"{op} was compiled, but not for compute capability {self.task.pretend}")
-        return f"{how} for sm_{code}, linked and loaded"
+        return f"{how} for sm_{code}, linked and {loaded}"
+
+    def _load(self, op: str) -> tuple[Load, str]:
+        """Build and load the op, and say how it was loaded. Without a driver, the toolkit's stub stands in for it."""
+        with self._pretending():  # builders ask about the GPU only while they prepare
+            self.builds.start(op)
+        try:
+            return self.builds.finish(op), "loaded"
+        except ImportError as error:
+            stub = os.path.join(sys.prefix, "dsenv/lib/libcuda.so")
+            if not (self.pretended and "libcuda.so.1" in str(error) and os.path.exists(stub)):
+                raise
+        ctypes.CDLL(stub)
+        load = self.builds.loads[op]
+        with self._pretending():
+            load.module = load.builder.load(verbose=True)
+        return load, "loaded with a stub for the driver"
 
     def _best_code(self, codes: list[str]) -> int:
         """Return the newest of the sm_ numbers that runs on the pretended GPU, or 0."""
