@@ -11,7 +11,7 @@ from dsenv.cli.terminal import Terminal
 from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.settings import load_site
 from dsenv.metadata.releases import ReleaseReader
-from dsenv.table.load import parse_table, read_data
+from dsenv.table.load import FILES, parse_table, read_data
 from dsenv.util.files import write_atomically
 from tools.upkeep.matrix import run_matrix
 from tools.upkeep.page import builds_page
@@ -30,7 +30,7 @@ def upkeep() -> None:
 @click.option("--check", is_flag=True, help="Write nothing, and exit with 1 if anything would change.")
 @click.option("--only-new", is_flag=True, help="Read only the releases that the table lacks.")
 def refresh(table: Path, check: bool, only_new: bool) -> int:
-    """Read torch, DeepSpeed and nvcc from the registries into the table, and print the diff."""
+    """Read torch, DeepSpeed, nvcc and the extensions from the registries into the table, and print the diff."""
     diff = refresh_table(
         table, ReleaseReader(DownloadCache(load_site())), Terminal(), write=not check, only_new=only_new
     )
@@ -46,7 +46,7 @@ def refresh(table: Path, check: bool, only_new: bool) -> int:
 @click.option("--work", type=_PATH, default="build/matrix", show_default=True, help="Needs about 25 GB.")
 def matrix(names: tuple[str, ...], data: Path, page: Path, work: Path) -> int:
     """Build the entries of matrix.toml that have no result yet, or those that match the patterns NAMES."""
-    table = parse_table(read_data(data / "compat.toml") | read_data(data / "packages.toml"), "compat.toml")
+    table = parse_table({key: rows for name in FILES for key, rows in read_data(data / name).items()}, "compat.toml")
     try:
         return int(bool(run_matrix(data, table, work.resolve(), names, Terminal())))
     finally:

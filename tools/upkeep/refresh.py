@@ -13,7 +13,7 @@ from packaging.version import Version
 from dsenv.errors import InputError
 from dsenv.metadata.releases import ReleaseReader
 from dsenv.model.machine import PLATFORMS
-from dsenv.table.load import parse_table, shipped_data
+from dsenv.table.load import parse_table, shipped_rows
 from dsenv.util.files import write_atomically
 from dsenv.util.progress import Progress
 from dsenv.util.text import parse_toml, read_text
@@ -22,6 +22,7 @@ from dsenv.util.threads import in_parallel
 MARK = "# ==== Everything below is written by `make refresh`. ====\n"
 OLDEST_TORCH = Version("1.12")
 OLDEST_DEEPSPEED = Version("0.6.5")
+OLDEST_EXTENSION = Version("1")
 T = TypeVar("T")
 
 
@@ -52,10 +53,13 @@ def refresh(path: Path, reader: ReleaseReader, progress: Progress, *, write: boo
     for platform in PLATFORMS:
         wheels = {key: files for key, files in reader.torch_releases(platform).items() if key >= OLDEST_TORCH}
         after += section(f"torch.{platform}", known.get("torch", {}).get(platform, {}), wheels, reader.torch_row)
-    sdists = {key: file for key, file in reader.deepspeed_releases().items() if key >= OLDEST_DEEPSPEED}
+    sdists = {key: file for key, file in reader.sdists("deepspeed").items() if key >= OLDEST_DEEPSPEED}
     after += section("deepspeed", known.get("deepspeed", {}), sdists, reader.deepspeed_row)
+    for name in shipped_rows()["extension"]:
+        sdists = {key: file for key, file in reader.sdists(name).items() if key >= OLDEST_EXTENSION}
+        after += section(f"sdist.{name}", known.get("sdist", {}).get(name, {}), sdists, reader.extension_row)
 
-    parse_table(parse_toml(after, str(path), "bad-table") | shipped_data("packages.toml"), f"the refreshed {path}")
+    parse_table(shipped_rows() | parse_toml(after, str(path), "bad-table"), f"the refreshed {path}")
     if write and after != before:
         write_atomically(path, after)
     return "".join(difflib.unified_diff(before.splitlines(True), after.splitlines(True), str(path), str(path), n=0))

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from html.parser import HTMLParser
 from urllib.parse import urldefrag, urljoin
 
-from packaging.utils import canonicalize_name
+from packaging.utils import InvalidSdistFilename, canonicalize_name, parse_sdist_filename
+from packaging.version import Version
 
 from dsenv.errors import InputError, SurroundingsError
 from dsenv.fetch.http import Http
 from dsenv.fetch.urls import file_name, local_path
 from dsenv.util.schema import Element
+from dsenv.util.text import read_text
 
 _JSON = "application/vnd.pypi.simple.v1+json"
 _SHA256 = r"[0-9a-fA-F]{64}"
@@ -89,3 +92,25 @@ def project_files(http: Http, index_url: str, project: str, only: str = "") -> l
         return []
     text = response.content.decode(errors="replace")
     return parse_page(response.url, text, response.headers.get("Content-Type", ""), only)
+
+
+def sdists_by_version(files: Iterable[IndexFile]) -> dict[Version, IndexFile]:
+    """Return each release's sdist, apart from the yanked ones."""
+    found = {}
+    for file in files:
+        try:
+            found[parse_sdist_filename(file.name)[1]] = file
+        except InvalidSdistFilename:
+            continue
+    return {version: file for version, file in found.items() if not file.yanked}
+
+
+def linked_files(http: Http, address: str) -> list[IndexFile]:
+    """Return the files in a folder, or those that a page links to, as pip's --find-links does."""
+    path = local_path(address)
+    if path is None:
+        response = http.get(address, {"Accept": "text/html"})
+        return parse_page(response.url, response.content.decode(errors="replace"))
+    if path.is_dir():
+        return [IndexFile(file.name, file.as_uri()) for file in sorted(path.iterdir()) if file.is_file()]
+    return parse_page(address, read_text(path, "page of links"))

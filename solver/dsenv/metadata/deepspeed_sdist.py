@@ -4,31 +4,17 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from packaging.requirements import Requirement
-from packaging.utils import InvalidSdistFilename, parse_sdist_filename
-from packaging.version import Version
 
 from dsenv.errors import SurroundingsError
-from dsenv.fetch.index import IndexFile
 from dsenv.metadata.source_files import read_files
 
 # The files that matter, by their path in the source tree.
 Sources = Mapping[str, str]
 _WANTED = re.compile(r"setup\.py|version\.txt|op_builder/builder\.py|requirements/[^/]+\.txt")
-
-
-def releases(files: Iterable[IndexFile]) -> dict[Version, IndexFile]:
-    """Return each release's sdist, apart from the yanked ones."""
-    found = {}
-    for file in files:
-        try:
-            found[parse_sdist_filename(file.name)[1]] = file
-        except InvalidSdistFilename:
-            continue
-    return {version: file for version, file in found.items() if not file.yanked}
 
 
 def read_sources(path: Path, subdirectory: str = "") -> Sources:

@@ -87,7 +87,7 @@ class _Extension:
             return
         if not _asks_for_at_least(requirement, min(known)):
             return
-        releases = self.reader.deepspeed_releases()
+        releases = self.reader.sdists("deepspeed")
         version = max(requirement.specifier.filter(releases), default=None)
         if version is None:
             return
@@ -113,7 +113,8 @@ class _Extension:
         from dsenv.metadata import nvcc
 
         toolkit = self._toolkit_row(nvcc.nvcc_version(home), nvcc.read_row(home))
-        self.table = replace(self.table, toolkits=(replace(toolkit, home=str(home)),))
+        others = (*self.table.retired_toolkits, *self.table.toolkits)
+        self.table = replace(self.table, toolkits=(replace(toolkit, home=str(home)),), retired_toolkits=others)
 
     def _add_toolkit(self, cuda: Version) -> None:
         if cuda in self.reader.nvcc_releases():

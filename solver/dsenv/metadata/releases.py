@@ -1,4 +1,4 @@
-"""Find the releases of torch, DeepSpeed and nvcc on a site's registries, and read their rows for the table."""
+"""Find the releases of torch, DeepSpeed, nvcc and the extensions on a site's registries, and read their rows."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from dsenv.errors import NoFitError
 from dsenv.fetch.conda import CONDA_FORGE, Channels
 from dsenv.fetch.conda_install import install_from_conda_forge
 from dsenv.fetch.downloads import DownloadCache
-from dsenv.fetch.index import IndexFile, project_files
+from dsenv.fetch.index import IndexFile, project_files, sdists_by_version
 from dsenv.machine.host import host_platform
-from dsenv.metadata import deepspeed_sdist, nvcc, torch_wheel
+from dsenv.metadata import deepspeed_sdist, extension_sdist, nvcc, torch_wheel
 from dsenv.model.request import PYPI
 
 _NVCC = "cuda-nvcc-impl"
@@ -34,16 +34,18 @@ class ReleaseReader:
     def torch_row(self, wheels: list[IndexFile]) -> dict[str, str]:
         return torch_wheel.read_row(self.downloads.http, wheels)
 
-    def deepspeed_releases(self) -> dict[Version, IndexFile]:
-        return deepspeed_sdist.releases(project_files(self.downloads.http, self.site.index(PYPI), "deepspeed"))
+    def sdists(self, package: str) -> dict[Version, IndexFile]:
+        return sdists_by_version(project_files(self.downloads.http, self.site.index(PYPI), package))
 
     def deepspeed_row(self, sdist: IndexFile) -> dict[str, object]:
-        sha256 = sdist.sha256 or self.downloads.fetch_unhashed(sdist.url, sdist.name)
-        sources = deepspeed_sdist.read_sources(self.downloads.fetch(sdist.url, sdist.name, sha256))
-        row = deepspeed_sdist.read_row(sources)
-        if sdist.uploaded:
-            row["released"] = sdist.uploaded
-        return row
+        return _with_day(deepspeed_sdist.read_row(deepspeed_sdist.read_sources(self._fetch(sdist))), sdist)
+
+    def extension_row(self, sdist: IndexFile) -> dict[str, object]:
+        return _with_day(extension_sdist.read_row(self._fetch(sdist)), sdist)
+
+    def _fetch(self, file: IndexFile) -> Path:
+        sha256 = file.sha256 or self.downloads.fetch_unhashed(file.url, file.name)
+        return self.downloads.fetch(file.url, file.name, sha256)
 
     def nvcc_releases(self) -> list[Version]:
         """Return the versions that can be installed. The packages of a new one do not all appear at once."""
@@ -64,3 +66,7 @@ class ReleaseReader:
         with tempfile.TemporaryDirectory() as folder:
             self.install_nvcc(version, Path(folder))
             return nvcc.read_row(Path(folder))
+
+
+def _with_day(row: dict[str, object], file: IndexFile) -> dict[str, object]:
+    return row | {"released": file.uploaded} if file.uploaded else row

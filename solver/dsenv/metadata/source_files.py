@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import tarfile
 import zipfile
@@ -17,7 +18,7 @@ _Member = tuple[str, Callable[[], bytes]]
 
 def read_files(path: Path, wanted: re.Pattern[str], subdirectory: str = "") -> dict[str, str]:
     """Return the text of the files that match `wanted`, by their path below `subdirectory` of the top folder."""
-    below = f"{subdirectory.strip('/')}/" if subdirectory else ""
+    below = _as_folder(subdirectory)
     files = {}
     try:
         for member, read in _members(path, below):
@@ -27,6 +28,28 @@ def read_files(path: Path, wanted: re.Pattern[str], subdirectory: str = "") -> d
     except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
         raise SurroundingsError("unreadable-artifact", f"{path.name} is not a source archive.") from error
     return files
+
+
+def list_files(path: Path, subdirectory: str = "") -> list[str]:
+    """Return the path of every file below `subdirectory` of the top folder. Call `read_files` first, to check it."""
+    if path.is_dir():
+        return list(_walk(path / subdirectory))
+    below = _as_folder(subdirectory)
+    return [member.removeprefix(below) for member, _ in _members(path, below) if member.startswith(below)]
+
+
+def _as_folder(subdirectory: str) -> str:
+    return f"{subdirectory.strip('/')}/" if subdirectory else ""
+
+
+def _walk(root: Path) -> Iterator[str]:
+    """Hidden folders and environments are left out. A project's folder often holds its environment."""
+    for parent, folders, files in os.walk(root):
+        if "pyvenv.cfg" in files or "conda-meta" in folders:
+            folders.clear()
+            continue
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        yield from (os.path.relpath(os.path.join(parent, name), root) for name in files)
 
 
 def _members(path: Path, below: str) -> Iterator[_Member]:

@@ -19,6 +19,8 @@ class WheelFacts:
     requires: tuple[str, ...]  # with their markers, so those of the extras too
     modules: tuple[str, ...]  # the top-level ones
     size: int  # about that of the file
+    libraries: dict[str, int]  # each one's checksum, by its path in site-packages
+    has_headers: bool  # for C, C++, CUDA or Cython
 
 
 def read_wheel(wheel: ZipFile) -> WheelFacts:
@@ -28,7 +30,21 @@ def read_wheel(wheel: ZipFile) -> WheelFacts:
         raise BadZipFile("it has no METADATA")
     headers = HeaderParser().parsestr(wheel.read(metadata).decode(errors="replace"))
     size = sum(member.compress_size for member in wheel.infolist())
-    return WheelFacts(tuple(headers.get_all("Requires-Dist") or ()), _top_level_modules(paths), size)
+    return WheelFacts(
+        requires=tuple(headers.get_all("Requires-Dist") or ()),
+        modules=_top_level_modules(paths),
+        size=size,
+        libraries={_installed_path(one.filename): one.CRC for one in wheel.infolist() if is_library(one.filename)},
+        has_headers=any(path.endswith((".h", ".hpp", ".cuh", ".pxd")) for path in paths),
+    )
+
+
+def is_library(path: str) -> bool:
+    return ".so" in path and bool(re.search(r"\.so(\.\d+)*$", path))
+
+
+def _installed_path(member: str) -> str:
+    return re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", member)
 
 
 def _top_level_modules(paths: Iterable[str]) -> tuple[str, ...]:

@@ -34,6 +34,11 @@ class Capability(NamedTuple):
             raise ValueError(f"{text!r} is not a compute capability such as 8.9")
         return cls(int(found[1]), int(found[2]))
 
+    @property
+    def is_embedded(self) -> bool:
+        """Whether it is that of a Jetson, whose machine code runs on no other GPU."""
+        return self in ((5, 3), (6, 2), (7, 2), (8, 7), (10, 1))
+
     def runs_on(self, gpu: Capability) -> bool:
         """Return whether machine code for this capability runs on `gpu`: X.y runs on X.z when z >= y."""
         return self.major == gpu.major and self.minor <= gpu.minor
@@ -99,6 +104,7 @@ class Target:
 
     machines: tuple[Machine, ...]
     assumptions: tuple[str, ...] = ()
+    assumed: frozenset[str] = field(default=frozenset(), compare=False)  # "glibc" and "driver", if they were
 
     def __post_init__(self) -> None:
         platforms = sorted({machine.platform for machine in self.machines})

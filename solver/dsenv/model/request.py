@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Final, Literal
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from dsenv.errors import InputError
 from dsenv.model.parts import Part
@@ -17,6 +18,9 @@ from dsenv.model.requirements import parse_requirement, version_range
 TorchIndex = Literal["pypi", "pytorch"]
 PYPI: Final = "pypi"
 PYTORCH: Final = "pytorch"
+# What a lock has in place of an index's name. RELEASES is followed by a slash and the release's tag.
+RELEASES: Final = "releases"
+FIND_LINKS: Final = "links/found"
 TORCH_INDEXES: tuple[TorchIndex, ...] = (PYPI, PYTORCH)
 CUDA_CHANNELS = ("conda-forge", "nvidia")
 
@@ -42,6 +46,8 @@ class Request:
     ops: tuple[str, ...] = ()  # beyond cpu_adam and fused_adam
     ds_configs: tuple[str, ...] = ()  # DeepSpeed's configs or accelerate's YAML files, for the proof to train with
     skip_imports: tuple[str, ...] = ()  # packages that need not import
+    find_links: tuple[str, ...] = ()  # folders or pages of wheels, as pip's --find-links takes them
+    use_site: tuple[str, ...] = ()  # native needs, such as "mpi", that the site meets. conda's are then left out.
     python: str = ""
     cuda: str = ""  # the toolkit's version
     gxx: str = ""
@@ -51,6 +57,7 @@ class Request:
     cuda_home: str = ""  # a site's own toolkit, used instead of installing one
     exclude_newer: str = ""  # a day, such as "2023-06-30"
     default_sources_only: bool = False  # leave out, and name, whatever is not from PyPI or conda-forge
+    no_prebuilt: bool = False  # compile extensions, and lock no wheel from their projects' releases
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -80,6 +87,11 @@ class Request:
     def wanted(self) -> tuple[Requirement, ...]:
         """The packages to install: the requirements and the editables, parsed."""
         return tuple(map(parse_requirement, self.requirements + self.editables))
+
+    @cached_property
+    def skipped_imports(self) -> frozenset[str]:
+        """The names in `skip_imports`, in canonical form."""
+        return frozenset(map(canonicalize_name, self.skip_imports))
 
     @cached_property
     def limits(self) -> tuple[Requirement, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+from collections.abc import Collection, Iterable
 
 from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
@@ -93,3 +94,10 @@ def marker_applies(marker: Marker | None, platform: str, python: Version, extra:
             "extra": extra,
         }
     )
+
+
+def range_of(allowed: Collection[Version], known: Iterable[Version]) -> str:
+    """Return a range that admits, of the `known` versions, just the `allowed` ones, and nothing beyond their ends."""
+    oldest, newest = min(allowed), max(allowed)
+    gaps = [f"!={version}" for version in sorted(known) if oldest < version < newest and version not in allowed]
+    return ",".join([f">={oldest}", f"<={newest}", *gaps])

@@ -8,6 +8,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from dsenv.fetch.direct import fetch_source
+from dsenv.fetch.index import sdists_by_version
 from dsenv.metadata import deepspeed_sdist
 from dsenv.model.request import PYPI
 from dsenv.resolve.pypi import PypiResolver
@@ -44,5 +45,5 @@ def _requirements_of_extras(resolver: PypiResolver, problem: Problem, progress: 
 def _sources(resolver: PypiResolver, asked: Sequence[Requirement], row: DeepSpeed) -> deepspeed_sdist.Sources:
     if fork := asked[0].url:
         return deepspeed_sdist.read_sources(*fetch_source(resolver.downloads, fork))
-    sdist = deepspeed_sdist.releases(resolver.indexes.files(PYPI, "deepspeed"))[row.version]
+    sdist = sdists_by_version(resolver.indexes.files(PYPI, "deepspeed"))[row.version]
     return deepspeed_sdist.read_sources(resolver.downloads.fetch(sdist.url, sdist.name, resolver.indexes.sha256(sdist)))

@@ -1,4 +1,4 @@
-"""Load `compat.toml`, `packages.toml`, a site's overlay and the recorded builds into a Table."""
+"""Load the table's files in `data/`, a site's overlay and the recorded builds into a Table."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from dsenv.model.machine import PLATFORMS
 from dsenv.model.parts import PARTS
-from dsenv.table import packages, read_rows, read_rules
+from dsenv.table import binaries, extensions, packages, read_rows, read_rules
 from dsenv.table.model import RecordedBuild, Table
 from dsenv.table.rows import Library, Series, Toolkit, Torch
 from dsenv.table.settings import read_setting
@@ -20,6 +20,7 @@ from dsenv.util.schema import Element
 from dsenv.util.text import parse_toml, read_text
 
 FORMAT = 1
+FILES = ("compat.toml", "packages.toml", "compiled.toml")
 _CODE = "bad-table"
 _SECTIONS = (
     "format", "prefer", "drivers", "cuda", "gpu", "toolkit", "retired-toolkit", "pytorch-index", "library", "op",
@@ -40,7 +41,7 @@ def shipped_table() -> Table:
 
 
 def shipped_rows() -> dict[str, Any]:
-    return shipped_data("compat.toml") | shipped_data("packages.toml")
+    return {key: rows for name in FILES for key, rows in shipped_data(name).items()}
 
 
 @cache
@@ -68,7 +69,7 @@ def _laid_over(base: dict[str, Any], overlay: dict[str, Any]) -> dict[str, Any]:
 
 
 def parse_table(data: dict[str, Any], origin: str) -> Table:
-    root = Element(data, origin, _CODE).only(*_SECTIONS, *packages.SECTIONS)
+    root = Element(data, origin, _CODE).only(*_SECTIONS, *packages.SECTIONS, *binaries.SECTIONS, *extensions.SECTIONS)
     prefer = root["prefer"].only("python", "gxx", "torch-family")
     drivers = root["drivers"].only("branches", "assumed", "arm-only")
     ops = {key.text(): read_rows.read_op(key, row) for key, row in root["op"].items()}
@@ -91,6 +92,8 @@ def parse_table(data: dict[str, Any], origin: str) -> Table:
         libraries=tuple(Library(key.text(), row.text()) for key, row in root["library"].items()),
         torch_family=prefer["torch-family"].words(str),
         packages=packages.read_package_rows(root),
+        binaries=binaries.read_binary_rows(root),
+        extensions=extensions.read_extensions(root),
         builds=_recorded_builds(),
     )
     # These rows need the driver floors, and so come second.

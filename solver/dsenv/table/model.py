@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from packaging.version import Version
 
 from dsenv.model.machine import Capability, Driver, Gpu
 from dsenv.model.parts import Part
+from dsenv.table.binaries import BinaryRows
+from dsenv.table.extensions import Extension
 from dsenv.table.packages import PackageRows
 from dsenv.table.rows import DeepSpeed, DriverFloor, Generation, Library, Op, Series, Toolkit, Torch
 from dsenv.table.rules import Cap, Defect, Rule
 from dsenv.table.settings import Setting
+
+_USUAL_GIGABYTES = 2
 
 
 @dataclass(frozen=True)
@@ -43,12 +48,18 @@ class Table:
     libraries: tuple[Library, ...]
     torch_family: tuple[str, ...]
     packages: PackageRows
+    binaries: BinaryRows
+    extensions: Mapping[str, Extension]
     builds: tuple[RecordedBuild, ...] = ()
     retired_toolkits: tuple[Toolkit, ...] = ()  # never picked; the doctor meets them
 
     def floor(self, cuda: Version) -> DriverFloor:
         """Return the oldest driver for a CUDA version. One that is newer than the table gets the newest known floor."""
         return self.floors[max((major for major in self.floors if major <= cuda.major), default=min(self.floors))]
+
+    def gigabytes_to_compile(self, package: str) -> int:
+        """Return the memory that one compiler takes for one of the package's files."""
+        return self.extensions[package].gigabytes if package in self.extensions else _USUAL_GIGABYTES
 
     def generation(self, capability: Capability) -> Generation | None:
         return next((found for found in self.generations if capability in found.models), None)

@@ -118,7 +118,7 @@ def read_toolkit(table: Table, name: str, written: Element, measured: Element) -
 
 
 def read_op(key: Element, row: Element) -> Op:
-    row.only("builder", "cuda", "deepspeed", "without-gpu", "gpu", "conda", "toolkit")
+    row.only("builder", "cuda", "deepspeed", "without-gpu", "gpu", "conda", "toolkit", "minutes")
     return Op(
         name=key.matching(r"\w+", "an op name"),
         builder=row["builder"].matching(r"\w+", "a class name"),
@@ -128,4 +128,5 @@ def read_op(key: Element, row: Element) -> Op:
         gpu=row["gpu"].maybe(SpecifierSet) or SpecifierSet(),
         conda=row["conda"].texts(),
         toolkit=row["toolkit"].texts(),
+        minutes=row["minutes"].integer() if row["minutes"] else 1,
     )

@@ -136,6 +136,7 @@ class Op:
     gpu: SpecifierSet
     conda: tuple[str, ...]
     toolkit: tuple[str, ...]  # conda packages that a site's own toolkit already has
+    minutes: int  # roughly what one core takes to compile it
 
 
 @dataclass(frozen=True)
