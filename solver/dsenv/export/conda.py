@@ -85,7 +85,7 @@ def _conda_entry(exporter: Exporter, file: CondaFile, record: RepoDataRecord | N
         md5 = record.md5.hex()
     else:
         downloads = exporter.context.downloads
-        md5 = file_digest(downloads.fetch(locate(downloads.http, file).url, file.file, file.sha256), "md5")
+        md5 = file_digest(downloads.fetch(locate(downloads, file).url, file.file, file.sha256), "md5")
     entry = _entry(exporter, file, "conda", exporter.url(file), {"md5": md5, "sha256": file.sha256})
     if record:
         entry["dependencies"] = dict(dependencies(record))

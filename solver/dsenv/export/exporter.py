@@ -46,7 +46,7 @@ class Exporter:
         return dict(zip(self.lock.pypi, in_parallel(self._look_up, self.lock.pypi), strict=True))
 
     def _look_up(self, file: LockedFile) -> str:
-        return shareable(locate(self.context.downloads.http, file).url)
+        return shareable(locate(self.context.downloads, file).url)
 
     def pip_line(self, package: PypiFile | DirectPackage) -> str:
         """Return the package as a requirement. What is not on PyPI gets its address, so that no namesake is taken."""

@@ -28,7 +28,13 @@ SECTIONS: dict[Section, tuple[str, ...]] = {
     "downloads": (f"files/{_SHA256}", "files/incoming-*", "packing-????????", f"git/{_HEX * 16}"),
     "unpacked": ("uv", "conda/*-*-*/info/.."),
     # Only the first release wrote to reuse/.
-    "built": (f"built/{_HEX * 32}", f"ops/{_SHA256}", f"reuse/{_SHA256}", f"extensions/{_HEX * 16}-*"),
+    "built": (
+        f"built/{_HEX * 32}",
+        f"building/{_HEX * 32}",
+        f"ops/{_SHA256}",
+        f"reuse/{_SHA256}",
+        f"extensions/{_HEX * 16}-*",
+    ),
     "indexes": ("repodata", f"answers/{_SHA256}"),
     "logs": ("logs/smoke-*.log", "logs/build-*.log", "logs/doctor-*.log"),
 }

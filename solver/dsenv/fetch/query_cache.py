@@ -16,7 +16,7 @@ from dsenv.util.files import cache_dir, text_digest
 
 TRUSTED_SECONDS = 600  # as long as PyPI itself lets its pages be cached
 FOREVER = math.inf
-_LAYOUT = 2  # raise it when what is kept for some query changes
+_LAYOUT = 3  # raise it when what is kept for some query changes
 
 
 def max_age(site: Site) -> float:

@@ -25,6 +25,8 @@ def load_site(flags: Site | None = None, project: Site | None = None) -> Site:
         extra_indexes=tuple(name for name in site.extra_indexes if not _is_searched_anyway(site, name)),
         index_url=_checked_url(site.index_url),
         torch_index_url=_checked_url(site.torch_index_url),
+        releases_url=_checked_url(site.releases_url),
+        find_links=tuple(dict.fromkeys(map(_checked_place, site.find_links))),
         channel_alias=_checked_url(site.channel_alias),
         indexes={name: with_uv_credentials(name, _checked_url(url)) for name, url in site.indexes.items()},
         channels={name: _checked_url(url) for name, url in site.channels.items()},
@@ -45,6 +47,8 @@ def _overridden(site: Site, layer: Site) -> Site:
         proxy=layer.proxy or site.proxy,
         offline=layer.offline or site.offline,
         refresh=layer.refresh or site.refresh,
+        releases_url=layer.releases_url or site.releases_url,
+        find_links=(*layer.find_links, *site.find_links),
     )
 
 
@@ -66,6 +70,11 @@ def _checked_url(text: str) -> str:
     raise InputError(BAD_SETTINGS, f"The address {without_password!r} is neither an http(s) or file URL nor a folder.")
 
 
+def _checked_place(text: str) -> str:
+    """Do as `_checked_url` does, but take a local page too."""
+    return Path(text).resolve().as_uri() if "://" not in text and Path(text).is_file() else _checked_url(text)
+
+
 def _is_url(text: str) -> bool:
     try:
         parts = urlsplit(text)
@@ -80,6 +89,7 @@ def _log_addresses(site: Site) -> None:
     addresses = {
         "PyPI": site.index_url,
         "the PyTorch index": site.torch_index_url,
+        "the projects' releases": site.releases_url,
         "the conda channels": site.channel_alias,
         **{f"the index {name}": url for name, url in site.indexes.items()},
         **{f"the channel {name}": url for name, url in site.channels.items()},

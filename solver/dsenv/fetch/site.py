@@ -25,6 +25,8 @@ class Site:
     proxy: str = ""
     offline: bool = False
     refresh: bool = False  # ask again what indexes and channels said in the last few minutes
+    releases_url: str = ""  # stands for the host of the projects' releases
+    find_links: tuple[str, ...] = ()  # folders and pages of wheels
 
     def index(self, name: str) -> str:
         """Return the address of the index `pypi`, `pytorch/VARIANT` or a private index's alias."""
@@ -61,7 +63,8 @@ class Site:
         wanted = urlsplit(url)
         if wanted.username:
             return None
-        indexes = [urlsplit(address) for address in (self.index_url, self.torch_index_url, *self.indexes.values())]
+        addresses = (self.index_url, self.torch_index_url, self.releases_url, *self.indexes.values(), *self.find_links)
+        indexes = [urlsplit(address) for address in addresses]
         on_same_host = [index for index in indexes if index.username and _origin(index) == _origin(wanted)]
         if not on_same_host:
             return None

@@ -159,6 +159,8 @@ def _read_variables() -> Site:
     site = Site(
         index_url=default,
         torch_index_url=_first_set("DSENV_TORCH_INDEX_URL"),
+        releases_url=_first_set("DSENV_RELEASES_URL"),
+        find_links=tuple(_first_set("DSENV_FIND_LINKS").split()),
         channel_alias=_first_set("DSENV_CHANNEL_ALIAS", "CONDA_CHANNEL_ALIAS", "MAMBA_CHANNEL_ALIAS"),
         cert=_first_set("PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"),
         proxy=_first_set("PIP_PROXY", "HTTPS_PROXY", "https_proxy"),

@@ -10,6 +10,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from dsenv.util.files import text_digest
 
 SDIST_ENDINGS = (".tar.gz", ".zip", ".tar.bz2", ".tgz", ".tar.xz")
+LINKS_ALIAS = re.compile(r"index-[0-9a-f]{8}")  # what a lock records of a page that --find-links named
 _TORCH_INDEX = re.compile(
     r"(?i).*\bpytorch(\.\w+|[-_]wheels?)?/"
     r"(whl/)?((nightly|test)/)?(cu\d{3}|cpu|rocm[\d.]*|xpu)?/?(torch_(stable|nightly)\.html)?"

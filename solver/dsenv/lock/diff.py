@@ -43,6 +43,7 @@ def compare(old: Lock, new: Lock, table: Table) -> Difference:
         "pypi": _package_changes(old.python_packages, new.python_packages),
         "conda": _package_changes(old.conda, new.conda),
         "build tools": _package_changes(_build_tools(old), _build_tools(new)),
+        "builds": _changes(_builds(old), _builds(new)),
         "links": _link_changes(old, new),
     }
     headlines = (*_changed_needs(old, new, table), *_changed_hashes(old, new), *_new_sources(old, new))
@@ -86,6 +87,15 @@ def _inputs(lock: Lock) -> dict[str, str]:
 
 def _build_tools(lock: Lock) -> list[PypiFile]:
     return [tool for recipe in lock.recipes for tool in recipe.tools]
+
+
+def _builds(lock: Lock) -> dict[str, str]:
+    shown = {}
+    for recipe in lock.recipes:
+        for key in schema.BUILD_KEYS:
+            if value := getattr(recipe, key):
+                shown[f"{recipe.package}: {key}"] = ", ".join(value) if isinstance(value, tuple) else str(value).lower()
+    return shown
 
 
 def _package_changes(old: Iterable[LockedFile], new: Iterable[LockedFile]) -> tuple[Change, ...]:

@@ -52,7 +52,7 @@ def misfits(lock: Lock, machine: Machine, table: Table) -> list[str]:
     # The lock states these itself, so they also hold for releases that this table lacks.
     problems = []
     if machine.driver.version < Version(stack.min_driver):
-        problems.append(f"CUDA {stack.cuda} needs driver {stack.min_driver} or newer, not {machine.driver}")
+        problems.append(f"its packages need driver {stack.min_driver} or newer, not {machine.driver}")
     for gpu in machine.gpus:
         for what, archs in (("torch has machine code", stack.torch_archs), ("its ops are compiled", stack.arch_list)):
             if not any(Capability.parse(arch).runs_on(gpu.capability) for arch in archs):

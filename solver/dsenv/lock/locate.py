@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from urllib.parse import quote, urlsplit
+
+from packaging.version import Version
 
 from dsenv.errors import SurroundingsError
-from dsenv.fetch.http import Http
+from dsenv.fetch import query_cache
+from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.urls import file_name
-from dsenv.lock.model import CondaFile, DirectPackage, Lock, LockedFile
+from dsenv.lock.model import CondaFile, DirectPackage, Lock, LockedFile, PypiFile
+from dsenv.model.request import FIND_LINKS, PYPI
 
 
 @dataclass(frozen=True)
@@ -27,16 +32,19 @@ def download_name(file: LockedFile) -> str:
     return file_name(file.url) if isinstance(file, DirectPackage) else file.file
 
 
-def locate(http: Http, file: LockedFile) -> Download:
+def locate(downloads: DownloadCache, file: LockedFile) -> Download:
     """Return where the file is. For a PyPI file, this asks its index."""
     from dsenv.fetch.index import project_files
 
+    site = downloads.site
     if isinstance(file, DirectPackage):
         return Download(file, file.url)
     if isinstance(file, CondaFile):
-        return Download(file, f"{http.site.channel(file.channel)}/{file.subdir}/{file.file}")
-    index_url = http.site.index(file.index)
-    listed = project_files(http, index_url, file.name, only=file.file)
+        return Download(file, f"{site.channel(file.channel)}/{file.subdir}/{file.file}")
+    if file.is_prebuilt or file.index == FIND_LINKS:
+        return Download(file, _linked_url(downloads, file) or release_url(downloads, file))
+    index_url = site.index(file.index)
+    listed = project_files(downloads.http, index_url, file.name, only=file.file)
     if not listed:
         raise SurroundingsError(
             "not-on-index",
@@ -44,3 +52,39 @@ def locate(http: Http, file: LockedFile) -> Download:
             "The mirror may be behind, or the file was removed; then solve again.",
         )
     return Download(file, listed[0].url, listed[0].size)
+
+
+def _linked_url(downloads: DownloadCache, file: PypiFile) -> str:
+    """Return the file's address under --find-links. That may also serve a prebuilt wheel, and need not."""
+    from dsenv.fetch.index import linked_files
+
+    for address in downloads.site.find_links:
+        for linked in linked_files(downloads.http, address):
+            if linked.name == file.file:
+                return linked.url
+    if file.is_prebuilt:
+        return ""
+    message = f"{file.file} was locked from --find-links, and no such folder or page here has it."
+    raise SurroundingsError("not-on-index", message, "Name the place with --find-links.")
+
+
+def release_url(downloads: DownloadCache, file: PypiFile) -> str:
+    """Return a prebuilt wheel's address: the one in its sdist's setup.py, at the site's mirror if there is one."""
+    from dsenv.fetch.index import project_files, sdists_by_version
+    from dsenv.metadata.build_facts import read_build_facts
+
+    def read_pattern() -> object:
+        sdists = sdists_by_version(project_files(downloads.http, downloads.site.index(PYPI), file.name))
+        if sdist := sdists.get(Version(file.release)):
+            sha256 = sdist.sha256 or downloads.fetch_unhashed(sdist.url, sdist.name)
+            return read_build_facts(downloads.fetch(sdist.url, sdist.name, sha256), sha256=sha256).wheel_url or None
+        return None
+
+    query = ("wheel address", downloads.site.index(PYPI), file.name, file.release)
+    pattern = query_cache.cached(query, query_cache.FOREVER, read_pattern)
+    if not pattern:
+        message = f"PyPI has no sdist of {file.name} {file.release} that says where its prebuilt wheels are."
+        raise SurroundingsError("not-on-index", message, "Name the wheel's folder with --find-links.")
+    url = str(pattern).replace("{tag_name}", file.index.partition("/")[2]).replace("{wheel_name}", quote(file.file))
+    mirror = downloads.site.releases_url
+    return mirror.rstrip("/") + urlsplit(url).path if mirror else url

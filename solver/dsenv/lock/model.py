@@ -10,8 +10,8 @@ from packaging.utils import canonicalize_name
 from dsenv.fetch.urls import SDIST_ENDINGS
 from dsenv.lock.schema import FORMAT
 from dsenv.model.machine import Target
-from dsenv.model.request import Request
-from dsenv.stack.model import Stack
+from dsenv.model.request import RELEASES, Request
+from dsenv.stack.model import PlannedBuild, Stack
 
 CONDA_ENDINGS = (".conda", ".tar.bz2")
 
@@ -26,6 +26,7 @@ class Links:
 
     asked: tuple[str, ...] = ()  # the user's own requirements on it
     needs: tuple[str, ...] = ()  # its requirements on the lock's other packages
+    native: tuple[str, ...] = ()  # what a PyPI package needs of the conda packages, by the table
 
 
 @dataclass(frozen=True, order=True)
@@ -55,7 +56,7 @@ class CondaFile:
 
 @dataclass(frozen=True, order=True)
 class PypiFile:
-    index: str  # "pypi", "pytorch/cu118" or a private index's alias
+    index: str  # "pypi", "pytorch/cu118", "releases/TAG", FIND_LINKS or a private index's alias
     file: str
     sha256: str
     links: Links = field(default=Links(), compare=False, repr=False)
@@ -63,6 +64,16 @@ class PypiFile:
     @property
     def is_wheel(self) -> bool:
         return self.file.endswith(".whl")
+
+    @property
+    def is_prebuilt(self) -> bool:
+        """Whether it is attached to its project's release, and stands for that release's sdist."""
+        return self.index.startswith(f"{RELEASES}/")
+
+    @property
+    def release(self) -> str:
+        """The version without its local part."""
+        return self.version.partition("+")[0]
 
     @cached_property
     def _name_and_version(self) -> list[str]:
@@ -118,6 +129,9 @@ class BuildRecipe:
     package: str
     tools: tuple[PypiFile, ...]
     with_environment: bool = False  # it compiles against torch, so it is built last and sees the environment
+    uses: tuple[str, ...] = ()  # the environment's packages that can change what it builds
+    archs: tuple[str, ...] = ()  # what an extension is compiled for
+    minutes: int = 0  # roughly what one core takes to compile it. 0 if it has nothing to compile.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,3 +170,14 @@ def locked_versions(lock: Lock) -> dict[str, str]:
 def versions_with_python(lock: Lock) -> dict[str, str]:
     """Return the version of everything that an added requirement can limit."""
     return locked_versions(lock) | {"python": lock.stack.python}
+
+
+def planned_builds(lock: Lock) -> list[PlannedBuild]:
+    """Return the prebuilt extensions, and the packages that have something to compile."""
+    versions = locked_versions(lock)
+    builds = [PlannedBuild(file.name, file.release, prebuilt=file.file) for file in lock.pypi if file.is_prebuilt]
+    for recipe in (recipe for recipe in lock.recipes if recipe.minutes):
+        builds.append(
+            PlannedBuild(recipe.package, versions[recipe.package], archs=recipe.archs, minutes=recipe.minutes)
+        )
+    return sorted(builds, key=lambda build: build.package)

@@ -161,7 +161,8 @@ def _links(entry: Element, requirement: str) -> Links:
     def requirements(key: str) -> tuple[str, ...]:
         return tuple(one.matching(requirement, "a package name with a version range") for one in entry[key])
 
-    return Links(asked=requirements("asked"), needs=requirements("needs"))
+    native = tuple(one.matching(_CONDA_SPEC, "a conda package with a version range") for one in entry["native"])
+    return Links(asked=requirements("asked"), needs=requirements("needs"), native=native)
 
 
 def _capabilities(entries: Element) -> tuple[str, ...]:
@@ -220,9 +221,15 @@ def _direct_package(name: Element, entry: Element) -> DirectPackage:
 
 
 def _recipe(name: Element, entry: Element) -> BuildRecipe:
-    entry.only(*schema.BUILD_KEYS)
-    package = name.matching(_WORD, "a package name")
-    return BuildRecipe(package, tuple(_pypi_files(entry["tools"])), entry["with_environment"].flag())
+    entry.only(*schema.BUILD_KEYS, "tools")
+    return BuildRecipe(
+        package=name.matching(_WORD, "a package name"),
+        tools=tuple(_pypi_files(entry["tools"])),
+        with_environment=entry["with_environment"].flag(),
+        uses=tuple(used.matching(_WORD, "a package name") for used in entry["uses"]),
+        archs=_capabilities(entry["archs"]),
+        minutes=entry["minutes"].integer() if entry["minutes"] else 0,
+    )
 
 
 def _check_no_repeats(lock: Lock, root: Element) -> None:
@@ -261,3 +268,8 @@ def _check_recipes(lock: Lock, root: Element) -> None:
     for package in lock.python_packages:
         if not package.is_wheel and package.name not in with_recipe:
             root["build"].fail(f"has no tools to build {package.name}", _SOLVE_AGAIN)
+    names = {package.name for package in lock.python_packages}
+    for recipe in lock.recipes:
+        for name in (recipe.package, *recipe.uses):
+            if name not in names:
+                root["build"][recipe.package].fail(f"names {name}, which is not locked", _SOLVE_AGAIN)

@@ -26,9 +26,11 @@ INPUT_LISTS = (
     "ops",
     "ds_configs",
     "skip_imports",
+    "find_links",
+    "use_site",
 )
 INPUT_TEXTS = ("python", "cuda", "gxx", "torch_variant", "torch_index", "cuda_channel", "cuda_home", "exclude_newer")
-INPUT_FLAGS = ("default_sources_only",)
+INPUT_FLAGS = ("default_sources_only", "no_prebuilt")
 INPUT_KEYS = (*INPUT_LISTS, *INPUT_TEXTS, *INPUT_FLAGS)
 
 # Under `stack`, followed by `min_glibc` and `reasons`. Each is the field of Stack with the same name.
@@ -53,10 +55,10 @@ STACK_KEYS = (
 ADDED_KEYS = ("by", "install", "because_of", "reason")
 
 # On each package's line, after `sha256`, and under each package of `direct`. Each is a field of Links.
-LINK_KEYS = ("asked", "needs")
+LINK_KEYS = ("asked", "needs", "native")
 
 # Under each package of `direct`. Each is the field of DirectPackage with the same name.
 DIRECT_KEYS = ("version", "git", "ref", "commit", "url", "path", "sha256", "subdirectory", "editable")
 
-# Under each package of `build`.
-BUILD_KEYS = ("tools", "with_environment")
+# Under each package of `build`, followed by `tools`. Each is the field of BuildRecipe with the same name.
+BUILD_KEYS = ("with_environment", "uses", "archs", "minutes")

@@ -98,8 +98,7 @@ def _build(lock: Lock) -> Iterator[str]:
     yield "build:"
     for recipe in lock.recipes:
         yield f"  {_scalar(recipe.package)}:"
-        if recipe.with_environment:
-            yield "    with_environment: true"
+        yield from (f"    {key}: {_inline(value)}" for key, value in _values(recipe, schema.BUILD_KEYS).items())
         yield "    tools:"
         yield from _pypi_files(recipe.tools, "      ")
 

@@ -68,9 +68,11 @@ def make_target(
     known = [stated.applied_to(machine) for machine in known]
 
     assumptions: list[str] = []
+    assumed = set()
     if named_gpus or "none" in lowered:
         known += _assume_machines(table, named_gpus, stated, known, assumptions)
-    target = Target(tuple(dict.fromkeys(known)), tuple(assumptions))
+        assumed = {fact for fact in ("glibc", "driver") if getattr(stated, fact) is None}
+    target = Target(tuple(dict.fromkeys(known)), tuple(assumptions), frozenset(assumed))
     for machine in target.machines:
         log.debug("decided: the target has %s", machine.label)
     return target

@@ -12,7 +12,7 @@ from typing import NoReturn
 from urllib.parse import SplitResult, urlsplit
 
 from dsenv.errors import InputError
-from dsenv.fetch.urls import index_alias, is_torch_index
+from dsenv.fetch.urls import index_alias, is_torch_index, local_path
 from dsenv.model.parts import Part
 
 BAD_INPUT = "bad-input"
@@ -73,6 +73,7 @@ class Declarations:
     main_index: str = ""  # the alias of --index-url
     index_urls: dict[str, str] = field(default_factory=dict)
     channel_urls: dict[str, str] = field(default_factory=dict)
+    find_links: dict[str, Location] = field(default_factory=dict)  # by URL
     warnings: list[str] = field(default_factory=list)
 
     def warn(self, location: Location, message: str) -> None:
@@ -103,6 +104,18 @@ class Declarations:
         alias = alias or index_alias(url)
         self.index_urls[alias] = expand_variables(url)
         return alias
+
+    def add_links(self, place: str, location: Location) -> None:
+        """Add a folder or a page of wheels. A folder that is not there is passed over, as pip does."""
+        place = expand_variables(place)
+        path = local_path(place) if "://" in place else location.folder / Path(place.replace("\\", "/")).expanduser()
+        if path is None:
+            location.split_url(place)
+            self.find_links.setdefault(place, location)
+        elif path.exists():
+            self.find_links.setdefault(path.resolve().as_uri(), location)
+        else:
+            self.warn(location, f"--find-links {place} does not exist, and is left out")
 
     def search_index(self, url: str, location: Location, alias: str = "") -> None:
         """Add a private index that is searched for every package."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from dsenv.errors import InputError
+from dsenv.fetch.urls import LINKS_ALIAS
 from dsenv.model.request import Request
 from dsenv.project import conda_files
 from dsenv.project.conda_specs import CondaSpecReader, read_channel
@@ -49,6 +50,9 @@ def _read_options(given: Request, location: Location, declared: Declarations) ->
     conda.finish()
     for channel in given.channels:
         read_channel(channel, location, declared)
+    for place in given.find_links:
+        if not LINKS_ALIAS.fullmatch(place):
+            declared.add_links(place, location)
     declared.indexes |= dict.fromkeys(given.indexes, location)
     for pair in given.pinned_indexes:
         package, _, alias = pair.partition("=")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dsenv.errors import InputError
 from dsenv.fetch.site import Site
-from dsenv.fetch.urls import local_path
+from dsenv.fetch.urls import index_alias, local_path
 from dsenv.model.parts import Part
 from dsenv.model.request import Request, version_ranges
 from dsenv.project.conda_specs import channel_name
@@ -90,6 +90,7 @@ def _to_site(declared: Declarations) -> Site:
         # Where the site has its own mirror of PyPI, a file's index is still asked for the packages that are its own.
         extra_indexes=(declared.main_index,) if declared.main_index else (),
         channels=declared.channel_urls,
+        find_links=tuple(declared.find_links),
     )
 
 
@@ -100,6 +101,7 @@ def _recordable(given: Request) -> Request:
         conda=tuple(re.sub(r"^\w+://\S*/(?=[^/]+::)", "", spec) for spec in given.conda),
         requirements=tuple(map(without_secrets, given.requirements)),
         editables=tuple(map(without_secrets, given.editables)),
+        find_links=tuple(dict.fromkeys(index_alias(place) if "://" in place else place for place in given.find_links)),
     )
 
 
@@ -111,6 +113,8 @@ def _drop_other_sources(declared: Declarations) -> None:
         for name, location in sources.items():
             declared.warn(location, f"the {kind} {declared.index_urls.get(name, name)} is left out")
         sources.clear()
+    for url in [url for url in declared.find_links if not local_path(url)]:
+        declared.warn(declared.find_links.pop(url), f"the page {url} is left out")
     for package, alias in declared.pinned_indexes.items():
         declared.warnings.append(f"{package} is taken from PyPI, not from {alias}.")
     declared.pinned_indexes.clear()

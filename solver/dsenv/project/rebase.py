@@ -24,6 +24,7 @@ def rebased(request: Request, old: Path, new: Path) -> Request:
         files=tuple(_path(name, old, new) for name in request.files),
         constraint_files=tuple(_path(name, old, new) for name in request.constraint_files),
         ds_configs=tuple(_path(name, old, new) for name in request.ds_configs),
+        find_links=tuple(_place(text, old, new) for text in request.find_links),
         requirements=tuple(_requirement(text, old, new, editable=False) for text in request.requirements),
         editables=tuple(_requirement(text, old, new, editable=True) for text in request.editables),
     )
@@ -31,6 +32,11 @@ def rebased(request: Request, old: Path, new: Path) -> Request:
 
 def _path(path: str | Path, old: Path, new: Path) -> str:
     return os.path.relpath(old / Path(path).expanduser(), new)
+
+
+def _place(text: str, old: Path, new: Path) -> str:
+    path = local_path(text) if "://" in text else text
+    return _path(path, old, new) if path else text
 
 
 def _requirement(text: str, old: Path, new: Path, *, editable: bool) -> str:

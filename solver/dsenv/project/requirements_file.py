@@ -18,7 +18,6 @@ _LONG_NAMES = {
 }
 _NEED_A_VALUE = (*_LONG_NAMES.values(), "--extra-index-url")
 _NOT_HONOURED = {
-    "--find-links": "a lock names indexes only. Name the wheel by its path or URL",
     "--no-index": "a lock takes its packages from indexes",
     "--no-binary": "a wheel is taken wherever there is one",
     "--only-binary": "a wheel is taken wherever there is one, and an sdist elsewhere",
@@ -104,6 +103,8 @@ class PipReader:
             declared.main_index = declared.add_index_url(value)
         elif name == "--extra-index-url":
             declared.search_index(value, location)
+        elif name == "--find-links":
+            declared.add_links(value, location)
         elif name in _NOT_HONOURED:
             declared.warn(location, f"{name} is not honoured: {_NOT_HONOURED[name]}")
         else:

@@ -7,25 +7,21 @@ from collections.abc import Mapping
 from packaging.version import Version
 
 from dsenv.errors import NoFitError
-from dsenv.fetch.direct import fetch_source
 from dsenv.lock.model import BuildRecipe
-from dsenv.metadata.source_package import SourcePackage, read_source_package
 from dsenv.model.requirements import marker_applies, parse_requirement
-from dsenv.resolve.direct import address_of
-from dsenv.resolve.pypi import PypiResolver
+from dsenv.resolve.builds import Builds
 from dsenv.resolve.resolution import Resolution, ResolvedPackage
-from dsenv.resolve.stack_fit import Fit
 from dsenv.resolve.uv_compile import Query
 from dsenv.table.model import Table
 from dsenv.util.log import log
 
 
-def build_recipe(resolver: PypiResolver, package: ResolvedPackage, fit: Fit, prefer: Mapping[str, str]) -> BuildRecipe:
-    """Return the package's tools.
+def build_recipe(builds: Builds, package: ResolvedPackage, prefer: Mapping[str, str]) -> BuildRecipe:
+    """Return how the package is built.
 
     One that builds against torch uses what the environment has, and gets only the rest.
     """
-    source = _read_source(resolver, package, fit)
+    resolver, fit, source = builds.resolver, builds.fit, builds.source(package)
     python = fit.answer["python"].version
     parsed = [parse_requirement(text) for text in source.build_requires]
     needs = [need for need in parsed if marker_applies(need.marker, resolver.target.platform, python)]
@@ -49,7 +45,27 @@ def build_recipe(resolver: PypiResolver, package: ResolvedPackage, fit: Fit, pre
             raise NoFitError("no-build-tool", message, f"Use a release of {package.name} that has a wheel.")
     when = "last, against the environment's torch" if with_environment else "with only its own tools"
     log.debug("decided: %s has no wheel, and is built %s", package.name, when)
-    return BuildRecipe(package.name, tuple(sorted(map(resolver.locked_file, tools))), with_environment)
+    return BuildRecipe(
+        package=package.name,
+        tools=tuple(sorted(map(resolver.locked_file, tools))),
+        with_environment=with_environment,
+        uses=_uses(builds, package, {need.name for need in needs}) if with_environment else (),
+        archs=builds.archs(package),
+        minutes=builds.minutes(package),
+    )
+
+
+def _uses(builds: Builds, package: ResolvedPackage, build_needs: set[str]) -> tuple[str, ...]:
+    """Return the installed packages that are its tools, that its setup.py imports, or whose headers it may include."""
+    imported = set(builds.facts(package).modules)
+    required = {need.name for need in builds.fit.needs(builds.resolver)[package.name]}
+    used = {"torch"}
+    for other in builds.packages:
+        facts = builds.resolver.indexes.read_wheel(other.file) if other.file and other.has_wheel else None
+        is_read = facts and (not imported.isdisjoint(facts.modules) or (facts.has_headers and other.name in required))
+        if is_read or other.name in build_needs:
+            used.add(other.name)
+    return tuple(sorted(used - {package.name}))
 
 
 def _asked_for_by_backends(table: Table, tools: Resolution) -> list[str]:
@@ -59,9 +75,3 @@ def _asked_for_by_backends(table: Table, tools: Resolution) -> list[str]:
         if backend.name in tools and (not backend.below or Version(tools[backend.name].version) < backend.below):
             asked += backend.tools
     return [name for name in asked if name not in tools]
-
-
-def _read_source(resolver: PypiResolver, package: ResolvedPackage, fit: Fit) -> SourcePackage:
-    if package.file:
-        return resolver.indexes.read_sdist(package.file)
-    return read_source_package(*fetch_source(resolver.downloads, address_of(package, fit.problem.request)))

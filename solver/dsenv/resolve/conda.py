@@ -44,8 +44,10 @@ class CondaResolver:
         self.channels = Channels(downloads.site, platform)
         self.prefer = prefer
 
-    def resolve(self, problem: Problem, stack: Stack, pypi_names: Collection[str]) -> CondaPins:
-        """Return the files for the stack. A CUDA library that is among `pypi_names` is not taken a second time."""
+    def resolve(
+        self, problem: Problem, stack: Stack, pypi_names: Collection[str], native: Sequence[str] = ()
+    ) -> CondaPins:
+        """Return the files for the stack and the `native` specs. A CUDA library among `pypi_names` is not taken."""
         target = problem.target
         python = Version(stack.python)
         # Ops are linked against the sysroot's glibc, which also hides the host's headers from nvcc.
@@ -56,7 +58,7 @@ class CondaResolver:
         specs += [f"gxx {stack.gxx}.*", f"sysroot_{target.platform} {sysroot}.*"]
         specs += self._toolkit_specs(problem, stack, pypi_names)
         specs += [package for op in problem.ops for package in op.conda]
-        specs += problem.request.conda
+        specs += [*problem.request.conda, *native]
         channels = _channel_order(problem, stack)
         records = self.channels.solve(
             channels,

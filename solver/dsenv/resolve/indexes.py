@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import asdict
-from functools import partial
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, BinaryIO
 from zipfile import BadZipFile, ZipFile
 
@@ -13,13 +15,15 @@ from dsenv.errors import SurroundingsError
 from dsenv.fetch import query_cache
 from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.http import NO_RANGES
-from dsenv.fetch.index import IndexFile, project_files
-from dsenv.fetch.urls import local_path, without_credentials
+from dsenv.fetch.index import IndexFile, linked_files, project_files
+from dsenv.fetch.urls import SDIST_ENDINGS, local_path, without_credentials
 from dsenv.lock.model import PypiFile
+from dsenv.metadata.build_facts import BuildFacts, read_build_facts
 from dsenv.metadata.source_package import SourcePackage, read_source_package
 from dsenv.metadata.wheel import WheelFacts, read_wheel
 from dsenv.metadata.wheel_imports import names_used_on_import
-from dsenv.model.request import PYPI, Request
+from dsenv.model.binary import BinaryNeeds
+from dsenv.model.request import FIND_LINKS, PYPI, Request
 from dsenv.util.log import log
 from dsenv.util.threads import in_parallel
 
@@ -60,13 +64,31 @@ class Indexes:
 
     def files(self, index: str, name: str) -> list[IndexFile]:
         """Return every file of a package on an index."""
+        if index == FIND_LINKS:
+            return self._linked.get(name, [])
         if (index, name) not in self._pages:
             self._pages[index, name] = self._read_page(self.site.index(index), name)
         return self._pages[index, name]
 
+    def linked_names(self) -> list[str]:
+        """Return the packages that have a file under --find-links."""
+        return sorted(self._linked)
+
+    @cached_property
+    def _linked(self) -> dict[str, list[IndexFile]]:
+        by_package = defaultdict(list)
+        for address in self.site.find_links:
+            for file in self._read_page(address, ""):
+                if "-" in file.name and file.name.endswith((".whl", *SDIST_ENDINGS)):
+                    by_package[PypiFile("", file.name, "").name].append(file)
+        return dict(by_package)
+
     def _read_page(self, index_url: str, name: str) -> list[IndexFile]:
+        """Without a package's `name`, the address is one of --find-links."""
+
         def ask() -> list[object]:
-            files = project_files(self.downloads.http, index_url, name)
+            http = self.downloads.http
+            files = project_files(http, index_url, name) if name else linked_files(http, index_url)
             return [vars(file) | {"url": without_credentials(file.url)} for file in files]
 
         max_age = 0 if local_path(index_url) else query_cache.max_age(self.site)
@@ -79,13 +101,24 @@ class Indexes:
             self._hashes[file.url] = self.downloads.fetch_unhashed(file.url, file.name)
         return self._hashes[file.url]
 
+    def fetch(self, file: IndexFile) -> Path:
+        return self.downloads.fetch(file.url, file.name, self.sha256(file))
+
     def read_sdist(self, file: IndexFile) -> SourcePackage:
-        sha256 = self.sha256(file)
-
         def read() -> object:
-            return asdict(read_source_package(self.downloads.fetch(file.url, file.name, sha256)))
+            return asdict(read_source_package(self.fetch(file)))
 
-        return SourcePackage(**_with_tuples(query_cache.cached(sha256, query_cache.FOREVER, read)))
+        return SourcePackage(**_with_tuples(query_cache.cached(self.sha256(file), query_cache.FOREVER, read)))
+
+    def read_build_facts(self, file: IndexFile) -> BuildFacts:
+        return read_build_facts(self.fetch(file), sha256=self.sha256(file))
+
+    def read_binary_needs(self, file: IndexFile) -> BinaryNeeds:
+        from dsenv.metadata.wheel_binaries import read_binary_needs
+
+        return BinaryNeeds(
+            **_with_tuples(self._from_wheel(file, "needs", lambda wheel: asdict(read_binary_needs(wheel))))
+        )
 
     def read_wheel(self, file: IndexFile) -> WheelFacts:
         if file not in self._wheels:

@@ -1,9 +1,10 @@
-"""Put a lock together: fit the stack to the packages, pin both kinds of package, and lock the build tools."""
+"""Put a lock together: fit the stack to the packages, pin both kinds of package, and lock the builds."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,27 +12,32 @@ from packaging.version import InvalidVersion, Version
 
 from dsenv.context import Context
 from dsenv.errors import DsenvError, NoFitError
-from dsenv.lock.model import BuildRecipe, DirectPackage, Links, Lock
-from dsenv.model.requirements import marker_applies, without_marker_and_address
+from dsenv.lock.model import BuildRecipe, DirectPackage, Links, Lock, PypiFile
+from dsenv.model.machine import Driver, Target
+from dsenv.model.request import PYPI
+from dsenv.model.requirements import without_marker_and_address
 from dsenv.project.inputs import Inputs
+from dsenv.resolve.binary_mismatches import Binaries
 from dsenv.resolve.build_tools import build_recipe
+from dsenv.resolve.builds import Builds
 from dsenv.resolve.conda import CondaResolver
 from dsenv.resolve.deepspeed_metadata import declare_deepspeed
 from dsenv.resolve.direct import lock_direct
+from dsenv.resolve.fitting import Fitter
 from dsenv.resolve.mismatches import versions_of
-from dsenv.resolve.needs import active_needs, declared_requirements
+from dsenv.resolve.prebuilt import lock_prebuilt
 from dsenv.resolve.previous_pins import PreviousPins
 from dsenv.resolve.pypi import PypiResolver
-from dsenv.resolve.resolution import ResolvedPackage
+from dsenv.resolve.resolution import Resolution, ResolvedPackage
 from dsenv.resolve.stack_fit import Fit, StackFitter
 from dsenv.resolve.stack_packages import StackPackages
-from dsenv.resolve.steering import Steering
 from dsenv.resolve.wheel_tags import wheel_glibc
 from dsenv.stack.choose import choose
 from dsenv.stack.describe import describe, stack_warnings
-from dsenv.stack.model import NO_FIXES, Added, Fixes, with_added
+from dsenv.stack.model import NO_FIXES, Fixes, Stack, with_added
 from dsenv.stack.problem import Problem
 from dsenv.table.combination import Combination
+from dsenv.util.progress import SILENT
 from dsenv.util.threads import Workers
 
 
@@ -53,51 +59,66 @@ class Locker:
         prefer = self.previous.conda_files() if self.previous else []
         return CondaResolver(self.context.downloads, self.problem.target.platform, prefer)
 
+    def for_target(self, target: Target) -> Locker:
+        """Return a silent locker for the same request on other machines."""
+        problem = Problem.of(self.problem.table, target, self.problem.request)
+        other = Locker(replace(self.context, progress=SILENT), problem, self.previous, self.fixes)
+        other.pypi.learn_from(self.pypi)
+        return other
+
     def fit(self, *, for_plan: bool = False) -> Fit:
         """Return a stack that the user's packages can live with, and those packages resolved beside it."""
         with self.context.progress.step("Resolving PyPI packages"):
             declare_deepspeed(self.pypi, self.problem, self.context.progress)
-            prefer = self.previous.pypi_versions() if self.previous else {}
-            packages = StackPackages(self.pypi, prefer, self._python_packages_from_conda, for_plan)
-            problem, fit = self._fit_with_fixes(packages)
-            return Steering(problem, packages).steer(fit, self._warn)
+            fit = Fitter(self._packages(for_plan=for_plan), self.previous, self.fixes).fit(self.problem, self.warn)
+        namesakes = self.problem.table.binaries.namesakes
+        for name in namesakes.keys() & fit.resolution.keys():
+            if fit.resolution[name].index == PYPI:
+                self.warn(f"{namesakes[name]}.")
+        return fit
 
-    def _fit_with_fixes(self, packages: StackPackages) -> tuple[Problem, Fit]:
-        """Return the problem with those fixes added that the user's requirements still allow, and its fit."""
+    def resolve_freely(self, near: Fit) -> Resolution:
+        """Return what uv picks before any rule between packages is applied."""
+        return StackFitter(self.problem, self._packages(for_plan=True)).resolve_freely(near.answer)
 
-        def fit_with(fixes: Sequence[Added]) -> tuple[Problem, Fit]:
-            problem = self.problem.with_added(fixes)
-            fitter = StackFitter(problem, packages)
-            previous = self.previous.stack(problem) if self.previous else None
-            return problem, fitter.fit_quickly(previous) if self.fixes.must_fit else fitter.fit(previous)
+    def _packages(self, *, for_plan: bool) -> StackPackages:
+        prefer = self.previous.pypi_versions() if self.previous else {}
+        return StackPackages(self.pypi, prefer, self._python_packages_from_conda, for_plan)
 
-        if self.fixes.must_fit or not self.fixes.added:
-            return fit_with(self.fixes.added)
-        with contextlib.suppress(NoFitError):
-            return fit_with(self.fixes.added)
-        problem, fit = fit_with(())
-        for fix in self.fixes.added:
-            try:
-                problem, fit = fit_with((*problem.added, fix))
-            except NoFitError:
-                self._warn(
-                    f"{fix.requirement}, which `dsenv fix` found, no longer fits your requirements, and is dropped."
-                )
-        return problem, fit
-
-    def _warn(self, message: str) -> None:
+    def warn(self, message: str) -> None:
         self.warnings.append(message)
         self.context.progress.warn(message)
 
-    def lock(self, inputs: Inputs) -> Lock:
-        """Resolve every package and return the lock. conda's channels are read while uv works, to save time."""
+    def builds(self, fit: Fit) -> Builds:
+        return Builds(self.pypi, fit, self._python_packages_from_conda(fit.problem, fit.answer))
+
+    def binaries(self, fit: Fit) -> Binaries:
+        return Binaries(self.pypi, fit, self._python_packages_from_conda(fit.problem, fit.answer))
+
+    def native_needs(self, builds: Builds) -> dict[str, tuple[str, ...]]:
+        """Return the conda specs that each package needs."""
+        specs: dict[str, tuple[str, ...]] = defaultdict(tuple)
+        for name, native in builds.natives():
+            specs[name] += native.conda
+            if native.warning:
+                self.warn(f"{name} has no wheel that fits, and {native.warning}.")
+        return dict(specs)
+
+    def lock(self, inputs: Inputs, review: Callable[[Fit], None] = lambda fit: None) -> Lock:
+        """Resolve every package and return the lock. `review` gets the fit.
+
+        To save time, conda's channels are read while uv works, and `review` runs beside the rest.
+        """
         with Workers(1) as background:
             background.submit(self._warm_up, self.conda)
             fit = self.fit()
             for warning in stack_warnings(fit.problem, fit.answer):
                 self.context.progress.warn(warning)
             background.wait()
-        return self._assemble(fit, inputs)
+            background.submit(review, fit)
+            lock = self._assemble(fit, inputs)
+            background.wait()
+        return lock
 
     def _warm_up(self, conda: CondaResolver) -> None:
         """Resolve the likeliest stack, only to fill the cache. If a failure matters, it happens again."""
@@ -105,41 +126,52 @@ class Locker:
             conda.resolve(self.problem, describe(self.problem, choose(self.problem)), ())
 
     def _assemble(self, fit: Fit, inputs: Inputs) -> Lock:
-        stack = describe(fit.problem, fit.answer)
+        builds, binaries = self.builds(fit), self.binaries(fit)
+        stack = with_driver(describe(fit.problem, fit.answer), binaries.oldest_driver())
         if self.previous:
             stack = with_added(stack, self.previous.steering_that_holds(versions_of(fit)))
+        native = self.native_needs(builds)
         with self.context.progress.step("Resolving conda packages"):
-            conda = self.conda.resolve(fit.problem, stack, fit.resolution)
-        packages = [package for name, package in sorted(fit.resolution.items()) if name not in conda.python_packages]
+            specs = sorted({spec for specs in native.values() for spec in specs})
+            conda = self.conda.resolve(fit.problem, stack, fit.resolution, specs)
+        packages = [package for package in builds.packages if package.name not in conda.python_packages]
+        prebuilt = {
+            name: lock_prebuilt(self.context, fit, wheel, self.previous) for name, wheel in builds.prebuilt.items()
+        }
         with self.context.progress.step("Locking build tools"):
-            links = self._links(fit)
-            pypi = sorted(replace(self.pypi.locked_file(one), links=links[one.name]) for one in packages if one.file)
-            direct = [
-                replace(self._direct(one, fit, inputs), links=links[one.name]) for one in packages if not one.file
-            ]
-            with_wheel = {file.name for file in pypi if file.is_wheel} | {one.name for one in direct if one.is_wheel}
-            recipes = [self._recipe(package, fit) for package in packages if package.name not in with_wheel]
-        wheel_glibcs = [wheel_glibc(file.file) for file in pypi]
+            links = self._links(fit, native)
+            pypi: list[PypiFile] = []
+            direct = []
+            for package in packages:
+                if not package.file:
+                    direct.append(replace(self._direct(package, fit, inputs), links=links[package.name]))
+                else:
+                    file = prebuilt[package.name][0] if package.name in prebuilt else self.pypi.locked_file(package)
+                    pypi.append(replace(file, links=links[package.name]))
+            recipes = [self._recipe(builds, package) for package in builds.to_build if package in packages]
+        glibcs = [conda.min_glibc, fit.answer["torch"].glibc, binaries.oldest_glibc()]
+        glibcs += [wheel_glibc(file.file) for file in pypi] + [glibc for _, glibc in prebuilt.values()]
         return Lock(
             target=replace(fit.problem.target, assumptions=()),
             request=inputs.recorded,
             inputs_digest=inputs.digest,
             stack=stack,
-            min_glibc=str(max(conda.min_glibc, fit.answer["torch"].glibc, *wheel_glibcs)),
+            min_glibc=str(max(glibcs)),
             conda=conda.files,
-            pypi=tuple(pypi),
+            pypi=tuple(sorted(pypi)),
             direct=tuple(direct),
             recipes=tuple(recipes),
         )
 
-    def _links(self, fit: Fit) -> dict[str, Links]:
-        platform, python = fit.problem.target.platform, fit.answer["python"].version
-        asked = [wanted for wanted in self.problem.request.wanted if marker_applies(wanted.marker, platform, python)]
-        needs = active_needs(declared_requirements(self.pypi, fit.resolution, python), asked, platform, python)
+    def _links(self, fit: Fit, native: Mapping[str, tuple[str, ...]]) -> dict[str, Links]:
+        asked = list(filter(fit.applies, self.problem.request.wanted))
         links = {}
-        for name in fit.resolution:
-            on_this = {without_marker_and_address(wanted) for wanted in asked if wanted.name == name}
-            links[name] = Links(asked=tuple(sorted(on_this)), needs=needs[name])
+        for name, needs in fit.needs(self.pypi).items():
+            links[name] = Links(
+                asked=tuple(sorted({without_marker_and_address(wanted) for wanted in asked if wanted.name == name})),
+                needs=tuple(sorted(set(map(without_marker_and_address, needs)))),
+                native=native.get(name, ()),
+            )
         return links
 
     def _direct(self, package: ResolvedPackage, fit: Fit, inputs: Inputs) -> DirectPackage:
@@ -148,9 +180,9 @@ class Locker:
             return replace(locked, version=str(fit.answer["deepspeed"]))
         return locked
 
-    def _recipe(self, package: ResolvedPackage, fit: Fit) -> BuildRecipe:
+    def _recipe(self, builds: Builds, package: ResolvedPackage) -> BuildRecipe:
         prefer = self.previous.tool_versions(package.name) if self.previous else {}
-        return build_recipe(self.pypi, package, fit, prefer)
+        return build_recipe(builds, package, prefer)
 
     def _python_packages_from_conda(self, problem: Problem, answer: Combination) -> Mapping[str, str]:
         """Return the Python packages that the user's conda packages bring. PyPI's packages must agree with them."""
@@ -169,6 +201,13 @@ class Locker:
                 )
             self._from_conda[key] = {name: version for name, version in found.items() if _is_pep_440(version)}
         return self._from_conda[key]
+
+
+def with_driver(stack: Stack, driver: Driver | None) -> Stack:
+    """Return the stack with its `min_driver` raised to `driver`."""
+    if driver and stack.min_driver and Version(driver.text) > Version(stack.min_driver):
+        return replace(stack, min_driver=driver.text)
+    return stack
 
 
 def _is_pep_440(version: str) -> bool:

@@ -17,7 +17,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from dsenv.fetch.index import IndexFile
-from dsenv.model.requirements import marker_applies, parse_declared, parse_requirement
+from dsenv.model.requirements import marker_applies, parse_declared, parse_requirement, without_local
 from dsenv.resolve.pypi import PypiResolver
 from dsenv.resolve.releases import list_releases, short
 from dsenv.resolve.resolution import ResolvedPackage
@@ -38,6 +38,8 @@ class Mismatch:
     reason: str
     remedies: Callable[[], list[Added]]  # each one alone may mend it. Finding them can take requests.
     precaution: bool = False  # it fails only for some uses
+    is_fatal: bool = False  # no lock is written with it
+    is_doubtful: bool = False  # it may never matter, so no other package that was asked for goes back for it
 
 
 def versions_of(fit: Fit) -> dict[str, Version]:
@@ -61,13 +63,12 @@ class MismatchFinder:
         self.present = {*fit.resolution, *from_conda}
 
     def find(self) -> list[Mismatch]:
-        """Return the mismatches, with the precautions last."""
         packages = [package for _, package in sorted(self.fit.resolution.items())]
         in_parallel(lambda package: self.resolver.requirements_of(package, self.python), packages)
         found = [mismatch for package in packages for mismatch in self._in_extras(package)]
         found += self._in_imports(packages)
         found += [mismatch for rule in self.rows.rules if (mismatch := self._of_rule(rule))]
-        return sorted(found, key=lambda mismatch: mismatch.precaution)
+        return found
 
     def _of_rule(self, rule: PackageRule) -> Mismatch | None:
         unmet = rule.unmet(self.versions, has_gpu=bool(self.fit.problem.target.gpus))
@@ -110,7 +111,7 @@ class MismatchFinder:
             return need.name in self._bounds(package.name, declared)
 
         remedies = [_limit(str(need), reason, (package.name,))]
-        if self._is_too_old(need) and (first := self._first_release_that(package, has_bound)):
+        if self._is_too_old(need) and (first := first_release_that(self.resolver, self.fit, package, has_bound)):
             version = self.versions[need.name]
             why = f"from {first} on, {package.name} asks in its extras for a newer {need.name} than {version}"
             remedies.append(_limit(f"{package.name}<{first}", why, (need.name,)))
@@ -146,7 +147,7 @@ class MismatchFinder:
 
         def remedies() -> list[Added]:
             found = [_limit(str(need), reason, (package.name,))]
-            if self._is_too_old(need) and (first := self._first_release_that(package, uses_it)):
+            if self._is_too_old(need) and (first := first_release_that(self.resolver, self.fit, package, uses_it)):
                 found.append(_limit(f"{package.name}<{first}", f"from {first} on, {reason}", (need.name,)))
             return found
 
@@ -155,19 +156,20 @@ class MismatchFinder:
     def _is_too_old(self, need: Requirement) -> bool:
         return need.specifier.is_disjoint(SpecifierSet(f"<={self.versions[need.name].public}"))
 
-    def _first_release_that(self, package: ResolvedPackage, holds: Callable[[IndexFile], bool]) -> str:
-        """Return the release from which on `holds` is true, as it is for `package`. It is "" if it always was."""
-        if not package.file:
-            return ""
-        version = self.versions[package.name]
-        releases = list_releases(self.indexes, self.fit.problem, package.name, self.python)
-        older = [
-            (release.version, release.wheel) for release in releases if release.wheel and release.version < version
-        ]
-        at = bisect.bisect_left(older, True, key=lambda release: holds(release[1]))
-        if at == 0:
-            return ""
-        return short(older[at][0] if at < len(older) else version)
+
+def first_release_that(
+    resolver: PypiResolver, fit: Fit, package: ResolvedPackage, holds: Callable[[IndexFile], bool]
+) -> str:
+    """Return the release from which on `holds` is true, as it is for `package`. It is "" if it always was."""
+    if not package.file:
+        return ""
+    version = Version(package.version)
+    releases = list_releases(resolver.indexes, fit.problem, package.name, fit.answer["python"].version)
+    older = [(release.version, release.wheel) for release in releases if release.wheel and release.version < version]
+    at = bisect.bisect_left(older, True, key=lambda release: holds(release[1]))
+    if at == 0:
+        return ""
+    return short(without_local(older[at][0] if at < len(older) else version))
 
 
 def _uses(used: Iterable[str], dotted: str) -> bool:

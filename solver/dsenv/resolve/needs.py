@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from dsenv.model.requirements import marker_applies, without_marker_and_address
+from dsenv.model.requirements import marker_applies
 from dsenv.resolve.pypi import PypiResolver
 from dsenv.resolve.resolution import Resolution
 from dsenv.util.threads import in_parallel
@@ -25,9 +25,9 @@ def declared_requirements(
 
 def active_needs(
     declared: dict[str, list[Requirement]], roots: Iterable[Requirement], platform: str, python: Version
-) -> dict[str, tuple[str, ...]]:
+) -> dict[str, tuple[Requirement, ...]]:
     """Return the requirements that apply to each package, given the extras that `roots` and the others ask for."""
-    needs: dict[str, set[str]] = defaultdict(set)
+    needs: dict[str, list[Requirement]] = defaultdict(list)
     waiting = [(name, "") for name in declared] + list(_extras_asked_by(roots))
     done = set()
     while waiting:
@@ -40,9 +40,9 @@ def active_needs(
             for need in declared.get(name, ())
             if need.name in declared and marker_applies(need.marker, platform, python, extra)
         ]
-        needs[name].update(without_marker_and_address(need) for need in applying if need.name != name)
+        needs[name] += [need for need in applying if need.name != name and need not in needs[name]]
         waiting += _extras_asked_by(applying)
-    return {name: tuple(sorted(needs[name])) for name in declared}
+    return {name: tuple(needs[name]) for name in declared}
 
 
 def _extras_asked_by(requirements: Iterable[Requirement]) -> Iterator[tuple[str, str]]:

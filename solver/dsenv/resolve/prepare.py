@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING
 
 from dsenv.context import Context
 from dsenv.errors import InputError
+from dsenv.fetch.urls import LINKS_ALIAS, index_alias
 from dsenv.metadata.new_rows import extend_table
 from dsenv.model.machine import Target
 from dsenv.model.request import PYPI, Request
 from dsenv.project.ds_config import ops_to_build
 from dsenv.project.inputs import Inputs, read_inputs
 from dsenv.stack.problem import Problem
+from dsenv.table.model import Table
 
 if TYPE_CHECKING:
     from dsenv.resolve.previous_pins import PreviousPins
@@ -44,6 +46,7 @@ def prepare(
     inputs = read_inputs(given, base, target.platform, partial(_name_of_package_at, context))
     warn(inputs.warnings)
     context = context.with_project_site(inputs.site)
+    _check_links_are_known(context, given)
     request = previous.at_locked_commits(inputs.request) if previous else inputs.request
     config_ops = ops_to_build(request.ds_configs, base, context.table, has_gpu=bool(target.gpus))
     request = replace(request, ops=(*request.ops, *config_ops))
@@ -54,9 +57,34 @@ def prepare(
         warn(moved)
     if request.indexes:
         request = _without_pypi_as_private_index(context, request)
+    _check_use_site(context.table, request)
+    warn(_namesake_warnings(context.table, request))
     table, new_rows = extend_table(context, target, request)
     warn(new_rows)
     return Prepared(context, inputs, Problem.of(table, target, request), tuple(warnings))
+
+
+def _check_links_are_known(context: Context, given: Request) -> None:
+    """A lock records a page of --find-links without its address. Solving without the page would drop its wheels."""
+    for alias in filter(LINKS_ALIAS.fullmatch, given.find_links):
+        if alias not in map(index_alias, context.site.find_links):
+            message = "The lock was solved with a page of --find-links, which has no address on this machine."
+            raise InputError("unknown-index", message, "Pass the same --find-links URL again, or set DSENV_FIND_LINKS.")
+
+
+def _check_use_site(table: Table, request: Request) -> None:
+    known = dict.fromkeys(native.name for native in table.binaries.natives)
+    for name in request.use_site:
+        if name not in known:
+            raise InputError("bad-request", f"--use-site takes {' or '.join(known)}, not {name!r}.")
+
+
+def _namesake_warnings(table: Table, request: Request) -> list[str]:
+    """Warn early, as the wrong package may well fail to resolve. Another source may have the right one."""
+    if request.indexes or request.pinned_indexes or request.find_links:
+        return []
+    names = [wanted.name for wanted in request.wanted if not wanted.url]
+    return [f"{table.binaries.namesakes[name]}." for name in names if name in table.binaries.namesakes]
 
 
 def _name_of_package_at(context: Context, address: str) -> str:

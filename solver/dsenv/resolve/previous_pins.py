@@ -49,7 +49,9 @@ class PreviousPins:
         return self._versions(tools)
 
     def _versions(self, files: Iterable[PypiFile]) -> dict[str, str]:
-        return {file.name: file.version for file in files if self.keeps(file.name)}
+        return {
+            file.name: file.release if file.is_prebuilt else file.version for file in files if self.keeps(file.name)
+        }
 
     def steering_that_holds(self, versions: Versions) -> list[Added]:
         """Return the limits that rules added, and whose packages are as they were.

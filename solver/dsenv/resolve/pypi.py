@@ -24,7 +24,7 @@ from dsenv.lock.model import PypiFile
 from dsenv.metadata.source_package import SourcePackage, read_source_package
 from dsenv.metadata.wheel import read_wheel
 from dsenv.model.machine import Target
-from dsenv.model.request import Request
+from dsenv.model.request import FIND_LINKS, Request
 from dsenv.model.requirements import parse_declared, parse_requirement
 from dsenv.resolve.direct import address_of
 from dsenv.resolve.indexes import Indexes
@@ -61,6 +61,10 @@ class PypiResolver:
     def declare(self, metadata: KnownMetadata) -> None:
         self._metadata[metadata.name, metadata.version] = metadata
 
+    def learn_from(self, other: PypiResolver) -> None:
+        """Take over what another resolver has read of source packages. That holds for any target."""
+        self._metadata |= other._metadata
+
     def resolve(self, query: Query) -> Resolution:
         """Return a file for each package.
 
@@ -78,7 +82,12 @@ class PypiResolver:
         return resolution
 
     def _next_to_compile(self, resolution: Resolution, tried: set[str]) -> str | None:
-        return next((name for name in resolution if name not in tried and self.unusable_wheels(resolution[name])), None)
+        untried = [package for name, package in resolution.items() if name not in tried]
+        return next((one.name for one in untried if self.unusable_wheels(one) or self._has_linked_wheel(one)), None)
+
+    def _has_linked_wheel(self, package: ResolvedPackage) -> bool:
+        is_sdist = package.file is not None and not package.has_wheel
+        return is_sdist and any(file.name.endswith(".whl") for file in self.indexes.files(FIND_LINKS, package.name))
 
     def unusable_wheels(self, package: ResolvedPackage) -> list[str]:
         """For a package that would be compiled, return its release's wheels for Linux. None of them fits the target."""
@@ -107,6 +116,8 @@ class PypiResolver:
 
     def requirements_of(self, package: ResolvedPackage, python: Version) -> list[Requirement]:
         """Return what the package declares, with the markers."""
+        if package.requires is not None:
+            return [need for need in map(parse_declared, package.requires) if need]
         key = (package.name, package.version)
         if key not in self._requirements:
             texts = self._declared_by(package)
@@ -192,9 +203,10 @@ class PypiResolver:
             address = next((need.url for need in needs if need.name == failed.name and need.url), failed.address)
             return read_source_package(*fetch_source(self.downloads, address))
         ending = re.compile(rf"-{re.escape(failed.version)}(\.0)*\.(tar\.\w+|zip|tgz)$")
-        for file in self.indexes.files(self._index_of(failed.name, query), failed.name):
-            if ending.search(file.name):
-                return self.indexes.read_sdist(file)
+        for index in (FIND_LINKS, self._index_of(failed.name, query)):
+            for file in self.indexes.files(index, failed.name):
+                if ending.search(file.name):
+                    return self.indexes.read_sdist(file)
         return None
 
     def _index_of(self, name: str, query: Query) -> str:
@@ -202,8 +214,10 @@ class PypiResolver:
 
     def _pick_file(self, entry: Package, query: Query) -> ResolvedPackage:
         version = str(entry.version or "")
+        told = [tuple(one.requires) for one in query.metadata if (one.name, one.version) == (entry.name, version)]
+        requires = told[0] if told else None
         if entry.is_direct:
-            return ResolvedPackage(entry.name, version, entry)
+            return ResolvedPackage(entry.name, version, entry, requires=requires)
         wheels = {wheel.filename: wheel for wheel in entry.wheels or ()}
         if best := best_wheel(wheels, self.target.platform, self.target.glibc, query.python):
             file = IndexFile(best, _url_of(wheels[best]), wheels[best].hashes.get("sha256", ""))
@@ -213,7 +227,10 @@ class PypiResolver:
         else:
             message = f"{entry.name} {version} has no file for Python {query.python} on {self.target.platform}."
             raise NoFitError(PYPI_CONFLICT, message)
-        return ResolvedPackage(entry.name, version, entry, self._index_of(entry.name, query), file)
+        for linked in self.indexes.files(FIND_LINKS, entry.name):
+            if linked.name == file.name:
+                return ResolvedPackage(entry.name, version, entry, FIND_LINKS, linked, requires)
+        return ResolvedPackage(entry.name, version, entry, self._index_of(entry.name, query), file, requires)
 
 
 def _url_of(file: PackageWheel | PackageSdist) -> str:

@@ -16,6 +16,7 @@ class ResolvedPackage:
     entry: Package  # uv's record
     index: str = ""
     file: IndexFile | None = None  # None for a package from git, a URL or a path
+    requires: tuple[str, ...] | None = None  # what uv was told that it requires, for this resolution alone
 
     @property
     def has_wheel(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from dsenv.context import Context
 from dsenv.model.machine import Target
 from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.model.request import Request
-from dsenv.resolve.prepare import prepare
+from dsenv.resolve.prepare import Prepared, prepare
 from dsenv.stack.choose import choose
 from dsenv.stack.describe import make_plan, stack_versions
 from dsenv.stack.model import Fixes, Plan, Stack, part_versions
@@ -18,6 +19,7 @@ from dsenv.util.log import log
 
 if TYPE_CHECKING:
     from dsenv.lock.model import Lock
+    from dsenv.resolve.stack_fit import Fit
 
 
 def plan_stack(context: Context, target: Target, given: Request) -> Plan:
@@ -25,18 +27,34 @@ def plan_stack(context: Context, target: Target, given: Request) -> Plan:
     prepared = prepare(context, target, given, Path.cwd())
     problem = prepared.problem
     answer = choose(problem)
-    warnings = prepared.warnings
     has_others = problem.request.conda or any(wanted.name not in PACKAGE_PARTS for wanted in problem.request.wanted)
     rules = problem.table.packages.rules
     if has_others or any(rule.unmet(stack_versions(answer), has_gpu=bool(target.gpus)) for rule in rules):
-        from dsenv.resolve.locking import Locker
-
-        locker = Locker(prepared.context, problem)
-        fit = locker.fit(for_plan=True)
-        problem, answer, warnings = fit.problem, fit.answer, (*warnings, *locker.warnings)
-    plan = make_plan(problem, answer, warnings)
+        plan = _plan_with_packages(prepared)
+    else:
+        plan = make_plan(problem, answer, prepared.warnings)
     _log_stack(plan.stack)
     return plan
+
+
+def _plan_with_packages(prepared: Prepared) -> Plan:
+    from dsenv.resolve.held_back import held_back
+    from dsenv.resolve.locking import Locker, with_driver
+
+    locker = Locker(prepared.context, prepared.problem)
+    fit = locker.fit(for_plan=True)
+    builds = locker.builds(fit)
+    native = locker.native_needs(builds)
+    limits = list(held_back(locker, fit, by_known_glibc=True))
+    warnings = (*prepared.warnings, *locker.warnings, *(sentence for sentence, is_assumed in limits if is_assumed))
+    plan = make_plan(fit.problem, fit.answer, tuple(dict.fromkeys(warnings)))
+    return replace(
+        plan,
+        stack=with_driver(plan.stack, locker.binaries(fit).oldest_driver()),
+        not_newer=(*(sentence.rstrip(".") for sentence, _ in limits), *plan.not_newer),
+        builds=tuple(builds.planned()),
+        native=native,
+    )
 
 
 def solve_lock(
@@ -54,6 +72,7 @@ def solve_lock(
     """
     from dsenv.lock.read import parse_lock
     from dsenv.lock.write import dump_lock
+    from dsenv.resolve.held_back import held_back
     from dsenv.resolve.locking import Locker
     from dsenv.resolve.previous_pins import PreviousPins
 
@@ -63,7 +82,15 @@ def solve_lock(
             context.progress.warn(f"{name} is not in the lock, so there is nothing of that name to upgrade.")
     prepared = prepare(context, target, given, base, previous)
     choose(prepared.problem)  # a refusal comes before any download
-    lock = Locker(prepared.context, prepared.problem, previous, fixes).lock(prepared.inputs)
+    locker = Locker(prepared.context, prepared.problem, previous, fixes)
+
+    def warn_of_limits(fit: Fit) -> None:
+        if not fixes.must_fit:  # `dsenv fix` only tries it
+            compiles = any(not build.prebuilt for build in locker.builds(fit).planned())
+            for sentence, _ in held_back(locker, fit, by_known_glibc=compiles):
+                context.progress.warn(sentence)
+
+    lock = locker.lock(prepared.inputs, warn_of_limits)
     _log_stack(lock.stack)
     # Through its own text, so that no lock is handed out that could not be read again.
     return parse_lock(dump_lock(lock), "the new lock")

@@ -10,14 +10,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from dsenv.errors import NoFitError
 from dsenv.fetch.conda import CONDA_CONFLICT
 from dsenv.model.parts import PACKAGE_PARTS, Part
 from dsenv.model.request import PYPI
-from dsenv.model.requirements import without_local
+from dsenv.model.requirements import marker_applies, range_of, without_local
 from dsenv.resolve.conflict import smallest_conflict
+from dsenv.resolve.needs import active_needs, declared_requirements
+from dsenv.resolve.pypi import PypiResolver
 from dsenv.resolve.resolution import Resolution
 from dsenv.resolve.stack_packages import StackPackages, asks_only_for_stack
 from dsenv.resolve.uv_compile import NO_METADATA, PYPI_CONFLICT, Query
@@ -40,6 +43,16 @@ class Fit:
     problem: Problem  # with what the packages demand added as pins
     answer: Combination
     resolution: Resolution
+
+    def applies(self, requirement: Requirement) -> bool:
+        return marker_applies(requirement.marker, self.problem.target.platform, self.answer["python"].version)
+
+    def needs(self, resolver: PypiResolver) -> dict[str, tuple[Requirement, ...]]:
+        """Return what each package needs of the others."""
+        python = self.answer["python"].version
+        declared = declared_requirements(resolver, self.resolution, python)
+        asked = filter(self.applies, self.problem.request.wanted)
+        return active_needs(declared, asked, self.problem.target.platform, python)
 
 
 class StackFitter:
@@ -86,6 +99,15 @@ class StackFitter:
             return self._try(best)
         pythons = list(dict.fromkeys((best["python"], near.answer["python"])))
         return self._fit_any_python(narrowed.among("python", pythons))
+
+    def resolve_freely(self, near: Combination) -> Resolution:
+        """Return what uv picks on the Python of `near`, with any torch and DeepSpeed that the table allows."""
+        choose(self.problem)
+        return self.resolver.resolve(self._free_query(self.problem, near))
+
+    def _free_query(self, problem: Problem, near: Combination) -> Query:
+        allowed = [_allowed_releases(problem, part) for part in PACKAGE_PARTS]
+        return self.packages.query(problem, near, ["deepspeed"], allowed)
 
     def _try(self, answer: Combination) -> Fit | None:
         try:
@@ -143,8 +165,7 @@ class StackFitter:
             preferred = narrowed.best_answer()
             if preferred is None:
                 break
-            allowed = [_allowed_releases(narrowed, part) for part in PACKAGE_PARTS]
-            query = self.packages.query(narrowed, preferred, ["deepspeed"], allowed)
+            query = self._free_query(narrowed, preferred)
             free = self.resolver.resolve(query)
             fit = self._try(preferred)
             if fit and self._costs_no_release(fit.resolution, free):
@@ -231,9 +252,7 @@ def _allowed_releases(problem: Problem, part: Part) -> str:
     """Return a constraint for uv that admits just the releases of `part` that some stack has."""
     releases = sorted({row.release for row in problem.options[part]})
     fitting = [release for release in releases if problem.at_release(part, release).any_answer()]
-    oldest, newest = fitting[0], fitting[-1]
-    gaps = [f"!={release}" for release in releases if oldest < release < newest and release not in fitting]
-    return ",".join([f"{part}>={oldest}", f"<={newest}", *gaps])
+    return part + range_of(fitting, releases)
 
 
 def _without_equivalents(problem: Problem, failed: Combination) -> Problem:

@@ -11,7 +11,9 @@ from packaging.specifiers import SpecifierSet
 from dsenv.errors import NoFitError
 from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.model.request import PYPI, Request
-from dsenv.model.requirements import marker_applies, name_with_extras
+from dsenv.model.requirements import marker_applies, name_with_extras, parse_requirement
+from dsenv.resolve.extension_releases import extension_constraints, extension_metadata
+from dsenv.resolve.linked_wheels import linked_constraints
 from dsenv.resolve.pypi import PypiResolver
 from dsenv.resolve.resolution import Resolution
 from dsenv.resolve.uv_compile import PYPI_CONFLICT, Query
@@ -48,11 +50,17 @@ class StackPackages:
         wanted = sorted(request.wanted, key=lambda need: need.name not in steered)
         users_constraints = for_uv(request.limits[len(request.wanted) :])
         conda_pins = [f"{name}=={version}" for name, version in self.from_conda(problem, answer).items()]
+        indexes = self.resolver.indexes
+        compiled = [
+            *linked_constraints(indexes, problem, answer),
+            *extension_constraints(indexes, problem, answer, self.prefer),
+        ]
         return Query(
             python=python,
             requirements=[*for_uv(wanted), *add],
-            constraints=[*users_constraints, *constraints, *conda_pins],
+            constraints=[*users_constraints, *for_uv(map(parse_requirement, constraints)), *conda_pins, *compiled],
             prefer=self.prefer,
+            metadata=list(extension_metadata(problem, answer)),
         )
 
     def resolve_with(self, problem: Problem, answer: Combination) -> Resolution:

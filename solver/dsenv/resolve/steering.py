@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from dsenv.model.requirements import name_with_extras, parse_requirement
+from dsenv.resolve.binary_mismatches import Binaries
 from dsenv.resolve.mismatches import Mismatch, MismatchFinder, versions_of
 from dsenv.resolve.releases import list_releases
 from dsenv.resolve.stack_fit import Fit, StackFitter
@@ -23,7 +24,7 @@ _MOST_NEAR_RELEASES = 3
 
 
 @dataclass(frozen=True)
-class _State:
+class State:
     fit: Fit
     mismatches: list[Mismatch]
 
@@ -32,9 +33,10 @@ class _State:
         return {mismatch.key for mismatch in self.mismatches}
 
     @property
-    def badness(self) -> tuple[int, int]:
+    def badness(self) -> tuple[int, int, int]:
+        fatal = sum(mismatch.is_fatal for mismatch in self.mismatches)
         certain = sum(not mismatch.precaution for mismatch in self.mismatches)
-        return certain, len(self.mismatches)
+        return fatal, certain, len(self.mismatches)
 
 
 class Steering:
@@ -42,20 +44,22 @@ class Steering:
         """`problem` is the user's own, with nothing added but what `dsenv fix` found."""
         self.problem = problem
         self.packages = packages
-        self._tried: dict[frozenset[Added], _State | None] = {}
+        self._tried: dict[frozenset[Added], State | None] = {}
 
-    def steer(self, fit: Fit, warn: Callable[[str], None]) -> Fit:
-        """Return the fit with the fewest mismatches that can be reached from `fit`, and warn of those that remain."""
-        state = self._without_needless(self._settle(self._state(fit), set()))
-        for mismatch in state.mismatches:
-            warn(self._warning(state.fit, mismatch))
-        return state.fit
+    def steer(self, fit: Fit) -> State:
+        """Return the fit with the fewest mismatches that can be reached from `fit`."""
+        return self._without_needless(self._settle(self._state(fit), set()))
 
-    def _state(self, fit: Fit) -> _State:
+    def warnings(self, state: State) -> list[str]:
+        return [self._warning(state.fit, mismatch) for mismatch in state.mismatches]
+
+    def _state(self, fit: Fit) -> State:
+        resolver = self.packages.resolver
         from_conda = self.packages.from_conda(fit.problem, fit.answer)
-        return _State(fit, MismatchFinder(self.packages.resolver, fit, from_conda).find())
+        found = [*MismatchFinder(resolver, fit, from_conda).find(), *Binaries(resolver, fit, from_conda).mismatches()]
+        return State(fit, sorted(found, key=lambda mismatch: mismatch.precaution))
 
-    def _settle(self, state: _State, given_up: set[str]) -> _State:
+    def _settle(self, state: State, given_up: set[str]) -> State:
         """Mend the first mismatch, and then the rest. A remedy is undone if it brings one that cannot be mended."""
         mismatch = next((one for one in state.mismatches if one.key not in given_up), None)
         if mismatch is None:
@@ -69,7 +73,7 @@ class Steering:
         unmended = self._settle(state, given_up | {mismatch.key})
         return min([unmended, *outcomes], key=lambda outcome: outcome.badness)
 
-    def _trials(self, state: _State, mismatch: Mismatch) -> list[_State]:
+    def _trials(self, state: State, mismatch: Mismatch) -> list[State]:
         """Return the state after each remedy that can be had. The one that takes fewest packages back is first."""
         limits = state.fit.problem.request.limits
         trials = []
@@ -80,11 +84,12 @@ class Steering:
             if is_pinned or remedy in state.fit.problem.added:
                 continue
             log.debug("decided: try %s, as %s", remedy.requirement, remedy.reason)
-            if trial := self._try((*state.fit.problem.added, remedy), state.fit):
+            trial = self._try((*state.fit.problem.added, remedy), state.fit)
+            if trial and not (mismatch.is_doubtful and _older_asked(state.fit, trial.fit) - {*mismatch.packages}):
                 trials.append(trial)
         return sorted(trials, key=lambda trial: _downgrades(state.fit, trial.fit))
 
-    def _try(self, added: tuple[Added, ...], near: Fit, *, keep_stack: bool = True) -> _State | None:
+    def _try(self, added: tuple[Added, ...], near: Fit, *, keep_stack: bool = True) -> State | None:
         key = frozenset(added)
         if key not in self._tried and len(self._tried) < _MOST_TRIALS:
             problem = self.problem.with_added(one for one in added if one not in self.problem.added)
@@ -92,7 +97,7 @@ class Steering:
             self._tried[key] = self._state(fit) if fit else None
         return self._tried.get(key)
 
-    def _without_needless(self, state: _State) -> _State:
+    def _without_needless(self, state: State) -> State:
         """Drop each added requirement that a later one has made needless."""
         for added in state.fit.problem.added[len(self.problem.added) : -1]:
             fewer = tuple(one for one in state.fit.problem.added if one != added)
@@ -106,11 +111,11 @@ class Steering:
         names = " and ".join(f"{name} {versions.get(name, '')}".rstrip() for name in mismatch.packages)
         verdict = "work together only in part" if mismatch.precaution else "may not work together"
         text = f"{names} {verdict if len(mismatch.packages) > 1 else 'may not work'}: {mismatch.reason}."
-        if nearest := list(self._nearest_that_work(fit, mismatch)):
+        if nearest := list(self.nearest_that_work(fit, mismatch)):
             return f"{text} Your pins keep them so. The nearest that works is {' or '.join(nearest)}."
         return f"{text} No change that your requirements allow mends that."
 
-    def _nearest_that_work(self, fit: Fit, mismatch: Mismatch) -> Iterator[str]:
+    def nearest_that_work(self, fit: Fit, mismatch: Mismatch) -> Iterator[str]:
         """Yield a pin for each package that the user could move alone. Each is tried in place of their own."""
         pinned = {limit.name for limit in self.problem.request.limits if limit.specifier}
         for wanted in (parse_requirement(remedy.requirement) for remedy in mismatch.remedies()):
@@ -133,10 +138,16 @@ class Steering:
 
 def _downgrades(before: Fit, after: Fit) -> tuple[int, int]:
     """Count the packages that became older: those that were asked for, and all."""
+    return len(_older_asked(before, after)), len(older_packages(before, after))
+
+
+def older_packages(before: Fit, after: Fit) -> set[str]:
     old, new = versions_of(before), versions_of(after)
-    older = {name for name in old.keys() & new.keys() if new[name] < old[name]}
-    asked = {wanted.name for wanted in before.problem.request.wanted}
-    return len(older & asked), len(older)
+    return {name for name in old.keys() & new.keys() if new[name] < old[name]}
+
+
+def _older_asked(before: Fit, after: Fit) -> set[str]:
+    return older_packages(before, after) & {wanted.name for wanted in before.problem.request.wanted}
 
 
 def _repinned(problem: Problem, name: str, version: Version) -> Problem:

@@ -50,6 +50,7 @@ class Query:
     sources: Mapping[str, str] = field(default_factory=dict)  # packages that must come from a certain index
     prefer: Mapping[str, str] = field(default_factory=dict)  # versions to keep where they fit
     only_wheels: Sequence[str] = ()
+    metadata: Sequence[KnownMetadata] = ()  # outranks what the packages say
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,12 @@ class UvCompile:
         project = {"name": "your-request", "version": "0", "dependencies": list(query.requirements)}
         searched = [self._index(name) for name in (*self.request.indexes, PYPI, *self.extra_indexes)]
         searched[-1]["default"] = True
-        settings = {"index": searched, "dependency-metadata": [known.to_setting() for known in self.metadata]}
+        metadata = {(known.name, known.version): known for known in (*self.metadata, *query.metadata)}
+        settings = {
+            "index": searched,
+            "find-links": list(self.site.find_links),
+            "dependency-metadata": [known.to_setting() for known in metadata.values()],
+        }
         files = {
             "pyproject.toml": tomli_w.dumps({"project": project, "tool": {"uv": uv_table}}),
             "uv.toml": tomli_w.dumps(settings),
@@ -194,6 +200,8 @@ def compile_error(result: process.Result) -> DsenvError:
         return SurroundingsError("network", f"uv could not read a package index:\n{ending}", NETWORK_HINT)
     if "No solution found" in said:
         hint = "For a release that is only minutes old, pass --refresh." if _UNLISTED.search(said) else ""
+        if minors := re.findall(r"manylinux_2_(\d+)", said.partition("Wheels are available")[2]):
+            hint = f"If your machines have glibc 2.{min(map(int, minors))} or newer, say so with --glibc."
         return NoFitError(PYPI_CONFLICT, CONFLICT_HEADLINE + bullet_list(_short_explanation(said)), hint)
     if failed := _BUILD_FAILED.search(said):
         message = f"{failed[1]} has no wheel, and its setup.py fails to give its requirements:\n{ending}"

@@ -13,6 +13,7 @@ from packaging.version import Version
 from dsenv.model.machine import PLATFORMS
 
 _UV_GLIBCS = (17, 28, *range(31, 41))
+GLIBCS = tuple(Version(f"2.{minor}") for minor in _UV_GLIBCS)  # those that uv can resolve for
 _LEGACY = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from packaging.version import Version
@@ -124,12 +124,25 @@ def is_row_of(stack: Stack, part: Part, row: Row) -> bool:
     return not isinstance(row, Torch) or row.index == stack.torch_index
 
 
+@dataclass(frozen=True)
+class PlannedBuild:
+    """A package that has no wheel on its index, and has compiled code."""
+
+    package: str
+    version: str
+    prebuilt: str = ""  # the wheel from its project's release. Without one, it is compiled.
+    archs: tuple[str, ...] = ()  # what an extension is compiled for
+    minutes: int = 0  # roughly what one core takes
+
+
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     target: Target
     stack: Stack
     not_newer: tuple[str, ...]  # why nothing newer was picked
     warnings: tuple[str, ...]
+    builds: tuple[PlannedBuild, ...] = ()
+    native: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by package: what conda brings for it
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self.stack) | {
@@ -137,4 +150,6 @@ class Plan:
             "assumptions": self.target.assumptions,
             "not_newer": self.not_newer,
             "warnings": self.warnings,
+            "builds": [asdict(build) for build in self.builds],
+            "native": dict(self.native),
         }

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import cast
 
 from packaging.version import Version
@@ -13,6 +13,7 @@ from dsenv.model.parts import Part
 from dsenv.model.request import PYPI, Request
 from dsenv.model.requirements import parse_requirement
 from dsenv.stack.check import Check, Given
+from dsenv.stack.extensions import WantedExtension
 from dsenv.stack.model import Added
 from dsenv.stack.request_checks import request_checks, requirement_checks, series_pin, wanted_ops
 from dsenv.stack.rule_checks import rule_checks
@@ -33,6 +34,7 @@ class Problem:
     options: Options
     checks: tuple[Check, ...]
     added: tuple[Added, ...] = ()  # `request` and `checks` include them
+    extensions: Mapping[str, WantedExtension] = field(default_factory=dict)  # by name. `checks` include theirs.
 
     @classmethod
     def of(cls, table: Table, target: Target, request: Request) -> Problem:
@@ -93,6 +95,9 @@ class Problem:
                 checks.append(series_pin("python", str(requirement.specifier)))
             problem = replace(problem.adding(*checks), request=request, added=(*problem.added, added))
         return problem
+
+    def with_extension(self, wanted: WantedExtension) -> Problem:
+        return replace(self.adding(*wanted.checks()), extensions={**self.extensions, wanted.name: wanted})
 
     def admits(self, answer: Combination) -> bool:
         return all(check.holds(answer) for check in self.checks)

@@ -1,0 +1,125 @@
+"""Find the stack and the packages together: around the compiled packages, the fixes and the package rules."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from dsenv.errors import NoFitError
+from dsenv.model.parts import PACKAGE_PARTS
+from dsenv.resolve.compiled import NO_BINARY, prebuilt_checks, with_compiled_packages
+from dsenv.resolve.previous_pins import PreviousPins
+from dsenv.resolve.stack_fit import Fit, StackFitter
+from dsenv.resolve.stack_packages import StackPackages
+from dsenv.resolve.steering import State, Steering, older_packages
+from dsenv.stack.check import Check
+from dsenv.stack.model import Added, Fixes
+from dsenv.stack.problem import Problem
+from dsenv.util.log import log
+from dsenv.util.text import bullet_list
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    problem: Problem  # with the checks for its compiled packages, and without fixes and remedies
+    steering: Steering
+    state: State
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Fitter:
+    packages: StackPackages
+    previous: PreviousPins | None
+    fixes: Fixes
+
+    def fit(self, problem: Problem, warn: Callable[[str], None]) -> Fit:
+        """Return the best fit, and warn of what is wrong with it. Refuse one whose binaries cannot work."""
+        outcome = self._with_prebuilt_wheels(self._settle(problem))
+        fit = outcome.state.fit
+        skipped = problem.request.skipped_imports
+        fatal = [one for one in outcome.state.mismatches if one.is_fatal and skipped.isdisjoint(one.packages)]
+        if fatal:
+            message = "These wheels cannot work, and your requirements allow no others:"
+            message += bullet_list(one.reason for one in fatal)
+            nearest = [way for one in fatal for way in outcome.steering.nearest_that_work(fit, one)]
+            hint = f"The nearest that works is {' or '.join(nearest)}. " if nearest else ""
+            name = fatal[0].packages[0]
+            hint += f"Or do without {name}." if nearest else f"Do without {name}."
+            raise NoFitError(NO_BINARY, message, f"{hint} To lock it all the same, pass --skip-import {name}.")
+        for warning in (*outcome.warnings, *outcome.steering.warnings(outcome.state)):
+            warn(warning)
+        return fit
+
+    def _settle(self, problem: Problem) -> _Outcome:
+        """Fit and steer. A compiled package that turns up on the way brings its checks, and the search starts again."""
+        while True:
+            warnings: list[str] = []
+            with_fixes, fit = self._fit_with_fixes(problem, warnings.append)
+            widened = with_compiled_packages(problem, fit, self.packages.resolver)
+            if widened is problem:
+                steering = Steering(with_fixes, self.packages)
+                state = steering.steer(fit)
+                widened = with_compiled_packages(problem, state.fit, self.packages.resolver)
+                if widened is problem:
+                    return _Outcome(problem, steering, state, tuple(warnings))
+            problem = widened
+
+    def _fit_with_fixes(self, unfixed: Problem, warn: Callable[[str], None]) -> tuple[Problem, Fit]:
+        """Return the problem with those fixes added that the user's requirements still allow, and its fit."""
+
+        def fit_with(fixes: Sequence[Added]) -> tuple[Problem, Fit]:
+            problem = unfixed.with_added(fixes)
+            fitter = StackFitter(problem, self.packages)
+            previous = self.previous.stack(problem) if self.previous else None
+            return problem, fitter.fit_quickly(previous) if self.fixes.must_fit else fitter.fit(previous)
+
+        if self.fixes.must_fit or not self.fixes.added:
+            return fit_with(self.fixes.added)
+        with contextlib.suppress(NoFitError):
+            return fit_with(self.fixes.added)
+        problem, fit = fit_with(())
+        for fix in self.fixes.added:
+            try:
+                problem, fit = fit_with((*problem.added, fix))
+            except NoFitError:
+                warn(f"{fix.requirement}, which `dsenv fix` found, no longer fits your requirements, and is dropped.")
+        return problem, fit
+
+    def _with_prebuilt_wheels(self, outcome: _Outcome) -> _Outcome:
+        """Move to a stack that spares a package its build, wherever that costs the other packages nothing."""
+        spared = set()
+        for name, check in prebuilt_checks(outcome.problem, outcome.state.fit, self.packages.resolver):
+            if name not in spared and (better := self._with_wheel_of(outcome, name, check)):
+                outcome = better
+                spared.add(name)
+        return outcome
+
+    def _with_wheel_of(self, outcome: _Outcome, name: str, check: Check) -> _Outcome | None:
+        problem = outcome.problem.adding(check)
+        if not check.holds(outcome.state.fit.answer) and (self._keeps_stack_of(name) or not problem.any_answer()):
+            return None
+        try:
+            trial = self._settle(problem)
+        except NoFitError as error:
+            log.debug("decided: compile %s, as no stack with %s fits (%s)", name, check.name, error.code)
+            return None
+        costs = _cost(outcome.state.fit, trial.state.fit)
+        if costs or trial.state.badness > outcome.state.badness or len(trial.warnings) > len(outcome.warnings):
+            log.debug("decided: compile %s, as %s would cost: %s", name, check.name, ", ".join(costs) or "a mismatch")
+            return None
+        return trial
+
+    def _keeps_stack_of(self, name: str) -> bool:
+        """A previous lock that has the package has made this choice already."""
+        return bool(self.previous and name in self.previous.pypi_versions() and self.previous.keeps("torch"))
+
+
+def _cost(before: Fit, after: Fit) -> list[str]:
+    """Return the user's packages that became older. Those that are built for one torch have to follow it."""
+    table = before.problem.table
+    following = {*PACKAGE_PARTS, *table.torch_family, *table.extensions, *table.binaries.built_for}
+    following |= {name for name, package in after.resolution.items() if "+" in package.version}
+    asked = {wanted.name for wanted in before.problem.request.wanted}
+    return sorted((older_packages(before, after) & asked) - following)
