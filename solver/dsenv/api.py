@@ -144,7 +144,7 @@ def solve_for_file(
     is_ordinary_file = path and (path.is_file() or not path.exists())  # not a pipe or a device
     base = path.resolve().parent if path and is_ordinary_file else Path.cwd()
     previous = read_previous_lock(path, progress) if path else None
-    request = rebased(request, Path.cwd(), base)
+    request = rebased(replace(request, find_links=site.find_links), Path.cwd(), base)
     if previous:
         request = with_previous_inputs(request, previous.request, progress)
     if not request.ds_configs:
@@ -234,14 +234,18 @@ def pack(
     bundle: PathLike,
     *,
     with_dsenv: bool = True,
+    built: bool = False,
     site: Site | None = None,
     progress: Progress = SILENT,
 ) -> str:
-    """Write the lock and all its files into `bundle`, and return that file's sha256."""
+    """Write the lock and all its files into `bundle`, and return that file's sha256.
+
+    With `built`, what `create` has compiled for the lock goes in too.
+    """
     from dsenv.bundle.pack import pack_bundle
 
     with _lock_and_source(Context(load_table(), progress, site), lock) as (opened, source):
-        return pack_bundle(opened, source, Path(bundle), progress, with_dsenv=with_dsenv)
+        return pack_bundle(opened, source, Path(bundle), progress, with_dsenv=with_dsenv, built=built)
 
 
 def verify(

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dsenv.bundle import trees
-from dsenv.bundle.archive import LOCK, MANIFEST, PROGRAM, Archive, write_archive
+from dsenv.bundle.archive import BUILT, LOCK, MANIFEST, PROGRAM, Archive, write_archive
+from dsenv.bundle.built import pack_built
 from dsenv.bundle.source import member_name
 from dsenv.errors import InputError, reporting_full_disk
 from dsenv.fetch import cache
@@ -23,7 +24,9 @@ from dsenv.util.threads import Workers
 _TOOLS_THAT_ASK_GIT = {"setuptools-scm", "versioneer", "dunamai", "pbr", "setuptools-git-versioning"}
 
 
-def pack_bundle(lock: Lock, source: PackageSource, output: Path, progress: Progress, *, with_dsenv: bool) -> str:
+def pack_bundle(
+    lock: Lock, source: PackageSource, output: Path, progress: Progress, *, with_dsenv: bool, built: bool
+) -> str:
     """Write the bundle and return its sha256. It replaces `output` only once it has been read back and checked."""
     _check_output(output)
     with (
@@ -39,6 +42,8 @@ def pack_bundle(lock: Lock, source: PackageSource, output: Path, progress: Progr
         with downloading(source, sorted(missing, key=lambda download: -download.size), progress):
             if with_dsenv:
                 made_here[PROGRAM] = _pack_program(lock, source, scratch, progress)
+        if built:
+            made_here[BUILT] = pack_built(lock, source, scratch, progress)
         members = {name: (path, file_digest(path)) for name, path in made_here.items()}
         members |= {member_name(file): (source.path(file), file.sha256) for file in downloaded_files(lock)}
         return _write_and_check(members, output, progress)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from dsenv.bundle.archive import LOCK, Archive
+from dsenv.bundle.archive import BUILT, LOCK, Archive
 from dsenv.bundle.trees import unpack_tree
 from dsenv.errors import SurroundingsError
 from dsenv.fetch.downloads import DownloadCache, PartialFile
@@ -46,6 +46,10 @@ class BundleSource(PackageSource):
     scratch: Path  # where source trees are unpacked
     checks_commits = False
 
+    @property
+    def built(self) -> Path | None:
+        return self._tree(BUILT, ".built", "compiled files") if BUILT in self.archive.members else None
+
     def locate(self, file: LockedFile) -> Download:
         return Download(file, str(self.archive.path), self.archive.members[member_name(file)].size)
 
@@ -59,12 +63,16 @@ class BundleSource(PackageSource):
         member = member_name(file)
         if file.sha256:
             return self._copy_to_cache(member, Path(file.path).name, file.sha256)
-        tree = self.scratch / file.name
+        return self._tree(member, file.name, f"sources of {file.name}")
+
+    def _tree(self, member: str, name: str, what: str) -> Path:
+        """Return the folder that a member unpacks to."""
+        tree = self.scratch / name
         if not tree.exists():
             try:
                 unpack_tree(self._copy_to_cache(member, "source.tar", self.archive.hashes[member]), tree)
             except (ValueError, tarfile.TarError, FileExistsError, NotADirectoryError, IsADirectoryError) as error:
-                self.archive.refuse(f"has unusable sources of {file.name}: {error}")
+                self.archive.refuse(f"has unusable {what}: {error}")
         return tree
 
     def _copy_to_cache(self, member: str, name: str, sha256: str, advance: Advance = ignore_progress) -> Path:

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from rich import progress
 from rich.console import Console, RenderableType
 
-from dsenv.util.progress import Advance
+from dsenv.cli.estimate import Estimate
+from dsenv.util.progress import FILES, Advance
 
 
 class _Optional(progress.ProgressColumn):
@@ -30,11 +31,12 @@ class Bars:
         self._shown = progress.Progress(
             progress.SpinnerColumn(),
             progress.TextColumn("{task.description}", markup=False),
-            _Optional(progress.BarColumn(), "bytes", "items"),
-            _Optional(progress.MofNCompleteColumn(), "items"),
+            _Optional(progress.BarColumn(), "bytes", "items", FILES),
+            _Optional(progress.MofNCompleteColumn(), "items", FILES),
             _Optional(progress.DownloadColumn(), "bytes"),
             _Optional(progress.TransferSpeedColumn(), "bytes"),
             progress.TimeElapsedColumn(),
+            progress.TextColumn("{task.fields[rest]}"),
             console=Console(stderr=True),
             transient=True,
         )
@@ -45,12 +47,14 @@ class Bars:
             unit = "items"
         with self._changing:
             self._shown.start()
-            task = self._shown.add_task(title, total=total, unit=unit)
+            task = self._shown.add_task(title, total=total, unit=unit, rest="")
+        estimate = Estimate(total or 0)
 
         def advance(amount: int) -> None:
             with self._changing:
                 if task in self._shown.task_ids:  # a stopped worker may report late
-                    self._shown.advance(task, amount)
+                    estimate.done += amount
+                    self._shown.update(task, advance=amount, rest=estimate.rest() if unit == FILES else "")
 
         try:
             yield advance

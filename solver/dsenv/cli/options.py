@@ -97,6 +97,13 @@ request = group(
     click.Option(
         ["--default-sources-only"], is_flag=True, help="Leave out, and name, what is not from PyPI or conda-forge."
     ),
+    click.Option(["--no-prebuilt"], is_flag=True, help="Compile extensions, and lock no wheel from their releases."),
+    option(
+        "--use-site",
+        metavar="NAME",
+        multiple=True,
+        help="Use the site's own mpi, ffmpeg or rust, and leave conda's out. Repeatable.",
+    ),
     option("--python", metavar="VERSION", help="The Python version, or a range."),
     option(
         "--ops", metavar="OP,OP", multiple=True, help="DeepSpeed ops to provide for, besides cpu_adam and fused_adam."
@@ -158,6 +165,7 @@ site = group(
     option("--index-url", metavar="URL", help="A mirror of PyPI."),
     option("--torch-index-url", metavar="URL", help="A mirror of the PyTorch index: the folder above cu118/."),
     option("--index", "indexes", metavar="NAME=URL", multiple=True, help="A private index. Repeatable."),
+    option("-f", "--find-links", metavar="DIR|URL", multiple=True, help="A folder or a page of wheels. Repeatable."),
     option("--channel-alias", metavar="URL", help="A mirror that holds every conda channel."),
     option(
         "--channel-url",

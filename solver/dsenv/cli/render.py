@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from dsenv.cli.render_builds import build_lines
 from dsenv.cli.terminal import printable, styled
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from dsenv.model.finding import Finding
     from dsenv.smoke.report import Level, Report, Status
     from dsenv.stack.model import Added, Evidence, Plan, Stack
+    from dsenv.table.model import Table
 
 _EVIDENCE: dict[Evidence, str] = {
     "built": "built (the ops were really built with these parts; `dsenv create` tries your other packages)",
@@ -59,10 +61,11 @@ def _why_added(added: Added) -> str:
     return printable(added.reason) + found
 
 
-def plan_lines(plan: Plan) -> Iterator[str]:
+def plan_lines(plan: Plan, table: Table) -> Iterator[str]:
     for machine in plan.target.machines:
         yield f"For {machine.label}"
     yield from stack_lines(plan.stack)
+    yield from build_lines(table, plan.stack, plan.builds, plan.native)
     if plan.not_newer:
         yield "Why nothing newer:"
         for reason in plan.not_newer:

@@ -9,6 +9,7 @@ import click
 
 from dsenv.cli import options, render
 from dsenv.cli.machines import TargetOptions, cluster_options, target_options
+from dsenv.cli.render_builds import build_lines
 from dsenv.cli.terminal import Terminal, print_json, say
 
 if TYPE_CHECKING:
@@ -65,6 +66,7 @@ def plan(target: TargetOptions, request: Request, site: Site, table: str | None,
       dsenv plan --gpu v100 --gpu h100 --json
     """
     from dsenv import api
+    from dsenv.table.load import load_table
 
     progress = Terminal()
     request = api.searching_named_indexes(request, site)
@@ -74,7 +76,7 @@ def plan(target: TargetOptions, request: Request, site: Site, table: str | None,
     if as_json:
         print_json(found.to_json())
     else:
-        click.echo("\n".join(render.plan_lines(found)))
+        click.echo("\n".join(render.plan_lines(found, load_table(table))))
 
 
 @click.command()
@@ -109,7 +111,9 @@ def solve(
       dsenv solve -o env.lock --upgrade-package transformers
     """
     from dsenv import api
+    from dsenv.lock.model import planned_builds
     from dsenv.lock.write import dump_lock, write_lock
+    from dsenv.table.load import load_table
 
     if output and not output.absolute().parent.is_dir():
         raise click.UsageError(f"The folder of -o {output} does not exist.")
@@ -123,7 +127,9 @@ def solve(
         site=site,
         progress=Terminal(),
     )
-    click.echo("\n".join(render.stack_lines(lock.stack)), err=True)
+    native = {package.name: package.links.native for package in lock.python_packages if package.links.native}
+    builds = build_lines(load_table(table), lock.stack, planned_builds(lock), native)
+    click.echo("\n".join((*render.stack_lines(lock.stack), *builds)), err=True)
     if output:
         write_lock(lock, output)
     else:

@@ -20,9 +20,10 @@ if TYPE_CHECKING:
 @options.lock
 @click.option("-o", "--output", required=True, type=click.Path(path_type=Path), help="The bundle to write.")
 @click.option("--dsenv/--no-dsenv", "with_dsenv", default=True, help="Put in dsenv and a Python for it (the default).")
+@click.option("--built", is_flag=True, help="Also put in the wheels and ops that `create` has compiled here.")
 @options.site
 @options.as_json
-def pack(lock: str, output: Path, with_dsenv: bool, site: Site, as_json: bool) -> None:
+def pack(lock: str, output: Path, with_dsenv: bool, built: bool, site: Site, as_json: bool) -> None:
     """Write one file that installs LOCK where there is no network, and print its sha256.
 
     \b
@@ -34,7 +35,7 @@ def pack(lock: str, output: Path, with_dsenv: bool, site: Site, as_json: bool) -
     """
     from dsenv import api
 
-    sha256 = api.pack(lock, output, with_dsenv=with_dsenv, site=site, progress=Terminal())
+    sha256 = api.pack(lock, output, with_dsenv=with_dsenv, built=built, site=site, progress=Terminal())
     if as_json:
         print_json({"bundle": str(output), "bytes": output.stat().st_size, "sha256": sha256})
     else:

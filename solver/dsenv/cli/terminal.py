@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Literal
 
 import click
 
+from dsenv.cli.estimate import Estimate
 from dsenv.errors import redact
-from dsenv.util.progress import Advance, Progress, ignore_progress
+from dsenv.util.progress import FILES, Advance, Progress, ignore_progress
 
 if TYPE_CHECKING:
     from dsenv.cli.bars import Bars
@@ -57,6 +58,12 @@ def print_json(data: object) -> None:
     click.echo(json.dumps(data, indent=2))
 
 
+def _file_counter(total: int) -> Advance:
+    """Return an `Advance` that prints a line each time."""
+    estimate = Estimate(total)
+    return lambda amount: print_to_stderr(f"  {estimate.after(amount)}")
+
+
 class Terminal(Progress):
     """Shows bars on a terminal, and one line for each step elsewhere."""
 
@@ -74,7 +81,7 @@ class Terminal(Progress):
     def step(self, title: str, total: int | None = None, unit: str = "") -> Iterator[Advance]:
         if not sys.stderr.isatty():
             print_to_stderr(f"{title} ...")
-            yield ignore_progress
+            yield _file_counter(total) if total and unit == FILES else ignore_progress
             return
         from dsenv.cli.bars import Bars
 

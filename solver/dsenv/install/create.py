@@ -9,6 +9,7 @@ from dsenv.context import Context
 from dsenv.errors import InputError, reporting_full_disk
 from dsenv.fetch import cache
 from dsenv.install import build_settings, last_report, op_cache, preflight
+from dsenv.install.build_cache import BuildCache, team_folder
 from dsenv.install.drift import find_drift
 from dsenv.install.environment import Environment
 from dsenv.install.package_source import PackageSource
@@ -52,6 +53,7 @@ class Creator:
     def check(self, environment: Environment) -> str:
         """Raise if the lock cannot be installed here. Return all outside the environment that the proof depends on."""
         preflight.check_folder(environment)
+        team_folder()
         machine = preflight.check_machine(self.lock, self.context.table, ignore_gpu=self.ignore_gpu)
         if self.cuda_home and not self.lock.request.cuda_home:
             raise InputError("bad-request", "This lock has its own toolkit, so --cuda-home does not apply.")
@@ -65,6 +67,10 @@ class Creator:
         """Keep a report that passed, so that `create` need not prove the same again."""
         last_report.save(environment, self.check(environment), report)
 
+    @property
+    def build_cache(self) -> BuildCache:
+        return BuildCache(self.context.progress, self.source.built)
+
     def settings(self, environment: Environment) -> dict[str, str]:
         return build_settings.settings_for(environment, self.lock, self._site_toolkit)
 
@@ -72,8 +78,8 @@ class Creator:
         """Install at `staged`, to be used at `final`."""
         from dsenv.install.installer import Installer
 
-        Installer(self.lock, self.source, self.context.progress, staged, final).install(self.settings(final))
-        op_cache.copy_to_environment(staged, self.lock)
+        Installer(self.context, self.lock, self.source, staged, final).install(self.settings(final))
+        op_cache.copy_to_environment(self.build_cache, staged, self.lock)
 
     def proof(self, environment: Environment, runner: Runner) -> Proof:
         return Proof(self.context, environment.prefix, self.lock, self._project, runner)
@@ -86,7 +92,7 @@ class Creator:
         targets = [gpu.capability for gpu in self.lock.target.gpus]
         build = proof.build_ops(targets, fresh=False, keep=True, use_gpu=not self.ignore_gpu)
         if not build.failed_output:
-            op_cache.copy_to_cache(environment, self.lock)
+            op_cache.copy_to_cache(self.build_cache, environment, self.lock)
         return proof, build
 
     def _install_and_prove(self, environment: Environment) -> Report:

@@ -48,9 +48,10 @@ def _pypi_drift(environment: Environment, lock: Lock, files: list[RecordedFile])
 def _is_locked_version(installed: str, package: PypiFile | DirectPackage) -> bool:
     if isinstance(package, DirectPackage):  # its build decides its version
         return True
-    if "+" not in package.version:  # a build may add a local part that the file name lacks
-        installed = installed.partition("+")[0]
-    return canonicalize_version(installed) == canonicalize_version(package.version)
+    locked = package.version
+    if "+" not in locked or "+" not in installed:  # a build may add a local part, and so may a file's name
+        locked, installed = locked.partition("+")[0], installed.partition("+")[0]
+    return canonicalize_version(installed) == canonicalize_version(locked)
 
 
 def _conda_drift(environment: Environment, lock: Lock, of_wheels: list[RecordedFile]) -> Drift:

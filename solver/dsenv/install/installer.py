@@ -6,8 +6,9 @@ import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
+from dsenv.context import Context
 from dsenv.fetch.conda_install import link_archives
-from dsenv.install import build_settings, cuda_links, disk_space
+from dsenv.install import build_settings, cuda_links, disk_space, triton_ptxas
 from dsenv.install.environment import Environment
 from dsenv.install.package_source import PackageSource, downloading, missing_files
 from dsenv.install.source_builds import SourceBuilder
@@ -15,7 +16,6 @@ from dsenv.install.wheels import WheelInstaller, unpack
 from dsenv.lock.locate import Download, download_name, downloaded_files
 from dsenv.lock.model import Lock, LockedFile
 from dsenv.lock.write import dump_lock
-from dsenv.util.progress import Progress
 from dsenv.util.threads import Workers, cores
 
 _WORTH_UNPACKING_EARLY = 10 << 20
@@ -26,15 +26,15 @@ class Installer:
     """Installs at `staged`, to be used at `final`. A failure leaves no half of an environment."""
 
     def __init__(
-        self, lock: Lock, source: PackageSource, progress: Progress, staged: Environment, final: Environment
+        self, context: Context, lock: Lock, source: PackageSource, staged: Environment, final: Environment
     ) -> None:
         self.lock = lock
         self.source = source
-        self.progress = progress
+        self.progress = context.progress
         self.staged = staged
         self.final = final
         self.wheels = WheelInstaller(staged, lock, source)
-        self.builder = SourceBuilder(staged, lock, source, self.wheels)
+        self.builder = SourceBuilder(context, lock, source, staged, final)
         # An early package is built before any wheel is there, so it sees its locked tools and nothing else.
         self.early_recipes = [recipe for recipe in lock.recipes if not recipe.with_environment]
         self.late_recipes = [recipe for recipe in lock.recipes if recipe.with_environment]
@@ -53,7 +53,8 @@ class Installer:
             self.staged.start_installing()
             self._install_packages(missing, settings)
             cuda_links.link_cuda(self.staged, lock, settings["cuda_home"])
-            self.builder.build_and_install(self.late_recipes, self.progress)
+            triton_ptxas.link_ptxas(self.staged, lock, settings["cuda_home"])
+            self.builder.build_and_install(self.late_recipes)
             self.staged.lock.write_text(dump_lock(lock), encoding="utf-8")
             self.staged.set_state("installed")
         except Exception:
@@ -80,7 +81,7 @@ class Installer:
                 self._install_conda_packages()
                 build_settings.write(self.staged, lock, settings)
                 wait_for(for_early_builds)
-                cached_builds = self.builder.build_and_install(self.early_recipes, self.progress)
+                cached_builds = self.builder.build_and_install(self.early_recipes)
             count = sum(package.is_wheel for package in lock.python_packages)
             with self.progress.step(f"Installing {count} wheels"):
                 unpackers.wait()

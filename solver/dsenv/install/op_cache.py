@@ -1,31 +1,23 @@
-"""Carry the object files of a smoke build through the cache to the next environment that can use them.
+"""Carry the object files of a smoke build through the build cache to the next environment that can use them.
 
-They are not taken on trust: before an environment links one, it checks the object's key and hash.
+Before an environment links one, it checks the object's key and hash.
 """
 
 from __future__ import annotations
 
 import contextlib
-import os
-import shutil
-from pathlib import Path
 
+from dsenv.install.build_cache import BuildCache, copy_into, object_files
 from dsenv.install.build_settings import toolchain_digest
 from dsenv.install.environment import Environment
 from dsenv.lock.model import Lock
-from dsenv.util.files import cache_dir
 
 
-def copy_to_environment(environment: Environment, lock: Lock) -> None:
-    with contextlib.suppress(OSError):  # there may be none
-        os.utime(_folder(lock))  # pruning goes by last use
-        shutil.copytree(_folder(lock), environment.kept_ops, dirs_exist_ok=True)
+def copy_to_environment(cache: BuildCache, environment: Environment, lock: Lock) -> None:
+    for name, path in cache.ops(toolchain_digest(lock)).items():
+        with contextlib.suppress(OSError):  # it is then compiled
+            copy_into(environment.kept_ops, name, path)
 
 
-def copy_to_cache(environment: Environment, lock: Lock) -> None:
-    with contextlib.suppress(OSError):
-        shutil.copytree(environment.kept_ops, _folder(lock), dirs_exist_ok=True)
-
-
-def _folder(lock: Lock) -> Path:
-    return cache_dir() / "ops" / toolchain_digest(lock)
+def copy_to_cache(cache: BuildCache, environment: Environment, lock: Lock) -> None:
+    cache.keep_ops(toolchain_digest(lock), object_files(environment.kept_ops))

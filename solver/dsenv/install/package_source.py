@@ -28,9 +28,14 @@ class PackageSource:
     base: Path  # where the lock's relative paths start
     checks_commits = True  # a git tree really is its commit, so what is built from it may be cached under that id
 
+    @property
+    def built(self) -> Path | None:
+        """A folder of wheels and ops that were compiled elsewhere, and came with the files."""
+        return None
+
     def locate(self, file: LockedFile) -> Download:
         """Return where the file can be fetched, with its size if the server tells."""
-        download = locate(self.downloads.http, file)
+        download = locate(self.downloads, file)
         return replace(download, size=download.size or self.downloads.http.size(download.url))
 
     def fetch(self, download: Download, advance: Advance) -> Path:

@@ -1,153 +1,121 @@
-"""Build the packages that have no wheel, with their locked tools and the environment's toolchain."""
+"""Get a wheel for each package that has none: from a build cache, or else by building it."""
 
 from __future__ import annotations
 
-import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from dsenv.errors import NoFitError, mentions_full_disk, redact, surroundings_error
-from dsenv.fetch.uv import LOCAL_ONLY, run_uv
+from dsenv.context import Context
+from dsenv.install.build_cache import BuildCache, team_folder
+from dsenv.install.build_keys import Build, plan_build
+from dsenv.install.build_run import BuildRunner
 from dsenv.install.environment import Environment
 from dsenv.install.package_source import PackageSource
+from dsenv.install.relocate import relocate
 from dsenv.install.wheels import WheelInstaller
-from dsenv.lock.model import BuildRecipe, DirectPackage, Lock, PypiFile
-from dsenv.util.files import cache_dir, file_digest, replacing, text_digest
-from dsenv.util.first_error import first_error
+from dsenv.lock.model import BuildRecipe, DirectPackage, Lock
+from dsenv.util.file_locks import exclusive_lock
+from dsenv.util.files import cache_dir, remove
 from dsenv.util.log import log
-from dsenv.util.progress import Progress
-
-
-class BuildError(NoFitError):
-    """A package could not be built from its sources."""
-
-    package = ""
 
 
 class SourceBuilder:
-    def __init__(self, environment: Environment, lock: Lock, source: PackageSource, wheels: WheelInstaller) -> None:
-        self.environment = environment
+    """Builds in the environment `staged`, which is to be used at `final`."""
+
+    def __init__(
+        self, context: Context, lock: Lock, source: PackageSource, staged: Environment, final: Environment
+    ) -> None:
+        self.progress = context.progress
         self.lock = lock
         self.source = source
-        self.wheels = wheels
-        self.packages = {package.name: package for package in lock.python_packages}
+        self.prefixes = [staged.prefix, final.prefix]
+        self.cache = BuildCache(context.progress, source.built)
+        self.wheels = WheelInstaller(staged, lock, source)
+        self.runner = BuildRunner(context, staged, source, self.wheels)
 
-    def build_and_install(self, recipes: Sequence[BuildRecipe], progress: Progress) -> dict[str, Path]:
+    def build_and_install(self, recipes: Sequence[BuildRecipe]) -> dict[str, Path]:
         """Build each package before any is installed, so that none sees another.
 
-        A wheel that is kept in the cache is not installed but returned, by name, to be linked with the lock's own.
+        A pure wheel in dsenv's own cache is not installed but returned, by name, to be linked with the lock's own.
         """
-        cached = {}
-        uncached = []
+        builds = [plan_build(recipe, self.lock, self.source) for recipe in recipes]
         with tempfile.TemporaryDirectory(prefix="dsenv-wheels-") as folder:
-            for recipe in recipes:
-                package = self.packages[recipe.package]
-                with progress.step(f"Building {recipe.package}"):
-                    if isinstance(package, DirectPackage) and package.editable:
-                        self._install_editable(recipe, package)
-                        continue
-                    wheel = self._cached_wheel(recipe) or self._build(recipe, Path(folder, recipe.package))
-                    if wheel.is_relative_to(folder):
-                        uncached.append(wheel)
-                    else:
-                        cached[recipe.package] = wheel
-            self.wheels.install(uncached, "--no-cache")
-        return cached
+            wheels = self._get_wheels(builds, Path(folder))
+            pure = {build.recipe.package for build in builds if build.pure_key}
+            linked = {name: wheel for name, wheel in wheels.items() if name in pure and _is_in_own_cache(wheel)}
+            self.wheels.install([wheel for name, wheel in wheels.items() if name not in linked], "--no-cache")
+        return linked
 
-    def _install_editable(self, recipe: BuildRecipe, package: DirectPackage) -> None:
-        folder = self.source.path(package) / package.subdirectory
-        with self._scratch_with_tools(recipe) as scratch:
-            self._run_uv(recipe, scratch, "pip", "install", *LOCAL_ONLY, "-e", folder)
+    def _get_wheels(self, builds: Sequence[Build], folder: Path) -> dict[str, Path]:
+        wheels = {build.recipe.package: wheel for build in builds if (wheel := self._kept_wheel(build))}
+        waiting = [build for build in builds if build.recipe.package not in wheels]
+        # The first build tries its first files anyway. A later one must not fail only after that one's hours.
+        for build in [build for build in waiting if build.key and build.recipe.with_environment][1:]:
+            if wheel := self.build(build, folder, first_files_only=True):
+                wheels[build.recipe.package] = wheel
+        for build in waiting:
+            if build.recipe.package not in wheels and (wheel := self.build(build, folder)):
+                wheels[build.recipe.package] = wheel
+        return wheels
 
-    def _build(self, recipe: BuildRecipe, output: Path) -> Path:
-        """Build a wheel in `output`, and return it.
-
-        Of a pure wheel from a fixed source, the cache's copy is returned.
-        """
-        with self._scratch_with_tools(recipe) as scratch:
-            sources = self._sources(self.packages[recipe.package], scratch)
-            self._run_uv(recipe, scratch, "build", "--wheel", "--offline", "-o", output, sources)
-        wheel = next(output.glob("*.whl"))
-        folder = self._cache_folder(recipe)
-        if folder is None or not wheel.name.endswith("-none-any.whl"):
-            return wheel
-        copy = folder / file_digest(wheel) / wheel.name
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(copy) as draft:
-            shutil.copyfile(wheel, draft)
-        return copy
-
-    def _cached_wheel(self, recipe: BuildRecipe) -> Path | None:
-        folder = self._cache_folder(recipe)
-        if folder is None:
+    def _kept_wheel(self, build: Build) -> Path | None:
+        wheel = self.cache.find_wheel(build.keys)
+        if wheel is None:
             return None
-        for wheel in folder.glob("*/*.whl"):
-            if file_digest(wheel) == wheel.parent.name:
-                log.debug("decided: use the wheel of %s that was built before", recipe.package)
-                os.utime(wheel.parent)  # pruning goes by last use
+        name, team = build.recipe.package, team_folder()
+        log.debug("decided: use the wheel of %s that was built before: %s", name, wheel)
+        if team and wheel.is_relative_to(team):
+            with self.progress.step(f"Taking {name} as it was built for {team}"):
                 return wheel
-        return None
+        if team and _is_in_own_cache(wheel) and not any(team.glob(f"built/{wheel.parts[-3]}/*/*.whl")):
+            return self.cache.keep_wheel(wheel.parts[-3], wheel)
+        return wheel
 
-    def _cache_folder(self, recipe: BuildRecipe) -> Path | None:
-        """Return where the package's wheel is kept, or None if the lock does not cover all that goes into it."""
-        package = self.packages[recipe.package]
-        content = package.sha256
-        subdirectory = ""
-        if isinstance(package, DirectPackage):
-            subdirectory = package.subdirectory
-            if package.git and self.source.checks_commits:
-                content = package.commit
-        if recipe.with_environment or not content:
-            return None
-        key = [package.name, content, subdirectory, self.lock.stack.python, *(tool.sha256 for tool in recipe.tools)]
-        return cache_dir() / "built" / text_digest(" ".join(key))[:32]
+    def build(self, build: Build, folder: Path, *, first_files_only: bool = False) -> Path | None:
+        """Return the wheel. There is none of an editable package, or if the build stopped after its first files."""
+        name = build.recipe.package
+        title = f"Trying the first files of {name}" if first_files_only else f"Building {name}"
+        with self._objects_folder(build) as objects, self.progress.step(title):
+            if isinstance(build.package, DirectPackage) and build.package.editable:
+                self.runner.install_editable(build, objects)
+                return None
+            if wheel := self.cache.find_wheel(build.keys):  # another dsenv was building it
+                return wheel
+            wheel = self.runner.build_wheel(build, objects, folder / name, first_files_only=first_files_only)
+            if wheel is None:
+                return None
+            relocate(wheel, self.prefixes, self.lock.stack.python)
+            if self._may_keep(build):
+                is_pure = build.pure_key and wheel.name.endswith("-none-any.whl")
+                wheel = self.cache.keep_wheel(build.pure_key if is_pure else build.key, wheel)
+            remove(objects)
+            return wheel
 
-    def _sources(self, package: PypiFile | DirectPackage, scratch: Path) -> Path:
-        """Return the sdist or the folder to build from."""
-        path = self.source.path(package)
-        if isinstance(package, PypiFile):
-            return path
-        copy = scratch / "source"
-        if package.git:  # builds write into their tree
-            shutil.copytree(path, copy, symlinks=True)
-            return copy / package.subdirectory
-        if path.is_file() and package.subdirectory:
-            _unpack(path, copy)
-            return next(copy.iterdir()) / package.subdirectory
-        return path / package.subdirectory
+    def _may_keep(self, build: Build) -> bool:
+        """A bundle's tree need not be the commit that it claims to be."""
+        from_git = [package for package in self.lock.direct if package.git]
+        concerned = from_git if build.recipe.with_environment else [one for one in from_git if one == build.package]
+        return bool(build.key) and (self.source.checks_commits or not concerned)
 
     @contextmanager
-    def _scratch_with_tools(self, recipe: BuildRecipe) -> Iterator[Path]:
-        """Yield a temporary folder that has the recipe's tools in `tools`."""
-        with tempfile.TemporaryDirectory(prefix="dsenv-build-") as scratch:
-            wheels = [self.source.path(tool) for tool in recipe.tools]
-            self.wheels.install(wheels, "--no-cache", "--target", Path(scratch, "tools"))
-            yield Path(scratch)
-
-    def _run_uv(self, recipe: BuildRecipe, scratch: Path, *arguments: str | Path) -> None:
-        """Run a build in the activated environment, with the recipe's tools. Raise if it fails."""
-        tools = scratch / "tools"
-        env = {"PYTHONPATH": str(tools), "PATH": f"{tools}/bin:{os.environ.get('PATH', os.defpath)}"}
-        options = ("-p", self.environment.python, "--no-build-isolation", "--no-cache")
-        result = run_uv(*arguments, *options, cwd=scratch, env=env, launcher=self.environment.launcher())
-        if result.ok:
+    def _objects_folder(self, build: Build) -> Iterator[Path]:
+        """Yield the folder for the build's finished object files. A later try of the same build finds them there."""
+        if not self._may_keep(build):
+            objects = Path(tempfile.mkdtemp(prefix="dsenv-objects-"))
+            try:
+                yield objects
+            finally:
+                shutil.rmtree(objects, ignore_errors=True)
             return
-        if mentions_full_disk(result.output):
-            raise surroundings_error("build-failed", f"{recipe.package} could not be built:\n{result.tail(10)}")
-        log_file = cache_dir() / "logs" / f"build-{recipe.package}.log"
-        log_file.parent.mkdir(parents=True, exist_ok=True)
-        log_file.write_text(redact(result.output), encoding="utf-8")
-        message = f"{recipe.package} could not be built:\n{first_error(result.output) or result.tail(10)}"
-        error = BuildError("build-failed", message, f"The full log is {log_file}. `dsenv fix` tries other releases.")
-        error.package = recipe.package
-        raise error
+        folder = cache_dir() / "building" / build.key
+        folder.mkdir(parents=True, exist_ok=True)
+        with exclusive_lock(folder / "lock", build.recipe.package, self.progress):
+            (folder / "objects").mkdir(exist_ok=True)
+            yield folder / "objects"
 
 
-def _unpack(archive: Path, folder: Path) -> None:
-    if archive.suffix == ".zip":
-        shutil.unpack_archive(archive, folder)
-    else:
-        shutil.unpack_archive(archive, folder, filter="data")
+def _is_in_own_cache(wheel: Path) -> bool:
+    return wheel.is_relative_to(cache_dir() / "built")

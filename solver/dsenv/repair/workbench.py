@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dsenv.install import op_cache
+from dsenv.install.build_run import BuildError
 from dsenv.install.create import Creator
 from dsenv.install.drift import find_drift
 from dsenv.install.environment import Environment
-from dsenv.install.source_builds import BuildError
 from dsenv.install.update import differ_only_in_wheels, update_wheels
 from dsenv.lock.model import Lock, locked_versions
 from dsenv.smoke.blame import Blame
@@ -63,9 +63,10 @@ class Workbench:
         self._device = self._trial_device = proof.device_after(build)
         project = proof.of_project(self._device)
         # Where the ops fail on `import deepspeed`, the imports tell which packages are at odds.
-        outcomes = project.run_imports()
+        imports = project.run_imports()
+        outcomes = imports if _failures(imports) else [*imports, *project.check_libraries()]
         if not build.failed_output and not _failures(outcomes):
-            outcomes += project.run_trainings(outcomes)
+            outcomes = [*outcomes, *project.run_trainings(imports)]
         report = proof.report(build, [] if build.failed_output else outcomes, project.gaps())
         return replace(report, prefix=self.final.prefix), _failures(outcomes)
 
@@ -81,7 +82,7 @@ class Workbench:
         proof = creator.proof(self.staged, self.runner)
         if not self._trial_device and not proof.of_project(self._device).is_import(check):
             self._trial_device = proof.prepare_device(self._device)
-            op_cache.copy_to_cache(self.staged, lock)
+            op_cache.copy_to_cache(creator.build_cache, self.staged, lock)
         device = self._trial_device or self._device
         outcome = proof.of_project(device).rerun(check)
         # A DeepSpeed that cannot train here would pass by being left out.

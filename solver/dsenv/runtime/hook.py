@@ -156,6 +156,8 @@ def settings() -> dict[str, str]:
         LD_LIBRARY_PATH=_library_path(),
         PYTHONNOUSERSITE="1",
     )
+    for program in _list(f"{OWN}/triton"):
+        values[f"TRITON_{program.upper().replace('-', '_')}_PATH"] = f"{cuda}/bin/ptxas"
     kept = os.environ.get("DSENV_KEEP", "").replace(",", " ").split()
     return {name: value for name, value in values.items() if name not in kept}
 
@@ -205,7 +207,11 @@ def _adjust(cpp_extension: Any) -> None:
         cpp_extension.CUDA_HOME = None
     if hasattr(cpp_extension, "FileBaton"):  # before torch 2.14
         cpp_extension.FileBaton = __import__("_dsenv_build_lock").BuildLock
-    if hasattr(cpp_extension, "_run_ninja_build") and os.environ.get("DSENV_REUSE_OPS") != "0":
+    if not hasattr(cpp_extension, "_run_ninja_build"):
+        return
+    if os.environ.get("DSENV_BUILD_PLAN"):  # `dsenv create` is building a package
+        cpp_extension._run_ninja_build = __import__("_dsenv_source_build").with_plan(cpp_extension._run_ninja_build)
+    elif os.environ.get("DSENV_REUSE_OPS") != "0":
         cpp_extension._run_ninja_build = __import__("_dsenv_op_reuse").with_reuse(cpp_extension._run_ninja_build)
 
 

@@ -1,0 +1,139 @@
+"""Run one source build, with its locked tools and the environment's toolchain."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dsenv.context import Context
+from dsenv.errors import DsenvError, NoFitError, mentions_full_disk, redact, surroundings_error
+from dsenv.fetch.uv import LOCAL_ONLY, run_uv
+from dsenv.install.build_keys import Build
+from dsenv.install.build_variables import build_variables, compilers_at_once
+from dsenv.install.compile_progress import watch_compiling
+from dsenv.install.environment import Environment
+from dsenv.install.package_source import PackageSource
+from dsenv.install.wheels import WheelInstaller
+from dsenv.lock.model import DirectPackage, PypiFile
+from dsenv.runtime import source_build
+from dsenv.util import process
+from dsenv.util.files import cache_dir
+from dsenv.util.first_error import first_error
+from dsenv.util.log import log
+
+_KILLED = re.compile(r"Killed signal terminated|(?m:^\s*Killed$)|died due to signal 9|\[code=137\]|out of memory")
+
+
+class BuildError(NoFitError):
+    """A package could not be built from its sources."""
+
+    package = ""
+
+
+class BuildRunner:
+    def __init__(
+        self, context: Context, environment: Environment, source: PackageSource, wheels: WheelInstaller
+    ) -> None:
+        self.context = context
+        self.environment = environment
+        self.source = source
+        self.wheels = wheels
+
+    def install_editable(self, build: Build, objects: Path) -> None:
+        assert isinstance(build.package, DirectPackage)
+        folder = self.source.path(build.package) / build.package.subdirectory
+        with self._scratch_with_tools(build) as scratch:
+            self._run_uv(build, scratch, objects, ("pip", "install", *LOCAL_ONLY, "-e", folder))
+
+    def build_wheel(self, build: Build, objects: Path, output: Path, *, first_files_only: bool) -> Path | None:
+        """Build a wheel in `output`, and return it. There is none if the build stopped after its first files."""
+        with self._scratch_with_tools(build) as scratch:
+            arguments = ("build", "--wheel", "--offline", "-o", output, self._sources(build.package, scratch))
+            self._run_uv(build, scratch, objects, arguments, first_files_only=first_files_only)
+        return next(output.glob("*.whl"), None)
+
+    def _sources(self, package: PypiFile | DirectPackage, scratch: Path) -> Path:
+        """Return the sdist or the folder to build from."""
+        path = self.source.path(package)
+        if isinstance(package, PypiFile):
+            return path
+        copy = scratch / "source"
+        if package.git:  # builds write into their tree
+            shutil.copytree(path, copy, symlinks=True)
+            return copy / package.subdirectory
+        if path.is_file() and package.subdirectory:
+            _unpack(path, copy)
+            return next(copy.iterdir()) / package.subdirectory
+        return path / package.subdirectory
+
+    @contextmanager
+    def _scratch_with_tools(self, build: Build) -> Iterator[Path]:
+        """Yield a temporary folder that has the recipe's tools in `tools`."""
+        with tempfile.TemporaryDirectory(prefix="dsenv-build-") as scratch:
+            tools = Path(scratch, "tools")
+            self.wheels.install(
+                [self.source.path(tool) for tool in build.recipe.tools], "--no-cache", "--target", tools
+            )
+            tools.mkdir(exist_ok=True)
+            shutil.copyfile(source_build.__file__, tools / "_dsenv_source_build.py")
+            yield Path(scratch)
+
+    def _run_uv(
+        self,
+        build: Build,
+        scratch: Path,
+        objects: Path,
+        arguments: tuple[str | Path, ...],
+        *,
+        first_files_only: bool = False,
+    ) -> None:
+        """Run a build in the activated environment, with the recipe's tools. Raise if it fails."""
+        name, tools = build.recipe.package, scratch / "tools"
+        jobs = compilers_at_once(self.context.table.gigabytes_to_compile(name))
+        log.debug("decided: build %s with up to %d compilers at once", name, jobs)
+        plan = {"archs": build.archs, "first_files_only": first_files_only, "scratch": str(scratch)}
+        env = build_variables(build.facts, jobs) | {
+            "PYTHONPATH": str(tools),
+            "PATH": f"{tools}/bin:{os.environ.get('PATH', os.defpath)}",
+            "PKG_CONFIG_PATH": f"{self.environment.prefix}/lib/pkgconfig:{os.environ.get('PKG_CONFIG_PATH', '')}",
+            source_build.PLAN: json.dumps(plan),
+            source_build.OBJECTS: str(objects),
+        }
+
+        def run() -> process.Result:
+            options = ("-p", self.environment.python, "--no-build-isolation", "--no-cache")
+            return run_uv(*arguments, *options, cwd=scratch, env=env, launcher=self.environment.launcher())
+
+        result = watch_compiling(run, objects, name, self.context.progress)
+        if not result.ok and not (first_files_only and source_build.STOPPED in result.output):
+            raise _failure(name, result, jobs)
+
+
+def _failure(package: str, result: process.Result, jobs: int) -> DsenvError:
+    if mentions_full_disk(result.output):
+        return surroundings_error("build-failed", f"{package} could not be built:\n{result.tail(10)}")
+    log_file = cache_dir() / "logs" / f"build-{package}.log"
+    log_file.parent.mkdir(parents=True, exist_ok=True)
+    log_file.write_text(redact(result.output), encoding="utf-8")
+    cause, advice = first_error(result.output) or result.tail(10), "`dsenv fix` tries other releases."
+    if _KILLED.search(result.output):
+        cause = f"A compiler was killed, most likely for lack of memory. Up to {jobs} ran at once."
+        advice = "Run it again with a lower MAX_JOBS, or on a node with more memory. It resumes."
+    error = BuildError(
+        "build-failed", f"{package} could not be built:\n{cause}", f"The full log is {log_file}. {advice}"
+    )
+    error.package = package
+    return error
+
+
+def _unpack(archive: Path, folder: Path) -> None:
+    if archive.suffix == ".zip":
+        shutil.unpack_archive(archive, folder)
+    else:
+        shutil.unpack_archive(archive, folder, filter="data")
