@@ -23,6 +23,7 @@ class Package:
     version: str
     files: tuple[str, ...]  # of code, from site-packages
     top_level: tuple[str, ...]  # as its build listed them. For an editable package, nothing else tells.
+    libraries: tuple[str, ...] = ()  # from site-packages
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
@@ -75,7 +76,13 @@ def _read(distribution: Distribution) -> Package:
     top_level = [module for module in top_level if module.isidentifier()]
     if files and not _is_editable(distribution):
         top_level = []
-    return Package(canonicalize_name(name[1]) if name else "", version[1] if version else "", files, tuple(top_level))
+    return Package(
+        name=canonicalize_name(name[1]) if name else "",
+        version=version[1] if version else "",
+        files=files,
+        top_level=tuple(top_level),
+        libraries=tuple(re.findall(r"(?m)^(\w[^,\n]*\.so(?:\.[\d.]+)?),", record)),
+    )
 
 
 def _is_editable(distribution: Distribution) -> bool:

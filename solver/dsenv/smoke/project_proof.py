@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +19,7 @@ from dsenv.smoke.checks.job import Check, Result
 from dsenv.smoke.checks.training import Run
 from dsenv.smoke.installed import Installed
 from dsenv.smoke.jobs import Device, Jobs
+from dsenv.smoke.libraries import Fault, Libraries
 from dsenv.smoke.project import Project
 from dsenv.smoke.report import Status
 from dsenv.smoke.runner import Runner
@@ -25,6 +27,7 @@ from dsenv.smoke.scale_down import Scaled, default_config, scale_down, without_z
 from dsenv.table.settings import DsConfig
 from dsenv.util.threads import cores, in_parallel
 
+_LIBRARIES = "libraries"
 _MOST_AT_ONCE = 4  # each takes about 1 GB
 _FIRST_TORCH_WITH_ZERO_3_ON_CPU = Version("2.2")  # before it, Gloo cannot gather into one tensor
 
@@ -81,6 +84,30 @@ class ProjectProof:
                 outcomes[at] = replace(outcome, gaps=(gap,))
         return outcomes
 
+    def check_libraries(self) -> list[Outcome]:
+        """Read every library. A grave fault is a failure in a package that was asked for or built, and else a gap."""
+        libraries = Libraries(self.installed, self.lock, self.context.table.binaries)
+        if not libraries.count:
+            return []
+        start = time.monotonic()
+        names = [name for name in sorted(self.installed.packages) if name not in self.project.skipped]
+        faults = [fault for name in names for fault in libraries.faults(name)]
+        prebuilt = [file.name for file in self.lock.pypi if file.is_prebuilt]
+        needed = {*self.project.asked, *prebuilt, *(recipe.package for recipe in self.lock.recipes)}
+        failures = [fault for fault in faults if fault.is_grave and fault.package in needed]
+        if failures:
+            return list(map(self._failed_libraries, failures))
+        detail = f"{libraries.count} read"
+        if libraries.with_gpu_code:
+            detail += f"; code for each target GPU in {', '.join(libraries.with_gpu_code)}"
+        gaps = tuple(f"a part of {fault.package}: {fault.text}" for fault in faults)
+        return [Outcome(Check(_LIBRARIES), "passed", detail, round(time.monotonic() - start, 1), gaps)]
+
+    def _failed_libraries(self, fault: Fault) -> Outcome:
+        package = str(self.installed.packages[fault.package])
+        found = Blame(fault.text, (fault.package, "torch"), (package,), "", "")
+        return Outcome(Check(f"{_LIBRARIES} of {fault.package}"), "failed", fault.text, blame=found, output=fault.text)
+
     def run_trainings(self, imports: Sequence[Outcome]) -> list[Outcome]:
         """Make each training run in a process of its own. One that uses a package that did not import is skipped."""
         results = zip(self._imports, imports, strict=True)
@@ -95,10 +122,14 @@ class ProjectProof:
         return in_parallel(train, self._trainings, self._at_once)
 
     def is_import(self, name: str) -> bool:
-        return any(planned.check.name == name for planned in self._imports)
+        """Return whether the check needs no ops."""
+        return name.startswith(_LIBRARIES) or any(planned.check.name == name for planned in self._imports)
 
     def rerun(self, name: str) -> Outcome | None:
         """Run only the check with this name. Return None if the environment no longer calls for it."""
+        if name.startswith(_LIBRARIES):
+            failures = [outcome for outcome in self.check_libraries() if outcome.check.name == name]
+            return failures[0] if failures else Outcome(Check(name), "passed", "")
         planned = next((one for one in (*self._imports, *self._trainings) if one.check.name == name), None)
         return self._run_alone(planned) if planned else None
 

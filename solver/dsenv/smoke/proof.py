@@ -42,7 +42,8 @@ class Proof:
             return self.report(build)
         project_proof = self.of_project(self.device_after(build))
         imports = project_proof.run_imports()
-        return self.report(build, [*imports, *project_proof.run_trainings(imports)], project_proof.gaps())
+        outcomes = [*imports, *project_proof.check_libraries(), *project_proof.run_trainings(imports)]
+        return self.report(build, outcomes, project_proof.gaps())
 
     def build_ops(
         self, targets: Sequence[Capability], *, fresh: bool, keep: bool, use_gpu: bool, set_arch_list: bool = False

@@ -1,0 +1,113 @@
+"""Check the installed packages' libraries without loading them: what they need is there, and they have GPU code."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from dsenv.lock.model import Lock
+from dsenv.metadata.elf import gpu_code, needed_libraries
+from dsenv.model.machine import Capability
+from dsenv.smoke.installed import Installed
+from dsenv.table.binaries import BinaryRows
+from dsenv.util import process
+from dsenv.util.text import comma_list, short_list
+
+
+@dataclass(frozen=True)
+class Fault:
+    package: str
+    text: str
+    is_grave: bool  # without this, it may concern only a part that is never loaded
+
+
+class Libraries:
+    def __init__(self, installed: Installed, lock: Lock, rows: BinaryRows) -> None:
+        self.installed = installed
+        self.lock = lock
+        self.rows = rows
+        self.with_gpu_code: list[str] = []  # the packages in which `faults` has found code for each target GPU
+
+    @property
+    def count(self) -> int:
+        return sum(len(package.libraries) for package in self.installed.packages.values())
+
+    def faults(self, name: str) -> list[Fault]:
+        return [*self._unmet_needs(name), *self._missing_gpu_code(name)]
+
+    def _unmet_needs(self, name: str) -> Iterator[Fault]:
+        """Libraries whose paths differ only in numbers are alternatives, of which the package loads one."""
+        alternatives: dict[str, dict[str, list[str]]] = defaultdict(dict)
+        for path in self.installed.packages[name].libraries:
+            needs = self._needs(path)
+            if not any(map(self.rows.optional.match, needs)):
+                alternatives[re.sub(r"\d+", "", path)][path] = [need for need in needs if not self._is_met(need)]
+        broken = [max(group.items()) for group in alternatives.values() if all(group.values())]
+        if broken:
+            essential = [entry for entry in broken if any(map(self.rows.essential.match, entry[1]))]
+            path, unmet = (essential or broken)[0]
+            text = f"{path} needs {short_list(unmet)}, which the environment does not have"
+            yield Fault(name, text, is_grave=bool(essential) or len(broken) == len(alternatives))
+
+    def _needs(self, path: str) -> list[str]:
+        file = self.installed.site_packages / path
+        if not file.is_file():  # the comparison with the lock reports that
+            return []
+        with file.open("rb") as stream:
+            return needed_libraries(stream)
+
+    def _is_met(self, need: str) -> bool:
+        """This machine's own CUDA does not count, as other nodes need not have it."""
+        if need in self._in_environment or self.rows.driver.match(need):
+            return True
+        return not self.rows.essential.match(need) and need in self._on_host
+
+    @cached_property
+    def _in_environment(self) -> set[str]:
+        """A library anywhere in it counts, as packages load each other's by their paths."""
+        prefix = self.installed.prefix
+        names = {os.path.basename(path) for one in self.installed.packages.values() for path in one.libraries}
+        folders = [prefix / "lib", prefix / "dsenv/lib"]
+        folders += {link.resolve().parent for link in prefix.glob("dsenv/lib/libcudart.so")}  # a site's toolkit
+        return names | {path.name for folder in folders for path in folder.glob("*.so*")}
+
+    @cached_property
+    def _on_host(self) -> set[str]:
+        listed = process.run(["/sbin/ldconfig", "-p"], timeout=60).stdout
+        folders = [Path(entry) for entry in os.environ.get("LD_LIBRARY_PATH", "").split(":") if entry]
+        folders += [Path("/lib64"), Path("/usr/lib64"), *Path("/usr/lib").glob("*-linux-gnu")]
+        return {*re.findall(r"(?m)^\s+(\S+) \(", listed), *(path.name for one in folders for path in one.glob("*.so*"))}
+
+    def _missing_gpu_code(self, name: str) -> Iterator[Fault]:
+        """The smoke build has a step for torch's own code, and NVIDIA's libraries come with torch."""
+        if name == "torch" or name.startswith("nvidia-") or not self.lock.target.gpus:
+            return
+        machine_code, ptx = self._gpu_code(name)
+        if not machine_code and not ptx:
+            return
+        lacking = [gpu for gpu in self.lock.target.gpus if not any(one.runs_on(gpu.capability) for one in machine_code)]
+        if not lacking:
+            self.with_gpu_code.append(name)
+        for gpu in lacking:
+            text = f"it has no machine code for {gpu}, only for {comma_list(sorted(machine_code)) or 'none'}"
+            if any(one <= gpu.capability for one in ptx):
+                yield Fault(name, f"{text}, so the driver must compile its PTX", is_grave=False)
+            else:
+                yield Fault(name, text, is_grave=True)
+
+    def _gpu_code(self, name: str) -> tuple[set[Capability], set[Capability]]:
+        machine_code: set[Capability] = set()
+        ptx: set[Capability] = set()
+        for path in self.installed.packages[name].libraries:
+            file = self.installed.site_packages / path
+            if ".libs/" not in path and file.is_file():  # those are copies of other projects' libraries
+                with file.open("rb") as stream:
+                    code = gpu_code(stream)
+                machine_code |= code.machine_code
+                ptx |= code.ptx
+        return machine_code, ptx
