@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-real test-cluster test-faults test-peers lint bench refresh matrix projects clean
+.PHONY: demo test test-real test-cluster test-faults test-compiled test-peers lint bench refresh matrix projects clean
 
 # Solve, create and prove an environment in build/demo: for this machine's GPU, or else for an example one.
 demo: .venv/installed
@@ -29,6 +29,10 @@ test-cluster: .venv/installed-dev
 # Real faults in a real environment, for the doctor. Not part of CI.
 test-faults: .venv/installed-dev
 	$(BIN)/pytest -m faults
+
+# Real builds and imports of flash-attn, vllm and their like. It takes an hour and 40 GB. Not part of CI.
+test-compiled: .venv/installed-dev
+	$(BIN)/pytest -m compiled -rP --durations=0
 
 # The exports, judged by the tools that read them.
 test-peers: .venv/installed-dev

@@ -46,7 +46,7 @@ def serve(registries):
 @pytest.fixture(autouse=True)
 def sandbox(request, tmp_path, monkeypatch):
     """An empty project, home and cache, no GPU, and every registry at a closed port on loopback."""
-    if any(map(request.node.get_closest_marker, ("real", "faults", "registries"))):
+    if any(map(request.node.get_closest_marker, ("real", "faults", "compiled", "registries"))):
         return
     for name in list(os.environ):
         if name.startswith(("UV_", "PIP_", "CONDA", "MAMBA", "DSENV_", "XDG_")) or name.lower().endswith("_proxy"):

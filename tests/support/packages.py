@@ -142,7 +142,9 @@ class Index:
         self.files.mkdir(parents=True, exist_ok=True)
         with zipfile.ZipFile(self.files / f"{stem}-{tag}.whl", "w") as archive:
             for path, text in content.items():
-                archive.writestr(zipfile.ZipInfo(path), text)
+                member = zipfile.ZipInfo(path)
+                member.external_attr = (0o100755 if "/bin/" in path else 0o100644) << 16
+                archive.writestr(member, text)
         return self._list(name, self.files / f"{stem}-{tag}.whl", day)
 
     def sdist(self, name, version, requires=(), files=None, day="2020-01-01", compression="gz"):

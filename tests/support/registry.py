@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from dsenv.table.load import shipped_table
-from tests.support import clashes
+from tests.support import clashes, compiled
 from tests.support.packages import BACKEND, Channel, Index
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -44,8 +44,9 @@ def conda_forge(root, pip_files=None):
             channel.add(f"sysroot_{subdir}", glibc, depends=[f"__glibc >={glibc}"], subdir=subdir)
         for cuda in (toolkit for toolkit in table.toolkits if toolkit.conda_forge):
             pinned = [f"cuda-version {cuda}"]
+            tools = {"bin/nvcc": nvcc_script(cuda), "bin/ptxas": nvcc_script(cuda)}
             channel.add("cuda-version", str(cuda), subdir=subdir)
-            channel.add("cuda-nvcc-impl", f"{cuda}.1", {"bin/nvcc": nvcc_script(cuda)}, pinned, subdir=subdir)
+            channel.add("cuda-nvcc-impl", f"{cuda}.1", tools, pinned, subdir=subdir)
             channel.add(
                 "cuda-cudart-dev",
                 f"{cuda}.1",
@@ -54,6 +55,8 @@ def conda_forge(root, pip_files=None):
                 subdir=subdir,
             )
             channel.add("cuda-profiler-api", f"{cuda}.1", None, pinned, subdir=subdir)
+            stub = {f"targets/{target}/lib/stubs/libcuda.so": "stub"}
+            channel.add("cuda-driver-dev", f"{cuda}.1", stub, pinned, subdir=subdir)
             for name in LIBRARIES:
                 channel.add(
                     f"lib{name}-dev",
@@ -66,6 +69,10 @@ def conda_forge(root, pip_files=None):
     channel.add("cuda-cudart", "99.0")
     channel.add("libxcrypt", "4.4.36")
     channel.add("libaio", "0.3.113")
+    for name in ("mpich", "openmpi", "pkg-config", "rust"):
+        channel.add(name, "1.0")
+    for version in ("6.1", "7.1", "8.0", "9.0"):
+        channel.add("ffmpeg", version)
     channel.add("pip", "25.0", pip_files, ["python"])
     channel.add(
         "hmmer",
@@ -85,7 +92,7 @@ def nvidia_labels(root):
     for label in ("11.3.1", "11.6.2", "11.7.1", "11.8.0"):
         channel, cuda = Channel(root / f"label/cuda-{label}"), label[:4]
         ending = "" if cuda == "11.3" else "-dev"
-        channel.add("cuda-nvcc", f"{cuda}.89", {"bin/nvcc": nvcc_script(cuda)})
+        channel.add("cuda-nvcc", f"{cuda}.89", {"bin/nvcc": nvcc_script(cuda), "bin/ptxas": nvcc_script(cuda)})
         channel.add("cuda-nvprof" if cuda < "11.8" else "cuda-profiler-api", f"{cuda}.86")
         channel.add("cuda-thrust" if cuda == "11.3" else "cuda-cccl", f"{cuda}.89")
         for name in ("cuda-cudart", *(f"lib{name}" for name in LIBRARIES)):
@@ -109,13 +116,16 @@ def nvidia_labels(root):
 def _torch_needs(torch):
     """Old wheels bring only cuBLAS, and the newest no cuRAND."""
     names = ["cublas"] if torch.release.major < 2 else [name for name in LIBRARIES if name != "curand"]
+    if str(torch.release) == "2.8.0":
+        names.append("nccl")
     return [f"nvidia-{name}-cu12" for name in names]
 
 
 def pypi(root):
     table, index = shipped_table(), Index(root / "simple", root / "files", "/pypi/files")
     for torch in (row for row in table.torches if (row.platform, row.index) == ("linux-64", "pypi")):
-        index.wheel("torch", str(torch.release), _torch_needs(torch), day=torch.released)
+        files = {"torch/__init__.py": f"__version__ = '{torch.release}'\n"} | compiled.CPP_EXTENSION
+        index.wheel("torch", str(torch.release), _torch_needs(torch), files, day=torch.released)
         index.wheel(
             "torchvision",
             f"0.{torch.release.minor + (15 if torch.release.major == 2 else 1)}.{torch.release.micro}",
@@ -176,6 +186,7 @@ def pypi(root):
     }
     index.wheel("tool", "1.0", files=command)
     clashes.add_to(index)
+    compiled.add_to(index)
 
 
 def pytorch_index(root, files_url):
