@@ -8,6 +8,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
 
+class _Listener(ThreadingHTTPServer):
+    request_queue_size = 128  # with the default of 5, parallel clients wait a second for each dropped connection
+
+
 class Server:
     def __init__(self, root, password=None, tls=None):
         self.root, self.password = root, password
@@ -16,7 +20,7 @@ class Server:
             list
         )  # part of a path -> what its next requests get: a status, drop, stall or corrupt
         self.closed = threading.Event()
-        self.httpd = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self.httpd = _Listener(("127.0.0.1", 0), _Handler)
         self.httpd.owner = self
         self.httpd.handle_error = lambda *_: None
         if tls:
