@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dsenv.errors import NoFitError
 from dsenv.model.parts import PACKAGE_PARTS
@@ -98,7 +98,9 @@ class Fitter:
 
     def _with_wheel_of(self, outcome: _Outcome, name: str, check: Check) -> _Outcome | None:
         problem = outcome.problem.adding(check)
-        if not check.holds(outcome.state.fit.answer) and (self._keeps_stack_of(name) or not problem.any_answer()):
+        if check.holds(outcome.state.fit.answer):
+            return replace(outcome, problem=problem)
+        if self._keeps_stack_of(name) or not problem.any_answer():
             return None
         try:
             trial = self._settle(problem)
