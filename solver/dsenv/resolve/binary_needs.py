@@ -34,7 +34,8 @@ def needs_of_wheel(indexes: Indexes, table: Table, file: IndexFile) -> BinaryNee
     if not facts.libraries or (stated.cuda and "+" not in file.name):
         return stated
     requires = [need for need in facts.requires if "extra" not in need]
-    is_unaudited = "manylinux" not in file.name
+    # A wheel for any platform cannot depend on its libraries: debugpy's has some for each system.
+    is_unaudited = "manylinux" not in file.name and not file.name.endswith("-any.whl")
     if is_unaudited or table.binaries.hints.search(" ".join((file.name, *facts.libraries, *requires)).lower()):
         return _joined(stated, indexes.read_binary_needs(file))
     return stated
