@@ -90,7 +90,8 @@ class StackFitter:
         problem = self.problem
         if keep_stack and problem.admits(near.answer) and (fit := self._try(near.answer)):
             demands = [check for check in near.problem.checks if check.name == _DEMAND]
-            return replace(fit, problem=problem.adding(*demands))
+            if not _has_moved(demands, near.resolution, fit.resolution):
+                return replace(fit, problem=problem.adding(*demands))
         narrowed = problem.among("torch", [row for row in problem.torches if row.index == near.answer["torch"].index])
         best = narrowed.best_answer()
         if best is None:
@@ -204,7 +205,8 @@ class StackFitter:
             # Without an objector, the cause lies deeper, such as in a pinned triton or nvidia-* wheel.
             names = ", ".join(f"{package.name}=={package.version}" for package in objectors) or "your other packages"
             log.debug("decided: %s %s in place of %s, for %s", part, chosen, release, names)
-            demands.append(_release_pin(part, chosen, f"{part} {chosen} (for {names})"))
+            demand = _release_pin(part, chosen, f"{part} {chosen} (for {names})")
+            demands.append(replace(demand, made_by=tuple(package.name for package in objectors)))
         return demands
 
     def _explain_failure(self, preferred: Combination) -> NoFitError:
@@ -236,6 +238,12 @@ def _log_failure(answer: Combination, error: NoFitError) -> None:
 
 def _release_pin(part: Part, release: Version, label: str) -> Check:
     return replace(pin(part, Given("package", label), lambda stack: stack[part].release == release), name=_DEMAND)
+
+
+def _has_moved(demands: Sequence[Check], before: Resolution, after: Resolution) -> bool:
+    """Return whether a package that made one of the demands has another version now, which may demand less."""
+    makers = {name for demand in demands for name in demand.made_by if name in before}
+    return any(name not in after or after[name].version != before[name].version for name in makers)
 
 
 def _as_many_as_fit(
