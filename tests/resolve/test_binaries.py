@@ -95,6 +95,14 @@ class TestLibraries:
         assert "pass --glibc 2.32" in cli("solve", *A100, "unaudited", status=1).stderr
         assert solved(*A100, "--glibc", "2.35", "unaudited")[0].min_glibc == "2.32"
 
+    def test_a_wheel_for_any_platform_is_not_held_to_its_libraries(self):
+        assert "warning" not in solved(*A100, *KNOWN, "portable==1.0")[1]
+
+    def test_a_refusal_names_the_package_that_was_asked_for_and_all_flags(self):
+        said = cli("solve", *A100, *KNOWN, "with-ops==1.0", status=1).stderr
+        assert "Do without with-ops." in said
+        assert solved(*A100, *KNOWN, "with-ops==1.0", *said.rpartition("pass ")[2].strip().rstrip(".").split())
+
 
 class TestDriver:
     def test_min_driver_covers_every_package(self):
@@ -173,6 +181,7 @@ class TestHeldBack:
             "glibc 2.31. If your machines have that, pass --glibc 2.31."
         ]
         assert "glibc" in plan["not_newer"][0]
+        assert "holds vllm" not in cli("plan", *H100, "vllm").stdout
 
     def test_a_known_glibc_is_a_reason_and_no_warning(self):
         plan = cli_json("plan", *H100, *KNOWN, "vllm")

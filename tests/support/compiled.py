@@ -118,6 +118,10 @@ def add_to(index):
     binary("gpu-ops", "3.0", "libtorch.so", "libcudart.so.13", padding=random.Random(0).randbytes(16 << 20))
     binary("gpu-old-abi", "1.0", "libc10.so", symbols=[OLD_ABI])
     binary("unaudited", "1.0", symbols=["GLIBC_2.14", "GLIBC_2.32"], tag="py3-none-linux_x86_64")
+    binary("portable", "1.0", symbols=["GLIBC_2.34"], tag="py3-none-any")
+    index.wheel(
+        "with-ops", "1.0", ["gpu-ops==2.0"], {"with_ops/_C.so": library("libtorch.so", "libcudart.so.13")}, LINUX
+    )
     binary("xformers", "0.0.35", "libtorch.so", "libcudart.so.12", requires=["torch>=2.10"])
     index.wheel("xformers", "0.0.36", ["torch>=2.10", "mslk"])
     index.wheel("mslk", "0.0.0", files={})

@@ -66,9 +66,9 @@ def plan_lines(plan: Plan, table: Table) -> Iterator[str]:
         yield f"For {machine.label}"
     yield from stack_lines(plan.stack)
     yield from build_lines(table, plan.stack, plan.builds, plan.native)
-    if plan.not_newer:
+    if reasons := [reason for reason in plan.not_newer if f"{reason}." not in plan.warnings]:
         yield "Why nothing newer:"
-        for reason in plan.not_newer:
+        for reason in reasons:
             yield f"  - {reason}"
 
 

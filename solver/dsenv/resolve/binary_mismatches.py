@@ -129,7 +129,8 @@ class Binaries:
         for names, path in sorted(pairs.items()):
             reason = f"{' and '.join(names)} both write {path}"
             if all(map(self.table.binaries.interchangeable.fullmatch, names)):
-                yield Mismatch(f"overlap {names}", names, f"{reason}, so only one of them is used", list, True)
+                notice = f"{reason}, so only one of them is used"
+                yield Mismatch(f"overlap {names}", names, notice, list, precaution=True, is_notice=True)
             else:
                 remedies = partial(self._remedies_for_overlap, names, reason)
                 yield Mismatch(f"overlap {names}", names, reason, remedies, is_fatal=True)

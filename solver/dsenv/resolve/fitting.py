@@ -45,9 +45,11 @@ class Fitter:
             message += bullet_list(one.reason for one in fatal)
             nearest = [way for one in fatal for way in outcome.steering.nearest_that_work(fit, one)]
             hint = f"The nearest that works is {' or '.join(nearest)}. " if nearest else ""
-            name = fatal[0].packages[0]
-            hint += f"Or do without {name}." if nearest else f"Do without {name}."
-            raise NoFitError(NO_BINARY, message, f"{hint} To lock it all the same, pass --skip-import {name}.")
+            names = list(dict.fromkeys(one.packages[0] for one in fatal))
+            asked = [wanted.name for wanted in problem.request.wanted if wanted.name in names]
+            hint += f"{'Or do' if nearest else 'Do'} without {(asked or names)[0]}."
+            flags = " ".join(f"--skip-import {name}" for name in names)
+            raise NoFitError(NO_BINARY, message, f"{hint} To lock it all the same, pass {flags}.")
         for warning in (*outcome.warnings, *outcome.steering.warnings(outcome.state)):
             warn(warning)
         return fit

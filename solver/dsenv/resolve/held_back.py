@@ -56,7 +56,9 @@ def _by_glibc(locker: Locker, fit: Fit) -> str:
     effect = _effect(locker, fit, locker.for_target(_with_glibc(target, glibc)))
     if not effect:
         return ""
-    cause = f"{max(needs, key=lambda name: needs[name])} needs glibc {glibc}"
+    asked = {wanted.name for wanted in fit.problem.request.wanted}
+    neediest = max(needs, key=lambda what: (needs[what], not asked.isdisjoint(what.split())))
+    cause = f"{neediest} needs glibc {glibc}"
     if "glibc" in target.assumed:
         return f"The assumed glibc {target.glibc} {effect}: {cause}. If your machines have that, pass --glibc {glibc}."
     return f"glibc {target.glibc} {effect}: {cause}. On a newer system or in a container, pass --glibc {glibc}."

@@ -40,6 +40,7 @@ class Mismatch:
     precaution: bool = False  # it fails only for some uses
     is_fatal: bool = False  # no lock is written with it
     is_doubtful: bool = False  # it may never matter, so no other package that was asked for goes back for it
+    is_notice: bool = False  # its reason is all that the user is told
 
 
 def versions_of(fit: Fit) -> dict[str, Version]:

@@ -109,6 +109,8 @@ class Steering:
     def _warning(self, fit: Fit, mismatch: Mismatch) -> str:
         versions = versions_of(fit)
         names = " and ".join(f"{name} {versions.get(name, '')}".rstrip() for name in mismatch.packages)
+        if mismatch.is_notice:
+            return f"{mismatch.reason}."
         verdict = "work together only in part" if mismatch.precaution else "may not work together"
         text = f"{names} {verdict if len(mismatch.packages) > 1 else 'may not work'}: {mismatch.reason}."
         if nearest := list(self.nearest_that_work(fit, mismatch)):
