@@ -12,6 +12,9 @@ import pytest
 
 import dsenv
 from dsenv.bundle import archive, trees
+from dsenv.bundle.source import open_bundle
+from dsenv.install.build_cache import BuildCache
+from dsenv.util.progress import SILENT
 from tests.support.commands import SAMPLES, cli, plain_version, run, write
 from tests.support.packages import Index, source_tree
 
@@ -145,6 +148,14 @@ def test_format_1_opens_whole():
     assert bundle.text("env.lock") == (SAMPLES / "format-1.lock").read_text() and len(bundle.hashes) == 4
 
 
+def test_format_2_opens_whole():
+    with open_bundle(SAMPLES / "format-2.bundle") as (lock, source):
+        assert source.path(lock.pypi[0]).read_text() == lock.pypi[0].file
+        cache = BuildCache(SILENT, source.built)
+        assert cache.find_wheel(["a" * 64]).read_bytes() == b"wheel"
+        assert [path.read_bytes() for path in cache.ops("b" * 64).values()] == [b"object"]
+
+
 class TestDamage:
     @pytest.fixture(autouse=True)
     def packed(self, solve, elsewhere):
@@ -162,8 +173,8 @@ class TestDamage:
             rewrite(contents | {name: contents[name][:-1] + b"?"})
             assert "is damaged" in refusal()
             shutil.rmtree(tmp_path / "cache", ignore_errors=True)  # or its intact copy would be used
-        rewrite(contents | {"bundle.json": b'{"format": 2}'})
-        assert "has format 2" in refusal()
+        rewrite(contents | {"bundle.json": b'{"format": 3}'})
+        assert "has format 3" in refusal()
 
     def test_the_lock_decides_what_a_file_must_be(self):
         contents = members()
