@@ -150,7 +150,7 @@ def test_format_1_opens_whole():
 
 def test_format_2_opens_whole():
     with open_bundle(SAMPLES / "format-2.bundle") as (lock, source):
-        assert source.path(lock.pypi[0]).read_text() == lock.pypi[0].file
+        assert source.fetch(source.locate(lock.pypi[0]), print).read_text() == lock.pypi[0].file
         cache = BuildCache(SILENT, source.built)
         assert cache.find_wheel(["a" * 64]).read_bytes() == b"wheel"
         assert [path.read_bytes() for path in cache.ops("b" * 64).values()] == [b"object"]
