@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from dsenv.install.build_settings import toolchain_digest
 from dsenv.install.build_variables import outside_influences
 from dsenv.install.package_source import PackageSource
-from dsenv.lock.model import BuildRecipe, DirectPackage, Lock, PypiFile
+from dsenv.lock.model import BuildRecipe, CondaFile, DirectPackage, Lock, PypiFile
 from dsenv.metadata.build_facts import BuildFacts, read_build_facts
 from dsenv.runtime.hook import cpu_key
 from dsenv.util.files import text_digest
@@ -45,10 +45,16 @@ def plan_build(recipe: BuildRecipe, lock: Lock, source: PackageSource) -> Build:
         return Build(recipe, package, facts, archs, "", "")
     own = [package.name, contents[0], subdirectory, lock.stack.python, *(tool.sha256 for tool in recipe.tools)]
     compiled = [_METHOD, *own, *contents, *archs, toolchain_digest(lock), lock.stack.cuda or "", lock.request.cuda_home]
+    compiled += [file.sha256 for file in conda_files_for(recipe, lock)]
     compiled += outside_influences(facts, lock)
     if facts.is_for_this_cpu:
         compiled.append(cpu_key())
     return Build(recipe, package, facts, archs, _digest(compiled), "" if recipe.with_environment else _digest(own))
+
+
+def conda_files_for(recipe: BuildRecipe, lock: Lock) -> tuple[CondaFile, ...]:
+    """Return the conda packages that a build may use beyond the toolchain. Only of an extension is that known."""
+    return () if recipe.archs else lock.conda
 
 
 def _content(package: PypiFile | DirectPackage) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import shutil
 
@@ -11,6 +12,7 @@ from dsenv.install.environment import Environment
 from dsenv.lock.model import Lock
 from dsenv.lock.write import dump_lock
 from dsenv.model.machine import PLATFORMS
+from dsenv.runtime.hook import TOOLCHAIN_PACKAGES
 from dsenv.util.files import PACKAGE, file_digest, text_digest
 
 _RUNTIME = {f"_dsenv_{name}.py": PACKAGE / f"runtime/{name}.py" for name in ("hook", "build_lock", "op_reuse")}
@@ -42,7 +44,8 @@ _CONDA_DEACTIVATE = 'eval "${_DSENV_UNDO:-}"\nunset _DSENV_UNDO\n'
 def toolchain_digest(lock: Lock) -> str:
     """Hash the locked files that can affect a compiled op: compilers, Python, and the headers of torch and CUDA."""
     wheels = [one for one in lock.python_packages if one.name == "torch" or one.name.startswith(("nvidia-", "cuda-"))]
-    return text_digest(" ".join(sorted(file.sha256 for file in (*lock.conda, *wheels))))
+    of_conda = [file for file in lock.conda if re.fullmatch(TOOLCHAIN_PACKAGES, file.name)]
+    return text_digest(" ".join(sorted(file.sha256 for file in (*of_conda, *wheels))))
 
 
 def settings_for(environment: Environment, lock: Lock, cuda_home: str) -> dict[str, str]:

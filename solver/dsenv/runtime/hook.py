@@ -18,6 +18,12 @@ SITE_PACKAGES = os.path.dirname(os.path.abspath(__file__))
 PREFIX = os.path.realpath(os.path.join(SITE_PACKAGES, "..", "..", ".."))
 OWN = os.path.join(PREFIX, "dsenv")
 
+# The conda packages that compile an op, or whose headers it includes. No other can change its object files.
+TOOLCHAIN_PACKAGES = (
+    r"(python|gxx|gcc|conda-gcc-specs|binutils|sysroot|kernel-headers|libgcc|libstdcxx|libxcrypt|libaio|cutlass|oneccl"
+    r"|cuda|libcu(blas|rand|solver|sparse|file|fft|dnn))(_impl)?(-dev(el)?)?(_linux-\w+)?|cuda-.*"
+)
+
 # Each of these would slip another compiler, toolkit or Python into a build.
 _CLEARED = (
     "COMPILER_PATH CUDA_INC_PATH CUDNN_HOME CUDNN_PATH GCC_EXEC_PREFIX NVCC_APPEND_FLAGS NVCC_PREPEND_FLAGS "

@@ -128,7 +128,9 @@ def _key(build_file: str) -> str:
     inputs += [os.environ.get(name, "") for name in _COMPILER_VARIABLES]
     # The lock's own files are in the toolchain setting. These show what was installed by hand, and a site's toolkit.
     inputs += sorted(name for name in os.listdir(site_packages) if re.match(r"(torch-|nvidia|cuda).*\.dist-info", name))
-    inputs += sorted(name for name in os.listdir(f"{hook.PREFIX}/conda-meta") if name.endswith(".json"))
+    records = sorted(os.listdir(f"{hook.PREFIX}/conda-meta"))
+    inputs += [name for name in records if re.fullmatch(hook.TOOLCHAIN_PACKAGES, name.rsplit("-", 2)[0])]
+    inputs += [f"{path} {_sha256(path)}" for path in _shadowing_headers(site_packages)]
     for nvcc in re.findall(r"(?m)^nvcc = (.+)", build_file):
         inputs.append(str(os.path.getsize(nvcc)) if os.path.exists(nvcc) else "")
     for path in sorted(glob.glob(f"{tree}/**/*.[ch]*", recursive=True)):
@@ -136,6 +138,16 @@ def _key(build_file: str) -> str:
             inputs.append(f"{path} {_sha256(path)}")
     portable = "\n".join(inputs).replace(hook.SITE_PACKAGES, site_packages).replace(hook.PREFIX, "PREFIX")
     return hashlib.sha256(portable.encode("utf-8", "replace")).hexdigest()
+
+
+def _shadowing_headers(site_packages: str) -> list[str]:
+    """Return the headers of other conda packages that the compiler finds before torch's or its own, as pybind11's."""
+    names = {"omp.h", *map(os.path.basename, glob.glob(f"{site_packages}/torch/include/*"))}
+    paths = []
+    for name in sorted(names):
+        paths += glob.glob(f"{hook.PREFIX}/include/{name}")
+        paths += sorted(glob.glob(f"{hook.PREFIX}/include/{name}/**/*.h*", recursive=True))
+    return paths
 
 
 def _read(path: str) -> bytes:
