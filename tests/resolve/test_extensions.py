@@ -149,7 +149,7 @@ class TestFindLinks:
         return file.index, file.file
 
     def test_the_stack_follows_a_folder_and_create_finds_it_again(self, wheels, releases, monkeypatch, tmp_path):
-        assert self.file(*H100, *NEW_GLIBC, "flash-attn", "-f", "wheels") == ("links/found", wheels[1].name)
+        assert self.file(*H100, *NEW_GLIBC, "flash-attn", "--find-links", "wheels") == ("links/found", wheels[1].name)
         assert locked_versions(dsenv.read_lock("env.lock"))["torch"] == "2.9.1+cu128" and not releases.log
         text = Path("env.lock").read_text()
         solved()
@@ -168,10 +168,10 @@ class TestFindLinks:
     def test_a_page_stays_out_of_the_lock_and_is_not_dropped_silently(self, wheels, serve):
         write("wheels/index.html", "".join(f'<a href="{wheel.name}">a wheel</a>' for wheel in wheels))
         page = serve(Path.cwd(), password="secret").url.replace("://", "://user:secret@") + "/wheels/"
-        assert self.file(*A100, "flash-attn", "-f", page)[1] == wheels[1].name
+        assert self.file(*A100, "flash-attn", "--find-links", page)[1] == wheels[1].name
         assert "127.0.0.1" not in Path("env.lock").read_text()
         assert "--find-links URL again" in cli("solve", "-o", "env.lock", status=2).stderr
-        assert self.file("-f", page)[1] == wheels[1].name
+        assert self.file("--find-links", page)[1] == wheels[1].name
 
     def test_it_serves_a_prebuilt_wheel_where_the_host_is_out_of_reach(self, releases, monkeypatch, tmp_path):
         solved(*H100, *NEW_GLIBC, "flash-attn")
@@ -182,4 +182,4 @@ class TestFindLinks:
     def test_a_missing_folder_is_named(self):
         write("requirements.txt", "--find-links=no-such\nplain\n")
         assert "no-such does not exist" in solved(*A100, "-r", "requirements.txt")[1]
-        assert "no-such" in cli("plan", *A100, "plain", "-f", "no-such", status=2).stderr
+        assert "no-such" in cli("plan", *A100, "plain", "--find-links", "no-such", status=2).stderr

@@ -165,7 +165,7 @@ site = group(
     option("--index-url", metavar="URL", help="A mirror of PyPI."),
     option("--torch-index-url", metavar="URL", help="A mirror of the PyTorch index: the folder above cu118/."),
     option("--index", "indexes", metavar="NAME=URL", multiple=True, help="A private index. Repeatable."),
-    option("-f", "--find-links", metavar="DIR|URL", multiple=True, help="A folder or a page of wheels. Repeatable."),
+    option("--find-links", metavar="DIR|URL", multiple=True, help="A folder or a page of wheels. Repeatable."),
     option("--channel-alias", metavar="URL", help="A mirror that holds every conda channel."),
     option(
         "--channel-url",
