@@ -100,8 +100,10 @@ class Fitter:
 
     def _with_wheel_of(self, outcome: _Outcome, name: str, check: Check) -> _Outcome | None:
         problem = outcome.problem.adding(check)
-        if check.holds(outcome.state.fit.answer):
-            return replace(outcome, problem=problem)
+        fit = outcome.state.fit
+        if check.holds(fit.answer):  # the stack's reasons name it all the same, as after a move
+            state = replace(outcome.state, fit=replace(fit, problem=fit.problem.adding(check)))
+            return replace(outcome, problem=problem, state=state)
         if self._keeps_stack_of(name) or not problem.any_answer():
             return None
         try:
