@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from dsenv.model.machine import Capability
 from dsenv.smoke.probe import CPU_ADAM_STEP, CPU_STEP, FOR_CPU, GPU_STEP, ZERO_STEP, Task
@@ -32,6 +33,28 @@ class SmokeBuild:
         self.hid_triton = False
         self.trains_on_cpu = False
         self.cpu_ops: list[str] = []  # that a job on this machine's CPU can load
+        self.asked_for_cpu: list[str] = []
+        self.is_carried_over = False
+
+    def to_data(self) -> dict[str, Any]:
+        """Return the results of a build that passed, as JSON can hold them."""
+        return {
+            "steps": [asdict(step) for step in self.steps.values()],
+            "real_gpu": self.real_gpu,
+            "hid_triton": self.hid_triton,
+            "trains_on_cpu": self.trains_on_cpu,
+            "cpu_ops": self.cpu_ops,
+            "asked_for_cpu": self.asked_for_cpu,
+        }
+
+    def carry_over(self, targets: Sequence[Capability], data: dict[str, Any]) -> None:
+        """Take what `to_data` returned as this build's results, and run nothing."""
+        self.targets = targets
+        self.steps = {step["name"]: Step(**step) for step in data["steps"]}
+        self.real_gpu = Capability(*data["real_gpu"]) if data["real_gpu"] else None
+        self.hid_triton, self.trains_on_cpu = data["hid_triton"], data["trains_on_cpu"]
+        self.cpu_ops, self.asked_for_cpu = data["cpu_ops"], data["asked_for_cpu"]
+        self.is_carried_over = True
 
     def run(self, targets: Sequence[Capability], *, use_gpu: bool, set_arch_list: bool = False) -> None:
         """Build for each of `targets`. With `set_arch_list`, they replace the environment's TORCH_CUDA_ARCH_LIST."""

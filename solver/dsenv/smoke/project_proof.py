@@ -8,15 +8,19 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from packaging.version import Version
 
 from dsenv.context import Context
+from dsenv.lock.graph import with_needs
 from dsenv.lock.model import Lock
+from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.smoke.blame import Blame, blame
 from dsenv.smoke.checks import frameworks
 from dsenv.smoke.checks.job import Check, Result
 from dsenv.smoke.checks.training import Run
+from dsenv.smoke.earlier import Earlier
 from dsenv.smoke.installed import Installed
 from dsenv.smoke.jobs import Device, Jobs
 from dsenv.smoke.libraries import Fault, Libraries
@@ -41,6 +45,13 @@ class Outcome:
     gaps: tuple[str, ...] = ()  # what is not proven
     blame: Blame | None = None  # of a failure
     output: str = ""
+    subjects: Sequence[str] = ()  # the packages that it is about
+    looked_for: Sequence[str] = ()  # the modules and packages that its process asked for
+    is_carried_over: bool = False
+
+    def to_data(self) -> dict[str, Any]:
+        """Return what a later proof needs to carry it over."""
+        return {key: getattr(self, key) for key in ("status", "detail", "gaps", "subjects", "looked_for")}
 
 
 @dataclass(frozen=True)
@@ -55,8 +66,16 @@ class ProjectProof:
     """Reads what is installed when it is made, so make a new one after any change to the environment."""
 
     def __init__(
-        self, context: Context, prefix: Path, lock: Lock, project: Project, runner: Runner, device: Device
+        self,
+        context: Context,
+        prefix: Path,
+        lock: Lock,
+        project: Project,
+        runner: Runner,
+        device: Device,
+        earlier: Earlier | None = None,
     ) -> None:
+        self.earlier = earlier
         self.context = context
         self.lock = lock
         self.project = project
@@ -71,12 +90,30 @@ class ProjectProof:
         self._trainings = list(self._plan_trainings())
 
     def run_imports(self) -> list[Outcome]:
-        """Import everything in one process, as a program does. A failure counts only if it also happens alone."""
-        with self.context.progress.step(f"{self._where}Importing {len(self._imports)} packages"):
-            results = self.jobs.run([planned.check for planned in self._imports])
-            outcomes = [self._outcome(planned, *result) for planned, result in zip(self._imports, results, strict=True)]
+        """Return an outcome for each import. Libraries can clash in a process, so after a change of one all are run."""
+        has_new_libraries = self.earlier and self.earlier.change.has_libraries
+        carried = {} if has_new_libraries else {one.check.name: self._carried_over(one) for one in self._imports}
+        # Small packages come last, so that the results of the large ones do not depend on them.
+        waiting = sorted((one for one in self._imports if not carried.get(one.check.name)), key=self._import_rank)
+        ran = {outcome.check.name: outcome for outcome in self._import_together(waiting)} if waiting else {}
+        return [carried.get(planned.check.name) or ran[planned.check.name] for planned in self._imports]
+
+    def _import_rank(self, planned: _Planned) -> tuple[bool, int]:
+        is_stack = planned.subjects[0] in PACKAGE_PARTS
+        return not is_stack, 0 if is_stack else -len(with_needs(self.lock, planned.subjects))
+
+    def _carried_over(self, planned: _Planned) -> Outcome | None:
+        result = self.earlier.result_of(planned.check, planned.subjects) if self.earlier else None
+        return Outcome(planned.check, **result, is_carried_over=True) if result else None
+
+    def _import_together(self, imports: Sequence[_Planned]) -> list[Outcome]:
+        """Import in one process, as a program does. A failure counts only if it also happens alone."""
+        what = f"{len(imports)} packages" if len(imports) > 1 else imports[0].subjects[0]
+        with self.context.progress.step(f"{self._where}Importing {what}"):
+            results = self.jobs.run([planned.check for planned in imports])
+            outcomes = [self._outcome(planned, *result) for planned, result in zip(imports, results, strict=True)]
             failed = [at for at, outcome in enumerate(outcomes) if outcome.status == "failed" and at > 0]
-            alone = in_parallel(self._run_alone, [self._imports[at] for at in failed], self._at_once)
+            alone = in_parallel(self._run_alone, [imports[at] for at in failed], self._at_once)
         for at, outcome in zip(failed, alone, strict=True):
             outcomes[at] = outcome
             if outcome.status == "passed":
@@ -89,6 +126,12 @@ class ProjectProof:
         libraries = Libraries(self.installed, self.lock, self.context.table.binaries)
         if not libraries.count:
             return []
+        with_libraries = {name for name, package in self.installed.packages.items() if package.libraries}
+        # Its result depends on which packages with libraries are asked for, and which are skipped.
+        roles = [sorted(with_libraries.intersection(names)) for names in (self.project.asked, self.project.skipped)]
+        check = Check(_LIBRARIES, config={"roles": roles})
+        if self.earlier and not self.earlier.change.has_libraries and (kept := self._carried_over(_Planned(check, ()))):
+            return [kept]
         start = time.monotonic()
         names = [name for name in sorted(self.installed.packages) if name not in self.project.skipped]
         faults = [fault for name in names for fault in libraries.faults(name)]
@@ -101,7 +144,7 @@ class ProjectProof:
         if libraries.with_gpu_code:
             detail += f"; code for each target GPU in {', '.join(libraries.with_gpu_code)}"
         gaps = tuple(f"a part of {fault.package}: {fault.text}" for fault in faults)
-        return [Outcome(Check(_LIBRARIES), "passed", detail, round(time.monotonic() - start, 1), gaps)]
+        return [Outcome(check, "passed", detail, round(time.monotonic() - start, 1), gaps)]
 
     def _failed_libraries(self, fault: Fault) -> Outcome:
         package = str(self.installed.packages[fault.package])
@@ -116,6 +159,8 @@ class ProjectProof:
         def train(planned: _Planned) -> Outcome:
             if lacking := sorted(unusable & {*planned.subjects, "torch"}):
                 return _skipped(planned.check, f"{lacking[0]} does not import here")
+            if (carried := self._carried_over(planned)) and carried.looked_for:
+                return carried
             with self.context.progress.step(f"{self._where}{planned.check.name[0].upper()}{planned.check.name[1:]}"):
                 return self._with_config_blamed(planned, self._run_alone(planned))
 
@@ -210,6 +255,9 @@ class ProjectProof:
         return self._outcome(planned, result, output)
 
     def _outcome(self, planned: _Planned, result: Result, output: str) -> Outcome:
+        return replace(self._judged(planned, result, output), subjects=planned.subjects, looked_for=result.looked_for)
+
+    def _judged(self, planned: _Planned, result: Result, output: str) -> Outcome:
         check = planned.check
         if result.status == "passed":
             gaps = tuple(f"{check.name}: {gap}" for gap in result.gaps)

@@ -16,11 +16,12 @@ from dsenv.model.machine import Capability
 from dsenv.project.ds_config import ops_loaded_by
 from dsenv.smoke import probe
 from dsenv.smoke.build import SmokeBuild
+from dsenv.smoke.earlier import Earlier, check_key
 from dsenv.smoke.jobs import Device, check_sources
 from dsenv.smoke.probe import CPU_STEP, GPU_STEP, ZERO_STEP, Task
 from dsenv.smoke.project import Project
 from dsenv.smoke.project_proof import Outcome, ProjectProof
-from dsenv.smoke.report import PACKAGES_AT_ODDS, Report, Step
+from dsenv.smoke.report import IMPORTS, PACKAGES_AT_ODDS, Report, Step
 from dsenv.smoke.runner import Runner
 from dsenv.util.files import cache_dir, file_digest, text_digest
 from dsenv.util.first_error import first_error
@@ -35,6 +36,7 @@ class Proof:
     lock: Lock
     project: Project
     runner: Runner
+    earlier: Earlier | None = None  # what still holds of it is not run again
 
     def run(self, build: SmokeBuild) -> Report:
         """Prove the project in an environment whose ops `build` has built, and report both."""
@@ -55,11 +57,14 @@ class Proof:
         ops = dict(self.lock.stack.ops)
         task = Task(ops=ops, reuse=not fresh, keep=keep, extensions="extensions" if fresh else "")
         build = SmokeBuild(self.prefix / "bin/python", task, self.runner, self.context.progress)
+        loaded = {op for config in self.project.configs.values() for op in ops_loaded_by(config, self.context.table)}
+        for_cpu = {op: builder for op, builder in ops.items() if op in loaded or not targets}
+        if self.earlier and (results := self.earlier.ops(for_cpu)):
+            build.carry_over(targets, results)
+            return build
+        build.asked_for_cpu = sorted(for_cpu)
         build.run(targets, use_gpu=use_gpu, set_arch_list=set_arch_list)
         if not build.real_gpu:
-            configs = self.project.configs.values()
-            loaded = {op for config in configs for op in ops_loaded_by(config, self.context.table)}
-            for_cpu = {op: builder for op, builder in ops.items() if op in loaded or not targets}
             build.prepare_cpu(for_cpu | _SHM_COMM)
         return build
 
@@ -81,7 +86,7 @@ class Proof:
         return self.device_after(build)
 
     def of_project(self, device: Device) -> ProjectProof:
-        return ProjectProof(self.context, self.prefix, self.lock, self.project, self.runner, device)
+        return ProjectProof(self.context, self.prefix, self.lock, self.project, self.runner, device, self.earlier)
 
     def report(self, build: SmokeBuild, outcomes: Sequence[Outcome] = (), gaps: Sequence[str] = ()) -> Report:
         failures = [outcome for outcome in outcomes if outcome.status == "failed"]
@@ -99,7 +104,9 @@ class Proof:
             failed_output=build.failed_output,
         )
         if not failures:
-            return report
+            checks = {check_key(outcome.check): outcome.to_data() for outcome in outcomes}
+            carried = _carried_over(build, outcomes)
+            return replace(report, carried_over=carried, results={"ops": build.to_data(), "checks": checks})
         return replace(report, level="none", error=failures[0].detail, findings=_findings(failures))
 
 
@@ -122,6 +129,11 @@ def _refuse_full_disk(failed_output: str) -> None:
             raise surroundings_error("disk-full", f"The smoke build ran out of space: {line.strip()[-300:]}")
 
 
+def _carried_over(build: SmokeBuild, outcomes: Sequence[Outcome]) -> tuple[str, ...]:
+    of_ops = build.steps if build.is_carried_over else ()
+    return (*of_ops, *(outcome.check.name for outcome in outcomes if outcome.is_carried_over))
+
+
 def _steps(outcomes: Sequence[Outcome]) -> list[Step]:
     """Return a step for each outcome. The imports that passed share one."""
     imported = [outcome for outcome in outcomes if outcome.check.imports and outcome.status == "passed"]
@@ -129,7 +141,7 @@ def _steps(outcomes: Sequence[Outcome]) -> list[Step]:
     if imported:
         names = ", ".join(outcome.check.name.removeprefix("import ") for outcome in imported)
         seconds = round(sum(outcome.seconds for outcome in imported), 1)
-        steps.insert(0, Step("your imports", "passed", f"{len(imported)} packages: {names}", seconds))
+        steps.insert(0, Step(IMPORTS, "passed", f"{len(imported)} packages: {names}", seconds))
     return steps
 
 

@@ -13,6 +13,7 @@ Status = Literal["passed", "failed", "skipped"]
 # What was proven. "gpu": ops ran on a GPU. "build": they compile and load as on a GPU node. "cpu": a target without
 # GPUs works. "none": the smoke build failed, or was not run.
 Level = Literal["gpu", "build", "cpu", "none"]
+IMPORTS = "your imports"  # the one step for all imports that passed
 PACKAGES_AT_ODDS = "packages-at-odds"  # the code of a finding about a failed import or training run
 
 
@@ -37,6 +38,8 @@ class Report:
     kept_previous: bool = False  # the new environment failed, and the previous one was left in place
     added: tuple[str, ...] = ()  # installed, and not in the lock
     repeated: bool = False  # nothing has changed since this result, so the smoke build was not run again
+    carried_over: tuple[str, ...] = ()  # the checks that were not run again, as the change cannot affect them
+    results: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)  # for the next proof to carry over
     failed_output: str = field(default="", repr=False)  # what the probe printed, if it failed
 
     @property
@@ -66,4 +69,5 @@ class Report:
             "kept_previous": self.kept_previous,
             "added": self.added,
             "repeated": self.repeated,
+            "carried_over": self.carried_over,
         }

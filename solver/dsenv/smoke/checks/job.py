@@ -10,11 +10,12 @@ import os
 import sys
 import time
 import traceback
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from . import network
 from .explain import explain
+from .lookups import Lookups
 from .training import Setup, prepare_process
 
 MARK = "dsenv-check: "
@@ -39,6 +40,7 @@ class Result:
     seconds: float = 0
     gaps: list[str] = field(default_factory=list)  # what a check that passed had to leave out
     tried_network: bool = False
+    looked_for: list[str] = field(default_factory=list)  # by the process, up to the end of a check
     # The rest describes a failure.
     errors: list[str] = field(default_factory=list)  # the root cause first
     files: list[str] = field(default_factory=list)  # of the traceback, the innermost first
@@ -52,6 +54,8 @@ def main(checks: list[dict[str, Any]], gpu: bool, seconds: int, variables: dict[
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     sys.argv = ["train.py"]  # some packages parse it on import
     network.cut_off()
+    lookups = Lookups()
+    sys.meta_path.insert(0, lookups)
     output = os.dup(1)  # a package may close or replace stdout
     faulthandler.enable(output, all_threads=False)
     for check in (Check(**fields) for fields in checks):
@@ -59,7 +63,7 @@ def main(checks: list[dict[str, Any]], gpu: bool, seconds: int, variables: dict[
         faulthandler.dump_traceback_later(seconds, exit=True, file=output)
         result = _run(check, gpu)
         faulthandler.cancel_dump_traceback_later()
-        _report(output, result)
+        _report(output, replace(result, looked_for=lookups.names()))
     _leave()
 
 
