@@ -1,10 +1,10 @@
 import os
-from pathlib import Path
 
 import pynvml
 import pytest
 
 import dsenv
+from dsenv.install.generations import Generations
 from dsenv.smoke.probe import CPU_ADAM_STEP
 from dsenv.smoke.probe_run import ProbeRun
 from dsenv.smoke.report import Step
@@ -100,11 +100,11 @@ def solve(mirror):
 
 @pytest.fixture
 def create(solve):
-    """Install a lock at .dsenv, without the smoke build."""
+    """Install a lock at .dsenv, without the smoke build, and return the folder of its generation."""
 
     def create(lock=None, prefix=".dsenv", **options):
         dsenv.create(lock or solve(), prefix, smoke=False, **options)
-        return Path(prefix).resolve()
+        return Generations.at(prefix).current.prefix
 
     return create
 

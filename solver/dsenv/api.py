@@ -190,13 +190,13 @@ def create(
     With `bundle`, the lock and every file come from there.
     """
     from dsenv.install.create import Creator
-    from dsenv.install.environment import Environment
+    from dsenv.install.generations import Generations
 
     context = Context(load_table(table), progress, site)
     toolkit = os.path.abspath(cuda_home) if cuda_home else ""
     with _lock_and_source(context, lock, bundle) as (opened, source):
         creator = Creator(context, opened, source, cuda_home=toolkit, smoke=smoke, ignore_gpu=ignore_gpu)
-        return _diagnosed(context, creator.create(Environment.at(prefix)))
+        return _diagnosed(context, creator.create(Generations.at(prefix)))
 
 
 def fix(
@@ -216,7 +216,7 @@ def fix(
     If one is found, the file `lock` and the environment at `prefix` get it, unless this is a `dry_run`.
     """
     from dsenv.install.create import Creator
-    from dsenv.install.environment import Environment
+    from dsenv.install.generations import Generations
     from dsenv.repair.fix import Fixer
 
     if not isinstance(lock, str | Path):
@@ -225,7 +225,7 @@ def fix(
     toolkit = os.path.abspath(cuda_home) if cuda_home else ""
     with _lock_and_source(context, lock) as (opened, source):
         creator = Creator(context, opened, source, cuda_home=toolkit, ignore_gpu=ignore_gpu)
-        repair = Fixer(creator, Path(lock), minutes).fix(Environment.at(prefix), dry_run=dry_run)
+        repair = Fixer(creator, Path(lock), minutes).fix(Generations.at(prefix), dry_run=dry_run)
     return replace(repair, report=_diagnosed(context, repair.report)) if repair.report else repair
 
 
@@ -257,13 +257,14 @@ def verify(
     progress: Progress = SILENT,
 ) -> Report:
     """Run the smoke build from an empty cache, and compare the packages with the lock. `gpu` replaces its targets."""
-    from dsenv.install.environment import Environment
+    from dsenv.install.generations import Generations
     from dsenv.install.verify import verify_environment
     from dsenv.machine.target import parse_gpu
 
     context = Context(load_table(table), progress)
     gpus = [parse_gpu(context.table, name).capability for name in _one_or_many(gpu)]
-    report = verify_environment(context, Environment.at(prefix), other_gpus=gpus, use_gpu=not ignore_gpu)
+    environment = Generations.at(prefix).require_current()
+    report = verify_environment(context, environment, other_gpus=gpus, use_gpu=not ignore_gpu)
     return _diagnosed(context, report)
 
 
@@ -272,10 +273,10 @@ def verify_cluster(
 ) -> ClusterReport:
     """Do as `verify` does, on one node of each kind. The nodes must see the environment at the same path."""
     from dsenv.cluster.verify import verify_on_nodes
-    from dsenv.install.environment import Environment
+    from dsenv.install.generations import Generations
 
     context = Context(load_table(table), progress)
-    result = verify_on_nodes(context, Environment.at(prefix), cluster.launcher())
+    result = verify_on_nodes(context, Generations.at(prefix).require_current(), cluster.launcher())
     kinds = [replace(kind, report=_diagnosed(context, kind.report)) if kind.report else kind for kind in result.kinds]
     return replace(result, kinds=tuple(kinds))
 

@@ -121,7 +121,7 @@ def test_a_second_claim_without_a_hash_does_not_hide_an_edit():
 def test_an_environment_of_format_1_opens():
     shutil.copytree(SAMPLES / "environment-1", ".dsenv")
     assert cli("run", "sh", "-c", "echo $SAMPLE").stdout == "activated\n"
-    write(".dsenv/.dsenv-state", '{"format": 2}')
+    write(".dsenv/.dsenv-state", '{"format": 3}')
     assert "Upgrade dsenv" in cli("run", "true", status=2).stderr
 
 
@@ -134,6 +134,6 @@ def test_an_environment_that_holds_merged_ops_is_made_anew(solve, create):
     module = write(environment.site_packages(PYTHON) / "_dsenv_thrift.py", "")
     merged = write(environment.kept_ops / "key/cpu_adam.o", "")
     assert "the ops that jobs load" in compare_with_lock(environment, dsenv.Progress()).not_proven[0]
-    create(lock)
-    assert not module.exists() and not merged.exists()
+    environment = Environment(create(lock))
+    assert not list(environment.prefix.rglob(module.name)) and not list(environment.prefix.rglob(merged.name))
     assert compare_with_lock(environment, dsenv.Progress()).not_proven == ()

@@ -145,17 +145,18 @@ class TestReplacing:
         dsenv.write_lock(solve("plain==2.0"), "env.lock")
         report = cli_json("create", status=1)
         assert (report["passed"], report["level"], report["kept_previous"]) == (False, "none", True)
-        assert "No module named 'torch.utils'" in report["error"] and report["error"] in Path(report["log"]).read_text()
+        assert "has no attribute 'cuda'" in report["error"] and report["error"] in Path(report["log"]).read_text()
         assert plain_version() == "1.0"
 
     @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT], ids=["kill", "ctrl-c"])
     def test_an_interruption_at_any_step_loses_nothing(self, solve, create, mirror, how):
         create(solve("plain==1.0"))
-        dsenv.write_lock(solve("plain==2.0", "kernels", conda=["hmmer"]), "env.lock")
+        lock = solve("plain==2.0", "kernels", "only-sdist", conda=["hmmer"], gxx="12")
+        dsenv.write_lock(lock, "env.lock")
         for moment in (
             "Finding",
             "Installing conda",
-            "Building deepspeed",
+            "Building only-sdist",
             "wheels",
             "Building kernels",
             "Building ops",
@@ -212,7 +213,7 @@ class TestReplacing:
         assert plain_version() == "1.0"
 
     def test_a_crash_between_the_two_renames_is_undone(self, solve, create):
-        environment = Environment(create(solve("plain==1.0")))
+        environment = Environment(Environment(create(solve("plain==1.0"))).home)
         environment.prefix.rename(environment.sibling("old").prefix)
         assert plain_version() == "1.0"
 

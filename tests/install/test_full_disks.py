@@ -97,7 +97,10 @@ def test_downloads_that_are_not_unpacked_yet_need_room_too(disk, solve, create):
     create(lock, "first")
     fill(disk / "ballast", leave=1 << 20)
     disk_space.check_room_to_install(
-        lock, PackageSource(DownloadCache(dsenv.Site()), Path()), [], Environment(Path(".dsenv").resolve())
+        downloaded_files(lock),
+        PackageSource(DownloadCache(dsenv.Site()), Path()),
+        [],
+        Environment(Path(".dsenv").resolve()),
     )
     cache.prune(None, [file.sha256 for file in downloaded_files(lock)], SILENT)
     fill(disk / "ballast", leave=1 << 20)

@@ -30,9 +30,10 @@ FIRST_FILES = """
 import dataclasses, pathlib, dsenv
 from dsenv.context import Context
 from dsenv.install.build_keys import plan_build
-from dsenv.install.environment import Environment
+from dsenv.install.generations import Generations
 from dsenv.install.package_source import PackageSource
 from dsenv.install.source_builds import SourceBuilder
+from dsenv.install.wheels import WheelInstaller
 from dsenv.table.load import load_table
 from dsenv.util.files import cache_dir
 
@@ -40,10 +41,10 @@ lock = dsenv.read_lock("env.lock")
 [recipe] = [recipe for recipe in lock.recipes if recipe.with_environment]
 others = tuple(file for file in lock.pypi if file.name != recipe.package)
 dsenv.create(dataclasses.replace(lock, pypi=others, recipes=tuple({*lock.recipes} - {recipe})), smoke=False)
-context, environment = Context(load_table()), Environment.at(".dsenv")
+context, environment = Context(load_table()), Generations.at(".dsenv").current
 source = PackageSource(context.downloads, pathlib.Path.cwd())
 build = plan_build(recipe, lock, source)
-SourceBuilder(context, lock, source, environment, environment).build(build, pathlib.Path("out").resolve(), first_files_only=True)
+SourceBuilder(context, lock, source, environment, WheelInstaller(environment, lock, source)).build(build, pathlib.Path("out").resolve(), first_files_only=True)
 print(cache_dir() / "building" / build.key / "objects")
 """
 TRITON_KERNEL = """

@@ -37,6 +37,8 @@ class TestSettings:
     )
     def test_they_win_over_the_hosts(self, create, hostile, tmp_path, way):
         prefix = create()
+        if "bash" in way:  # conda's shell follows the current generation
+            prefix = prefix.parents[1]
         found = dict(entry.split("=", 1) for entry in run(*way, env=hostile).stdout.split("\0") if entry)
         assert found["CUDA_HOME"] == str(prefix) and found["PATH"].startswith(f"{prefix}/bin:")
         assert found["CXX"] == f"{prefix}/bin/x86_64-conda-linux-gnu-g++"

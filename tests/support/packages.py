@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from packaging.utils import canonicalize_name
 
+PLACEHOLDER = "/opt/placeholder"  # in a conda package's file, it stands for the prefix
 # A whole PEP 517 backend: the wheel holds the sdist's package folder, and says which tools could be seen.
 BACKEND = """
 import importlib.util, os, pathlib, zipfile
@@ -78,6 +79,7 @@ class Channel:
                 "sha256": hashlib.sha256(_bytes(text)).hexdigest(),
                 "size_in_bytes": len(_bytes(text)),
             }
+            | ({"prefix_placeholder": PLACEHOLDER, "file_mode": "text"} if PLACEHOLDER.encode() in _bytes(text) else {})
             for path, text in files.items()
         ]
         info = {

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dsenv.table.load import shipped_table
 from tests.support import clashes, compiled
-from tests.support.packages import BACKEND, Channel, Index
+from tests.support.packages import BACKEND, PLACEHOLDER, Channel, Index
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 LIBRARIES = ("cublas", "curand", "cusolver", "cusparse")
@@ -68,6 +68,7 @@ def conda_forge(root, pip_files=None):
     channel.add("cuda-nvcc", "99.0", {"bin/nvcc": "a wrapper from the wrong channel"})
     channel.add("cuda-cudart", "99.0")
     channel.add("libxcrypt", "4.4.36")
+    channel.add("placed", "1.0", {"etc/placed.conf": f"root = {PLACEHOLDER}/share"})
     channel.add("libaio", "0.3.113")
     for name in ("mpich", "openmpi", "pkg-config", "rust"):
         channel.add(name, "1.0")
@@ -175,6 +176,7 @@ def pypi(root):
     index.wheel("in-house", "9.0")  # a stranger's namesake of a private package
     index.wheel("ancient", "1.0")
     index.sdist("ancient", "1.0", ["plain"], compression="bz2")
+    index.sdist("only-sdist", "1.0")
     index.wheel("wheel", "0.45")
     on_setuptools = {"pyproject.toml": '[build-system]\nrequires = ["setuptools"]\n'}
     index.sdist("classic", "1.0", files=on_setuptools | {"setup.cfg": "[options]\nsetup_requires =\n  other\n"})

@@ -150,7 +150,7 @@ def _build(entry: Entry, environment: Environment, progress: Progress) -> dict[s
         environment.remove()
         os.environ["DSENV_REUSE_OPS"] = "0"  # a record stands for a real compile, by DeepSpeed's own recipe
         creator = Creator(context, lock, PackageSource(context.downloads, Path()), ignore_gpu=True)
-        creator.install(environment, environment)
+        creator.install(environment)
         with scratch_folder() as scratch:  # a record is about the ops alone
             proof, build = creator.build_ops(environment, LocalRunner(scratch))
         report = proof.report(build)

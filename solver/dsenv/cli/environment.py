@@ -130,12 +130,9 @@ def run(prefix: str, command: tuple[str, ...]) -> None:
     Example:
       dsenv run -- deepspeed train.py --deepspeed ds.json
     """
-    from dsenv.install.environment import Environment
-    from dsenv.install.swap import recover
+    from dsenv.install.generations import Generations
 
-    environment = Environment.at(prefix)
-    recover(environment)
-    environment.require_installed()
+    environment = Generations.at(prefix).require_current()
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     words = [*environment.launcher(), *command]

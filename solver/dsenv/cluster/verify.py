@@ -100,7 +100,7 @@ def _test_node(
     machine = node.machine if lock.stack.cuda else replace(node.machine, gpus=())
     if problems := misfits(lock, machine, context.table):
         return Report(
-            prefix=environment.prefix,
+            prefix=environment.home,
             stack=lock.stack,
             steps=(Step("fit", "failed", problems[0]),),
             not_proven=("anything: the lock does not fit",),

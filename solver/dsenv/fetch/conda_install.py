@@ -43,11 +43,16 @@ def link_archives(
     prefix: Path,
     advance: Advance = ignore_progress,
     platform: str = "",
+    staying: Sequence[str] = (),
 ) -> None:
-    """Install local archives, each given with its channel's address, in `folder`, to be used at `prefix`."""
+    """Install local archives, each given with its channel's address, in `folder`, to be used at `prefix`.
+
+    Of the packages that are there already, only those stay whose NAME-VERSION-BUILD is in `staying`.
+    """
 
     async def install() -> None:
-        records = []
+        records: list[rattler.RepoDataRecord] = []
+        records += [rattler.PrefixRecord.from_path(folder / f"conda-meta/{name}.json") for name in staying]
         for path, channel_url in archives:
             record = await rattler.RepoDataRecord.from_package_archive(path)
             record.channel = plain_channel_url(channel_url) + "/"
@@ -68,6 +73,11 @@ def link_archives(
         run_async(install)
     except (exceptions.InstallerError, exceptions.ExtractError, exceptions.IoError) as error:
         raise surroundings_error("install-failed", f"The conda packages could not be installed: {error}") from error
+
+
+def paths_in(archive: Path) -> list[str]:
+    """Return the files that a conda package installs."""
+    return [str(entry.relative_path) for entry in rattler.PathsJson.from_package_archive(archive).paths]
 
 
 class _CountLinked(rattler.InstallerReporter):

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shlex
-import shutil
 
 from dsenv.install.cuda_links import link_all
 from dsenv.install.environment import Environment
@@ -19,11 +17,19 @@ _RUNTIME = {f"_dsenv_{name}.py": PACKAGE / f"runtime/{name}.py" for name in ("ho
 _ACTIVATE = """\
 # Source this file from sh, bash or zsh. `deactivate` takes it back.
 if [ -n "${{_DSENV_UNDO:-}}" ]; then eval "$_DSENV_UNDO"; fi
-_dsenv_code="$({hook})" || return 1
+# An interactive shell follows each change of the environment. A script stays with what it has activated.
+case $- in
+    *i*) _dsenv_root={home}; _dsenv_code="$({hook})" || return 1 ;;
+    *) _dsenv_root={root}; _dsenv_code="$({hook} $$)" || return 1 ;;
+esac
 eval "$_dsenv_code"
-unset _dsenv_code
-_dsenv_conda_prefix="${{CONDA_PREFIX:-}}"
-export CONDA_PREFIX={root}
+_dsenv_conda_prefix="${{_dsenv_conda_prefix-${{CONDA_PREFIX:-}}}}"
+export CONDA_PREFIX="$_dsenv_root"
+if [ -n "${{PS1:-}}" ] && [ -z "${{VIRTUAL_ENV_DISABLE_PROMPT:-}}" ]; then
+    _dsenv_prompt="${{_dsenv_prompt-$PS1}}"
+    PS1={label}"$_dsenv_prompt"
+fi
+unset _dsenv_code _dsenv_root
 for _dsenv_script in {root}/etc/conda/activate.d/*.sh; do
     case "$_dsenv_script" in */zz-dsenv.sh) ;; *) . "$_dsenv_script" ;; esac
 done
@@ -31,7 +37,8 @@ unset _dsenv_script
 deactivate() {{
     for _dsenv_script in {root}/etc/conda/deactivate.d/*.sh; do . "$_dsenv_script"; done
     if [ -n "$_dsenv_conda_prefix" ]; then CONDA_PREFIX="$_dsenv_conda_prefix"; else unset CONDA_PREFIX; fi
-    unset _dsenv_script _dsenv_conda_prefix
+    if [ -n "${{_dsenv_prompt:-}}" ]; then PS1="$_dsenv_prompt"; fi
+    unset _dsenv_script _dsenv_conda_prefix _dsenv_prompt
     unset -f deactivate
     hash -r 2>/dev/null || true
 }}
@@ -71,43 +78,27 @@ def read_settings(environment: Environment) -> dict[str, str]:
     return {key: value for key, _, value in pairs}
 
 
-def save_settings(environment: Environment, settings: dict[str, str]) -> None:
-    environment.own.mkdir(exist_ok=True)
-    environment.settings.write_text("".join(f"{key}={value}\n" for key, value in settings.items()), encoding="utf-8")
-
-
 def write(environment: Environment, lock: Lock, settings: dict[str, str]) -> None:
     prefix = environment.prefix
     site_packages = environment.site_packages(lock.stack.python)
     hook = shlex.join([str(environment.python), "-I", "-S", str(site_packages / "_dsenv_hook.py")])
+    home = environment.home
+    label = re.sub(r"[^\w.+@-]", "", home.parent.name if home.name.startswith(".") else home.name)
+    words = {"root": str(prefix), "home": str(home), "label": f"({label}) "}
     files = {
         # .pth files run in the order of their names. The hook comes first, as it may restart Python.
         site_packages / "0-dsenv.pth": "import _dsenv_hook; _dsenv_hook.apply()\n",
-        environment.activate: _ACTIVATE.format(hook=hook, root=shlex.quote(str(prefix))),
+        environment.activate: _ACTIVATE.format(hook=hook, **{key: shlex.quote(word) for key, word in words.items()}),
         prefix / "etc/conda/activate.d/zz-dsenv.sh": _CONDA_ACTIVATE.format(hook=hook),
         prefix / "etc/conda/deactivate.d/zz-dsenv.sh": _CONDA_DEACTIVATE,
-        prefix / ".gitignore": "*\n",
     }
+    files |= {site_packages / name: original.read_text(encoding="utf-8") for name, original in _RUNTIME.items()}
     for path, text in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)  # it may be a hard link into another generation
         path.write_text(text, encoding="utf-8")
-    save_settings(environment, settings)
-    for name, original in _RUNTIME.items():
-        shutil.copyfile(original, site_packages / name)
-    environment.extensions.mkdir()
+    environment.own.mkdir(exist_ok=True)
+    environment.settings.write_text("".join(f"{key}={value}\n" for key, value in settings.items()), encoding="utf-8")
+    environment.extensions.mkdir(exist_ok=True)
     libraries = [prefix / "lib/libstdc++.so.6", prefix / "lib/libgcc_s.so.1"]
     link_all(environment, environment.own / "runtime", [(path.name, path) for path in libraries if path.exists()])
-
-
-def rewrite_paths(staged: Environment, final: Environment) -> None:
-    """Give the scripts that name the staging folder the path that the environment is about to have."""
-    old, new = os.fsencode(staged.prefix), os.fsencode(final.prefix)
-    for path in (*staged.prefix.glob("bin/*"), *staged.prefix.glob("etc/conda/*/zz-dsenv.sh")):
-        if path.is_symlink() or not path.is_file() or path.stat().st_size > 1 << 20:
-            continue
-        content = path.read_bytes()
-        if old in content and b"\0" not in content:
-            mode = path.stat().st_mode
-            path.unlink()  # it may be a hard link into the cache
-            path.write_bytes(content.replace(old, new))
-            path.chmod(mode)

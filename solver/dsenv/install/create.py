@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from dsenv.context import Context
 from dsenv.errors import InputError, reporting_full_disk
 from dsenv.fetch import cache
-from dsenv.install import build_settings, last_report, op_cache, preflight
+from dsenv.install import build_settings, fingerprint, jobs, last_report, op_cache, preflight
 from dsenv.install.build_cache import BuildCache, team_folder
+from dsenv.install.clone import clone
 from dsenv.install.drift import find_drift
 from dsenv.install.environment import Environment
+from dsenv.install.generations import Generations
+from dsenv.install.origin import Origin, write_origin
 from dsenv.install.package_source import PackageSource
-from dsenv.install.swap import discard, put_in_place, reserved
+from dsenv.install.update import Updater, changed_packages, has_same_toolchain, is_copied_folder
+from dsenv.install.wheels import NotInPlace
 from dsenv.lock.model import Lock
+from dsenv.lock.read import read_lock
+from dsenv.model.machine import Machine
 from dsenv.runtime.hook import node_key
 from dsenv.smoke.build import SmokeBuild
+from dsenv.smoke.earlier import Earlier, change_between
 from dsenv.smoke.project import Project, read_project
 from dsenv.smoke.proof import Proof, checks_digest
 from dsenv.smoke.report import Report
@@ -32,40 +40,53 @@ class Creator:
     cuda_home: str = ""  # where the site's toolkit is on this machine, if not where the lock says
     smoke: bool = True
     ignore_gpu: bool = False
+    lock_file: str = ""  # the absolute path of the lock, if it is a file
 
-    def create(self, environment: Environment) -> Report:
-        """Make the environment match the lock.
+    def create(self, generations: Generations, commit: Callable[[], None] | None = None) -> Report:
+        """Make the environment match the lock. One that is there keeps working until its replacement has passed.
 
-        One that is already there keeps working until its replacement has passed.
+        `commit` is called once the proof has passed, just before the switch. With it, not even a first environment is
+        kept that fails.
         """
         progress = self.context.progress
-        circumstances = self.check(environment)
-        with reserved(environment, progress):
-            if self._may_repeat and (report := last_report.load(environment, circumstances, self.lock)):
-                log.debug("decided: nothing has changed since the last smoke build, so its report is repeated")
-                return report
+        self.check(generations)
+        with generations.reserved(progress):
+            current = generations.current
+            for kept in filter(None, (current, generations.previous)):
+                if report := self._repeated_report(kept):
+                    log.debug("decided: nothing has changed since the proof of %s, so that is repeated", kept.prefix)
+                    self._put_to_use(generations, kept, commit)
+                    return report
             with reporting_full_disk(), cache.in_use(progress):
-                report = self._install_and_prove(environment)
-            if report.passed:
-                last_report.save(environment, circumstances, report)
-            return report
+                intact = current if current and self._is_intact(current) else None
+                if intact and self._is_from_this_lock(intact):
+                    log.debug("decided: the environment is already what the lock says")
+                    report = self._prove(intact)
+                    if not report.failed:
+                        self._put_to_use(generations, intact, commit)
+                    return report
+                return self._make_generation(generations, intact, commit)
 
-    def check(self, environment: Environment) -> str:
-        """Raise if the lock cannot be installed here. Return all outside the environment that the proof depends on."""
-        preflight.check_folder(environment)
+    def check(self, generations: Generations) -> None:
+        """Raise if the lock cannot be installed here."""
+        preflight.check_folder(generations.whole)
         team_folder()
-        machine = preflight.check_machine(self.lock, self.context.table, ignore_gpu=self.ignore_gpu)
+        jobs.longest_job_seconds()
+        log.debug("decided: the lock fits this machine: %s", self._machine)
         if self.cuda_home and not self.lock.request.cuda_home:
             raise InputError("bad-request", "This lock has its own toolkit, so --cuda-home does not apply.")
         if self._site_toolkit:
             preflight.check_site_toolkit(self.lock, self._site_toolkit)
-        return (
-            f"{self.settings(environment)} {machine} {node_key()} {self.ignore_gpu} {self._project} {checks_digest()}"
-        )
 
     def remember(self, environment: Environment, report: Report) -> None:
-        """Keep a report that passed, so that `create` need not prove the same again."""
-        last_report.save(environment, self.check(environment), report)
+        """Note the files, and keep a report that passed, so that `create` need not prove the same again."""
+        environment.note_project(self.source.base)
+        fingerprint.note(environment)
+        if report.passed:
+            last_report.save(environment, self._circumstances(environment), report)
+
+    def note_origin(self, environment: Environment) -> None:
+        write_origin(environment, Origin(self.lock_file, self.lock.name, self.ignore_gpu, self.cuda_home))
 
     @property
     def build_cache(self) -> BuildCache:
@@ -74,78 +95,141 @@ class Creator:
     def settings(self, environment: Environment) -> dict[str, str]:
         return build_settings.settings_for(environment, self.lock, self._site_toolkit)
 
-    def install(self, staged: Environment, final: Environment) -> None:
-        """Install at `staged`, to be used at `final`."""
+    def install(self, environment: Environment) -> None:
+        """Empty the folder, and install the whole lock there."""
         from dsenv.install.installer import Installer
 
-        Installer(self.context, self.lock, self.source, staged, final).install(self.settings(final))
-        op_cache.copy_to_environment(self.build_cache, staged, self.lock)
+        Installer(self.context, self.lock, self.source, environment).install(self.settings(environment))
+        op_cache.copy_to_environment(self.build_cache, environment, self.lock)
 
-    def proof(self, environment: Environment, runner: Runner) -> Proof:
-        return Proof(self.context, environment.prefix, self.lock, self._project, runner)
+    def update(self, environment: Environment, old: Lock) -> None:
+        """Take an environment with the same toolchain from the lock `old` to this one."""
+        changed = changed_packages(environment, old, self.lock)
+        try:
+            updater = Updater(self.context, old, self.lock, self.source, environment)
+            updater.update(changed, self.settings(environment))
+        except NotInPlace as reason:
+            log.debug("decided: install everything anew, as %s", reason)
+            self.install(environment)
+        else:
+            if "deepspeed" in changed:
+                op_cache.copy_to_environment(self.build_cache, environment, self.lock)
 
-    def build_ops(self, environment: Environment, runner: Runner) -> tuple[Proof, SmokeBuild]:
+    def proof(self, environment: Environment, runner: Runner, earlier: Earlier | None = None) -> Proof:
+        return Proof(self.context, environment.prefix, self.lock, self._project, runner, earlier)
+
+    def build_ops(
+        self, environment: Environment, runner: Runner, earlier: Earlier | None = None
+    ) -> tuple[Proof, SmokeBuild]:
         """Start the proof, and keep the ops that it builds."""
-        environment.note_project(self.source.base)
         environment.forget_last_report()
-        proof = self.proof(environment, runner)
+        proof = self.proof(environment, runner, earlier)
         targets = [gpu.capability for gpu in self.lock.target.gpus]
         build = proof.build_ops(targets, fresh=False, keep=True, use_gpu=not self.ignore_gpu)
-        if not build.failed_output:
+        if not build.failed_output and not build.is_carried_over:
             op_cache.copy_to_cache(self.build_cache, environment, self.lock)
         return proof, build
 
-    def _install_and_prove(self, environment: Environment) -> Report:
-        if not environment.is_installed:
-            self.install(environment, environment)
-        elif self._is_current(environment):
-            log.debug("decided: the environment is already what the lock says")
-        else:
-            return self._replace(environment)
-        return self._prove(environment)
-
-    def _replace(self, environment: Environment) -> Report:
-        """Install and prove a new environment beside this one, and swap them if it passes."""
-        preflight.check_replaceable(environment)
-        staged = environment.sibling("new")
-        log.debug("decided: build the replacement at %s", staged.prefix)
-        try:
-            self.install(staged, environment)
-            report = replace(self._prove(staged), prefix=environment.prefix)
+    def _make_generation(
+        self, generations: Generations, base: Environment | None, commit: Callable[[], None] | None
+    ) -> Report:
+        """Install and prove a new generation, and switch to it if it passes. It starts from `base` where it can."""
+        progress = self.context.progress
+        is_first = generations.current is None
+        if generations.is_format_1:
+            preflight.check_replaceable(generations.whole)
+        with generations.new(progress) as new:
+            earlier = None
+            if base and base.prefix.parent == new.prefix.parent and has_same_toolchain(base, self.settings(new)):
+                old = read_lock(base.lock)
+                with progress.step("Linking the packages that stay"):
+                    clone(base, new)
+                self.update(new, old)
+                earlier = self._earlier_results(base, old, new)
+            else:
+                self.install(new)
+            if is_first and not commit:  # it can then be looked into, whatever becomes of its proof
+                new.note_project(self.source.base)
+                self._put_to_use(generations, new, None)
+            report = self._prove(new, earlier)
             if report.failed:
-                return replace(report, kept_previous=True)
-            put_in_place(staged, environment, self.context.progress)
+                return replace(report, kept_previous=not is_first)
+            self._put_to_use(generations, new, commit)
             return report
-        finally:
-            discard(staged, self.context.progress)
 
-    def _prove(self, environment: Environment) -> Report:
-        if not self.smoke:
-            environment.note_project(self.source.base)
-            return Report(prefix=environment.prefix, stack=self.lock.stack)
-        with scratch_folder() as scratch:
-            proof, build = self.build_ops(environment, LocalRunner(scratch))
-            return proof.run(build)
+    def _put_to_use(self, generations: Generations, chosen: Environment, commit: Callable[[], None] | None) -> None:
+        self.note_origin(chosen)
+        if commit:
+            commit()
+        if chosen != generations.current:
+            generations.switch_to(chosen, self.context.progress)
+
+    def _prove(self, environment: Environment, earlier: Earlier | None = None) -> Report:
+        report = Report(prefix=environment.home, stack=self.lock.stack)
+        if self.smoke:
+            with scratch_folder() as scratch:
+                proof, build = self.build_ops(environment, LocalRunner(scratch), earlier)
+                report = replace(proof.run(build), prefix=environment.home)
+        self.remember(environment, report)
+        return report
+
+    def _repeated_report(self, environment: Environment) -> Report | None:
+        if not self._is_settled_by_lock or self._copies_a_folder:
+            return None
+        report = last_report.load(environment, self._circumstances(environment), self.lock)
+        return report if report and fingerprint.is_unchanged(environment) else None
+
+    def _earlier_results(self, base: Environment, old: Lock, new: Environment) -> Earlier | None:
+        """Return what the proof of `base` found, with what has changed since. None means that nothing of it holds."""
+        report = last_report.load(base, {"machine": self._circumstances(base)["machine"]}, old)
+        if not report or not self._is_settled_by_lock:
+            return None
+        change = change_between(base.prefix, old, new.prefix, self.lock, changed_packages(base, old, self.lock))
+        return Earlier(report.results, change) if change else None
+
+    def _circumstances(self, environment: Environment) -> dict[str, str]:
+        """Return all that the proof depends on, apart from the environment's files."""
+        settings = self.settings(environment)
+        machine = (self._machine, node_key(), self.ignore_gpu, checks_digest(), settings["runtime"])
+        return {"machine": str(machine), "lock": f"{settings} {self._project} {self.source.base}"}
+
+    @cached_property
+    def _machine(self) -> Machine:
+        return preflight.check_machine(self.lock, self.context.table, ignore_gpu=self.ignore_gpu)
 
     @cached_property
     def _project(self) -> Project:
         return read_project(self.lock, self.source.base)
 
-    def _is_current(self, environment: Environment) -> bool:
-        """Return whether the environment was made from this lock, here, by this dsenv, and has not changed since."""
+    def _is_intact(self, environment: Environment) -> bool:
+        """Return whether the environment still is what its own lock says. If it is not, tell what will be lost."""
+        if fingerprint.is_unchanged(environment):
+            return True
+        environment.forget_last_report()
+        try:
+            lock = read_lock(environment.lock)
+        except InputError:
+            return False
+        with self.context.progress.step("Comparing the packages with their lock"):
+            drift = find_drift(environment, lock)
+        warn = self.context.progress.warn
+        if drift.changed:
+            warn(f"The environment has drifted from the lock, so it is made anew: {'; '.join(drift.changed[:5])}.")
+        locked = {package.name for package in (*self.lock.python_packages, *self.lock.conda)}
+        if dropped := [entry for entry in drift.added if entry.split()[0] not in locked]:
+            warn(
+                f"These packages were installed by hand, and are dropped: {', '.join(dropped)}. "
+                "To keep one, name it to `dsenv add`."
+            )
+        return environment.activate.exists() and not drift.changed and not drift.added
+
+    def _is_from_this_lock(self, environment: Environment) -> bool:
+        """Return whether the environment was made from this lock, here, and by this dsenv."""
         settings, stored = self.settings(environment), build_settings.read_settings(environment)
         differing = [key for key in settings if stored.get(key) != settings[key]]
         if differing:
-            log.debug("decided: the environment is made anew, as these settings differ: %s", ", ".join(differing))
-            return False
-        if not environment.activate.exists() or self._copies_a_folder:
-            return False
-        drift = find_drift(environment, self.lock)
-        differences = [*drift.changed, *(f"{name} was added" for name in drift.added)]
-        if differences:
-            listed = "; ".join(differences[:5])
-            self.context.progress.warn(f"The environment has drifted from the lock, so it is made anew: {listed}.")
-        return not differences
+            log.debug("decided: a new generation is made, as these settings differ: %s", ", ".join(differing))
+        return not differing and not self._copies_a_folder
 
     @property
     def _site_toolkit(self) -> str:
@@ -155,11 +239,10 @@ class Creator:
 
     @property
     def _copies_a_folder(self) -> bool:
-        """Whether a package is installed from a local folder, whose content the lock does not cover."""
-        return any(package.path and not package.editable and not package.sha256 for package in self.lock.direct)
+        return any(map(is_copied_folder, self.lock.direct))
 
     @property
-    def _may_repeat(self) -> bool:
+    def _is_settled_by_lock(self) -> bool:
         """Whether the lock and the environment's own files alone settle the smoke build's result."""
         edits_deepspeed = any(package.editable and package.name == "deepspeed" for package in self.lock.direct)
-        return self.smoke and not (self._site_toolkit or self._copies_a_folder or edits_deepspeed)
+        return self.smoke and not self._site_toolkit and not edits_deepspeed

@@ -11,8 +11,8 @@ from dsenv.errors import SurroundingsError
 from dsenv.fetch.downloads import PARTIAL, UNPACKED
 from dsenv.install.environment import Environment
 from dsenv.install.package_source import PackageSource
-from dsenv.lock.locate import Download, downloaded_files
-from dsenv.lock.model import CondaFile, Lock, LockedFile
+from dsenv.lock.locate import Download
+from dsenv.lock.model import CondaFile, LockedFile
 from dsenv.util.files import cache_dir
 
 # About how many times its size a file unpacks to.
@@ -21,12 +21,12 @@ _CONDA_GROWTH = 4.5
 
 
 def check_room_to_install(
-    lock: Lock, source: PackageSource, missing: Sequence[Download], environment: Environment
+    files: Sequence[LockedFile], source: PackageSource, missing: Sequence[Download], environment: Environment
 ) -> None:
     """The cache takes the files and their contents. On the cache's filesystem, an environment is only hard links."""
     missing_sizes = {download.file: download.size for download in missing}
     for_cache = whole_environment = 0.0
-    for file in downloaded_files(lock):
+    for file in files:
         path = source.path(file)
         size = missing_sizes[file] if file in missing_sizes else path.stat().st_size
         unpacked_size = size * (_CONDA_GROWTH if isinstance(file, CondaFile) else _WHEEL_GROWTH)

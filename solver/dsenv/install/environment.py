@@ -1,20 +1,20 @@
-"""An environment on disk: where dsenv keeps its own files in it, and its state."""
+"""One folder of installed packages: where dsenv keeps its own files in it, and its state."""
 
 from __future__ import annotations
 
 import contextlib
 import json
 import os
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from dsenv.errors import InputError
+from dsenv.install.launch import launcher
+from dsenv.runtime.hook import GENERATIONS
 from dsenv.util.files import remove, write_atomically
 from dsenv.util.schema import Element
 
-FORMAT = 1
+FORMAT = 2  # a folder of generations. In format 1, the packages lie in the folder itself.
 MARKER = ".dsenv-state"  # whatever folder holds it may be emptied, so it has a name that no user would choose
 
 
@@ -25,6 +25,11 @@ class Environment:
     @classmethod
     def at(cls, path: str | Path) -> Environment:
         return cls(Path(path).expanduser().resolve())
+
+    @property
+    def home(self) -> Path:
+        """The folder that the user knows it by."""
+        return self.prefix.parents[1] if self.prefix.parent.name == GENERATIONS else self.prefix
 
     def sibling(self, role: Literal["new", "old", "busy"]) -> Environment:
         """Return a place beside this one: for its replacement, for itself while it is replaced, or for a lock file."""
@@ -77,10 +82,30 @@ class Environment:
         return self.own / "proof.json"
 
     @property
+    def fingerprint(self) -> Path:
+        """A hash of its files' sizes and times, from when they were last known to be the lock's."""
+        return self.own / "fingerprint"
+
+    @property
+    def jobs(self) -> Path:
+        """The notes of the processes that have started from it. It is made when the generation is first put to use."""
+        return self.own / "jobs"
+
+    @property
+    def predecessor(self) -> Path:
+        """The name of the generation that it has replaced."""
+        return self.own / "predecessor"
+
+    @property
+    def origin(self) -> Path:
+        """Which lock file it was made from, and with which options."""
+        return self.own / "origin.json"
+
+    @property
     def project(self) -> Path:
         """The folder where its lock's paths start. An environment that does not say is taken to lie in it."""
         note = self.own / "project"
-        return Path(os.fsdecode(note.read_bytes())) if note.exists() else self.prefix.parent
+        return Path(os.fsdecode(note.read_bytes())) if note.exists() else self.home.parent
 
     def note_project(self, base: Path) -> None:
         if self.project != base:
@@ -100,15 +125,10 @@ class Environment:
         root.check_format(FORMAT)
         return root["state"].text() == "installed"
 
-    def require_installed(self) -> None:
-        if not self.is_installed:
-            problem = "was not finished" if self.is_ours else "is not a dsenv environment"
-            hint = "Run `dsenv create`, or name the environment with -p."
-            raise InputError("no-environment", f"{self.prefix} {problem}.", hint)
-
     def forget_last_report(self) -> None:
         with contextlib.suppress(OSError):  # it may be read-only
-            self.last_report.unlink()
+            self.last_report.unlink(missing_ok=True)
+            self.fingerprint.unlink()
 
     def start_installing(self) -> None:
         """Empty the folder. The marker comes first and goes last, so the folder stays ours through any crash."""
@@ -135,5 +155,4 @@ class Environment:
 
     def launcher(self) -> tuple[str, ...]:
         """Return the words to put before a command to run it in the environment. The command replaces the shell."""
-        shell = shutil.which("bash") or "/bin/sh"  # conda packages' activation scripts often need bash
-        return shell, "-c", '. "$1" && shift && exec "$@"', "dsenv", str(self.activate)
+        return launcher(str(self.prefix))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,18 +22,13 @@ _HEAD_START = 2  # how many of the largest files are fetched first
 
 
 class Installer:
-    """Installs at `staged`, to be used at `final`. A failure leaves no half of an environment."""
-
-    def __init__(
-        self, context: Context, lock: Lock, source: PackageSource, staged: Environment, final: Environment
-    ) -> None:
+    def __init__(self, context: Context, lock: Lock, source: PackageSource, environment: Environment) -> None:
         self.lock = lock
         self.source = source
         self.progress = context.progress
-        self.staged = staged
-        self.final = final
-        self.wheels = WheelInstaller(staged, lock, source)
-        self.builder = SourceBuilder(context, lock, source, staged, final)
+        self.environment = environment
+        self.wheels = WheelInstaller(environment, lock, source)
+        self.builder = SourceBuilder(context, lock, source, environment, self.wheels)
         # An early package is built before any wheel is there, so it sees its locked tools and nothing else.
         self.early_recipes = [recipe for recipe in lock.recipes if not recipe.with_environment]
         self.late_recipes = [recipe for recipe in lock.recipes if recipe.with_environment]
@@ -46,21 +40,15 @@ class Installer:
         tools = {tool for recipe in lock.recipes for tool in recipe.tools}
         hashed_once_installed = {file for file in lock.pypi if file.is_wheel and file not in tools}
         missing = missing_files(self.source, downloaded_files(lock), self.progress, hashed_once_installed)
-        disk_space.check_room_to_install(lock, self.source, missing, self.staged)
+        disk_space.check_room_to_install(downloaded_files(lock), self.source, missing, self.environment)
 
-        folder_existed = self.staged.prefix.exists()
-        try:
-            self.staged.start_installing()
-            self._install_packages(missing, settings)
-            cuda_links.link_cuda(self.staged, lock, settings["cuda_home"])
-            triton_ptxas.link_ptxas(self.staged, lock, settings["cuda_home"])
-            self.builder.build_and_install(self.late_recipes)
-            self.staged.lock.write_text(dump_lock(lock), encoding="utf-8")
-            self.staged.set_state("installed")
-        except Exception:
-            with contextlib.suppress(OSError):
-                self.staged.remove(keep_folder=folder_existed)
-            raise
+        self.environment.start_installing()
+        self._install_packages(missing, settings)
+        cuda_links.link_cuda(self.environment, lock, settings["cuda_home"])
+        triton_ptxas.link_ptxas(self.environment, lock, settings["cuda_home"])
+        self.builder.build_and_install(self.late_recipes)
+        self.environment.lock.write_text(dump_lock(lock), encoding="utf-8")
+        self.environment.set_state("installed")
 
     def _install_packages(self, missing: Sequence[Download], settings: dict[str, str]) -> None:
         """Install all but the late packages, each as soon as its files have arrived."""
@@ -79,7 +67,7 @@ class Installer:
             with downloading(self.source, ordered, self.progress, unpack_if_large) as wait_for:
                 wait_for(lock.conda)
                 self._install_conda_packages()
-                build_settings.write(self.staged, lock, settings)
+                build_settings.write(self.environment, lock, settings)
                 wait_for(for_early_builds)
                 cached_builds = self.builder.build_and_install(self.early_recipes)
             count = sum(package.is_wheel for package in lock.python_packages)
@@ -92,7 +80,7 @@ class Installer:
         site = self.source.downloads.site
         with self.progress.step("Installing conda packages", len(self.lock.conda)) as advance:
             archives = [(self.source.path(file), site.channel(file.channel)) for file in self.lock.conda]
-            link_archives(archives, self.staged.prefix, self.final.prefix, advance)
+            link_archives(archives, self.environment.prefix, self.environment.prefix, advance)
 
 
 def _download_order(downloads: Sequence[Download], needed_first: set[LockedFile]) -> list[Download]:

@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 from dsenv.errors import InputError, NoFitError, SurroundingsError
+from dsenv.install import jobs
 from dsenv.install.environment import Environment
 from dsenv.lock.fit import misfits
 from dsenv.lock.model import Lock
@@ -44,6 +45,13 @@ def _is_free(path: Path) -> bool:
 
 
 def check_replaceable(environment: Environment) -> None:
+    """Refuse to replace an environment of format 1 where that cannot be done safely."""
+    if process := jobs.local_process(environment):
+        message = (
+            f"Process {process} runs from {environment.prefix}. An earlier dsenv made that environment, and it cannot "
+            "be kept for the process while it is updated. Nothing was changed."
+        )
+        raise NoFitError("environment-in-use", message, "Wait for the process, or choose another place with -p.")
     if os.path.ismount(environment.prefix):
         message = f"{environment.prefix} is a mount point, so a successor cannot take its place. Nothing was changed."
         raise InputError("bad-prefix", message, f"Use a folder inside it, such as -p {environment.prefix}/env.")

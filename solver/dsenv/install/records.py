@@ -7,7 +7,7 @@ import csv
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,11 +41,11 @@ def installed_wheels(site_packages: Path) -> dict[str, InstalledWheel]:
     return wheels
 
 
-def wheel_files(site_packages: Path) -> Iterator[RecordedFile]:
-    """Yield each file of each wheel, with its path from `site_packages`."""
+def wheel_files(site_packages: Path, only: Collection[str] | None = None) -> Iterator[RecordedFile]:
+    """Yield each file of each wheel, or of `only` some, with its path from `site_packages`."""
     for name, wheel in installed_wheels(site_packages).items():
         record = wheel.dist_info / "RECORD"
-        if not record.is_file():
+        if not record.is_file() or (only is not None and name not in only):
             continue
         for row in csv.reader(record.read_text("utf-8").splitlines()):
             if len(row) < 2:

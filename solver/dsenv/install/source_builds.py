@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from dsenv.context import Context
@@ -23,27 +23,28 @@ from dsenv.util.log import log
 
 
 class SourceBuilder:
-    """Builds in the environment `staged`, which is to be used at `final`."""
-
     def __init__(
-        self, context: Context, lock: Lock, source: PackageSource, staged: Environment, final: Environment
+        self, context: Context, lock: Lock, source: PackageSource, environment: Environment, wheels: WheelInstaller
     ) -> None:
         self.progress = context.progress
         self.lock = lock
         self.source = source
-        self.prefixes = [staged.prefix, final.prefix]
+        self.prefixes = [environment.prefix]
         self.cache = BuildCache(context.progress, source.built)
-        self.wheels = WheelInstaller(staged, lock, source)
-        self.runner = BuildRunner(context, staged, source, self.wheels)
+        self.wheels = wheels
+        self.runner = BuildRunner(context, environment, source, self.wheels)
 
-    def build_and_install(self, recipes: Sequence[BuildRecipe]) -> dict[str, Path]:
+    def build_and_install(
+        self, recipes: Sequence[BuildRecipe], while_building: Callable[[], AbstractContextManager[None]] = nullcontext
+    ) -> dict[str, Path]:
         """Build each package before any is installed, so that none sees another.
 
         A pure wheel in dsenv's own cache is not installed but returned, by name, to be linked with the lock's own.
         """
         builds = [plan_build(recipe, self.lock, self.source) for recipe in recipes]
         with tempfile.TemporaryDirectory(prefix="dsenv-wheels-") as folder:
-            wheels = self._get_wheels(builds, Path(folder))
+            with while_building() if builds else nullcontext():
+                wheels = self._get_wheels(builds, Path(folder))
             pure = {build.recipe.package for build in builds if build.pure_key}
             linked = {name: wheel for name, wheel in wheels.items() if name in pure and _is_in_own_cache(wheel)}
             self.wheels.install([wheel for name, wheel in wheels.items() if name not in linked], "--no-cache")

@@ -1,58 +1,31 @@
-"""Replace an environment so that a working one is always in place."""
+"""Exchange and remove whole folders, so that a working environment is always in place."""
 
 from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from dsenv.install import build_settings
 from dsenv.install.environment import Environment
-from dsenv.util.file_locks import exclusive_lock
-from dsenv.util.files import remove
 from dsenv.util.progress import Progress
 
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
 
 
-@contextmanager
-def reserved(environment: Environment, progress: Progress) -> Iterator[None]:
-    """Keep every other dsenv from changing the environment, and clear up what a crash has left beside it."""
-    with exclusive_lock(environment.sibling("busy").prefix, str(environment.prefix), progress, remove=True):
-        recover(environment)
-        discard(environment.sibling("new"), progress)
-        discard(environment.sibling("old"), progress)
-        yield
-
-
-def put_in_place(staged: Environment, final: Environment, progress: Progress) -> None:
-    """Make an environment that was proven at `staged` the one at `final`."""
-    build_settings.rewrite_paths(staged, final)
-    for built in staged.extensions.iterdir():  # they name the staging folder, and are linked anew
-        remove(built)
-    if final.is_ours:
-        swap(staged, final, progress)
-    else:  # there is nothing, or an empty folder
-        staged.prefix.rename(final.prefix)
-
-
-def swap(staged: Environment, final: Environment, progress: Progress) -> None:
-    """Put `staged` in the place of `final`, and remove what was there.
+def swap(staged: Environment, final: Environment) -> Environment:
+    """Put `staged` in the place of `final`, and return where the one that was there is now.
 
     That is one atomic exchange where the filesystem can. On NFS and Lustre it is two renames, which `recover` covers.
     """
     if _exchange(staged, final):
-        discard(staged, progress)
-        return
+        return staged
     old = final.sibling("old")
     final.prefix.rename(old.prefix)
     try:
         staged.prefix.rename(final.prefix)
     finally:
         recover(final)
-    discard(old, progress)
+    return old
 
 
 def _exchange(first: Environment, second: Environment) -> bool:

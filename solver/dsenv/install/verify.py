@@ -38,11 +38,11 @@ class Comparison:
 
     def completing(self, report: Report) -> Report:
         """Return a smoke build's report with this comparison's gaps added."""
+        report = replace(report, prefix=Environment(report.prefix).home)
         return replace(report, not_proven=(*report.not_proven, *self.not_proven)) if report.passed else report
 
 
 def compare_with_lock(environment: Environment, progress: Progress) -> Comparison:
-    environment.require_installed()
     lock = read_lock(environment.lock)
     with progress.step("Comparing the packages with the lock"):
         drift = find_drift(environment, lock)

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import re
 import tempfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from zipfile import ZipFile
 
 from dsenv.errors import SurroundingsError, surroundings_error
 from dsenv.fetch import uv
@@ -29,8 +32,16 @@ def unpack(wheel: Path, lock: Lock) -> None:
         uv.install_into(Path(folder), [wheel], lock.stack.python, platform)
 
 
+class NotInPlace(Exception):
+    """An update would not give what a whole installation gives."""
+
+
 class WheelInstaller:
-    def __init__(self, environment: Environment, lock: Lock, source: PackageSource) -> None:
+    def __init__(
+        self, environment: Environment, lock: Lock, source: PackageSource, *, may_overwrite: bool = True
+    ) -> None:
+        """Turn `may_overwrite` off where files are shared with another generation. uv may write through the link."""
+        self.may_overwrite = may_overwrite
         self.environment = environment
         self.lock = lock
         self.source = source
@@ -39,9 +50,23 @@ class WheelInstaller:
     def install(self, wheels: Collection[Path], *options: str | Path) -> None:
         if not wheels:
             return
+        if not self.may_overwrite and not {"--target", "--reinstall"} & set(options):
+            for wheel in wheels:
+                self._refuse_to_overwrite(wheel)
         result = uv.run_uv("pip", "install", "-p", self.environment.python, *uv.LOCAL_ONLY, *options, *wheels)
         if not result.ok:
             raise surroundings_error("install-failed", f"uv could not install the wheels:\n{result.tail()}")
+
+    def _refuse_to_overwrite(self, wheel: Path) -> None:
+        prefix = self.environment.prefix
+        places = {"scripts": prefix / "bin", "data": prefix}
+        with ZipFile(wheel) as archive:
+            names = [name for name in archive.namelist() if not name.endswith("/")]
+        for name in names:
+            of_data = re.fullmatch(r"[^/]+\.data/(\w+)/(.+)", name)
+            path = places.get(of_data[1], self.site_packages) / of_data[2] if of_data else self.site_packages / name
+            if os.path.lexists(path):
+                raise NotInPlace(f"{wheel.name} would overwrite {path}")
 
     def uninstall(self, names: Collection[str]) -> None:
         if not names:
@@ -50,18 +75,18 @@ class WheelInstaller:
         if not result.ok:
             raise surroundings_error("install-failed", f"uv could not remove the packages:\n{result.tail()}")
 
-    def install_locked(self, built: Mapping[str, Path]) -> None:
-        """Install the lock's wheels and the `built` ones, as hard links into uv's cache.
+    def install_locked(self, built: Mapping[str, Path], only: Collection[str] | None = None) -> None:
+        """Install the lock's wheels, or `only` some, and the `built` ones, as hard links into uv's cache.
 
         An edit in another environment reaches the cache through such a link. So each file is compared with its RECORD.
         """
-        wheels = {package.name: self.source.path(package) for package in self.lock.python_packages if package.is_wheel}
-        wheels |= built
+        packages = [package for package in self.lock.python_packages if only is None or package.name in only]
+        wheels = {package.name: self.source.path(package) for package in packages if package.is_wheel} | dict(built)
         self._install_through_cache(wheels)
-        altered = altered_files(self.site_packages, wheel_files(self.site_packages))
+        altered = altered_files(self.site_packages, wheel_files(self.site_packages, only))
         if names := sorted(wheels.keys() & altered.values()):
             self._reinstall_without_cache({name: wheels[name] for name in names})
-        self._note_unpacked()
+        self._note_unpacked(only)
 
     def _install_through_cache(self, wheels: Mapping[str, Path]) -> None:
         try:
@@ -85,7 +110,8 @@ class WheelInstaller:
         files = list(wheel_files(self.site_packages))
         their_paths = {file.path for file in files if file.package in wheels}
         misrecorded = altered_files(self.site_packages, (file for file in files if file.path in their_paths))
-        self.environment.misrecorded.write_text("\n".join(sorted(misrecorded)), encoding="utf-8")
+        with self.environment.misrecorded.open("a", encoding="utf-8") as notes:
+            notes.writelines(f"{path}\n" for path in sorted(misrecorded))
 
     def _check_downloads(self, names: Collection[str]) -> None:
         """Hash these packages' downloads, of which only the ctime was looked at so far."""
@@ -94,9 +120,9 @@ class WheelInstaller:
                 message = f"The cache's copy of {file.file} was damaged. It was removed, and not installed."
                 raise SurroundingsError("hash-mismatch", message, "Run this again.")
 
-    def _note_unpacked(self) -> None:
+    def _note_unpacked(self, only: Collection[str] | None) -> None:
         """Tell the next check of disk space that these need no more."""
         for file in downloaded_files(self.lock):
-            if not isinstance(file, CondaFile):
+            if not isinstance(file, CondaFile) and (only is None or file.name in only):
                 with contextlib.suppress(OSError):
                     self.source.path(file).with_name(UNPACKED).touch()

@@ -150,6 +150,7 @@ class Lock:
     pypi: tuple[PypiFile, ...]
     direct: tuple[DirectPackage, ...] = ()
     recipes: tuple[BuildRecipe, ...] = ()
+    name: str = field(default="", compare=False)  # of its environment, in a file that holds several
     format: int = FORMAT  # a lock is written in the format in which it was read
 
     @property

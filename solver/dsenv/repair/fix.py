@@ -14,7 +14,7 @@ from dsenv.fetch import cache
 from dsenv.install import preflight
 from dsenv.install.create import Creator
 from dsenv.install.environment import Environment
-from dsenv.install.swap import discard, put_in_place, reserved
+from dsenv.install.generations import Generations
 from dsenv.lock.check import check_lock
 from dsenv.lock.model import Lock
 from dsenv.lock.write import write_lock
@@ -71,25 +71,23 @@ class Fixer:
         self._deadline = time.monotonic() + minutes * 60
         self._tried: list[str] = []
 
-    def fix(self, environment: Environment, *, dry_run: bool) -> Repair:
+    def fix(self, generations: Generations, *, dry_run: bool) -> Repair:
         self._refuse_stale_lock()
-        self.creator.check(environment)
-        if environment.is_installed and not dry_run:
-            preflight.check_replaceable(environment)
+        self.creator.check(generations)
+        if generations.is_format_1 and not dry_run:
+            preflight.check_replaceable(generations.whole)
         with (
-            reserved(environment, self.progress),
+            generations.reserved(self.progress),
             reporting_full_disk(),
             cache.in_use(self.progress),
             scratch_folder() as scratch,
+            generations.new(self.progress) as staged,
         ):
-            workbench = Workbench(self.creator, environment, scratch)
-            try:
-                repair = self._search(workbench)
-                if repair.passed and not dry_run:
-                    self._keep(repair, workbench)
-                return repair
-            finally:
-                discard(workbench.staged, self.progress)
+            repair = self._search(Workbench(self.creator, staged, scratch))
+            if repair.passed and not dry_run:
+                self._keep(repair, staged)
+                generations.switch_to(staged, self.progress)
+            return repair
 
     def _refuse_stale_lock(self) -> None:
         """A trial solves again, and would bring in every change of the input files."""
@@ -145,12 +143,12 @@ class Fixer:
         pins = self._suspects(lock, failure).pins_in_the_way()
         return replace(result, tried=tuple(self._tried), obstacle=obstacle, pins=tuple(pins))
 
-    def _keep(self, repair: Repair, workbench: Workbench) -> None:
+    def _keep(self, repair: Repair, staged: Environment) -> None:
         assert repair.report
         if repair.lock is not repair.before:
             write_lock(repair.lock, self.lock_file)
-        put_in_place(workbench.staged, workbench.final, self.progress)
-        replace(self.creator, lock=repair.lock).remember(workbench.final, repair.report)
+        replace(self.creator, lock=repair.lock).remember(staged, repair.report)
+        self.creator.note_origin(staged)
 
     @cached_property
     def _prepared(self) -> Prepared:

@@ -1,4 +1,4 @@
-"""A scratch environment beside the user's own, in which locks are tried."""
+"""An environment that no job uses, in which locks are tried."""
 
 from __future__ import annotations
 
@@ -8,9 +8,8 @@ from pathlib import Path
 from dsenv.install import op_cache
 from dsenv.install.build_run import BuildError
 from dsenv.install.create import Creator
-from dsenv.install.drift import find_drift
 from dsenv.install.environment import Environment
-from dsenv.install.update import differ_only_in_wheels, update_wheels
+from dsenv.install.update import has_same_toolchain
 from dsenv.lock.model import Lock, locked_versions
 from dsenv.smoke.blame import Blame
 from dsenv.smoke.jobs import Device
@@ -38,14 +37,12 @@ class Verdict:
 
 
 class Workbench:
-    def __init__(self, creator: Creator, final: Environment, scratch: Path) -> None:
-        """`creator` has the options; its lock is replaced. `final` is where the environment is meant to be used."""
+    def __init__(self, creator: Creator, staged: Environment, scratch: Path) -> None:
+        """`creator` has the options; its lock is replaced."""
         self.creator = creator
-        self.final = final
-        self.staged = final.sibling("new")
+        self.staged = staged
         self.runner = LocalRunner(scratch)
         self._installed: Lock | None = None
-        self._was_updated = False
         self._device = Device(is_gpu=False, runs_deepspeed=False, ops=())  # as the last whole proof found it
         self._trial_device: Device | None = None  # the same, for what is installed now
 
@@ -54,9 +51,6 @@ class Workbench:
         creator = replace(self.creator, lock=lock)
         try:
             self._switch(creator)
-            # Removing a wheel also removes a file that another one shares with it.
-            if self._was_updated and find_drift(self.staged, lock).changed:
-                self._install(creator)
         except BuildError as error:
             return None, [_failed_build(lock, error)]
         proof, build = creator.build_ops(self.staged, self.runner)
@@ -68,7 +62,7 @@ class Workbench:
         if not build.failed_output and not _failures(outcomes):
             outcomes = [*outcomes, *project.run_trainings(imports)]
         report = proof.report(build, [] if build.failed_output else outcomes, project.gaps())
-        return replace(report, prefix=self.final.prefix), _failures(outcomes)
+        return replace(report, prefix=self.staged.home), _failures(outcomes)
 
     def rerun(self, lock: Lock, check: str) -> Verdict:
         """Install `lock`, and run only this check. It runs on the CPU unless `prove` has found a GPU."""
@@ -94,17 +88,17 @@ class Workbench:
 
     def _switch(self, creator: Creator) -> None:
         old, new = self._installed, creator.lock
-        if old is None or not differ_only_in_wheels(old, new):
-            self._install(creator)
-        elif old != new:
-            self._installed = None
-            update_wheels(self.staged, old, new, creator.source, creator.settings(self.final), creator.context.progress)
-            self._installed, self._was_updated = new, True
-
-    def _install(self, creator: Creator) -> None:
-        self._installed = self._trial_device = None
-        creator.install(self.staged, self.final)
-        self._installed, self._was_updated = creator.lock, False
+        if old == new:
+            return
+        self._installed = None
+        if old is None or not has_same_toolchain(self.staged, creator.settings(self.staged)):
+            self._trial_device = None
+            creator.install(self.staged)
+        else:
+            if old.stack.deepspeed != new.stack.deepspeed:
+                self._trial_device = None
+            creator.update(self.staged, old)
+        self._installed = new
 
 
 def _failures(outcomes: list[Outcome]) -> list[Failure]:

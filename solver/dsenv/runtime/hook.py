@@ -14,8 +14,10 @@ TYPE_CHECKING = False  # typing is slow to import
 if TYPE_CHECKING:
     from typing import Any
 
+GENERATIONS = ".generations"
 SITE_PACKAGES = os.path.dirname(os.path.abspath(__file__))
-PREFIX = os.path.realpath(os.path.join(SITE_PACKAGES, "..", "..", ".."))
+PREFIX = os.path.realpath(os.path.join(SITE_PACKAGES, "..", "..", ".."))  # this generation
+HOME = PREFIX.rpartition(f"/{GENERATIONS}/")[0] or PREFIX  # the folder that users name. It shows the current one.
 OWN = os.path.join(PREFIX, "dsenv")
 
 # The conda packages that compile an op, or whose headers it includes. No other can change its object files.
@@ -54,10 +56,18 @@ def _entries(name: str) -> list[str]:
     return [entry for entry in os.environ.get(name, "").split(":") if entry]
 
 
+def _in_this_generation(path: str) -> str:
+    """Return a path in HOME, or in another generation, as the same path in this one."""
+    if not path.startswith(f"{HOME}/"):
+        return path
+    names = path[len(HOME) + 1 :].split("/")
+    return "/".join([PREFIX, *(names[2:] if names[0] == GENERATIONS else names)])
+
+
 def _search_path(ours: list[str], name: str, foreign: tuple[str, ...] = ()) -> str:
     """Return `ours`, followed by the entries of the variable `name` that hold none of the files in `foreign`."""
     folders = list(ours)
-    for entry in _entries(name):
+    for entry in map(_in_this_generation, _entries(name)):
         if not any(os.path.exists(f"{entry}/{file}") for file in foreign):
             folders.append(entry)
     return ":".join(dict.fromkeys(folders))
@@ -144,7 +154,7 @@ def settings() -> dict[str, str]:
         path += f":{os.defpath}"
     values = dict.fromkeys(_CLEARED.split(), "")
     values.update(
-        DSENV_PREFIX=PREFIX,
+        DSENV_PREFIX=HOME,
         PATH=path,
         CC=gcc,
         CXX=gxx,
@@ -168,6 +178,28 @@ def settings() -> dict[str, str]:
     return {name: value for name, value in values.items() if name not in kept}
 
 
+def host_key() -> str:
+    """Return a name for the processes that this one can see: those of this node, or of this container."""
+    return f"{os.uname().nodename.replace('/', '-')}.{os.stat('/proc/self/ns/pid').st_ino}"
+
+
+def start_time(process: int) -> str:
+    """Return when a process started, which tells it from a later one with its number. It is "" if there is none."""
+    return "".join(_read(f"/proc/{process}/stat").rpartition(")")[2].split()[19:20])
+
+
+def _note_job(process: int) -> None:
+    """Leave word that a process runs from this generation. A file lock may not be seen from another node."""
+    try:
+        note = os.open(f"{OWN}/jobs/{host_key()}.{os.getuid()}", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
+        try:
+            os.write(note, f"{process} {start_time(process)}\n".encode())
+        finally:
+            os.close(note)
+    except OSError:  # the environment may be read-only
+        pass
+
+
 def apply() -> None:
     """Apply the settings to this process. The environment's Python calls this as it starts."""
     values = settings()
@@ -178,8 +210,12 @@ def apply() -> None:
             os.environ[name] = value
         else:
             os.environ.pop(name, None)
-    if _entries("LD_LIBRARY_PATH") != searched and not restarted:
-        _restart()
+    # Started through HOME, this Python would import from whichever generation is the current one by then.
+    folder, name = os.path.split(sys.executable)
+    own_python = f"{PREFIX}/bin/{name}" if os.path.realpath(folder) == f"{PREFIX}/bin" else sys.executable
+    if not restarted and (own_python != sys.executable or _entries("LD_LIBRARY_PATH") != searched):
+        _restart(own_python)
+    _note_job(os.getpid())
     if "PYTHONNOUSERSITE" in values:
         _drop_user_site()
     _load_own_libstdcxx()
@@ -221,14 +257,14 @@ def _adjust(cpp_extension: Any) -> None:
         cpp_extension._run_ninja_build = __import__("_dsenv_op_reuse").with_reuse(cpp_extension._run_ninja_build)
 
 
-def _restart() -> None:
-    """Start this Python again, as the loader reads LD_LIBRARY_PATH only once. No user code has run yet."""
+def _restart(python: str) -> None:
+    """Start again as `python`. The loader reads LD_LIBRARY_PATH only once. No user code has run yet."""
     program = os.path.realpath("/proc/self/exe")
-    if os.path.dirname(program) != f"{PREFIX}/bin" or not os.path.basename(program).startswith("python"):
+    if not program.startswith(f"{HOME}/") or not os.path.basename(program).startswith("python"):
         return  # Python is embedded in another program
     with open("/proc/self/cmdline", "rb") as stream:
         arguments = stream.read().split(b"\0")[1:-1]
-    os.execve(sys.executable, [os.fsencode(sys.executable), *arguments], {**os.environ, _RESTARTED: "1"})
+    os.execve(python, [os.fsencode(python), *arguments], {**os.environ, _RESTARTED: "1"})
 
 
 def _drop_user_site() -> None:
@@ -249,13 +285,20 @@ def _load_own_libstdcxx() -> None:
 
 
 def print_shell() -> None:
-    """Print shell code that applies the settings, and leaves in _DSENV_UNDO the code that takes them back."""
+    """Print shell code that applies the settings, and leaves in _DSENV_UNDO the code that takes them back.
+
+    A script's shell gives its process id, and stays with this generation. Any other shell follows the current one.
+    """
     import shlex
 
     def assign(name: str, value: str | None) -> str:
         return f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}"
 
     values = settings()
+    if sys.argv[-1].isdigit():
+        _note_job(int(sys.argv[-1]))
+    else:
+        values = {name: value.replace(PREFIX, HOME) for name, value in values.items()}
     # conda takes its own entry out of PATH when it deactivates.
     undone = [name for name in values if name != "PATH" or "--conda" not in sys.argv]
     print(assign("_DSENV_UNDO", "; ".join(assign(name, os.environ.get(name)) for name in undone)))

@@ -1,4 +1,4 @@
-"""Keep two dsenv processes apart. These are the kernel's file locks, so a killed process leaves none behind."""
+"""Keep two dsenv processes apart. A killed process leaves no lock behind that would keep the next one out."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from dsenv.util import process
 from dsenv.util.progress import Progress
 
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+_LEASE_SECONDS = 90  # NFS may show a file's old time for a minute
 
 
 @contextmanager
@@ -40,6 +41,27 @@ def exclusive_lock(path: Path, what: str, progress: Progress, *, remove: bool = 
         if remove:
             path.unlink(missing_ok=True)
         lock.release()
+
+
+@contextmanager
+def exclusive_lock_on_all_nodes(path: Path, what: str, progress: Progress) -> Iterator[None]:
+    """Do as `exclusive_lock` does, also where the kernel's locks are local to each node, as on sshfs.
+
+    For that, a second file is held by its mere existence. It lapses when its holder dies, or no longer touches it.
+    """
+    from filelock import SoftFileLease, Timeout
+
+    with exclusive_lock(path, what, progress, remove=True):
+        lease = SoftFileLease(path.with_name(f"{path.name}-lease"), lease_duration=_LEASE_SECONDS)
+        try:
+            lease.acquire(timeout=0.2)
+        except Timeout:
+            with progress.step(f"Waiting for a dsenv on another node that works on {what}"):
+                lease.acquire(poll_interval=0.5)
+        try:
+            yield
+        finally:
+            lease.release()
 
 
 @contextmanager

@@ -1,0 +1,174 @@
+"""The folder that a user names with -p. It holds generations of the environment, and shows one of them.
+
+    .dsenv/bin -> .generations/current/bin
+    .dsenv/.generations/current -> 00002
+    .dsenv/.generations/00002/bin/python
+
+No package changes in a generation once it has been in use. A switch is one rename of the link `current`. All names have
+one length, so that a copy's paths can be replaced even inside binaries.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from dsenv.errors import InputError
+from dsenv.install import jobs
+from dsenv.install.environment import MARKER, Environment
+from dsenv.install.swap import discard, recover, swap
+from dsenv.runtime.hook import GENERATIONS
+from dsenv.util.file_locks import exclusive_lock_on_all_nodes
+from dsenv.util.files import remove
+from dsenv.util.log import log
+from dsenv.util.progress import Progress
+
+CURRENT = "current"
+_OF_FORMAT_1 = "00000"
+
+
+@dataclass(frozen=True)
+class Generations:
+    prefix: Path
+
+    @classmethod
+    def at(cls, path: str | Path) -> Generations:
+        return cls(Environment.at(path).home)
+
+    @property
+    def whole(self) -> Environment:
+        """The folder itself. In format 1, that is the environment."""
+        return Environment(self.prefix)
+
+    @property
+    def folder(self) -> Path:
+        return self.prefix / GENERATIONS
+
+    @property
+    def is_format_1(self) -> bool:
+        return self.whole.is_installed and not (self.folder / CURRENT).is_symlink()
+
+    @property
+    def current(self) -> Environment | None:
+        if not self.whole.is_installed:
+            return None
+        return self.whole if self.is_format_1 else self._installed(os.readlink(self.folder / CURRENT))
+
+    @property
+    def previous(self) -> Environment | None:
+        """The generation that the current one has replaced."""
+        current = self.current
+        if current is None or not current.predecessor.exists():
+            return None
+        return self._installed(current.predecessor.read_text())
+
+    def _installed(self, name: str) -> Environment | None:
+        generation = Environment(self.folder / name)
+        is_there = name.isdecimal() and not generation.prefix.is_symlink()
+        return generation if is_there and generation.is_installed else None
+
+    def require_current(self) -> Environment:
+        recover(self.whole)
+        if current := self.current:
+            return current
+        problem = "was not finished" if self.whole.is_ours else "is not a dsenv environment"
+        hint = "Run `dsenv create`, or name the environment with -p."
+        raise InputError("no-environment", f"{self.prefix} {problem}.", hint)
+
+    @contextmanager
+    def reserved(self, progress: Progress) -> Iterator[None]:
+        """Keep every other dsenv from changing the folder, and clear up what a crash has left beside it."""
+        with exclusive_lock_on_all_nodes(self.whole.sibling("busy").prefix, str(self.prefix), progress):
+            recover(self.whole)
+            discard(self.whole.sibling("new"), progress)
+            discard(self.whole.sibling("old"), progress)
+            yield
+
+    @contextmanager
+    def new(self, progress: Progress) -> Iterator[Environment]:
+        """Yield the place for a new generation. It is removed again unless it becomes the current one."""
+        folder_existed = self.prefix.exists()
+        if self.current:
+            self._remove_never_used(progress)
+        elif not (self.folder / CURRENT).is_symlink():
+            self.whole.start_installing()
+            (self.prefix / ".gitignore").write_text("*\n")
+        self.folder.mkdir(exist_ok=True)
+        numbers = [int(name) for name in os.listdir(self.folder) if name.isdecimal()]
+        generation = Environment(self.folder / f"{max(numbers, default=0) + 1:05}")
+        try:
+            generation.start_installing()
+            yield generation
+        finally:
+            with suppress(OSError):
+                if not self.whole.is_installed:
+                    self.whole.remove(keep_folder=folder_existed)
+                elif self.current != generation:
+                    discard(generation, progress)
+
+    def switch_to(self, generation: Environment, progress: Progress) -> None:
+        """Make the generation the current one. Then remove those that neither a job nor a rollback needs."""
+        before = self.current
+        jobs.start_noting(generation)
+        if before == self.whole:
+            generation.predecessor.write_text(_OF_FORMAT_1)
+            self._leave_format_1(generation, progress)
+            return
+        if before:
+            generation.predecessor.write_text(before.prefix.name)
+        self._show(generation.prefix.name)
+        self._prune(progress)
+
+    def _show(self, name: str) -> None:
+        """The links at the top come first, and lead nowhere until the switch."""
+        shown = {entry for entry in os.listdir(self.folder / name) if entry not in (MARKER, ".gitignore")}
+        for entry in shown - set(os.listdir(self.prefix)):
+            (self.prefix / entry).symlink_to(f"{GENERATIONS}/{CURRENT}/{entry}")
+        draft = self.folder / "next"
+        draft.unlink(missing_ok=True)
+        draft.symlink_to(name)
+        draft.replace(self.folder / CURRENT)
+        if not self.whole.is_installed:
+            self.whole.set_state("installed")
+        for path in self.prefix.iterdir():
+            if path.name not in shown and path.is_symlink() and os.readlink(path).startswith(GENERATIONS):
+                path.unlink()
+
+    def _leave_format_1(self, generation: Environment, progress: Progress) -> None:
+        """Exchange the whole folder for one with generations. The old environment becomes the first of them."""
+        staged = Generations(self.whole.sibling("new").prefix)
+        staged.whole.start_installing()
+        (staged.prefix / ".gitignore").write_text("*\n")
+        self.folder.rename(staged.folder)
+        staged._show(generation.prefix.name)
+        swap(staged.whole, self.whole).prefix.rename(self.folder / _OF_FORMAT_1)
+
+    def _others(self) -> list[Environment]:
+        """Return the generations but the current one and the one before it."""
+        kept = (self.current, self.previous)
+        paths = [path for path in sorted(self.folder.glob("[0-9]*")) if not path.is_symlink()]
+        return [Environment(path) for path in paths if Environment(path) not in kept]
+
+    def _remove_never_used(self, progress: Progress) -> None:
+        for generation in self._others():
+            if not generation.jobs.exists():
+                self._remove(generation, progress)
+
+    def _prune(self, progress: Progress) -> None:
+        for generation in self._others():
+            if user := jobs.possible_user(generation):
+                log.debug("decided: keep %s for %s", generation.prefix, user)
+                continue
+            self._remove(generation, progress)
+            with suppress(OSError):  # a notebook's kernel or a queued job may have stored the path
+                generation.prefix.symlink_to(CURRENT)
+
+    def _remove(self, generation: Environment, progress: Progress) -> None:
+        if generation.is_ours:
+            discard(generation, progress)
+        else:  # a crash fell before its marker was written, or after it was removed
+            with suppress(OSError):
+                remove(generation.prefix)

@@ -1,0 +1,13 @@
+"""What `dsenv run` needs to start a command. It imports little, as every run pays for that."""
+
+from __future__ import annotations
+
+import os
+
+
+def launcher(prefix: str) -> tuple[str, ...]:
+    """Return the words to put before a command to run it in an environment. The command replaces the shell."""
+    programs = (f"{folder}/bash" for folder in os.get_exec_path())
+    # conda packages' activation scripts often need bash.
+    shell = next((program for program in programs if os.access(program, os.X_OK)), "/bin/sh")
+    return shell, "-c", '. "$1" && shift && exec "$@"', "dsenv", f"{prefix}/bin/activate"
