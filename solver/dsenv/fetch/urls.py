@@ -38,8 +38,9 @@ def fragment_options(fragment: str) -> dict[str, str]:
 
 
 def without_credentials(url: str) -> str:
-    """Remove the user and password. `git@` stays: it is ssh's account for everyone, not a secret."""
-    return re.sub(r"(?<=://)(?!git@)[^/\s]*@", "", url)
+    """Remove the user and password. ssh's account stays: it is no secret, and the address is useless without it."""
+    without_password = re.sub(r"(?<=ssh://)(\w[\w.-]*):[^/\s]*@", r"\1@", url)
+    return re.sub(r"(?<=://)(?!git@)(?!(?<=ssh://)\w[\w.-]*@[^@/\s]*(/|$))[^/\s]*@", "", without_password)
 
 
 def index_alias(url: str) -> str:

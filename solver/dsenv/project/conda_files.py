@@ -8,6 +8,7 @@ from dataclasses import replace
 from dsenv.project.conda_specs import CondaSpecReader, channel_name, read_channel
 from dsenv.project.declarations import BAD_INPUT, Location
 from dsenv.project.requirements_file import PipReader
+from dsenv.project.selectors import for_platform
 from dsenv.util.schema import Element
 
 # One package in `conda list --export`, in plain `conda list` and in `conda list --explicit`.
@@ -28,7 +29,7 @@ def read_yaml(text: str, start: Location, pip: PipReader) -> None:
     """Read an environment.yml or a conda-lock.yml. `pip` reads its PyPI packages."""
     from dsenv.util.yaml_text import parse_yaml  # slow to import
 
-    as_written = parse_yaml(text, start.file, BAD_INPUT)
+    as_written = parse_yaml(for_platform(text, pip.declared.platform, start), start.file, BAD_INPUT)
     root = replace(as_written, value={key.text().lower(): value.value for key, value in as_written.items()})
     if root["package"] and root["metadata"]:
         _read_conda_lock(root, start, pip)

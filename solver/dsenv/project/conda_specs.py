@@ -24,8 +24,10 @@ def _is_in(name_list: _NameList, name: str) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in shipped_data(_NAMES)[name_list])
 
 
-def pypi_name(conda_name: str) -> str:
+def pypi_name(conda_name: str, build: str = "") -> str:
     names = shipped_data(_NAMES)
+    if "cuda" in build and conda_name in names["renamed-for-cuda"]:
+        return str(names["renamed-for-cuda"][conda_name])
     return str(names["from-pypi"].get(conda_name) or names["renamed"].get(conda_name, conda_name))
 
 
@@ -194,8 +196,8 @@ class CondaSpecReader:
         self.declared.conda.append(Declared(f"{channel}::{spec}" if channel else str(spec), location))
 
     def _take_from_pypi(self, spec: CondaSpec, location: Location) -> None:
-        requirement = parse_requirement(pypi_name(spec.name) + _in_pip_terms(spec, location))
-        self.declared.requirements.append(Declared(str(requirement), location))
+        requirement = parse_requirement(pypi_name(spec.name, spec.build) + _in_pip_terms(spec, location))
+        self.declared.requirements.append(Declared(str(requirement), location, conda_name=spec.name))
 
     def _leave_out(self, why: str, location: Location, name: str) -> None:
         self._left_out.setdefault(why, []).append((location, name))

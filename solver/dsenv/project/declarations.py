@@ -52,6 +52,12 @@ class Declared:
     extras: str = ""  # of an unnamed one, with their brackets
     marker: str = ""  # of an unnamed one, with its semicolon
     editable: bool = False
+    conda_name: str = ""  # of a conda package that is taken from PyPI
+
+    @property
+    def name(self) -> str:
+        """The package's name. It is "" for an unnamed one."""
+        return "" if self.unnamed else re.split(r"[^\w.+-]", re.sub(r"^\S+::", "", self.text), maxsplit=1)[0]
 
 
 # Reads another input file, given its path, where it was named, and whether it holds constraints.
@@ -63,6 +69,7 @@ class Declarations:
     platform: str
     requirements: list[Declared] = field(default_factory=list)
     constraints: list[Declared] = field(default_factory=list)
+    overrides: list[Declared] = field(default_factory=list)
     conda: list[Declared] = field(default_factory=list)
     channels: dict[str, Location] = field(default_factory=dict)
     indexes: dict[str, Location] = field(default_factory=dict)  # by alias

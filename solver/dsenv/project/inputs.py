@@ -27,6 +27,7 @@ class Inputs:
     digest: str = ""  # of what the files mean; "" without files
     site: Site = field(default_factory=Site)  # the addresses that the files give
     warnings: tuple[str, ...] = ()
+    declared: tuple[Declared, ...] = ()  # the requirements, constraints and overrides, each with its place
 
 
 def read_inputs(given: Request, base: Path, platform: str, name_of: Callable[[str], str] | None = None) -> Inputs:
@@ -40,7 +41,8 @@ def read_inputs(given: Request, base: Path, platform: str, name_of: Callable[[st
         _drop_other_sources(declared)
     request = _to_request(given, declared, name_of or (lambda address: UNNAMED))
     warnings = tuple(dict.fromkeys(declared.warnings))
-    return Inputs(_recordable(given), request, base, digest, _to_site(declared), warnings)
+    entries = (*declared.requirements, *declared.constraints, *declared.overrides)
+    return Inputs(recordable(given), request, base, digest, _to_site(declared), warnings, entries)
 
 
 def _to_request(given: Request, declared: Declarations, name_of: Callable[[str], str]) -> Request:
@@ -94,7 +96,8 @@ def _to_site(declared: Declarations) -> Site:
     )
 
 
-def _recordable(given: Request) -> Request:
+def recordable(given: Request) -> Request:
+    """Return the request as a lock records it."""
     return replace(
         given,
         channels=tuple(map(channel_name, given.channels)),

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import reduce
+from operator import or_
 
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from dsenv.project.declarations import Declarations, Declared, Location
 from dsenv.project.requirement import read_requirement, source_address
 from dsenv.util.schema import Element
+
+_MOST_SERIES = 50
 
 
 def read_poetry(poetry: Element, locate: Callable[[str], Location], declared: Declarations) -> Iterator[Declared]:
@@ -83,6 +90,9 @@ def _markers(table: Element) -> list[str]:
 
 def _in_pip_terms(text: str) -> str:
     """Translate a range: ^1.2 is >=1.2,<2, ~1.2 is >=1.2,<1.3, and a bare version is exact."""
+    if "|" in text:
+        with contextlib.suppress(ValueError):  # what is no range is reported where the requirement is read
+            return _union([SpecifierSet(_in_pip_terms(one)) for one in re.split(r"\|\|?", text)])
     clauses = []
     for clause in re.split(r"\s*,\s*|(?<=[\d*])\s+", text.strip().removeprefix("*")):
         if found := re.fullmatch(r"([\^~])\s*(\d+(?:\.\d+)*)", clause):
@@ -91,6 +101,32 @@ def _in_pip_terms(text: str) -> str:
             clauses.append(f"=={clause}")
         elif clause:
             clauses.append(clause)
+    return ",".join(clauses)
+
+
+def _union(alternatives: list[SpecifierSet]) -> str:
+    """pip has no "or". Return the range around all alternatives, less each major or minor series that none allows."""
+    named = sorted(Version(clause.version.removesuffix(".*")) for one in alternatives for clause in one)
+
+    def is_allowed(text: str) -> bool:
+        return not all(one.is_disjoint(SpecifierSet(text)) for one in alternatives)
+
+    exact = reduce(or_, (one.to_range() for one in alternatives)).to_specifier_set()
+    if exact is not None:
+        return str(exact)
+    lowest, highest = named[0], named[-1]
+    clauses = []
+    for major in range(lowest.major, min(highest.major, lowest.major + _MOST_SERIES) + 1):
+        last_minor = max((one.minor for one in named if one.major == major), default=0)
+        minors = [f"{major}.{minor}" for minor in range(min(last_minor, _MOST_SERIES) + 1)]
+        series = minors if is_allowed(f"=={major}.*") else [str(major)]
+        clauses += [f"!={one}.*" for one in series if lowest < Version(one) < highest and not is_allowed(f"=={one}.*")]
+    if not is_allowed(f"<{lowest}"):
+        clauses.append(f">={lowest}")
+    if not is_allowed(f">{highest}"):
+        clauses.append(f"<={highest}" if is_allowed(f"=={highest}") else f"<{highest}")
+    elif not is_allowed(f">={highest.major}.{highest.minor + 1}"):
+        clauses.append(f"<{highest.major}.{highest.minor + 1}")
     return ",".join(clauses)
 
 

@@ -196,10 +196,11 @@ class Pyproject:
 
     def _warn_of_unchosen_deepspeed(self) -> None:
         """A project often pins DeepSpeed in an extra. Without that extra, the lock would have another release."""
+        if any(entry.name == "deepspeed" and entry.text != "deepspeed" for entry in self.declared.requirements):
+            return
         for kind, lists in self.lists.items():
             for name, entries in lists.items():
-                pin = _deepspeed_pin(entries)
-                if pin and (kind, name) not in self.chosen:
+                if pin := _deepspeed_pin(entries):
                     warning = f"{pin} is in the {kind} {name}, which is not chosen: pass --{kind} {name}"
                     self.declared.warn(self._locate(pin), warning)
 

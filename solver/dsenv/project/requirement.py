@@ -99,7 +99,7 @@ def _by_address(pieces: _Pieces, location: Location, declared: Declarations, edi
 def _as_url(address: str, location: Location) -> str:
     if re.match(r"(hg|svn|bzr)\+", address):
         location.fail(f"{address} is not in git, the only version control that dsenv locks")
-    address = re.sub(r"^git\+git@([^:/]+):", r"git+ssh://git@\1/", address)  # scp's spelling
+    address = re.sub(r"^git\+(\w[\w.-]*@[^:/]+):", r"git+ssh://\1/", address)  # scp's spelling
     address = re.sub(r"^git://", "git+git://", address)
     if "://" in address:
         location.split_url(address)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dsenv.context import Context
+from dsenv.errors import NoFitError
 from dsenv.model.machine import Target
 from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.model.request import Request
+from dsenv.project.inputs import Inputs
 from dsenv.resolve.prepare import Prepared, prepare
 from dsenv.stack.choose import choose
 from dsenv.stack.describe import make_plan, stack_versions
@@ -30,7 +34,8 @@ def plan_stack(context: Context, target: Target, given: Request) -> Plan:
     has_others = problem.request.conda or any(wanted.name not in PACKAGE_PARTS for wanted in problem.request.wanted)
     rules = problem.table.packages.rules
     if has_others or any(rule.unmet(stack_versions(answer), has_gpu=bool(target.gpus)) for rule in rules):
-        plan = _plan_with_packages(prepared)
+        with _naming_lines(prepared.inputs):
+            plan = _plan_with_packages(prepared)
     else:
         plan = make_plan(problem, answer, prepared.warnings)
     _log_stack(plan.stack)
@@ -90,10 +95,28 @@ def solve_lock(
             for sentence, _ in held_back(locker, fit, by_known_glibc=compiles):
                 context.progress.warn(sentence)
 
-    lock = locker.lock(prepared.inputs, warn_of_limits)
+    with _naming_lines(prepared.inputs):
+        lock = locker.lock(prepared.inputs, warn_of_limits)
     _log_stack(lock.stack)
     # Through its own text, so that no lock is handed out that could not be read again.
     return parse_lock(dump_lock(lock), "the new lock")
+
+
+@contextmanager
+def _naming_lines(inputs: Inputs) -> Iterator[None]:
+    """Add to a refusal by uv where the user's files ask for the packages that it blames."""
+    try:
+        yield
+    except NoFitError as error:
+        blamed = set(re.findall(r"(?:you require|no version of|Because|[,-]|and) ([a-z0-9][\w.-]*)", error.message))
+        entries = [entry for entry in inputs.declared if entry.location.file and entry.name in blamed][:6]
+        if error.code != "pypi-conflict" or not entries:
+            raise
+        places = "; ".join(f"{entry.location} has {entry.text}" for entry in entries)
+        hint = f"{error.hint} {places}.".strip()
+        for entry in [entry for entry in entries if entry.conda_name][:1]:
+            hint += f" If only conda has {entry.conda_name}, remove its line, and pass --conda {entry.conda_name}."
+        raise NoFitError(error.code, error.message, hint) from error
 
 
 def _log_stack(stack: Stack) -> None:

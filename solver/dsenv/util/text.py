@@ -7,12 +7,15 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tomli  # compiled, so it reads the table faster than tomllib does
 
 from dsenv.errors import InputError
 from dsenv.util.log import log
+
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
 
 MAX_INPUT_BYTES = 4 << 20
 # Colours, zero-width marks and code fences come along when text is copied from a terminal, a web page or a chat.
@@ -20,12 +23,21 @@ _COPIED_ALONG = re.compile(r"(?m)\x1b\[[0-9;]*m|[\u200b\ufeff]|^```\w*$")
 
 
 def decode(raw: bytes) -> str:
-    """Return the text of a file that was saved as UTF-8, UTF-16, UTF-32 or in a Windows code page."""
-    from charset_normalizer import from_bytes
+    """Return the text of a file that was saved as UTF-8, UTF-16, UTF-32, in a Windows code page, or as it says."""
+    return str(best_reading(raw))
 
-    encodings = [json.detect_encoding(raw).removesuffix("-sig"), "cp1252", "cp850"]  # cp850 takes any byte
+
+def best_reading(raw: bytes) -> CharsetMatch:
+    """Return the text together with its encoding."""
+    from charset_normalizer import from_bytes
+    from charset_normalizer.utils import any_specified_encoding
+
+    stated = any_specified_encoding(raw, search_zone=100) or "cp1252"  # in a line such as `# coding: gbk`
+    encodings = [json.detect_encoding(raw).removesuffix("-sig"), stated, "cp850"]  # cp850 takes any byte
     # With a sample of one byte, the library goes by what decodes. Going by looks, it misreads some valid UTF-8.
-    return str(from_bytes(raw, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=encodings).best())
+    reading = from_bytes(raw, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=encodings).best()
+    assert reading is not None
+    return reading
 
 
 def read_text(path: Path, what: str) -> str:
