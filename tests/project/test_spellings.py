@@ -1,15 +1,18 @@
 """Ways of writing that other tools take."""
 
+import sys
 from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
+from uv import find_uv_bin
 
 import dsenv
 from dsenv.fetch.urls import without_credentials
+from dsenv.lock.model import locked_versions
 from dsenv.lock.read import parse_lock
 from dsenv.project.inputs import read_inputs
-from tests.support.commands import SAMPLES, cli, write
+from tests.support.commands import SAMPLES, cli, run, write
 
 
 def read(name, text, platform="linux-64", **options):
@@ -74,3 +77,47 @@ def test_a_coding_line_is_believed():
     write("依赖.txt", "plain\n")
     Path("all.txt").write_bytes("# -*- coding: gbk -*-\n-r 依赖.txt\n".encode("gbk"))
     assert read_inputs(dsenv.Request(files=["all.txt"]), Path.cwd(), "linux-64").request.requirements == ("plain",)
+
+
+class TestSetupPy:
+    @pytest.mark.parametrize(
+        "source",
+        [
+            "setup(install_requires=['plain>=1', 'other'], extras_require={'ds': ['deepspeed'], 'x': compute()})",
+            "A = ['plain>=1']\nA.append('other')\nE = {}\nE['ds'] = ('deepspeed',)\nsetuptools.setup(install_requires=A, extras_require=E)",
+            "with open('base.txt') as f:\n    A = f.read().splitlines()\nsetup(install_requires=A + ['other'], extras_require=dict(ds='deepspeed'))",
+            "def needs():\n    return open('base.txt').readlines()\nif __name__ == '__main__':\n"
+            "    setup(**dict(name='me', install_requires=[*needs(), 'other'], extras_require={'ds': ['me[z]'], 'z': ['deepspeed']}))",
+            "_deps = ['deepspeed', 'other', 'plain>=1', 'unused']\ndeps = {f(x): x for x in _deps}\ndef deps_list(*a): ...\n"
+            "setup(install_requires=[deps['plain'], deps['other']], extras_require={'ds': deps_list('deepspeed')})",
+        ],
+    )
+    def test_literals_are_followed(self, source):
+        write("base.txt", "plain>=1\n")
+        inputs = read("setup.py", f"raise SystemExit('it was run')\n{source}", extras=["ds"])
+        assert inputs.request.requirements == ("plain>=1", "other", "deepspeed")
+
+    @pytest.mark.parametrize(
+        "line", ["if GPU: A.append('cupy')", "A = compute()", "for x in B: A += [x]", "A.remove('a')"]
+    )
+    def test_what_is_computed_is_refused_with_its_line(self, line):
+        with pytest.raises(dsenv.InputError, match=r"setup.py:2: its requirements are computed"):
+            read("setup.py", f"A = ['a']\n{line}\nsetup(install_requires=A)")
+
+
+def test_setup_cfg():
+    write("base.txt", "tool\n")
+    text = """[options]\npython_requires = >=3.9\ninstall_requires =\n    plain>=1  # why\n    other; python_version > "3"
+[options.extras_require]\nmy-dev = file: base.txt\nunused = x"""
+    request = read("setup.cfg", text, extras=["my_dev"]).request
+    assert request.requirements == ("plain>=1", 'other; python_version > "3"', "tool") and request.python == ">=3.9"
+
+
+def test_a_lock_that_uv_wrote_keeps_its_versions(mirror, solve):
+    project = """[project]\nname = "me"\nversion = "0"\nrequires-python = ">=3.10"\ndependencies = ["other[more]"]
+[dependency-groups]\ndev = ["tool"]\n[tool.uv]\nconstraint-dependencies = ["plain<2"]"""
+    write("pyproject.toml", project)
+    run(find_uv_bin(), "lock", "-p", sys.executable, "--default-index", f"{mirror.url}/pypi/simple")
+    versions = locked_versions(solve(files=["uv.lock"]))
+    assert versions["plain"] == "1.0" and "tool" not in versions and "me" not in versions
+    assert "tool" in locked_versions(solve(files=["uv.lock"], groups=["dev"]))

@@ -67,7 +67,7 @@ request = group(
         metavar="FILE",
         multiple=True,
         type=click.Path(),
-        help="requirements.txt, environment.yml, pyproject.toml, conda-lock.yml, or a pip or conda listing.",
+        help="requirements.txt, pyproject.toml, setup.py, setup.cfg, environment.yml, uv.lock, conda-lock.yml or a listing.",
     ),
     option(
         "-c",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
+from typing import Literal
 
 from packaging.utils import canonicalize_name
 
@@ -17,9 +18,14 @@ from dsenv.project.declarations import BAD_INPUT, Declarations, Location
 from dsenv.project.pyproject import ListKind, Pyproject
 from dsenv.project.requirement import read_requirement
 from dsenv.project.requirements_file import PipReader
+from dsenv.project.setuptools_files import SetupReader
+from dsenv.project.uv_lock import UvLock
 from dsenv.util.log import log
 from dsenv.util.text import read_text
 
+FileKind = Literal[
+    "requirements.txt", "pyproject.toml", "setup.py", "setup.cfg", "uv.lock", "environment.yml", "conda list"
+]
 _MOST_INCLUDES = 20
 
 
@@ -62,7 +68,7 @@ def _read_options(given: Request, location: Location, declared: Declarations) ->
 def _check_offered(kind: ListKind, asked: tuple[str, ...], offered: set[str]) -> None:
     for name in asked:
         if canonicalize_name(name) not in offered:
-            message = f"No pyproject.toml among the inputs has the {kind} {name!r}."
+            message = f"None of the input files has the {kind} {name!r}."
             raise InputError(BAD_INPUT, message, f"They have: {', '.join(sorted(offered)) or 'none'}.")
 
 
@@ -72,7 +78,7 @@ class _FileReader:
     def __init__(self, given: Request, declared: Declarations) -> None:
         self.given = given
         self.declared = declared
-        self.offered: dict[ListKind, set[str]] = {"extra": set(), "group": set()}  # by the pyproject.toml files
+        self.offered: dict[ListKind, set[str]] = {"extra": set(), "group": set()}
         self._open: list[Path] = []
 
     def include(self, path: Path, named_at: Location, holds_constraints: bool) -> None:
@@ -87,23 +93,44 @@ class _FileReader:
         if not text.strip():
             self.declared.warn(location, "is empty")
         self._open.append(path.resolve())
-        self._read(text, path.suffix.lower(), location, holds_constraints)
+        self._read(text, path.name, location, holds_constraints)
         self._open.pop()
 
-    def _read(self, text: str, suffix: str, location: Location, holds_constraints: bool) -> None:
-        """Tell the kind of the file by its name and content, and read it as that."""
-        if suffix == ".toml" or re.search(r"(?m)^\[(project|tool|dependency-groups)\b", text):
-            log.debug("decided: %s is a pyproject.toml", location)
-            pyproject = Pyproject(text, location, self.declared, self.include)
-            pyproject.read(self.given.extras, self.given.groups)
-            for kind, lists in pyproject.lists.items():
-                self.offered[kind].update(lists)
-        elif suffix in (".yml", ".yaml") or re.search(r"(?mi)^(dependencies|metadata):", text):
-            log.debug("decided: %s is an environment.yml or a conda-lock.yml", location)
+    def _read(self, text: str, name: str, location: Location, holds_constraints: bool) -> None:
+        kind = file_kind(text, name)
+        log.debug("decided: %s is read as %s", location, kind)
+        extras, groups = self.given.extras, self.given.groups
+        if kind in ("pyproject.toml", "uv.lock"):
+            reader: Pyproject | UvLock
+            if kind == "uv.lock":
+                reader = UvLock(text, location, self.declared)
+            else:
+                reader = Pyproject(text, location, self.declared, self.include)
+            reader.read(extras, groups)
+            for list_kind, lists in reader.lists.items():
+                self.offered[list_kind].update(lists)
+        elif kind in ("setup.py", "setup.cfg"):
+            setup = SetupReader(text, location, self.declared, self.include)
+            self.offered["extra"].update(setup.read_py(extras) if kind == "setup.py" else setup.read_cfg(extras))
+        elif kind == "environment.yml":
             conda_files.read_yaml(text, location, PipReader(self.declared, self.include))
-        elif conda_files.is_conda_listing(text):
-            log.debug("decided: %s is the output of `conda list`", location)
+        elif kind == "conda list":
             conda_files.read_listing(text, location, PipReader(self.declared, self.include))
         else:
-            log.debug("decided: %s is in pip's format", location)
             PipReader(self.declared, self.include, holds_constraints).read_text(text, location)
+
+
+def file_kind(text: str, name: str) -> FileKind:
+    """Tell the kind of a file by its name and content. A conda-lock.yml counts as an environment.yml."""
+    suffix = Path(name).suffix.lower()
+    if re.search(r"(?m)^version = \d", text) and re.search(r"(?m)^\[\[package\]\]", text):
+        return "uv.lock"
+    if suffix == ".py":
+        return "setup.py"
+    if suffix == ".cfg":
+        return "setup.cfg"
+    if suffix == ".toml" or re.search(r"(?m)^\[(project|tool|dependency-groups)\b", text):
+        return "pyproject.toml"
+    if suffix in (".yml", ".yaml") or re.search(r"(?mi)^(dependencies|metadata):", text):
+        return "environment.yml"
+    return "conda list" if conda_files.is_conda_listing(text) else "requirements.txt"

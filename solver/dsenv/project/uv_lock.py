@@ -1,0 +1,131 @@
+"""Read uv.lock: the project's own dependencies become requirements, and the locked versions become constraints."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from urllib.parse import parse_qs, urlsplit
+
+from packaging.markers import Marker
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from dsenv.model.requirements import marker_applies
+from dsenv.project.declarations import BAD_INPUT, Declarations, Location
+from dsenv.project.pyproject import ListKind
+from dsenv.project.requirement import read_requirement
+from dsenv.util.schema import Element
+from dsenv.util.text import parse_toml
+
+_PYPI = re.compile(r"https://pypi\.\w+/simple/?")
+_PYTHONS = [Version(f"3.{minor}") for minor in range(7, 20)]
+
+
+class UvLock:
+    def __init__(self, text: str, start: Location, declared: Declarations) -> None:
+        self.text = text
+        self.start = start
+        self.declared = declared
+        self.root = Element(parse_toml(text, start.file, BAD_INPUT), start.file, BAD_INPUT)
+        self.packages = list(self.root["package"])
+        own = [one for one in self.packages if "." in (one["source"]["editable"].value, one["source"]["virtual"].value)]
+        if not own:
+            start.fail("has no project of its own folder", "Name a member's pyproject.toml, or `uv export` a list.")
+        self.project = own[0]
+        tables: dict[ListKind, str] = {"extra": "optional-dependencies", "group": "dev-dependencies"}
+        self.lists = {
+            kind: {canonicalize_name(name.text()): entries for name, entries in self.project[key].items()}
+            for kind, key in tables.items()
+        }
+
+    def read(self, extras: Collection[str], groups: Collection[str]) -> None:
+        if self.root["requires-python"]:
+            self.declared.version_ranges["python"].append(self.root["requires-python"].text())
+        chosen = [self.project["dependencies"]]
+        chosen += [self.lists["extra"][name] for name in map(canonicalize_name, extras) if name in self.lists["extra"]]
+        chosen += [self.lists["group"][name] for name in map(canonicalize_name, groups) if name in self.lists["group"]]
+        edges = [edge for entries in chosen for edge in entries if self._may_apply(edge["marker"])]
+        reached = list(self._reached(edges))
+        counts = Counter(package["name"].text() for package in reached)
+        for package in reached:
+            self._pin(package, is_one_of_several=counts[package["name"].text()] > 1)
+        for edge in edges:
+            if any(package["source"]["registry"] for package in self._targets(edge)):
+                text = edge["name"].text() + (f"[{','.join(edge['extra'].texts())}]" if edge["extra"] else "")
+                entry = read_requirement(_with_marker(text, edge["marker"].text("")), self._locate(edge), self.declared)
+                self.declared.requirements.append(entry)
+        for override in self.root["manifest"]["overrides"]:
+            if override["specifier"]:
+                text = _with_marker(override["name"].text() + override["specifier"].text(), override["marker"].text(""))
+                self.declared.overrides.append(read_requirement(text, self._locate(override), self.declared))
+
+    def _may_apply(self, marker: Element) -> bool:
+        """The Python is not chosen yet. uv's markers for conflicting extras cannot be judged."""
+        if "extra" in marker.text(""):
+            return True
+        return any(marker_applies(marker.maybe(Marker), self.declared.platform, python) for python in _PYTHONS)
+
+    def _targets(self, edge: Element) -> list[Element]:
+        keys = [key for key in ("name", "version", "source") if edge[key]]
+        return [package for package in self.packages if all(package[key].value == edge[key].value for key in keys)]
+
+    def _reached(self, edges: list[Element]) -> Iterator[Element]:
+        seen = {(self.project.path, "")}
+        waiting = list(edges)
+        while waiting:
+            edge = waiting.pop()
+            for package in self._targets(edge):
+                for extra in ("", *edge["extra"].texts()):
+                    if (package.path, extra) in seen:
+                        continue
+                    seen.add((package.path, extra))
+                    needs = package["optional-dependencies"][extra] if extra else package["dependencies"]
+                    waiting += [need for need in needs if self._may_apply(need["marker"])]
+                    if not extra:
+                        yield package
+
+    def _pin(self, package: Element, *, is_one_of_several: bool) -> None:
+        name, source, location = package["name"].text(), package["source"], self._locate(package)
+        markers = package["resolution-markers"].texts() if is_one_of_several else ()
+        if is_one_of_several and (not markers or any("extra" in marker for marker in markers)):
+            self.declared.warn(location, f"{name} is locked in several versions, so none of them is kept")
+            return
+        marker = " or ".join(f"({one})" for one in markers)
+        if source["registry"]:
+            self._note_index(name, source["registry"].text(), location)
+            text = _with_marker(f"{name}=={package['version'].text()}", marker)
+            self.declared.constraints.append(read_requirement(text, location, self.declared))
+        elif not source["virtual"]:
+            text = _with_marker(f"{name} @ {_address(source)}", marker)
+            entry = read_requirement(text, location, self.declared, editable=bool(source["editable"]))
+            self.declared.requirements.append(entry)
+
+    def _note_index(self, name: str, url: str, location: Location) -> None:
+        if "://" not in url:
+            self.declared.add_links(url, location)
+        elif not _PYPI.fullmatch(url) and not self.declared.take_torch_index(url, location):
+            self.declared.pinned_indexes[name] = self.declared.add_index_url(url)
+
+    def _locate(self, entry: Element) -> Location:
+        at = self.text.find(f'\nname = "{entry["name"].text()}"')
+        return self.start if at < 0 else replace(self.start, line=self.text.count("\n", 0, at) + 2)
+
+
+def _with_marker(text: str, marker: str) -> str:
+    return f"{text} ; {marker}" if marker and "extra" not in marker else text
+
+
+def _address(source: Element) -> str:
+    """Return a source in pip's spelling. uv writes a git address as URL?rev=NAME&subdirectory=DIR#COMMIT."""
+    if source["git"]:
+        parts = source["git"].parse(urlsplit)
+        folder = parse_qs(parts.query).get("subdirectory", [""])[0]
+        address = f"git+{parts.scheme}://{parts.netloc}{parts.path}@{parts.fragment}"
+    else:
+        folder = source["subdirectory"].text("")
+        address = (
+            source["url"].text("") or f"file:{(source['editable'] or source['directory'] or source['path']).text()}"
+        )
+    return f"{address}#subdirectory={folder}" if folder else address
