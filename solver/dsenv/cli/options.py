@@ -67,7 +67,7 @@ request = group(
         metavar="FILE",
         multiple=True,
         type=click.Path(),
-        help="requirements.txt, pyproject.toml, setup.py, setup.cfg, environment.yml, uv.lock, conda-lock.yml or a listing.",
+        help="requirements.txt, pyproject.toml, setup.py, setup.cfg, environment.yml, a lock or a listing.",
     ),
     option(
         "-c",
@@ -86,6 +86,13 @@ request = group(
         multiple=True,
         type=click.Path(),
         help="A folder to install in place.",
+    ),
+    option(
+        "--override",
+        "overrides",
+        metavar="REQ",
+        multiple=True,
+        help="Replace what other packages declare about this one. Repeatable.",
     ),
     option("--extra", "extras", metavar="NAME", multiple=True, help="An extra of the pyproject.toml."),
     option("--group", "groups", metavar="NAME", multiple=True, help="A dependency group of the pyproject.toml."),

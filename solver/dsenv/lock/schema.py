@@ -15,6 +15,7 @@ INPUT_LISTS = (
     "requirements",
     "editables",
     "constraints",
+    "overrides",
     "conda",
     "channels",
     "indexes",

@@ -35,11 +35,12 @@ class Request:
     requirements: tuple[str, ...] = ()  # as pip takes them
     editables: tuple[str, ...] = ()  # folders to install in place, as with pip's -e
     constraints: tuple[str, ...] = ()  # limit a package without installing it
+    overrides: tuple[str, ...] = ()  # replace whatever else is required of a package
     conda: tuple[str, ...] = ()  # further conda packages
     channels: tuple[str, ...] = ()  # further conda channels, by name
     indexes: tuple[str, ...] = ()  # private indexes, by alias, searched before PyPI
     pinned_indexes: tuple[str, ...] = ()  # PACKAGE=ALIAS: that package comes from there only
-    files: tuple[str, ...] = ()  # requirements.txt, environment.yml, pyproject.toml or conda-lock.yml
+    files: tuple[str, ...] = ()  # requirements.txt, pyproject.toml, environment.yml and the like
     constraint_files: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()  # of a pyproject.toml in `files`, like `groups`
     groups: tuple[str, ...] = ()
@@ -95,8 +96,8 @@ class Request:
 
     @cached_property
     def limits(self) -> tuple[Requirement, ...]:
-        """Everything that limits a version: `wanted`, and then the constraints."""
-        return self.wanted + tuple(map(parse_requirement, self.constraints))
+        """Everything that limits a version: `wanted`, and then the constraints and the overrides."""
+        return self.wanted + tuple(map(parse_requirement, self.constraints + self.overrides))
 
 
 def version_ranges(request: Request) -> dict[Part, str]:

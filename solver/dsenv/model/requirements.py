@@ -96,6 +96,11 @@ def marker_applies(marker: Marker | None, platform: str, python: Version, extra:
     )
 
 
+def marker_may_apply(marker: Marker | None, platform: str) -> bool:
+    """Evaluate a marker before the Python is chosen: return whether it holds for any."""
+    return any(marker_applies(marker, platform, Version(f"3.{minor}")) for minor in range(7, 20))
+
+
 def range_of(allowed: Collection[Version], known: Iterable[Version]) -> str:
     """Return a range that admits, of the `known` versions, just the `allowed` ones, and nothing beyond their ends."""
     oldest, newest = min(allowed), max(allowed)

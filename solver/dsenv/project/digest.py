@@ -21,6 +21,7 @@ def inputs_digest(declared: Declarations, base: Path) -> str:
     sections = [
         ("requirements", [_portable(entry, base) for entry in declared.requirements]),
         ("constraints", [_portable(entry, base) for entry in declared.constraints]),
+        ("overrides", [_portable(entry, base) for entry in declared.overrides]),
         ("conda", [_portable(entry, base) for entry in declared.conda]),
         ("sources", sources),
         *declared.version_ranges.items(),

@@ -50,6 +50,8 @@ def _read_options(given: Request, location: Location, declared: Declarations) ->
         declared.requirements.append(read_requirement(text, location, declared, editable=True))
     for text in given.constraints:
         declared.constraints.append(read_requirement(text, location, declared))
+    for text in given.overrides:
+        declared.overrides.append(read_requirement(text, location, declared))
     conda = CondaSpecReader(declared)
     for spec in given.conda:
         conda.read(spec, location)

@@ -7,11 +7,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from packaging.specifiers import SpecifierSet
+
 from dsenv.errors import InputError
 from dsenv.fetch.site import Site
 from dsenv.fetch.urls import index_alias, local_path
 from dsenv.model.parts import Part
 from dsenv.model.request import Request, version_ranges
+from dsenv.model.requirements import marker_may_apply, parse_requirement
 from dsenv.project.conda_specs import channel_name
 from dsenv.project.declarations import BAD_INPUT, Declarations, Declared
 from dsenv.project.digest import inputs_digest, without_secrets
@@ -39,10 +42,30 @@ def read_inputs(given: Request, base: Path, platform: str, name_of: Callable[[st
     digest = inputs_digest(declared, base) if given.files or given.constraint_files else ""
     if given.default_sources_only:
         _drop_other_sources(declared)
+    _apply_overrides(declared)
     request = _to_request(given, declared, name_of or (lambda address: UNNAMED))
     warnings = tuple(dict.fromkeys(declared.warnings))
     entries = (*declared.requirements, *declared.constraints, *declared.overrides)
     return Inputs(recordable(given), request, base, digest, _to_site(declared), warnings, entries)
+
+
+def _apply_overrides(declared: Declarations) -> None:
+    """As in uv, an override also replaces the range in the project's own requirement. An address becomes one."""
+    for override in list(declared.overrides):
+        if override.unnamed:
+            override.location.fail("an override must name its package", f'Write "NAME @ {override.text}".')
+        wanted = parse_requirement(override.text)
+        if not marker_may_apply(wanted.marker, declared.platform):
+            continue
+        for at, entry in enumerate(declared.requirements):
+            if entry.name == wanted.name and not parse_requirement(entry.text).url:
+                own = parse_requirement(entry.text)
+                own.specifier = SpecifierSet()
+                declared.requirements[at] = replace(entry, text=str(own))
+        if wanted.url:
+            declared.requirements.append(override)
+            wanted.url = None
+            declared.overrides[declared.overrides.index(override)] = replace(override, text=str(wanted))
 
 
 def _to_request(given: Request, declared: Declarations, name_of: Callable[[str], str]) -> Request:
@@ -67,6 +90,7 @@ def _to_request(given: Request, declared: Declarations, name_of: Callable[[str],
         requirements=texts(declared.requirements),
         editables=texts(declared.requirements, editable=True),
         constraints=texts(declared.constraints),
+        overrides=texts(declared.overrides),
         conda=texts(declared.conda),
         channels=tuple(declared.channels),
         indexes=tuple(declared.indexes),
@@ -103,6 +127,7 @@ def recordable(given: Request) -> Request:
         channels=tuple(map(channel_name, given.channels)),
         conda=tuple(re.sub(r"^\w+://\S*/(?=[^/]+::)", "", spec) for spec in given.conda),
         requirements=tuple(map(without_secrets, given.requirements)),
+        overrides=tuple(map(without_secrets, given.overrides)),
         editables=tuple(map(without_secrets, given.editables)),
         find_links=tuple(dict.fromkeys(index_alias(place) if "://" in place else place for place in given.find_links)),
     )

@@ -120,7 +120,7 @@ def _union(alternatives: list[SpecifierSet]) -> str:
         last_minor = max((one.minor for one in named if one.major == major), default=0)
         minors = [f"{major}.{minor}" for minor in range(min(last_minor, _MOST_SERIES) + 1)]
         series = minors if is_allowed(f"=={major}.*") else [str(major)]
-        clauses += [f"!={one}.*" for one in series if lowest < Version(one) < highest and not is_allowed(f"=={one}.*")]
+        clauses += [f"!={one}.*" for one in series if lowest <= Version(one) < highest and not is_allowed(f"=={one}.*")]
     if not is_allowed(f"<{lowest}"):
         clauses.append(f">={lowest}")
     if not is_allowed(f">{highest}"):

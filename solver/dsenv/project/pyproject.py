@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 ListKind = Literal["extra", "group"]
 _UV_NOT_HONOURED = (
-    "override-dependencies",
     "exclude-dependencies",
     "exclude-newer",
     "find-links",
@@ -71,6 +70,7 @@ class Pyproject:
             if with_source := self._with_uv_source(requirement):
                 self.declared.requirements.append(with_source)
         self.declared.constraints += self._read_list(self.uv["constraint-dependencies"])
+        self.declared.overrides += self._read_list(self.uv["override-dependencies"])
         self._read_uv_indexes()
         for key in _UV_NOT_HONOURED:
             if self.uv[key]:

@@ -26,6 +26,7 @@ def rebased(request: Request, old: Path, new: Path) -> Request:
         ds_configs=tuple(_path(name, old, new) for name in request.ds_configs),
         find_links=tuple(_place(text, old, new) for text in request.find_links),
         requirements=tuple(_requirement(text, old, new, editable=False) for text in request.requirements),
+        overrides=tuple(_requirement(text, old, new, editable=False) for text in request.overrides),
         editables=tuple(_requirement(text, old, new, editable=True) for text in request.editables),
     )
 

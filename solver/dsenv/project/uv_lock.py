@@ -10,9 +10,8 @@ from urllib.parse import parse_qs, urlsplit
 
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
-from dsenv.model.requirements import marker_applies
+from dsenv.model.requirements import marker_may_apply
 from dsenv.project.declarations import BAD_INPUT, Declarations, Location
 from dsenv.project.pyproject import ListKind
 from dsenv.project.requirement import read_requirement
@@ -20,7 +19,6 @@ from dsenv.util.schema import Element
 from dsenv.util.text import parse_toml
 
 _PYPI = re.compile(r"https://pypi\.\w+/simple/?")
-_PYTHONS = [Version(f"3.{minor}") for minor in range(7, 20)]
 
 
 class UvLock:
@@ -62,10 +60,8 @@ class UvLock:
                 self.declared.overrides.append(read_requirement(text, self._locate(override), self.declared))
 
     def _may_apply(self, marker: Element) -> bool:
-        """The Python is not chosen yet. uv's markers for conflicting extras cannot be judged."""
-        if "extra" in marker.text(""):
-            return True
-        return any(marker_applies(marker.maybe(Marker), self.declared.platform, python) for python in _PYTHONS)
+        """uv's markers for conflicting extras cannot be judged."""
+        return "extra" in marker.text("") or marker_may_apply(marker.maybe(Marker), self.declared.platform)
 
     def _targets(self, edge: Element) -> list[Element]:
         keys = [key for key in ("name", "version", "source") if edge[key]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -25,7 +26,7 @@ from dsenv.metadata.source_package import SourcePackage, read_source_package
 from dsenv.metadata.wheel import read_wheel
 from dsenv.model.machine import Target
 from dsenv.model.request import FIND_LINKS, Request
-from dsenv.model.requirements import parse_declared, parse_requirement
+from dsenv.model.requirements import marker_applies, parse_declared, parse_requirement
 from dsenv.resolve.direct import address_of
 from dsenv.resolve.indexes import Indexes
 from dsenv.resolve.resolution import Resolution, ResolvedPackage
@@ -115,7 +116,14 @@ class PypiResolver:
         return any(version not in need.specifier for need in needs if "extra" not in str(need.marker))
 
     def requirements_of(self, package: ResolvedPackage, python: Version) -> list[Requirement]:
-        """Return what the package declares, with the markers."""
+        """Return what the package declares, with the markers. The user's overrides stand in place of its ranges."""
+        needs = self._as_declared(package, python)
+        for override in map(parse_requirement, self.request.overrides):
+            if marker_applies(override.marker, self.target.platform, python):
+                needs = [_overridden(need, override) if need.name == override.name else need for need in needs]
+        return needs
+
+    def _as_declared(self, package: ResolvedPackage, python: Version) -> list[Requirement]:
         if package.requires is not None:
             return [need for need in map(parse_declared, package.requires) if need]
         key = (package.name, package.version)
@@ -231,6 +239,12 @@ class PypiResolver:
             if linked.name == file.name:
                 return ResolvedPackage(entry.name, version, entry, FIND_LINKS, linked, requires)
         return ResolvedPackage(entry.name, version, entry, self._index_of(entry.name, query), file, requires)
+
+
+def _overridden(need: Requirement, override: Requirement) -> Requirement:
+    replaced = copy.copy(override)
+    replaced.marker = need.marker
+    return replaced
 
 
 def _url_of(file: PackageWheel | PackageSdist) -> str:

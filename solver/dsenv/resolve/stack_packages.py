@@ -59,6 +59,7 @@ class StackPackages:
             python=python,
             requirements=[*for_uv(wanted), *add],
             constraints=[*users_constraints, *for_uv(map(parse_requirement, constraints)), *conda_pins, *compiled],
+            overrides=for_uv(map(parse_requirement, request.overrides)),
             prefer=self.prefer,
             metadata=list(extension_metadata(problem, answer)),
         )

@@ -12,6 +12,7 @@ from typing import Literal
 
 import tomli_w
 from packaging.pylock import Package, Pylock, PylockValidationError
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -22,7 +23,7 @@ from dsenv.fetch.site import Site
 from dsenv.fetch.uv import run_uv_online
 from dsenv.model.machine import Target
 from dsenv.model.request import PYPI, Request
-from dsenv.model.requirements import latest_patch
+from dsenv.model.requirements import latest_patch, parse_requirement
 from dsenv.resolve.wheel_tags import uv_platform
 from dsenv.util import process
 from dsenv.util.text import bullet_list, parse_toml
@@ -47,6 +48,7 @@ class Query:
     python: Version
     requirements: Sequence[str]
     constraints: Sequence[str] = ()
+    overrides: Sequence[str] = ()
     sources: Mapping[str, str] = field(default_factory=dict)  # packages that must come from a certain index
     prefer: Mapping[str, str] = field(default_factory=dict)  # versions to keep where they fit
     only_wheels: Sequence[str] = ()
@@ -116,6 +118,8 @@ class UvCompile:
         options = ["--python-version", latest_patch(query.python)]
         options += ["--python-platform", uv_platform(self.target.platform, self.target.glibc)]
         options += [f"--only-binary={name}" for name in query.only_wheels]
+        if query.overrides:
+            options += ["--override", "overrides.txt"]
         if self.site.offline:
             options.append("--offline")
         elif self.site.refresh:
@@ -133,6 +137,9 @@ class UvCompile:
         project = {"name": "your-request", "version": "0", "dependencies": list(query.requirements)}
         searched = [self._index(name) for name in (*self.request.indexes, PYPI, *self.extra_indexes)]
         searched[-1]["default"] = True
+        # uv forgets an overridden package's own index. So its page there is searched first, as an index.
+        for name in sorted({parse_requirement(text).name for text in query.overrides} & query.sources.keys()):
+            searched.insert(0, {"url": f"{self.site.index(query.sources[name]).rstrip('/')}/{name}/", "format": "flat"})
         metadata = {(known.name, known.version): known for known in (*self.metadata, *query.metadata)}
         settings = {
             "index": searched,
@@ -142,6 +149,7 @@ class UvCompile:
         files = {
             "pyproject.toml": tomli_w.dumps({"project": project, "tool": {"uv": uv_table}}),
             "uv.toml": tomli_w.dumps(settings),
+            "overrides.txt": "".join(f"{line}\n" for line in _overrides(query)),
             "constraints.txt": "".join(f"{line}\n" for line in query.constraints),
         }
         for name, text in files.items():
@@ -154,6 +162,20 @@ class UvCompile:
         pages = f"max-age={query_cache.TRUSTED_SECONDS}"
         files = "max-age=365000000, immutable" if name == PYPI else pages  # a private index may replace a file
         return {"url": self.site.index(name), "cache-control": {"api": pages, "files": files}}
+
+
+def _overrides(query: Query) -> list[str]:
+    """Return the overrides for uv. Each takes in the query's own pin, extras and address, which it would replace."""
+    overrides = []
+    for override in map(parse_requirement, query.overrides):
+        for own in (need for need in map(parse_requirement, query.requirements) if need.name == override.name):
+            override.extras |= own.extras
+            override.specifier &= own.specifier
+            override.url = override.url or own.url
+        if override.url:
+            override.specifier = SpecifierSet()
+        overrides.append(str(override))
+    return overrides
 
 
 def _write_preferences(path: Path, versions: Mapping[str, str]) -> None:
