@@ -25,9 +25,10 @@ if TYPE_CHECKING:
     from dsenv.cluster.verify import ClusterReport
     from dsenv.doctor.diagnosis import Diagnosis
     from dsenv.fetch.site import Site
+    from dsenv.install.generations import Generations
     from dsenv.install.package_source import PackageSource
     from dsenv.lock.check import LockProblem
-    from dsenv.lock.model import Lock
+    from dsenv.lock.model import Lock, Locks
     from dsenv.repair.fix import Repair
     from dsenv.smoke.report import Report
     from dsenv.stack.model import Plan
@@ -99,84 +100,18 @@ def solve(
     The pins of `keep` stay where they still fit, apart from the packages in `upgrade`. `base` is the folder that the
     lock will lie in: relative paths, in `request` and in the lock, start there.
     """
+    from dsenv.resolve.environments import Upgrade, Wish, solve_environments
+
     context = Context(load_table(table), progress, site)
-    return _solve(context, _as_target(target), request or Request(), Path(base).resolve(), keep, upgrade)
-
-
-def _solve(
-    context: Context,
-    target: Target,
-    request: Request,
-    base: Path,
-    previous: Lock | None,
-    upgrade: Collection[str],
-    *,
-    keep_pins: bool = True,
-) -> Lock:
-    from dsenv.resolve.fixes import solve_again
-    from dsenv.resolve.solve import solve_lock
-    from dsenv.stack.model import NO_FIXES
-
-    if previous:
-        return solve_again(context, target, request, base, previous, upgrade, keep_pins=keep_pins)
-    return solve_lock(context, target, request, base, None, (), NO_FIXES)
-
-
-def solve_for_file(
-    path: Path | None,
-    choose_target: Callable[[Target | None], Target],
-    request: Request,
-    *,
-    upgrade_all: bool,
-    upgrade: Collection[str],
-    table: PathLike | None,
-    site: Site,
-    progress: Progress,
-) -> Lock:
-    """Solve as `dsenv solve -o PATH` does, and return the lock to write there.
-
-    A lock that is already at `path` lends its inputs and its pins, and `choose_target` is offered its target. The
-    paths in `request` start in the current folder.
-    """
-    from dsenv.project.rebase import rebased
-    from dsenv.resolve.previous_lock import read_previous_lock, with_previous_inputs
-
-    is_ordinary_file = path and (path.is_file() or not path.exists())  # not a pipe or a device
-    base = path.resolve().parent if path and is_ordinary_file else Path.cwd()
-    previous = read_previous_lock(path, progress) if path else None
-    request = rebased(replace(request, find_links=site.find_links), Path.cwd(), base)
-    if previous:
-        request = with_previous_inputs(request, previous.request, progress)
-    if not request.ds_configs:
-        _mention_ds_configs(progress)
-    if upgrade_all or upgrade:  # the newest release may be only minutes old
-        site = replace(site, refresh=True)
-    machines = choose_target(previous.target if previous else None)
-    context = Context(load_table(table), progress, site)
-    request = searching_named_indexes(request, site)
-    return _solve(context, machines, request, base, previous, upgrade, keep_pins=not upgrade_all)
-
-
-def _mention_ds_configs(progress: Progress) -> None:
-    from dsenv.project.ds_config import find_ds_configs
-    from dsenv.util.text import short_list
-
-    if found := find_ds_configs(Path.cwd()):
-        progress.warn(
-            f"This project has a DeepSpeed config ({short_list(found)}), and none is named. "
-            "Pass the one that you train with as --ds-config FILE, so that its ops are built and it is proven."
-        )
-
-
-def searching_named_indexes(request: Request, site: Site) -> Request:
-    """Return the request with each index that the command line names added to those that are searched."""
-    return replace(request, indexes=tuple(dict.fromkeys((*request.indexes, *site.indexes))))
+    wish = Wish(_as_target(target), request or Request(), keep)
+    return solve_environments(context, {"": wish}, {}, Path(base).resolve(), Upgrade(packages=upgrade))[""]
 
 
 def create(
     lock: Lock | PathLike = DEFAULT_LOCK,
     prefix: PathLike = DEFAULT_PREFIX,
     *,
+    env: str | None = None,
     bundle: PathLike | None = None,
     smoke: bool = True,
     ignore_gpu: bool = False,
@@ -187,22 +122,27 @@ def create(
 ) -> Report:
     """Install the lock at `prefix` and run the smoke build. A failed smoke build is a report, not an exception.
 
-    With `bundle`, the lock and every file come from there.
+    Of several environments, that is `env`, or the one that is at `prefix`, or the one that fits this machine. With
+    `bundle`, the lock and every file come from there.
     """
     from dsenv.install.create import Creator
     from dsenv.install.generations import Generations
 
-    context = Context(load_table(table), progress, site)
-    toolkit = os.path.abspath(cuda_home) if cuda_home else ""
-    with _lock_and_source(context, lock, bundle) as (opened, source):
-        creator = Creator(context, opened, source, cuda_home=toolkit, smoke=smoke, ignore_gpu=ignore_gpu)
-        return _diagnosed(context, creator.create(Generations.at(prefix)))
+    context, generations = Context(load_table(table), progress, site), Generations.at(prefix)
+    if bundle and env:
+        raise InputError("bad-request", "A bundle holds one environment, so --env belongs to `dsenv pack`.")
+    pick = _picker(context, lock, env, generations, ignore_gpu)
+    with _lock_and_source(context, lock, pick, bundle) as (opened, source):
+        lock_file = "" if bundle else _lock_file(lock)
+        creator = Creator(context, opened, source, _absolute(cuda_home), smoke, ignore_gpu, lock_file)
+        return diagnosed(context, creator.create(generations))
 
 
 def fix(
     lock: PathLike = DEFAULT_LOCK,
     prefix: PathLike = DEFAULT_PREFIX,
     *,
+    env: str | None = None,
     dry_run: bool = False,
     minutes: float = 20,
     ignore_gpu: bool = False,
@@ -221,18 +161,18 @@ def fix(
 
     if not isinstance(lock, str | Path):
         raise InputError("bad-request", "fix rewrites the lock, so it takes the path of a lock file.")
-    context = Context(load_table(table), progress, site)
-    toolkit = os.path.abspath(cuda_home) if cuda_home else ""
-    with _lock_and_source(context, lock) as (opened, source):
-        creator = Creator(context, opened, source, cuda_home=toolkit, ignore_gpu=ignore_gpu)
-        repair = Fixer(creator, Path(lock), minutes).fix(Generations.at(prefix), dry_run=dry_run)
-    return replace(repair, report=_diagnosed(context, repair.report)) if repair.report else repair
+    context, generations = Context(load_table(table), progress, site), Generations.at(prefix)
+    with _lock_and_source(context, lock, _picker(context, lock, env, generations, ignore_gpu)) as (opened, source):
+        creator = Creator(context, opened, source, _absolute(cuda_home), True, ignore_gpu, _lock_file(lock))
+        repair = Fixer(creator, Path(lock), minutes).fix(generations, dry_run=dry_run)
+    return replace(repair, report=diagnosed(context, repair.report)) if repair.report else repair
 
 
 def pack(
     lock: Lock | PathLike,
     bundle: PathLike,
     *,
+    env: str | None = None,
     with_dsenv: bool = True,
     built: bool = False,
     site: Site | None = None,
@@ -244,7 +184,7 @@ def pack(
     """
     from dsenv.bundle.pack import pack_bundle
 
-    with _lock_and_source(Context(load_table(), progress, site), lock) as (opened, source):
+    with _lock_and_source(Context(load_table(), progress, site), lock, _by_name(lock, env)) as (opened, source):
         return pack_bundle(opened, source, Path(bundle), progress, with_dsenv=with_dsenv, built=built)
 
 
@@ -265,7 +205,7 @@ def verify(
     gpus = [parse_gpu(context.table, name).capability for name in _one_or_many(gpu)]
     environment = Generations.at(prefix).require_current()
     report = verify_environment(context, environment, other_gpus=gpus, use_gpu=not ignore_gpu)
-    return _diagnosed(context, report)
+    return diagnosed(context, report)
 
 
 def verify_cluster(
@@ -277,26 +217,33 @@ def verify_cluster(
 
     context = Context(load_table(table), progress)
     result = verify_on_nodes(context, Generations.at(prefix).require_current(), cluster.launcher())
-    kinds = [replace(kind, report=_diagnosed(context, kind.report)) if kind.report else kind for kind in result.kinds]
+    kinds = [replace(kind, report=diagnosed(context, kind.report)) if kind.report else kind for kind in result.kinds]
     return replace(result, kinds=tuple(kinds))
 
 
 def check(
-    lock: PathLike = DEFAULT_LOCK, target: Target | None = None, *, table: PathLike | None = None
+    lock: PathLike = DEFAULT_LOCK,
+    target: Target | None = None,
+    *,
+    env: str | None = None,
+    table: PathLike | None = None,
 ) -> list[LockProblem]:
     """Return what is wrong with the lock: against its inputs, the table, and its own and `target`'s machines."""
-    from dsenv.lock.check import check_lock
+    from dsenv.lock.check import check_file, check_lock
 
-    opened, base = _open_lock(lock)
-    return check_lock(opened, base, load_table(table), target)
+    if isinstance(lock, str | Path):
+        return check_file(Path(lock), env, load_table(table), target)
+    return check_lock(lock, Path.cwd(), load_table(table), target)
 
 
-def export(lock: Lock | PathLike, format: str, *, site: Site | None = None, progress: Progress = SILENT) -> str:
+def export(
+    lock: Lock | PathLike, format: str, *, env: str | None = None, site: Site | None = None, progress: Progress = SILENT
+) -> str:
     """Return the lock in another tool's format."""
     from dsenv.export.exporter import Exporter
 
-    opened, base = _open_lock(lock)
-    context = _with_addresses_of(opened, base, Context(load_table(), progress, site))
+    opened, base = _open_lock(lock, _by_name(lock, env))
+    context = with_addresses_of(opened, base, Context(load_table(), progress, site))
     name = Path(lock).name if isinstance(lock, str | Path) else DEFAULT_LOCK
     return Exporter(context, opened, name).export(format)
 
@@ -344,7 +291,7 @@ def _as_target(machines: Target | Machine) -> Target:
     return machines if isinstance(machines, Target) else Target((machines,))
 
 
-def _diagnosed(context: Context, report: Report) -> Report:
+def diagnosed(context: Context, report: Report) -> Report:
     """Add the doctor's findings to the report of a smoke build that failed."""
     if not report.failed_output:
         return report
@@ -353,35 +300,61 @@ def _diagnosed(context: Context, report: Report) -> Report:
     return replace(report, findings=diagnose_output(context.table, report.failed_output))
 
 
-def _open_lock(lock: Lock | PathLike) -> tuple[Lock, Path]:
-    """Return the lock, and the folder where its relative paths start."""
-    from dsenv.lock.read import read_lock
+def _absolute(path: PathLike | None) -> str:
+    return os.path.abspath(path) if path else ""
+
+
+def _lock_file(lock: Lock | PathLike) -> str:
+    """Return the lock's absolute path, or "" if it is no file that can be read again."""
+    is_file = isinstance(lock, str | Path) and Path(lock).is_file() and not str(lock).startswith(("/dev/", "/proc/"))
+    return os.path.abspath(str(lock)) if is_file else ""
+
+
+def _by_name(lock: Lock | PathLike, env: str | None) -> Callable[[Locks], Lock]:
+    from dsenv.lock.read import named_lock
+
+    return lambda locks: named_lock(locks, env, str(lock))
+
+
+def _picker(
+    context: Context, lock: Lock | PathLike, env: str | None, generations: Generations, ignore_gpu: bool
+) -> Callable[[Locks], Lock]:
+    from dsenv.install.pick import pick_environment
+
+    return lambda locks: pick_environment(context, locks, str(lock), env, generations, ignore_gpu=ignore_gpu)
+
+
+def _open_lock(lock: Lock | PathLike, pick: Callable[[Locks], Lock]) -> tuple[Lock, Path]:
+    """Return the lock of one environment, and the folder where its relative paths start."""
+    from dsenv.lock.read import read_locks
 
     if isinstance(lock, str | Path):
-        return read_lock(lock), Path(lock).resolve().parent
+        return pick(read_locks(lock)), Path(lock).resolve().parent
     return lock, Path.cwd()
 
 
-def _with_addresses_of(lock: Lock, base: Path, context: Context) -> Context:
+def with_addresses_of(lock: Lock, base: Path, context: Context) -> Context:
     """The lock's input files may give the address of a private index that the site's settings do not."""
     from dsenv.project.inputs import read_inputs
 
     try:
-        return context.with_project_site(read_inputs(lock.request, base, lock.target.platform).site)
+        return context.with_project_site(
+            read_inputs(lock.request, base, lock.target.platform, None, context.drafts).site
+        )
     except InputError:  # a lock installs without its inputs
         return context
 
 
 @contextmanager
 def _lock_and_source(
-    context: Context, lock: Lock | PathLike, bundle: PathLike | None = None
+    context: Context, lock: Lock | PathLike, pick: Callable[[Locks], Lock], bundle: PathLike | None = None
 ) -> Iterator[tuple[Lock, PackageSource]]:
     """Yield the lock, and where its files come from."""
     from dsenv.install.package_source import PackageSource
 
     if not bundle:
-        opened, base = _open_lock(lock)
-        yield opened, PackageSource(_with_addresses_of(opened, base, context).downloads, base)
+        opened, base = _open_lock(lock, pick)
+        yield opened, PackageSource(with_addresses_of(opened, base, context).downloads, base)
         return
     from dsenv.bundle.source import open_bundle
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dsenv.fetch.site import Site
@@ -22,6 +24,7 @@ class Context:
     progress: Progress = SILENT
     site_flags: Site | None = None  # outranks the machine's settings
     project_site: Site | None = None  # addresses from the project's files, which those settings outrank
+    drafts: Mapping[Path, str] = field(default_factory=dict)  # texts that stand in for input files, by resolved path
 
     def with_project_site(self, site: Site) -> Context:
         return replace(self, project_site=site)

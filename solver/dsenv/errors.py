@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 _USER_AND_PASSWORD = re.compile(r"(?<=://)(?:[^/\s]{1,2048}|[\w.-]{1,64}:(?!\d+/)[^@\s]{1,256})@")
@@ -42,6 +42,16 @@ class InputError(DsenvError):
     """Bad usage or a bad input file."""
 
     exit_status = 2
+
+
+class ChoiceError(InputError):
+    """One of a lock's environments must be named."""
+
+    names: tuple[str, ...] = ()
+
+    def among(self, names: Iterable[str]) -> ChoiceError:
+        self.names = tuple(names)
+        return self
 
 
 class SurroundingsError(DsenvError):

@@ -241,4 +241,4 @@ def test_triton_gets_a_ptxas_that_fits_driver_and_gpu(solve, gpu, driver, packag
     request = dsenv.Request(requirements=packages, python=solve().stack.python)
     dsenv.create(dsenv.solve(dsenv.target(gpu, driver=driver), request, table=table), smoke=False, table=table)
     variables = cli("run", "env").stdout
-    assert re.findall(rf"(?m)^(TRITON\w+)={Path.cwd()}/.dsenv/bin/ptxas$", variables) == replaced
+    assert re.findall(rf"(?m)^(TRITON\w+)={Path.cwd()}/.dsenv/\S+/bin/ptxas$", variables) == replaced

@@ -187,7 +187,7 @@ class TestReplacing:
             wait_until(only_one_is_unfinished, "the other downloads")  # they go on beside the build
             child.send_signal(how)
             assert child.wait(20)  # long before the stalled read gives up
-        assert "was not finished" in cli("run", "true", status=2).stderr
+        assert "error[no-environment]" in cli("run", "true", status=2).stderr
         mirror.log.clear()
         cli("create", "--no-smoke")
         assert plain_version() == "1.0" and mirror.downloads() == {"nvidia_cublas_cu12-12.0-py3-none-any.whl"}

@@ -161,7 +161,7 @@ def pypi(root):
     index.wheel("vision-tools", "1.0", ["torchvision"])
     index.wheel("old-web", "1.0", ["pydantic<2"])
     index.wheel("engine", "0.1")  # an ancient release that fits any torch
-    index.wheel("engine", "1.0", ["torch==2.6.0"])
+    index.wheel("engine", "1.0", ["torch==2.6.0"], day="2021-01-01")
     for release in range(1, 31):  # each has its own reason to refuse a new torch, so uv explains at length
         index.wheel(f"server-part-{release}", "1.0", ["torch==2.6.0"])
         index.wheel("server", f"{release}.0", [f"server-part-{release}"])

@@ -148,7 +148,7 @@ class BoundaryFinder:
         context = Context(replace(table, packages=rows))
         request = Request(requirements=(*boundary.beside, f"{boundary.package}=={release}"), python=_PYTHON)
         target = make_target(table, [boundary.gpu], None if boundary.gpu == "none" else "550", "2.28", "linux-64")
-        return solve_lock(context, target, request, self.work, None, (), NO_FIXES)
+        return solve_lock(context, target, request, self.work, None, NO_FIXES)
 
     def _error(self, boundary: Boundary, release: Version) -> str:
         """Return the expected error, or "" if the check passes. Raise if it fails in another way."""

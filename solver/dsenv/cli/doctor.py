@@ -49,9 +49,9 @@ def doctor(
     progress = Terminal()
     if lock:
         from dsenv.lock.write import write_lock
-        from dsenv.resolve.previous_lock import read_previous_lock
+        from dsenv.resolve.previous_lock import read_previous_locks
 
-        read_previous_lock(lock, progress)  # refuses to overwrite what is no lock
+        read_previous_locks(lock, progress)  # refuses to overwrite what is no lock
     diagnosis = api.doctor(
         sys.stdin.buffer if file == "-" else file,
         python=python,

@@ -1,18 +1,22 @@
-"""The commands `create`, `verify` and `run`."""
+"""The commands `create`, `verify`, `run` and `rollback`."""
 
 from __future__ import annotations
 
 import os
 import shlex
-import signal
+import sys
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from dsenv.cli import options, render
+from dsenv.cli import options, render, render_solved
 from dsenv.cli.machines import cluster_options
+from dsenv.cli.project import open_project, outcome_lines
 from dsenv.cli.terminal import Terminal, print_json, say
+from dsenv.errors import InputError
+from dsenv.project.root import LOCK
 from dsenv.util.log import log
 
 if TYPE_CHECKING:
@@ -33,7 +37,8 @@ def _show(report: Report, as_json: bool) -> int:
 @options.lock
 @options.prefix
 @click.option("--from", "bundle", type=click.Path(), metavar="BUNDLE", help="Install what `dsenv pack` wrote, offline.")
-@click.option("--smoke/--no-smoke", default=True, help="Run the smoke build (the default), or prove nothing.")
+@options.env
+@options.smoke
 @options.ignore_gpu
 @options.cuda_home_here
 @options.site
@@ -43,6 +48,7 @@ def create(
     lock: str,
     prefix: str,
     bundle: str | None,
+    env: str | None,
     smoke: bool,
     ignore_gpu: bool,
     cuda_home: str | None,
@@ -50,7 +56,7 @@ def create(
     table: str | None,
     as_json: bool,
 ) -> int:
-    """Install LOCK (default env.lock), and prove it with the smoke build.
+    """Install LOCK (default env.lock), and prove it. Of an environment that is there, only the difference is touched.
 
     \b
     Examples:
@@ -61,8 +67,9 @@ def create(
     from dsenv import api
 
     report = api.create(
-        lock,
+        api.DEFAULT_LOCK if bundle and not options.is_given("lock") else lock,
         prefix,
+        env=env,
         bundle=bundle,
         smoke=smoke,
         ignore_gpu=ignore_gpu,
@@ -72,17 +79,14 @@ def create(
         progress=Terminal(),
     )
     status = _show(report, as_json)
-    where = "" if prefix == api.DEFAULT_PREFIX else f" -p {shlex.quote(prefix)}"
     if report.packages_failed:
-        which = "" if lock == api.DEFAULT_LOCK else f" {shlex.quote(lock)}"
         place = " where the lock was solved" if bundle else ""
-        say(
-            "hint",
-            f"Run `dsenv fix{which}{where}`{place}. It searches for releases that work, and moves no pin of yours.",
-        )
+        fix = options.command("fix", lock, prefix, report.env)
+        say("hint", f"Run `{fix}`{place}. It searches for releases that work, and moves no pin of yours.")
         say("hint", "If you never import a package that fails, solve with --skip-import NAME.")
     elif not report.failed:
-        say("hint", f"Use it with `dsenv run{where} -- python train.py`, or `source {Path(prefix, 'bin/activate')}`.")
+        run = options.command("run", None, prefix)
+        say("hint", f"Use it with `{run} -- python train.py`, or `source {Path(prefix, 'bin/activate')}`.")
     return status
 
 
@@ -122,19 +126,68 @@ def verify(
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @options.prefix
+@click.option("--sync", is_flag=True, help="First bring the lock and the environment up to date.")
+@options.env
+@options.smoke
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
-def run(prefix: str, command: tuple[str, ...]) -> None:
+def run(prefix: str, sync: bool, env: str | None, smoke: bool, command: tuple[str, ...]) -> int:
     """Run COMMAND in the environment. Signals and the exit status are its own.
 
     \b
-    Example:
+    Examples:
       dsenv run -- deepspeed train.py --deepspeed ds.json
+      dsenv run --sync -- pytest
     """
     from dsenv.install.generations import Generations
+    from dsenv.install.launch import start
+    from dsenv.install.origin import read_origin
+    from dsenv.workspace import verdicts
+    from dsenv.workspace.freshness import warning_for
 
-    environment = Generations.at(prefix).require_current()
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
-    words = [*environment.launcher(), *command]
-    log.debug("run: %s", shlex.join(words))
-    os.execv(words[0], words)
+    def warning() -> str:
+        current = generations.require_current()
+        saved = verdicts.load(str(current.prefix))
+        return warning_for(current) if saved is None else saved
+
+    generations = Generations.at(prefix)
+    origin = read_origin(generations.current) if generations.current else None
+    is_other = bool(env) and (not origin or origin.env != env)
+    if sync and (not generations.current or is_other or warning()):
+        project = open_project(options.in_project(LOCK), prefix, env, table=os.environ.get("DSENV_TABLE"), smoke=smoke)
+        outcome = project.sync()
+        click.echo("\n".join(outcome_lines(project, outcome)), err=True)
+        if outcome.report and outcome.report.failed:
+            return 1
+    elif is_other and generations.current:
+        again = shlex.join(["dsenv", "run", "--sync", *sys.argv[sys.argv.index("run") + 1 :]])
+        raise InputError("unknown-env", f"{prefix} does not hold the environment {env}.", f"Switch to it: {again}")
+    if line := warning():
+        say("warning", line)
+    log.debug("run: %s", shlex.join(command))
+    start(str(generations.require_current().prefix), list(command))
+    return 0
+
+
+@click.command()
+@options.prefix
+@options.as_json
+def rollback(prefix: str, as_json: bool) -> None:
+    """Switch back to the environment before the last change. A second rollback undoes the first.
+
+    The project's files and its lock stay as they are.
+
+    \b
+    Example:
+      dsenv rollback
+    """
+    from dsenv.install.generations import Generations
+    from dsenv.lock.diff import compare
+    from dsenv.lock.read import read_lock
+    from dsenv.table.load import load_table
+
+    left, restored = (read_lock(one.lock) for one in Generations.at(prefix).roll_back(Terminal()))
+    if as_json:
+        print_json(asdict(compare(left, restored, load_table())))
+        return
+    click.echo("\n".join(render_solved.change_lines({"": left}, {"": restored}, load_table())))
+    click.echo(f"{prefix} is as it was before the last change. The lock and your own files were not touched.")

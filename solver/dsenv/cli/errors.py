@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import shlex
 import signal
 import sys
 from typing import NoReturn
@@ -11,12 +12,14 @@ from typing import NoReturn
 import click
 
 from dsenv.cli.terminal import print_json, say
-from dsenv.errors import DsenvError, InputError, SurroundingsError, redact, surroundings_error
+from dsenv.errors import ChoiceError, DsenvError, InputError, SurroundingsError, redact, surroundings_error
 
 INTERRUPTED = 130
 
 
 def _as_dsenv_error(error: Exception) -> DsenvError:
+    if isinstance(error, ChoiceError) and error.names:
+        return InputError(error.code, error.message, "Name one:" + "".join(map(_command_with, error.names)))
     if isinstance(error, DsenvError):
         return error
     if isinstance(error, click.ClickException):
@@ -28,6 +31,16 @@ def _as_dsenv_error(error: Exception) -> DsenvError:
         return surroundings_error(code, f"{error.strerror or error}{where}.")
     hint = "This is a fault in dsenv. Please report it, with the output of the same command under DSENV_DEBUG=1."
     return SurroundingsError("internal", f"{type(error).__name__}: {error}", hint)
+
+
+def _command_with(env: str) -> str:
+    """Return the command that was given, with this environment, on a line of its own."""
+    words = sys.argv[1:]
+    if "--env" in words:
+        del words[words.index("--env") : words.index("--env") + 2]
+    words = [word for word in words if not word.startswith("--env=")]
+    after_command = next((at for at, word in enumerate(words, 1) if not word.startswith("-")), 0)
+    return "\n  " + shlex.join(["dsenv", *words[:after_command], "--env", env, *words[after_command:]])
 
 
 def _terminated(number: int, frame: object) -> NoReturn:

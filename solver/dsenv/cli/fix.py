@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 @click.command()
 @options.lock
 @options.prefix
+@options.env
 @click.option("--dry-run", is_flag=True, help="Search and prove, print the changes, and write nothing.")
 @click.option(
     "--minutes",
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 def fix(
     lock: str,
     prefix: str,
+    env: str | None,
     dry_run: bool,
     minutes: float,
     ignore_gpu: bool,
@@ -57,6 +59,7 @@ def fix(
     repair = api.fix(
         lock,
         prefix,
+        env=env,
         dry_run=dry_run,
         minutes=minutes,
         ignore_gpu=ignore_gpu,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -21,8 +22,6 @@ def _cluster(
         if nodelist:
             raise click.UsageError("--nodelist goes with --slurm or --hostfile.")
         return None
-    import shlex
-
     from dsenv.cluster.model import Cluster
 
     try:
@@ -74,6 +73,17 @@ class TargetOptions:
     @property
     def given(self) -> bool:
         return bool(self.names_machines or self.driver or self.glibc or self.platform)
+
+    @property
+    def words(self) -> list[str]:
+        """The options, for a hint to repeat."""
+        words = [word for name in self.gpu for word in ("--gpu", name)]
+        words += [word for name in self.machines for word in ("--machine", name)]
+        values = {"--driver": self.driver, "--glibc": self.glibc, "--platform": self.platform}
+        if cluster := self.cluster:
+            values |= {"--slurm": cluster.slurm, "--hostfile": str(cluster.hostfile), "--nodelist": cluster.nodelist}
+            values["--launcher-args"] = shlex.join(cluster.launcher_args)
+        return words + [word for flag, value in values.items() if value for word in (flag, value)]
 
     def resolve(self, table: str | None, previous: Target | None = None) -> Target:
         """Return the target. If the options name no machine, those of `previous` stand in."""

@@ -1,46 +1,35 @@
-"""The `dsenv` command."""
+"""Where the program starts. A plain `dsenv run` takes a short cut, as it is paid for with every command."""
 
 from __future__ import annotations
 
-import click
-
-from dsenv.cli import doctor, environment, fix, review, solving, storage
-from dsenv.cli.errors import run_guarded
-from dsenv.cli.verbose import add_verbose_option
-
-
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
-@click.version_option(package_name="dsenv")
-def dsenv() -> None:
-    """Solve, lock and prove a DeepSpeed environment for your GPU and driver.
-
-    \b
-      dsenv solve --gpu auto > env.lock
-      dsenv create
-      dsenv run -- deepspeed train.py
-
-    Exit status: 0 yes; 1 no; 2 bad usage or input; 3 the network, disk or permissions failed.
-    """
-
-
-for command in (
-    solving.detect,
-    solving.plan,
-    solving.solve,
-    environment.create,
-    fix.fix,
-    environment.verify,
-    environment.run,
-    review.check,
-    review.diff,
-    review.export,
-    doctor.doctor,
-    storage.pack,
-    storage.cache,
-):
-    dsenv.add_command(command)
-add_verbose_option(dsenv)
+import os
+import sys
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["run"]:
+        _run_if_plain(sys.argv[2:])
+    from dsenv.cli.commands import dsenv
+    from dsenv.cli.errors import run_guarded
+
     run_guarded(dsenv, "dsenv")
+
+
+def _run_if_plain(words: list[str]) -> None:
+    """Become the command, if there is no option but -p and the environment is known to be up to date. Else return."""
+    from dsenv.install.launch import start
+    from dsenv.project.root import PREFIX, find_root
+    from dsenv.workspace import verdicts
+
+    prefix = ""
+    if len(words) > 2 and words[0] in ("-p", "--prefix"):
+        prefix, words = words[1], words[2:]
+    command = words[1:] if words[:1] == ["--"] else words
+    if not command or (command is words and words[0].startswith("-")):
+        return
+    try:
+        generation = os.path.realpath(f"{prefix or f'{find_root()}/{PREFIX}'}/.generations/current")
+    except OSError:
+        return
+    if verdicts.load(generation) == "":
+        start(generation, command)

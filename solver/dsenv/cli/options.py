@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import functools
 import os
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from dsenv.project.root import LOCK, PREFIX, find_root
 
 if TYPE_CHECKING:
     from dsenv.fetch.site import Site
@@ -17,11 +20,47 @@ if TYPE_CHECKING:
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 
+
+def in_project(name: str) -> str:
+    """Return the path of a file at the top of the project that the current folder belongs to."""
+    return os.path.relpath(os.path.join(find_root(), name))
+
+
+def is_given(name: str) -> bool:
+    source = click.get_current_context().get_parameter_source(name)
+    return source not in (None, click.core.ParameterSource.DEFAULT)
+
+
+def _project_lock(context: click.Context, parameter: click.Parameter, value: str) -> str:
+    return value if is_given("lock") else in_project(LOCK)
+
+
+def _project_prefix(context: click.Context, parameter: click.Parameter, value: str) -> str:
+    """Another lock than the project's, or a bundle, is installed in the current folder."""
+    lock = context.params.get("lock") if is_given("lock") else None
+    is_other = is_given("bundle") or (lock and os.path.abspath(lock) != os.path.abspath(in_project(LOCK)))
+    return value if is_given("prefix") or is_other else in_project(PREFIX)
+
+
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 prefix = click.option(
-    "-p", "--prefix", default=".dsenv", show_default=True, type=click.Path(), help="The environment's folder."
+    "-p",
+    "--prefix",
+    default=PREFIX,
+    type=click.Path(),
+    callback=_project_prefix,
+    help="The environment's folder. The default is .dsenv at the top of the project.",
 )
-lock = click.argument("lock", default="env.lock", type=click.Path())
+lock = click.argument("lock", default=LOCK, type=click.Path(), callback=_project_lock, is_eager=True)
+lock_option = click.option(
+    "--lock",
+    default=LOCK,
+    type=click.Path(),
+    callback=_project_lock,
+    help="The lock. The default is the one that the environment was made from, or else the project's env.lock.",
+)
+env = click.option("--env", metavar="NAME", help="One of the lock's environments.")
+smoke = click.option("--smoke/--no-smoke", default=True, help="Run the smoke build (the default), or prove nothing.")
 table = click.option("--table", type=click.Path(), envvar="DSENV_TABLE", help="Your own rows, laid over the table.")
 ignore_gpu = click.option(
     "--ignore-gpu", is_flag=True, help="Leave this machine's GPU out: the environment is for other nodes."
@@ -189,3 +228,21 @@ site = group(
 cuda_home_here = click.option(
     "--cuda-home", type=click.Path(), help="Where the site's toolkit is here, if the lock was solved around one."
 )
+
+
+def lock_for(lock: str, prefix: str) -> Path:
+    """Return the lock that --lock names, or else the one that the environment was made from, or else the project's."""
+    from dsenv.install.generations import Generations
+    from dsenv.workspace.freshness import lock_file_of
+
+    current = None if is_given("lock") else Generations.at(prefix).current
+    origin = lock_file_of(current) if current else None
+    return Path(os.path.relpath(origin) if origin and origin.exists() else lock)
+
+
+def command(name: str, lock: str | None, prefix: str, env: str = "") -> str:
+    """Return a command for a hint. It names the lock and the folder where they are not the defaults."""
+    is_usual_lock = lock is None or os.path.abspath(lock) == os.path.abspath(in_project(LOCK))
+    is_usual_prefix = os.path.abspath(prefix) == os.path.abspath(in_project(PREFIX) if is_usual_lock else PREFIX)
+    words = ["dsenv", name, *([] if is_usual_lock else [str(lock)]), *([] if is_usual_prefix else ["-p", prefix])]
+    return shlex.join([*words, "--env", env] if env else words)

@@ -82,8 +82,11 @@ def finding_lines(finding: Finding) -> Iterator[str]:
 
 
 def report_lines(report: Report) -> Iterator[str]:
-    yield f"{report.prefix}: {report.stack}"
-    yield from columns([(styled(step.status), step.name, printable(step.detail)[:200]) for step in report.steps])
+    yield f"{report.prefix}{f' ({report.env})' if report.env else ''}: {report.stack}"
+    steps = [step for step in report.steps if step.name not in report.carried_over]
+    yield from columns([(styled(step.status), step.name, printable(step.detail)[:200]) for step in steps])
+    if report.carried_over:
+        yield "The other checks passed before, and this change cannot affect them. `dsenv verify` runs them all."
     if report.added:
         yield f"Installed, but not in the lock: {', '.join(report.added)}"
     if report.repeated:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,10 +20,11 @@ if TYPE_CHECKING:
 
 @click.command()
 @options.lock
+@options.env
 @target_options
 @options.table
 @options.as_json
-def check(lock: str, target: TargetOptions, table: str | None, as_json: bool) -> int:
+def check(lock: str, env: str | None, target: TargetOptions, table: str | None, as_json: bool) -> int:
     """Is LOCK whole, in step with its inputs, and consistent with the table? Offline.
 
     With a target, it must also fit those machines. Without one, no GPU is looked for.
@@ -33,16 +35,26 @@ def check(lock: str, target: TargetOptions, table: str | None, as_json: bool) ->
       dsenv check envs/train.lock --gpu auto
     """
     from dsenv import api
+    from dsenv.lock.manifest_fit import command_to_add
     from dsenv.lock.read import read_lock
 
-    machines = target.resolve(table, read_lock(lock).target) if target.given else None
-    problems = api.check(lock, machines, table=table)
+    own = read_lock(lock, env=env).target if target.given and not target.names_machines else None
+    machines = target.resolve(table, own) if target.given else None
+    problems = api.check(lock, machines, env=env, table=table)
     if as_json:
         print_json({"ok": not problems, "problems": [asdict(problem) for problem in problems]})
     elif problems:
         click.echo("\n".join(f"{problem.code}: {printable(problem.message)}" for problem in problems))
-        advice = "Solve again, naming every machine that it must fit" if machines else "Solve again"
-        say("hint", f"{advice}: dsenv solve -o {lock}")
+        solve = shlex.join(["dsenv", "solve", "-o", lock])
+        if not machines or any(problem.code != "unfit" for problem in problems):
+            say("hint", f"Solve again: {solve}")
+        elif target.names_machines:
+            say(
+                "hint",
+                f"Add an environment for these machines: {command_to_add(lock, 'other', shlex.join(target.words))}",
+            )
+        else:
+            say("hint", f"Solve for that: {solve} {shlex.join([*(['--env', env] if env else []), *target.words])}")
     else:
         ending = ", and fits." if machines else "."
         click.echo(f"{lock} is whole, in step with its inputs and consistent with the table{ending}")
@@ -53,20 +65,25 @@ def check(lock: str, target: TargetOptions, table: str | None, as_json: bool) ->
 @click.argument("old", type=click.Path())
 @click.argument("new", type=click.Path())
 @click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request.")
+@options.env
 @options.table
 @options.as_json
-def diff(old: str, new: str, markdown: bool, table: str | None, as_json: bool) -> None:
+def diff(old: str, new: str, markdown: bool, env: str | None, table: str | None, as_json: bool) -> None:
     """Show what changed from the lock OLD to NEW, most important first.
 
     \b
     Example:
       dsenv diff <(git show main:env.lock) env.lock --markdown
     """
-    from dsenv.lock.diff import compare
-    from dsenv.lock.read import read_lock
+    from dsenv.lock.diff import compare_all
+    from dsenv.lock.read import named_lock, read_locks
     from dsenv.table.load import load_table
 
-    difference = compare(read_lock(old), read_lock(new), load_table(table))
+    before, after = read_locks(old), read_locks(new)
+    if env:
+        before = {"": before.get("") or named_lock(before, env, old)}
+        after = {"": named_lock(after, env, new)}
+    difference = compare_all(before, after, load_table(table))
     if as_json:
         print_json({"changed": bool(difference)} | asdict(difference))
         return
@@ -76,10 +93,11 @@ def diff(old: str, new: str, markdown: bool, table: str | None, as_json: bool) -
 
 @click.command()
 @options.lock
+@options.env
 @click.option("-f", "--format", "name", type=click.Choice(list(FORMATS)), required=True)
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write here, not to stdout.")
 @options.site
-def export(lock: str, name: str, output: Path | None, site: Site) -> None:
+def export(lock: str, env: str | None, name: str, output: Path | None, site: Site) -> None:
     """Write LOCK in another tool's format, with this site's addresses and no credentials.
 
     \b
@@ -92,7 +110,7 @@ def export(lock: str, name: str, output: Path | None, site: Site) -> None:
 
     if output and output.resolve() == Path(lock).resolve():
         raise click.UsageError(f"-o {output} would overwrite the lock itself.")
-    text = api.export(lock, name, site=site, progress=Terminal())
+    text = api.export(lock, name, env=env, site=site, progress=Terminal())
     if output:
         write_atomically(output, text)
     else:

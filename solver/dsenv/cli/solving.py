@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import os
+import stat
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from dsenv.cli import options, render
+from dsenv.cli import options, render, render_solved
 from dsenv.cli.machines import TargetOptions, cluster_options, target_options
-from dsenv.cli.render_builds import build_lines
 from dsenv.cli.terminal import Terminal, print_json, say
+from dsenv.project.root import LOCK
 
 if TYPE_CHECKING:
     from dsenv.cluster.model import Cluster
     from dsenv.fetch.site import Site
     from dsenv.model.request import Request
+    from dsenv.workspace.wishes import Flags
 
 
 @click.command()
@@ -50,13 +55,37 @@ def detect(cluster: Cluster | None, table: str | None, as_json: bool) -> None:
         print_json(profile_data(machines))
 
 
+_no_manifest = click.option("--no-manifest", is_flag=True, help="Leave the project's manifest out.")
+
+
+def flags_of(
+    target: TargetOptions, request: Request, site: Site, env: str | None, table: str | None, base: Path
+) -> Flags:
+    """Return what the options say, with their paths starting at `base`."""
+    from dsenv.project.rebase import rebased
+    from dsenv.workspace.wishes import Flags
+
+    request = rebased(replace(request, find_links=site.find_links), Path.cwd(), base)
+    return Flags(request, partial(target.resolve, table) if target.given else None, target.names_machines, env)
+
+
 @click.command()
 @target_options
 @options.request
+@options.env
+@_no_manifest
 @options.site
 @options.table
 @options.as_json
-def plan(target: TargetOptions, request: Request, site: Site, table: str | None, as_json: bool) -> None:
+def plan(
+    target: TargetOptions,
+    request: Request,
+    env: str | None,
+    no_manifest: bool,
+    site: Site,
+    table: str | None,
+    as_json: bool,
+) -> None:
     """Show the stack that fits, and why nothing newer does.
 
     \b
@@ -65,18 +94,24 @@ def plan(target: TargetOptions, request: Request, site: Site, table: str | None,
       dsenv plan --gpu "RTX 4090" --driver 535 "torch==2.4.*"
       dsenv plan --gpu v100 --gpu h100 --json
     """
-    from dsenv import api
+    from dsenv.context import Context
+    from dsenv.resolve.solve import plan_stack
     from dsenv.table.load import load_table
+    from dsenv.workspace.solving import manifest_for, wishes_for
 
-    progress = Terminal()
-    request = api.searching_named_indexes(request, site)
-    found = api.plan(target.resolve(table), request, table=table, site=site, progress=progress)
-    for warning in found.warnings:
-        progress.warn(warning)
+    context = Context(load_table(table), Terminal(), site)
+    manifest = None if no_manifest else manifest_for(None, request.files)
+    wishes = wishes_for(context, {}, manifest, flags_of(target, request, site, env, table, Path.cwd()), Path.cwd())
+    plans = {name: plan_stack(context, wish.target, wish.request) for name, wish in wishes.items()}
+    for warning in (warning for found in plans.values() for warning in found.warnings):
+        context.progress.warn(warning)
     if as_json:
-        print_json(found.to_json())
-    else:
-        click.echo("\n".join(render.plan_lines(found, load_table(table))))
+        by_name = {name: found.to_json() for name, found in plans.items()}
+        print_json({"environments": by_name} if len(plans) > 1 else by_name.popitem()[1])
+        return
+    for name, found in plans.items():
+        heading = [f"[{name}]"] if len(plans) > 1 else []
+        click.echo("\n".join((*heading, *render.plan_lines(found, context.table))))
 
 
 @click.command()
@@ -89,6 +124,9 @@ def plan(target: TargetOptions, request: Request, site: Site, table: str | None,
 @click.option(
     "-P", "--upgrade-package", "packages", metavar="NAME", multiple=True, help="Let this package move. Repeatable."
 )
+@click.option("--dry-run", is_flag=True, help="Print what would change in the lock, and write nothing.")
+@options.env
+@_no_manifest
 @options.site
 @options.table
 def solve(
@@ -97,12 +135,16 @@ def solve(
     output: Path | None,
     upgrade: bool,
     packages: tuple[str, ...],
+    dry_run: bool,
+    env: str | None,
+    no_manifest: bool,
     site: Site,
     table: str | None,
 ) -> None:
     """Pick the stack, and pin every conda and PyPI package in a lock.
 
-    Over an existing lock, -o keeps every pin that still fits, and its target and inputs unless you give new ones.
+    Over an existing lock, -o keeps every pin that still fits, and its target and inputs unless you give new ones. In a
+    project with a manifest, a solve without a target or inputs writes the project's env.lock.
 
     \b
     Examples:
@@ -110,28 +152,35 @@ def solve(
       dsenv solve --gpu h100 --driver 580.95.05 -r requirements.txt -o env.lock
       dsenv solve -o env.lock --upgrade-package transformers
     """
-    from dsenv import api
-    from dsenv.lock.model import planned_builds
-    from dsenv.lock.write import dump_lock, write_lock
+    from dsenv.context import Context
+    from dsenv.lock.write import dump_locks
+    from dsenv.model.request import Request
+    from dsenv.resolve.environments import Upgrade
     from dsenv.table.load import load_table
+    from dsenv.util.files import write_atomically
+    from dsenv.workspace.solving import base_of, manifest_for, solve_for_file
 
     if output and not output.absolute().parent.is_dir():
         raise click.UsageError(f"The folder of -o {output} does not exist.")
-    lock = api.solve_for_file(
-        output,
-        lambda previous: target.resolve(table, previous),
-        request,
-        upgrade_all=upgrade,
-        upgrade=packages,
-        table=table,
-        site=site,
-        progress=Terminal(),
-    )
-    native = {package.name: package.links.native for package in lock.python_packages if package.links.native}
-    builds = build_lines(load_table(table), lock.stack, planned_builds(lock), native)
-    click.echo("\n".join((*render.stack_lines(lock.stack), *builds)), err=True)
-    if output:
-        write_lock(lock, output)
-    else:
-        click.echo(dump_lock(lock), nl=False)
-    click.echo(f"Locked {len(lock.conda)} conda and {len(lock.python_packages)} PyPI packages.", err=True)
+    manifest = None if no_manifest else manifest_for(output, request.files)
+    prints_lock = not output and not dry_run
+    if not output and (dry_run or (manifest and not target.given and request == Request())):
+        output = Path(options.in_project(LOCK))
+        prints_lock = prints_lock and _is_redirected_to_file()
+    if upgrade or packages:  # the newest release may be only minutes old
+        site = replace(site, refresh=True)
+    context = Context(load_table(table), Terminal(), site)
+    flags = flags_of(target, request, site, env, table, base_of(output))
+    solved = solve_for_file(context, output, manifest, flags, Upgrade(upgrade, packages))
+    click.echo("\n".join(render_solved.stack_lines(solved.locks, context.table)), err=True)
+    if prints_lock:
+        click.echo(dump_locks(solved.locks), nl=False)
+    if output and not dry_run:
+        write_atomically(output, dump_locks(solved.locks))
+    if output and (solved.before or dry_run):
+        click.echo("\n".join(render_solved.change_lines(solved.before, solved.locks, context.table)), err=not dry_run)
+    click.echo("Nothing was written." if dry_run else render_solved.summary(solved.locks, output), err=True)
+
+
+def _is_redirected_to_file() -> bool:
+    return stat.S_ISREG(os.fstat(1).st_mode)

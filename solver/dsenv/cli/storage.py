@@ -18,12 +18,13 @@ if TYPE_CHECKING:
 
 @click.command()
 @options.lock
+@options.env
 @click.option("-o", "--output", required=True, type=click.Path(path_type=Path), help="The bundle to write.")
 @click.option("--dsenv/--no-dsenv", "with_dsenv", default=True, help="Put in dsenv and a Python for it (the default).")
 @click.option("--built", is_flag=True, help="Also put in the wheels and ops that `create` has compiled here.")
 @options.site
 @options.as_json
-def pack(lock: str, output: Path, with_dsenv: bool, built: bool, site: Site, as_json: bool) -> None:
+def pack(lock: str, env: str | None, output: Path, with_dsenv: bool, built: bool, site: Site, as_json: bool) -> None:
     """Write one file that installs LOCK where there is no network, and print its sha256.
 
     \b
@@ -35,7 +36,7 @@ def pack(lock: str, output: Path, with_dsenv: bool, built: bool, site: Site, as_
     """
     from dsenv import api
 
-    sha256 = api.pack(lock, output, with_dsenv=with_dsenv, built=built, site=site, progress=Terminal())
+    sha256 = api.pack(lock, output, env=env, with_dsenv=with_dsenv, built=built, site=site, progress=Terminal())
     if as_json:
         print_json({"bundle": str(output), "bytes": output.stat().st_size, "sha256": sha256})
     else:
@@ -100,9 +101,9 @@ def prune(days: float, everything: bool, keep: tuple[str, ...], as_json: bool) -
     from dsenv.fetch.cache import prune
     from dsenv.fetch.git import cache_name
     from dsenv.lock.locate import downloaded_files
-    from dsenv.lock.read import read_lock
+    from dsenv.lock.read import read_locks
 
-    locks = [read_lock(path) for path in keep]
+    locks = [lock for path in keep for lock in read_locks(path).values()]
     kept = {file.sha256 for lock in locks for file in downloaded_files(lock)}
     kept |= {cache_name(entry.git) for lock in locks for entry in lock.direct if entry.git}
     gone = prune(None if everything else days, kept, Terminal())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -12,8 +13,11 @@ from dsenv.cluster.survey import NODES_AT_ONCE, Node, survey_nodes
 from dsenv.context import Context
 from dsenv.errors import DsenvError
 from dsenv.install.environment import Environment
+from dsenv.install.origin import read_origin
 from dsenv.install.verify import Comparison, compare_with_lock
+from dsenv.lock.choose import fitting
 from dsenv.lock.fit import misfits
+from dsenv.lock.read import read_locks
 from dsenv.model.machine import Machine
 from dsenv.model.profile import machine_to_data
 from dsenv.smoke.project import read_project
@@ -99,6 +103,7 @@ def _test_node(
     lock = comparison.lock
     machine = node.machine if lock.stack.cuda else replace(node.machine, gpus=())
     if problems := misfits(lock, machine, context.table):
+        problems[0] += _other_environment(context, environment, node.machine)
         return Report(
             prefix=environment.home,
             stack=lock.stack,
@@ -111,3 +116,19 @@ def _test_node(
     proof = Proof(context, environment.prefix, lock, read_project(lock, environment.project), runner)
     build = proof.build_ops(targets, fresh=True, keep=comparison.is_intact, use_gpu=True)
     return comparison.completing(proof.run(build))
+
+
+def _other_environment(context: Context, environment: Environment, machine: Machine) -> str:
+    """Return the end of a sentence that names an environment of the same lock that does fit, or else ""."""
+    origin = read_origin(environment)
+    if not origin or not origin.env:
+        return ""
+    try:
+        others = fitting(read_locks(origin.lock_file), machine, context.table)
+    except DsenvError:
+        return ""
+    if not others:
+        return ""
+    name = others[0].name
+    command = shlex.join(["dsenv", "create", origin.lock_file, "--env", name, "-p", f"{environment.home}-{name}"])
+    return f". The environment {name} fits it: run `{command}` there"

@@ -72,6 +72,7 @@ def _files_to_copy(exporter: Exporter) -> list[str]:
 
 def _commands(exporter: Exporter) -> list[str]:
     commands = []
+    env = f"--env {exporter.lock.name} " if exporter.lock.name else ""
     if any(package.git for package in exporter.lock.direct):
         commands += ["apt-get update", "apt-get install -y --no-install-recommends git", "rm -rf /var/lib/apt/lists/*"]
     return [
@@ -79,6 +80,6 @@ def _commands(exporter: Exporter) -> list[str]:
         "python -m venv /opt/dsenv",
         f"/opt/dsenv/bin/pip install --no-cache-dir {_PROJECT}/{_own_wheel()}",
         "export DSENV_CACHE_DIR=/opt/dsenv-cache",
-        f"/opt/dsenv/bin/dsenv create {_PROJECT}/{exporter.lock_name} -p {_PREFIX} --ignore-gpu",
+        f"/opt/dsenv/bin/dsenv create {_PROJECT}/{exporter.lock_name} {env}-p {_PREFIX} --ignore-gpu",
         "rm -rf /opt/dsenv-cache",
     ]

@@ -48,6 +48,9 @@ class Creator:
         `commit` is called once the proof has passed, just before the switch. With it, not even a first environment is
         kept that fails.
         """
+        return replace(self._create(generations, commit), env=self.lock.name)
+
+    def _create(self, generations: Generations, commit: Callable[[], None] | None) -> Report:
         progress = self.context.progress
         self.check(generations)
         with generations.reserved(progress):
@@ -195,7 +198,7 @@ class Creator:
 
     @cached_property
     def _machine(self) -> Machine:
-        return preflight.check_machine(self.lock, self.context.table, ignore_gpu=self.ignore_gpu)
+        return preflight.check_machine(self.lock, self.context.table, self.lock_file, ignore_gpu=self.ignore_gpu)
 
     @cached_property
     def _project(self) -> Project:

@@ -45,6 +45,7 @@ def _fingerprint(environment: Environment) -> str:
                     continue
                 if entry.is_dir(follow_symlinks=False):
                     folders.append(entry.path)
+                    lines.append(entry.path)
                 else:
                     stat = entry.stat(follow_symlinks=False)
                     lines.append(f"{entry.path} {stat.st_size} {stat.st_mode} {stat.st_mtime_ns}")

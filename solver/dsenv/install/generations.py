@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from dsenv.errors import InputError
+from dsenv.errors import InputError, NoFitError
 from dsenv.install import jobs
 from dsenv.install.environment import MARKER, Environment
 from dsenv.install.swap import discard, recover, swap
@@ -121,6 +121,17 @@ class Generations:
             generation.predecessor.write_text(before.prefix.name)
         self._show(generation.prefix.name)
         self._prune(progress)
+
+    def roll_back(self, progress: Progress) -> tuple[Environment, Environment]:
+        """Switch to the previous generation. Return the one that was left, and that one."""
+        self.require_current()
+        with self.reserved(progress):
+            left, previous = self.require_current(), self.previous
+            if previous is None:
+                message = f"{self.prefix} has no earlier state to go back to."
+                raise NoFitError("nothing-to-roll-back", message, "Restore an earlier lock, and run `dsenv create`.")
+            self.switch_to(previous, progress)
+        return left, previous
 
     def _show(self, name: str) -> None:
         """The links at the top come first, and lead nowhere until the switch."""

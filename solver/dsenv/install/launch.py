@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 
 
 def launcher(prefix: str) -> tuple[str, ...]:
@@ -11,3 +12,11 @@ def launcher(prefix: str) -> tuple[str, ...]:
     # conda packages' activation scripts often need bash.
     shell = next((program for program in programs if os.access(program, os.X_OK)), "/bin/sh")
     return shell, "-c", '. "$1" && shift && exec "$@"', "dsenv", f"{prefix}/bin/activate"
+
+
+def start(prefix: str, command: list[str]) -> None:
+    """Become the command, in the environment."""
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    words = [*launcher(prefix), *command]
+    os.execv(words[0], words)

@@ -10,6 +10,7 @@ from dsenv.errors import InputError, NoFitError, SurroundingsError
 from dsenv.install import jobs
 from dsenv.install.environment import Environment
 from dsenv.lock.fit import misfits
+from dsenv.lock.manifest_fit import command_to_add
 from dsenv.lock.model import Lock
 from dsenv.machine.detect import detect_machine
 from dsenv.machine.host import host_glibc, host_platform
@@ -57,14 +58,14 @@ def check_replaceable(environment: Environment) -> None:
         raise InputError("bad-prefix", message, f"Use a folder inside it, such as -p {environment.prefix}/env.")
 
 
-def check_machine(lock: Lock, table: Table, *, ignore_gpu: bool) -> Machine:
+def check_machine(lock: Lock, table: Table, lock_file: str, *, ignore_gpu: bool) -> Machine:
     """Refuse a machine that the lock does not fit. Return this machine, with its GPUs if they were looked at."""
     platform, glibc = host_platform(), host_glibc()
     if not platform or not glibc:
         message = f"The lock is for {lock.target.platform} with glibc, which this machine is not."
         raise NoFitError("wrong-machine", message)
     machine = Machine(platform, glibc)
-    _require_fit(lock, machine, table, "Solve again on this machine, or with its --platform and --glibc.")
+    _require_fit(lock, machine, table, lock_file)
     if ignore_gpu or not lock.stack.cuda:
         return machine
     try:
@@ -72,14 +73,21 @@ def check_machine(lock: Lock, table: Table, *, ignore_gpu: bool) -> Machine:
     except (InputError, SurroundingsError) as error:
         hint = "To create the environment all the same, pass --ignore-gpu."
         raise type(error)(error.code, error.message, hint) from error
-    hint = "Solve again for this machine. To create the environment for other nodes, pass --ignore-gpu."
-    _require_fit(lock, machine, table, hint)
+    _require_fit(lock, machine, table, lock_file)
     return machine
 
 
-def _require_fit(lock: Lock, machine: Machine, table: Table, hint: str) -> None:
-    if problems := misfits(lock, machine, table):
-        raise NoFitError("wrong-machine", f"The lock does not fit this machine:{bullet_list(problems)}", hint)
+def _require_fit(lock: Lock, machine: Machine, table: Table, lock_file: str) -> None:
+    problems = misfits(lock, machine, table)
+    if not problems:
+        return
+    hint = "Solve again for this machine."
+    if lock_file:
+        flags = "--gpu auto" if lock.target.gpus else "--gpu none"
+        hint = f"To add an environment for this machine: {command_to_add(os.path.relpath(lock_file), 'here', flags)}"
+    if machine.gpus:
+        hint = f"To create the environment for other nodes, pass --ignore-gpu. {hint}"
+    raise NoFitError("wrong-machine", f"The lock does not fit this machine:{bullet_list(problems)}", hint)
 
 
 def check_site_toolkit(lock: Lock, cuda_home: str) -> None:

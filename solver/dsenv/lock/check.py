@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -12,7 +12,9 @@ from packaging.version import Version
 
 from dsenv.errors import InputError
 from dsenv.lock.fit import broken_stack_rules, locked_rows, misfits
-from dsenv.lock.model import Lock, locked_versions, versions_with_python
+from dsenv.lock.manifest_fit import behind_manifest, manifest_of
+from dsenv.lock.model import Lock, Locks, locked_versions, versions_with_python
+from dsenv.lock.read import named_lock, read_locks
 from dsenv.model.machine import Target
 from dsenv.model.request import Request, version_ranges
 from dsenv.model.requirements import allows_series, marker_applies, version_range
@@ -27,6 +29,41 @@ from dsenv.table.model import Table
 class LockProblem:
     code: Literal["stale", "inconsistent", "unfit"]
     message: str
+
+
+def check_file(path: Path, env: str | None, table: Table, target: Target | None) -> list[LockProblem]:
+    """Return what is wrong with a lock's environments, or with `env` alone. Each machine of `target` must fit one."""
+    locks = read_locks(path)
+    chosen = {env: named_lock(locks, env, str(path))} if env else locks
+    found = [(name, LockProblem("stale", why)) for name, why in _behind_manifest(path, locks, table)]
+    found = [(name, problem) for name, problem in found if not name or name in chosen]
+    for name, lock in chosen.items():
+        of_target = target if len(chosen) == 1 else None
+        found += [(name, problem) for problem in check_lock(lock, path.resolve().parent, table, of_target)]
+    for machine in target.machines if target and len(chosen) > 1 else ():
+        reasons = {name: misfits(lock, machine, table) for name, lock in chosen.items()}
+        if all(reasons.values()):
+            found += [(name, LockProblem("unfit", f"{machine.label}: {why[0]}")) for name, why in reasons.items()]
+    holders: dict[LockProblem, list[str]] = {}
+    for name, problem in found:
+        holders.setdefault(problem, []).append(name)
+    return [
+        replace(problem, message=f"{', '.join(names)}: {problem.message}") if any(names) else problem
+        for problem, names in holders.items()
+    ]
+
+
+def why_stale(path: Path, locks: Locks, table: Table) -> str:
+    """Return one reason why the lock is behind its inputs, or "" if it is not."""
+    reasons = [why for _, why in _behind_manifest(path, locks, table)]
+    for lock in locks.values():
+        reasons = reasons or [*_stale(lock, path.resolve().parent), *_unbuilt_ops(lock, path.resolve().parent, table)]
+    return reasons[0] if reasons else ""
+
+
+def _behind_manifest(path: Path, locks: Locks, table: Table) -> list[tuple[str, str]]:
+    manifest = manifest_of(path)
+    return list(behind_manifest(locks, manifest, table)) if manifest else []
 
 
 def check_lock(lock: Lock, base: Path, table: Table, target: Target | None) -> list[LockProblem]:

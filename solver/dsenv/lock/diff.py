@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from dsenv.lock import schema
 from dsenv.lock.fit import misfits
-from dsenv.lock.model import CondaFile, DirectPackage, Lock, LockedFile, PypiFile
+from dsenv.lock.model import CondaFile, DirectPackage, Lock, LockedFile, Locks, PypiFile
 from dsenv.model.machine import Gpu
 from dsenv.model.parts import PART_TITLES
 from dsenv.stack.model import part_versions
@@ -34,10 +34,41 @@ class Difference:
         return bool(self.headlines or self.sections)
 
 
+def compare_all(old: Locks, new: Locks, table: Table) -> Difference:
+    """Compare two files. A change that several environments share is listed once, under all their names.
+
+    A new environment is compared with the first one that was there.
+    """
+    if list(old) == list(new) == [""]:
+        return compare(old[""], new[""], table)
+    headlines: dict[str, list[str]] = {}
+    changes: dict[tuple[str, Change], list[str]] = {}
+    for name, lock in new.items():
+        difference = compare(old.get(name) or next(iter(old.values())), lock, table)
+        for headline in difference.headlines:
+            if name in old or headline.endswith("another hash") or "new source" in headline:
+                headlines.setdefault(headline, []).append(name)
+        for title, of_section in difference.sections.items():
+            for change in of_section:
+                changes.setdefault((title, change), []).append(name)
+
+    def labelled(names: list[str], text: str) -> str:
+        return text if len(names) == len(new) else f"{', '.join(names)}: {text}"
+
+    sections: dict[str, tuple[Change, ...]] = {}
+    for (title, change), names in changes.items():
+        sections[labelled(names, title)] = (*sections.get(labelled(names, title), ()), change)
+    start = next(iter(old)) or "the earlier lock"
+    added = [f"adds the environment {name}, which is compared with {start}" for name in new if name and name not in old]
+    dropped = [f"drops the environment {name}" for name in old if name and name not in new]
+    return Difference((*added, *dropped, *(labelled(names, text) for text, names in headlines.items())), sections)
+
+
 def compare(old: Lock, new: Lock, table: Table) -> Difference:
     sections = {
         "stack": _changes(_stack(old), _stack(new)),
         "added requirements": _changes(_added(old), _added(new)),
+        "held back": _changes(dict(old.held_back), dict(new.held_back)),
         "machines": _changes(_machines(old), _machines(new)),
         "inputs": _changes(_inputs(old), _inputs(new)),
         "pypi": _package_changes(old.python_packages, new.python_packages),

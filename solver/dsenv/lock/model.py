@@ -150,6 +150,7 @@ class Lock:
     pypi: tuple[PypiFile, ...]
     direct: tuple[DirectPackage, ...] = ()
     recipes: tuple[BuildRecipe, ...] = ()
+    held_back: tuple[tuple[str, str], ...] = ()  # each package that glibc or the driver keeps old, with the reason
     name: str = field(default="", compare=False)  # of its environment, in a file that holds several
     format: int = FORMAT  # a lock is written in the format in which it was read
 
@@ -161,6 +162,9 @@ class Lock:
     @property
     def python_packages(self) -> tuple[PypiFile | DirectPackage, ...]:
         return (*self.pypi, *self.direct)
+
+
+Locks = dict[str, Lock]  # all of one file, by name. The name is "" in a file that names no environments.
 
 
 def locked_versions(lock: Lock) -> dict[str, str]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +14,11 @@ from packaging.requirements import Requirement
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from dsenv.errors import InputError
+from dsenv.errors import ChoiceError, InputError
 from dsenv.fetch.urls import file_name
 from dsenv.lock import schema
-from dsenv.lock.model import BuildRecipe, CondaFile, DirectPackage, Links, Lock, PypiFile
+from dsenv.lock.model import BuildRecipe, CondaFile, DirectPackage, Links, Lock, Locks, PypiFile
+from dsenv.lock.sharing import split
 from dsenv.model.machine import Capability, Driver, Target, parse_glibc
 from dsenv.model.profile import read_machine
 from dsenv.model.request import TORCH_INDEXES, Request
@@ -25,6 +28,7 @@ from dsenv.util.text import read_text
 from dsenv.util.yaml_text import parse_yaml
 
 BAD_LOCK = "bad-lock"
+UNKNOWN_ENV = "unknown-env"
 _SOLVE_AGAIN = "Restore it from version control, or write it anew with `dsenv solve -o FILE`."
 _WORD = r"[A-Za-z0-9][\w.-]{0,127}"
 _SOURCE_NAME = rf"{_WORD}(/{_WORD}){{0,3}}"
@@ -37,17 +41,47 @@ _PATH = r"(?!-)[^\x00-\x1f\x7f]{1,1024}"
 _SUBDIRECTORY = r"(?!.*\.\.)\w[\w./-]{0,255}"
 
 
-def read_lock(path: str | Path) -> Lock:
-    """Read the lock at `path`. Raise an InputError that names the cause if it is missing, damaged or too new."""
+def read_lock(path: str | Path, *, env: str | None = None) -> Lock:
+    """Read the lock at `path`. Raise an InputError that names the cause if it is missing, damaged or too new.
+
+    `env` picks one of several environments.
+    """
+    return named_lock(read_locks(path), env, str(path))
+
+
+def read_locks(path: str | Path) -> Locks:
+    """Do as `read_lock` does, and return every environment."""
     if not Path(path).exists():
-        raise InputError("file-not-found", f"There is no lock at {path}.", f"Write one: dsenv solve -o {path}")
-    return parse_lock(read_text(Path(path), "lock"), str(path))
+        hint = f"Write one: dsenv solve -o {shlex.quote(str(path))}"
+        raise InputError("file-not-found", f"There is no lock at {path}.", hint)
+    return parse_locks(read_text(Path(path), "lock"), str(path))
+
+
+def named_lock(locks: Locks, env: str | None, origin: str) -> Lock:
+    """Return the environment `env`. Without a name, there must be only one."""
+    if not env and len(locks) == 1:
+        return next(iter(locks.values()))
+    if env and env in locks:
+        return locks[env]
+    if "" in locks:
+        raise InputError(UNKNOWN_ENV, f"{origin} names no environments, so it has no {env!r}.", "Leave --env out.")
+    problem = f"has no environment {env!r}" if env else "has several environments"
+    raise ChoiceError(UNKNOWN_ENV, f"{origin} {problem}: {', '.join(locks)}.", "Name one with --env.").among(locks)
 
 
 def parse_lock(text: str, origin: str = "the lock") -> Lock:
+    return named_lock(parse_locks(text, origin), None, origin)
+
+
+def parse_locks(text: str, origin: str = "the lock") -> Locks:
     _refuse_common_damage(text, origin)
     root = parse_yaml(text, origin, BAD_LOCK)
     lock_format = root.check_format(schema.FORMAT)
+    documents = split(root) if lock_format > 1 and root["environments"] else {"": root}
+    return {name: _lock(document, name, lock_format) for name, document in documents.items()}
+
+
+def _lock(root: Element, name: str, lock_format: int) -> Lock:
     root.only(*schema.TOP_KEYS)
     machines = tuple(map(read_machine, root["machines"]))
     if not machines:
@@ -61,14 +95,35 @@ def parse_lock(text: str, origin: str = "the lock") -> Lock:
         min_glibc=str(root["stack"]["min_glibc"].parse(parse_glibc)),
         conda=tuple(_conda_files(root["conda"], target.platform)),
         pypi=tuple(_pypi_files(root["pypi"])),
-        direct=tuple(_direct_package(name, entry) for name, entry in root["direct"].items()),
-        recipes=tuple(_recipe(name, entry) for name, entry in root["build"].items()),
+        direct=tuple(_direct_package(key, entry) for key, entry in root["direct"].items()),
+        recipes=tuple(_recipe(key, entry) for key, entry in root["build"].items()),
+        held_back=tuple((key.matching(_WORD, "a package name"), why.text()) for key, why in root["held_back"].items()),
+        name=name,
         format=lock_format,
     )
+    if name:  # its lines may stand in several places
+        lock = _in_order(lock)
     _check_no_repeats(lock, root)
     _check_files_are_the_stack(lock, root)
     _check_recipes(lock, root)
     return lock
+
+
+def _in_order(lock: Lock) -> Lock:
+    """Return the lock with everything in the order in which `solve` writes it."""
+
+    def in_order(files: tuple[PypiFile, ...]) -> tuple[PypiFile, ...]:
+        return tuple(sorted(files, key=lambda file: (file.index, file.name)))
+
+    recipes = [replace(recipe, tools=in_order(recipe.tools)) for recipe in lock.recipes]
+    return replace(
+        lock,
+        conda=tuple(sorted(lock.conda, key=lambda file: (file.channel, file.subdir, file.name))),
+        pypi=in_order(lock.pypi),
+        direct=tuple(sorted(lock.direct, key=lambda package: package.name)),
+        recipes=tuple(sorted(recipes, key=lambda recipe: recipe.package)),
+        held_back=tuple(sorted(lock.held_back)),
+    )
 
 
 def _refuse_common_damage(text: str, origin: str) -> None:

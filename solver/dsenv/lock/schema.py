@@ -8,7 +8,10 @@ from __future__ import annotations
 FORMAT = 2
 HEADER = "# Written by `dsenv solve`. Install it with `dsenv create`; change it by solving again."
 
-TOP_KEYS = ("format", "machines", "inputs", "stack", "added", "conda", "pypi", "direct", "build", "end")
+SECTIONS = ("machines", "inputs", "stack", "added", "held_back", "conda", "pypi", "direct", "build")
+# A lock with named environments also has `environments` and `only`.
+TOP_KEYS = ("format", *SECTIONS, "end")
+MOST_ENVIRONMENTS = 100
 
 # Under `inputs`, in the order in which they are written. Each is the field of Request with the same name.
 INPUT_LISTS = (

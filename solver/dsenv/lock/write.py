@@ -9,7 +9,8 @@ from itertools import groupby
 from pathlib import Path
 
 from dsenv.lock import schema
-from dsenv.lock.model import CondaFile, Lock, PypiFile
+from dsenv.lock.model import CondaFile, Lock, Locks, PypiFile
+from dsenv.lock.sharing import merged_text
 from dsenv.model.parts import PARTS
 from dsenv.model.profile import machine_to_data
 from dsenv.util.files import write_atomically
@@ -20,18 +21,26 @@ _RESERVED = ("true", "false", "null", "yes", "no", "on", "off", "y", "n")
 
 
 def write_lock(lock: Lock, path: str | Path) -> None:
-    """Replace the file at `path` whole, or leave it as it was."""
+    """Replace the file at `path` whole with this one environment, or leave it as it was."""
     write_atomically(Path(path), dump_lock(lock))
 
 
+def dump_locks(locks: Locks) -> str:
+    """Return the text of a file with all these environments."""
+    if "" in locks:
+        return dump_lock(locks[""])
+    return merged_text({name: dump_lock(lock) for name, lock in locks.items()})
+
+
 def dump_lock(lock: Lock) -> str:
-    """Return the lock's text. The same lock always gives the same bytes."""
+    """Return the text of one environment's lock. The same lock always gives the same bytes."""
     paragraphs = [
         [schema.HEADER, f"format: {lock.format}"],
         _machines(lock),
         _block("inputs", _values(lock.request, schema.INPUT_KEYS) | {"digest": lock.inputs_digest}),
         _stack(lock),
         _added(lock),
+        _block("held_back", dict(lock.held_back)),
         _conda(lock),
         ["pypi:", *_pypi_files(lock.pypi, "  ")],
         _direct(lock),

@@ -112,8 +112,8 @@ class Target:
             return
         example = {machine.platform: f" ({machine.nodes[0]})" for machine in self.machines if machine.nodes}
         listed = " and ".join(platform + example.get(platform, "") for platform in platforms)
-        message = f"One lock serves one platform, and these machines have {listed or 'none'}."
-        raise InputError("mixed-platforms", message, "Solve once for each platform.")
+        message = f"One environment serves one platform, and these machines have {listed or 'none'}."
+        raise InputError("mixed-platforms", message, "Give each platform an environment of its own, with --env NAME.")
 
     @property
     def platform(self) -> str:

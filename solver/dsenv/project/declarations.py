@@ -81,6 +81,7 @@ class Declarations:
     index_urls: dict[str, str] = field(default_factory=dict)
     channel_urls: dict[str, str] = field(default_factory=dict)
     find_links: dict[str, Location] = field(default_factory=dict)  # by URL
+    files: list[Path] = field(default_factory=list)  # that were read for requirements, by their resolved paths
     warnings: list[str] = field(default_factory=list)
 
     def warn(self, location: Location, message: str) -> None:

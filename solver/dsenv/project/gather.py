@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -21,7 +22,7 @@ from dsenv.project.requirements_file import PipReader
 from dsenv.project.setuptools_files import SetupReader
 from dsenv.project.uv_lock import UvLock
 from dsenv.util.log import log
-from dsenv.util.text import read_text
+from dsenv.util.text import clean_text, read_text
 
 FileKind = Literal[
     "requirements.txt", "pyproject.toml", "setup.py", "setup.cfg", "uv.lock", "environment.yml", "conda list"
@@ -29,11 +30,12 @@ FileKind = Literal[
 _MOST_INCLUDES = 20
 
 
-def gather(given: Request, base: Path, platform: str) -> Declarations:
+def gather(given: Request, base: Path, platform: str, drafts: Mapping[Path, str]) -> Declarations:
+    """`drafts` has texts that stand in for files, by their resolved paths."""
     declared = Declarations(platform)
     command_line = Location(base)
     _read_options(given, command_line, declared)
-    reader = _FileReader(given, declared)
+    reader = _FileReader(given, declared, drafts)
     for name in given.files:
         reader.include(base / name, command_line, False)
     for name in given.constraint_files:
@@ -77,7 +79,8 @@ def _check_offered(kind: ListKind, asked: tuple[str, ...], offered: set[str]) ->
 class _FileReader:
     """Reads input files, which may include others."""
 
-    def __init__(self, given: Request, declared: Declarations) -> None:
+    def __init__(self, given: Request, declared: Declarations, drafts: Mapping[Path, str]) -> None:
+        self.drafts = drafts
         self.given = given
         self.declared = declared
         self.offered: dict[ListKind, set[str]] = {"extra": set(), "group": set()}
@@ -87,13 +90,16 @@ class _FileReader:
         if path.resolve() in self._open or len(self._open) > _MOST_INCLUDES:
             named_at.fail(f"including {path.name} leads in a circle, or more than {_MOST_INCLUDES} files deep")
         location = Location(path.parent, os.path.relpath(path))
+        text = self.drafts.get(path.resolve())
         try:
-            text = read_text(Path(location.file), "input file")
+            text = read_text(Path(location.file), "input file") if text is None else clean_text(text)
         except InputError as error:
             message = f"{named_at}: {error.message}" if named_at.file else error.message
             raise InputError(error.code, message) from error
-        if not text.strip():
+        if not text.strip() and path.resolve() not in self.drafts:
             self.declared.warn(location, "is empty")
+        if not holds_constraints:
+            self.declared.files.append(path.resolve())
         self._open.append(path.resolve())
         self._read(text, path.name, location, holds_constraints)
         self._open.pop()

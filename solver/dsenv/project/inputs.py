@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -33,12 +33,19 @@ class Inputs:
     declared: tuple[Declared, ...] = ()  # the requirements, constraints and overrides, each with its place
 
 
-def read_inputs(given: Request, base: Path, platform: str, name_of: Callable[[str], str] | None = None) -> Inputs:
+def read_inputs(
+    given: Request,
+    base: Path,
+    platform: str,
+    name_of: Callable[[str], str] | None = None,
+    drafts: Mapping[Path, str] | None = None,
+) -> Inputs:
     """Read the files that `given` names. Nothing here uses the network.
 
     `name_of` gives the name of a package that is known only by its address. Without it, such a package is UNNAMED.
+    `drafts` has texts that stand in for files, by their resolved paths.
     """
-    declared = gather(given, base, platform)
+    declared = gather(given, base, platform, drafts or {})
     digest = inputs_digest(declared, base) if given.files or given.constraint_files else ""
     if given.default_sources_only:
         _drop_other_sources(declared)

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from dsenv.errors import InputError, reporting_full_disk
+from dsenv.errors import InputError, NoFitError, reporting_full_disk
 from dsenv.fetch import cache
 from dsenv.install import preflight
 from dsenv.install.create import Creator
@@ -17,16 +17,19 @@ from dsenv.install.environment import Environment
 from dsenv.install.generations import Generations
 from dsenv.lock.check import check_lock
 from dsenv.lock.model import Lock
-from dsenv.lock.write import write_lock
+from dsenv.lock.read import read_locks
+from dsenv.lock.write import dump_locks
 from dsenv.repair.search import Search
 from dsenv.repair.suspects import Suspects
 from dsenv.repair.workbench import Failure, Workbench
+from dsenv.resolve.environments import releases
 from dsenv.resolve.fixes import solve_with_more_fixes
 from dsenv.resolve.indexes import Indexes
 from dsenv.resolve.prepare import Prepared, prepare
 from dsenv.smoke.report import Report
 from dsenv.smoke.runner import scratch_folder
 from dsenv.stack.model import Added
+from dsenv.util.files import write_atomically
 from dsenv.util.progress import SILENT
 
 
@@ -146,9 +149,27 @@ class Fixer:
     def _keep(self, repair: Repair, staged: Environment) -> None:
         assert repair.report
         if repair.lock is not repair.before:
-            write_lock(repair.lock, self.lock_file)
+            locks = {name: self._also_fixed(lock, repair) for name, lock in read_locks(self.lock_file).items()}
+            write_atomically(self.lock_file, dump_locks(locks))
         replace(self.creator, lock=repair.lock).remember(staged, repair.report)
         self.creator.note_origin(staged)
+
+    def _also_fixed(self, lock: Lock, repair: Repair) -> Lock:
+        """Another environment with the same releases has the same fault, so it gets the fix where it can."""
+        if lock.name == repair.before.name:
+            return repair.lock
+        theirs, ours = releases(lock), releases(repair.before)
+        fixes = [added for added in repair.added if added.by == "fix"]
+        fixes = [
+            fix for fix in fixes if all(theirs.get(name) == ours.get(name) for name in (fix.name, *fix.because_of))
+        ]
+        if not fixes:
+            return lock
+        try:
+            return self._relock(lock, fixes)
+        except NoFitError:
+            self.progress.warn(f"The environment {lock.name} cannot have this fix. Run `dsenv fix --env {lock.name}`.")
+            return lock
 
     @cached_property
     def _prepared(self) -> Prepared:

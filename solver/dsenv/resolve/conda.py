@@ -119,7 +119,20 @@ class CondaResolver:
             if names_by_file:
                 by_file = {one.file_name: one for one in self.channels.records(channel, names_by_file.values())}
                 preferred += [record for file, record in by_file.items() if file in names_by_file]
+                preferred += self._on_this_platform(channel, by_file.values())
         return preferred
+
+    def _on_this_platform(self, channel: str, records: Collection[RepoDataRecord]) -> list[RepoDataRecord]:
+        """Return the newest build of each release that is preferred in another platform's file."""
+        subdirs = set(map(str, self.channels.subdirs))
+        files = [file for file in self.prefer if file.channel == channel and file.subdir not in subdirs]
+        releases = {(file.name, file.version): file for file in files}
+        newest = {}
+        for record in sorted(records, key=lambda record: record.build_number) if releases else ():
+            file = releases.get((record.name.normalized, str(record.version)))
+            if file and (file.name != "python" or str(record.build).endswith(file.build.rpartition("_")[2])):
+                newest[file.name] = record
+        return list(newest.values())
 
     def _locked_file(self, record: RepoDataRecord, channels: Sequence[str]) -> CondaFile:
         channel = self.channels.name_of(record, channels)

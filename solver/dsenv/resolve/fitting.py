@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from datetime import date
+
+from packaging.version import Version
 
 from dsenv.errors import NoFitError
 from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.resolve.compiled import NO_BINARY, prebuilt_checks, with_compiled_packages
 from dsenv.resolve.previous_pins import PreviousPins
+from dsenv.resolve.releases import list_releases
 from dsenv.resolve.stack_fit import Fit, StackFitter
 from dsenv.resolve.stack_packages import StackPackages
 from dsenv.resolve.steering import State, Steering, older_packages
@@ -18,6 +23,8 @@ from dsenv.stack.model import Added, Fixes
 from dsenv.stack.problem import Problem
 from dsenv.util.log import log
 from dsenv.util.text import bullet_list
+
+_LONG_OUTDATED_DAYS = 180
 
 
 @dataclass(frozen=True)
@@ -75,7 +82,15 @@ class Fitter:
             problem = unfixed.with_added(fixes)
             fitter = StackFitter(problem, self.packages)
             previous = self.previous.stack(problem) if self.previous else None
-            return problem, fitter.fit_quickly(previous) if self.fixes.must_fit else fitter.fit(previous)
+            if self.fixes.must_fit:
+                return problem, fitter.fit_quickly(previous)
+            fit = fitter.fit(previous)
+            if previous and fit.answer == previous and (stale := self._new_and_long_outdated(fit)):
+                log.debug("decided: see whether another stack spares %s an old release", ", ".join(stale))
+                with contextlib.suppress(NoFitError):
+                    free = StackFitter(problem, self._without_stack_pins(problem)).fit()
+                    fit = free if older_packages(free, fit) & set(stale) else fit
+            return problem, fit
 
         if self.fixes.must_fit or not self.fixes.added:
             return fit_with(self.fixes.added)
@@ -88,6 +103,27 @@ class Fitter:
             except NoFitError:
                 warn(f"{fix.requirement}, which `dsenv fix` found, no longer fits your requirements, and is dropped.")
         return problem, fit
+
+    def _new_and_long_outdated(self, fit: Fit) -> list[str]:
+        """Return the newly asked packages whose release is far behind their newest. The kept stack may be the cause."""
+        assert self.previous
+        known = {package.name for package in self.previous.lock.python_packages}
+        names = {wanted.name for wanted in fit.problem.request.wanted} - known
+        stale = []
+        for package in (fit.resolution[name] for name in sorted(names & fit.resolution.keys())):
+            if not package.file or package.name in fit.problem.table.torch_family:
+                continue
+            python = fit.answer["python"].version
+            releases = list_releases(self.packages.resolver.indexes, fit.problem, package.name, python)
+            ours = next((one for one in releases if one.version == Version(package.version)), None)
+            if ours and ours is not releases[-1] and _days_between(ours.day, releases[-1].day) > _LONG_OUTDATED_DAYS:
+                stale.append(package.name)
+        return stale
+
+    def _without_stack_pins(self, problem: Problem) -> StackPackages:
+        following = (*PACKAGE_PARTS, *problem.table.torch_family)
+        prefer = {name: version for name, version in self.packages.prefer.items() if name not in following}
+        return replace(self.packages, prefer=prefer)
 
     def _with_prebuilt_wheels(self, outcome: _Outcome) -> _Outcome:
         """Move to a stack that spares a package its build, wherever that costs the other packages nothing."""
@@ -120,6 +156,11 @@ class Fitter:
     def _keeps_stack_of(self, name: str) -> bool:
         """A previous lock that has the package has made this choice already."""
         return bool(self.previous and name in self.previous.pypi_versions() and self.previous.keeps("torch"))
+
+
+def _days_between(first: str, second: str) -> float:
+    """An index that tells no dates gives infinity."""
+    return (date.fromisoformat(second[:10]) - date.fromisoformat(first[:10])).days if first and second else math.inf
 
 
 def _cost(before: Fit, after: Fit) -> list[str]:

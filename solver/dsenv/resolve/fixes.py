@@ -12,6 +12,7 @@ from dsenv.lock.model import Lock, versions_with_python
 from dsenv.model.machine import Target
 from dsenv.model.request import Request
 from dsenv.model.requirements import parse_requirement
+from dsenv.resolve.previous_pins import PreviousPins
 from dsenv.resolve.solve import solve_lock
 from dsenv.stack.model import Added, Fixes
 
@@ -26,19 +27,17 @@ def solve_again(
     request: Request,
     base: Path,
     previous: Lock,
-    upgrade: Collection[str],
-    *,
-    keep_pins: bool,
+    pins: PreviousPins | None,
+    upgrade: Collection[str] = (),
 ) -> Lock:
     """Solve with the fixes of `previous`. One goes if its package is in `upgrade`, or if its cause has left."""
     released = set(map(canonicalize_name, upgrade))
     fixes = [fix for fix in fixes_of(previous) if fix.name not in released]
-    keep = previous if keep_pins else None
-    lock = solve_lock(context, target, request, base, keep, upgrade, Fixes(tuple(fixes)))
+    lock = solve_lock(context, target, request, base, pins, Fixes(tuple(fixes)))
     before, now = versions_with_python(previous), versions_with_python(lock)
     needed = [fix for fix in fixes if fix.name in now and all(name in now for name in fix.because_of)]
     if needed != fixes:
-        return solve_lock(context, target, request, base, keep, upgrade, Fixes(tuple(needed)))
+        return solve_lock(context, target, request, base, pins, Fixes(tuple(needed)))
     for fix in fixes_of(lock):
         if changed := [name for name in fix.because_of if before.get(name) != now[name]]:
             context.progress.warn(
@@ -51,7 +50,9 @@ def solve_again(
 def solve_with_more_fixes(context: Context, lock: Lock, base: Path, more: Sequence[Added]) -> Lock:
     """Return the lock with as few other changes as `more` allows. Raise a NoFitError if one of those cannot be had."""
     kept = [fix for fix in fixes_of(lock) if not any(_replaces(new, fix) for new in more)]
-    return solve_lock(context, lock.target, lock.request, base, lock, (), Fixes((*kept, *more), must_fit=True))
+    return solve_lock(
+        context, lock.target, lock.request, base, PreviousPins(lock), Fixes((*kept, *more), must_fit=True)
+    )
 
 
 def _replaces(new: Added, old: Added) -> bool:

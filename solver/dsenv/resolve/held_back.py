@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
@@ -13,6 +13,7 @@ from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.resolve.builds import Builds
 from dsenv.resolve.locking import Locker
 from dsenv.resolve.mismatches import versions_of
+from dsenv.resolve.previous_pins import PreviousPins
 from dsenv.resolve.resolution import Resolution
 from dsenv.resolve.stack_fit import Fit
 from dsenv.resolve.stack_packages import asks_only_for_stack
@@ -21,47 +22,64 @@ from dsenv.util.log import log
 from dsenv.util.text import short_list
 
 
-def held_back(locker: Locker, fit: Fit, *, by_known_glibc: bool) -> Iterator[tuple[str, bool]]:
-    """Yield each sentence, with whether the fact was only assumed. A known driver is left to the stack's reasons."""
+@dataclass(frozen=True)
+class Limit:
+    sentence: str  # what it costs the user's own packages. It is "" if it holds back only others.
+    is_assumed: bool  # the fact behind it
+    packages: dict[str, str]  # each package that it keeps old, with the reason
+
+
+def held_back(locker: Locker, fit: Fit) -> Iterator[Limit]:
+    """Yield what glibc and an assumed driver do. A known driver is left to the stack's reasons."""
     target = fit.problem.target
     if asks_only_for_stack(fit.problem.request):
         return
-    searches: dict[str, Callable[[Locker, Fit], str]] = {}
-    if by_known_glibc or "glibc" in target.assumed:
-        searches["glibc"] = _by_glibc
+    searches: dict[str, Callable[[Locker, Fit], Limit | None]] = {"glibc": _by_glibc}
     if "driver" in target.assumed and target.gpus:
         searches["driver"] = _by_driver
     for fact, search in searches.items():
         log.debug("decided: see whether the %s holds a package back", fact)
         try:
-            if sentence := search(locker, fit):
-                yield sentence, fact in target.assumed
+            if limit := search(locker, fit):
+                yield limit
         except DsenvError as error:  # the solve itself has succeeded
             log.debug("decided: nothing is known of that (%s)", error.code)
 
 
-def _by_glibc(locker: Locker, fit: Fit) -> str:
+def still_held(previous: PreviousPins, fit: Fit) -> dict[str, str]:
+    """Return what the previous lock says of the packages that it still holds. With them kept, no search shows that."""
+    if previous.lock.target.machines != fit.problem.target.machines:
+        return {}
+    before, now = previous.pypi_versions(), _versions(fit.resolution)
+    kept = [name for name in before.keys() & now.keys() if Version(before[name]) == now[name]]
+    return {name: why for name, why in previous.lock.held_back if name in kept}
+
+
+def _by_glibc(locker: Locker, fit: Fit) -> Limit | None:
     target = fit.problem.target
     if target.glibc >= GLIBCS[-1]:
-        return ""
+        return None
     freely = locker.for_target(_with_glibc(target, GLIBCS[-1])).resolve_freely(fit)
-    needs = dict(_wheels_beyond(target, freely, fit.answer["python"].version))
+    beyond = dict(_wheels_beyond(target, freely, fit.answer["python"].version))
+    needs = {f"the wheel of {name} {freely[name].version}": glibc for name, glibc in beyond.items()}
     for name, wanted in fit.problem.extensions.items():
         newest = [row.glibc for row in wanted.extension.prebuilt if wanted.sdists[0].version in row.releases]
         if wanted.may_be_prebuilt and newest and newest[0] > target.glibc:
             needs[f"the prebuilt {name} {wanted.sdists[0].version}"] = newest[0]
     if not needs:
-        return ""
+        return None
     glibc = max(needs.values())
-    effect = _effect(locker, fit, locker.for_target(_with_glibc(target, glibc)))
-    if not effect:
-        return ""
+    effect, newer = _effect(locker, fit, locker.for_target(_with_glibc(target, glibc)))
     asked = {wanted.name for wanted in fit.problem.request.wanted}
     neediest = max(needs, key=lambda what: (needs[what], not asked.isdisjoint(what.split())))
     cause = f"{neediest} needs glibc {glibc}"
+    packages = {name: f"{version} needs glibc {beyond.get(name, glibc)}" for name, version in newer.items()}
+    packages = {name: why for name, why in packages.items() if name in beyond or name in asked}
     if "glibc" in target.assumed:
-        return f"The assumed glibc {target.glibc} {effect}: {cause}. If your machines have that, pass --glibc {glibc}."
-    return f"glibc {target.glibc} {effect}: {cause}. On a newer system or in a container, pass --glibc {glibc}."
+        sentence = f"The assumed glibc {target.glibc} {effect}: {cause}. If your machines have that,"
+    else:
+        sentence = f"glibc {target.glibc} {effect}: {cause}. On a newer system or in a container,"
+    return Limit(effect and f"{sentence} pass --glibc {glibc}.", "glibc" in target.assumed, packages)
 
 
 def _wheels_beyond(target: Target, resolution: Resolution, python: Version) -> Iterator[tuple[str, Version]]:
@@ -71,25 +89,24 @@ def _wheels_beyond(target: Target, resolution: Resolution, python: Version) -> I
         if names and not best_wheel(names, target.platform, target.glibc, python):
             usable = [glibc for glibc in GLIBCS if best_wheel(names, target.platform, glibc, python)]
             if usable:
-                yield f"the wheel of {package.name} {package.version}", usable[0]
+                yield package.name, usable[0]
 
 
-def _by_driver(locker: Locker, fit: Fit) -> str:
+def _by_driver(locker: Locker, fit: Fit) -> Limit | None:
     table, target = fit.problem.table, fit.problem.target
     newest = table.floors[max(table.floors)].linux
     lifted = locker.for_target(_with_driver(target, newest))
     if lifted.problem.target == target or not _newer_packages(fit, _versions(lifted.resolve_freely(fit))):
-        return ""
-    effect = _effect(locker, fit, lifted)
+        return None
+    effect, newer = _effect(locker, fit, lifted)
     oldest = min((machine.driver for machine in target.machines if machine.driver), key=lambda driver: driver.version)
-    return (
-        effect
-        and f"The assumed driver {oldest} {effect}. If your machines have {newest} or newer, pass it as --driver."
-    )
+    sentence = f"The assumed driver {oldest} {effect}. If your machines have {newest} or newer, pass it as --driver."
+    packages = {name: f"{newer[name]} needs a newer driver than {oldest}" for name in _newer_packages(fit, newer)}
+    return Limit(effect and sentence, True, packages)
 
 
-def _effect(locker: Locker, fit: Fit, lifted: Locker) -> str:
-    """Return what is worse in `fit` than for the lifted target, as the middle of a sentence."""
+def _effect(locker: Locker, fit: Fit, lifted: Locker) -> tuple[str, dict[str, Version]]:
+    """Return what is worse in `fit` than for the lifted target, as part of a sentence, and what is newer there."""
     better = lifted.fit(for_plan=True)
     ours, theirs = versions_of(fit), versions_of(better)
     effects = []
@@ -97,7 +114,8 @@ def _effect(locker: Locker, fit: Fit, lifted: Locker) -> str:
         effects.append("holds " + short_list([f"{name} at {ours[name]} in place of {theirs[name]}" for name in newer]))
     if forced := sorted(_compiled(locker.builds(fit)) - _compiled(lifted.builds(better))):
         effects.append(f"forces a build of {short_list(forced)}")
-    return ", and ".join(effects)
+    moved = {name: version for name, version in theirs.items() if version > ours.get(name, version)}
+    return ", and ".join(effects), moved
 
 
 def _compiled(builds: Builds) -> set[str]:

@@ -43,7 +43,7 @@ def prepare(
             warnings.append(message)
             context.progress.warn(message)
 
-    inputs = read_inputs(given, base, target.platform, partial(_name_of_package_at, context))
+    inputs = read_inputs(given, base, target.platform, partial(_name_of_package_at, context), context.drafts)
     warn(inputs.warnings)
     context = context.with_project_site(inputs.site)
     _check_links_are_known(context, given)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
 from dsenv.errors import InputError
 from dsenv.lock import schema
-from dsenv.lock.model import Lock
-from dsenv.lock.read import BAD_LOCK, parse_lock
+from dsenv.lock.model import Locks
+from dsenv.lock.read import BAD_LOCK, parse_locks
 from dsenv.model.request import Request
 from dsenv.util.log import log
 from dsenv.util.progress import Progress
@@ -20,18 +21,18 @@ _MERGE_CONFLICT = re.compile(
 )
 
 
-def read_previous_lock(path: Path, progress: Progress) -> Lock | None:
-    """Return the lock at `path`, or None if there is nothing to keep. Refuse a file that is no lock at all."""
+def read_previous_locks(path: Path, progress: Progress) -> Locks:
+    """Return the environments at `path`, or none if there is nothing to keep. Refuse a file that is no lock at all."""
     text = read_text(path, "lock") if path.is_file() else ""
     if not text.strip():
-        return None
+        return {}
     if re.search(r"^>{7}", text, re.MULTILINE):
         progress.warn(
             f"{path} holds a merge conflict. Its first side is the starting point; check the inputs afterwards."
         )
         text = _MERGE_CONFLICT.sub(r"\g<first_side>", text)
     try:
-        return parse_lock(text, str(path))
+        return parse_locks(text, str(path))
     except InputError as error:
         if error.code != BAD_LOCK:
             raise
@@ -39,7 +40,7 @@ def read_previous_lock(path: Path, progress: Progress) -> Lock | None:
             hint = "It was not overwritten. Remove it, or choose another file."
             raise InputError(BAD_LOCK, error.message, hint) from error
         progress.warn(f"{error.message} Nothing of it is kept.")
-        return None
+        return {}
 
 
 def with_previous_inputs(given: Request, previous: Request, progress: Progress) -> Request:
@@ -58,5 +59,10 @@ def with_previous_inputs(given: Request, previous: Request, progress: Progress) 
         elif before and not now:
             dropped.append(f"{key} {before}")
     if dropped:
-        progress.warn(f"These inputs of the earlier lock were not given again, and are dropped: {', '.join(dropped)}.")
+        warning = f"These inputs of the earlier lock were not given again, and are dropped: {', '.join(dropped)}."
+        if named := given.requirements or [word for spec in given.conda for word in ("--conda", spec)]:
+            warning += f" To add to a project, use `dsenv add {shlex.join(named)}`."
+        else:
+            warning += " To add a package to a project, use `dsenv add`."
+        progress.warn(warning)
     return given

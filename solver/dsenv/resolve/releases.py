@@ -30,7 +30,7 @@ def list_releases(indexes: Indexes, problem: Problem, name: str, python: Version
         rows = [row for row in problem.torches if row.index == PYPI] if name == "torch" else problem.deepspeeds
         releases = [Release(row.release, row.released) for row in rows]
     else:
-        by_version = _files_by_version(indexes.files(indexes.index_of(name), name))
+        by_version = files_by_version(indexes.files(indexes.index_of(name), name))
         found = [_release(problem, version, files, python) for version, files in by_version.items()]
         releases = [release for release in found if release]
     last_day = problem.request.exclude_newer
@@ -38,7 +38,8 @@ def list_releases(indexes: Indexes, problem: Problem, name: str, python: Version
     return sorted(in_time, key=lambda release: release.version)
 
 
-def _files_by_version(files: list[IndexFile]) -> dict[Version, list[IndexFile]]:
+def files_by_version(files: list[IndexFile]) -> dict[Version, list[IndexFile]]:
+    """Return the files of the final releases that were not yanked."""
     by_version = defaultdict(list)
     for file in files:
         if file.yanked or "-" not in file.name or not file.name.endswith((".whl", *SDIST_ENDINGS)):

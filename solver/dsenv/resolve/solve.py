@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +23,7 @@ from dsenv.util.log import log
 
 if TYPE_CHECKING:
     from dsenv.lock.model import Lock
+    from dsenv.resolve.previous_pins import PreviousPins
     from dsenv.resolve.stack_fit import Fit
 
 
@@ -50,13 +51,13 @@ def _plan_with_packages(prepared: Prepared) -> Plan:
     fit = locker.fit(for_plan=True)
     builds = locker.builds(fit)
     native = locker.native_needs(builds)
-    limits = list(held_back(locker, fit, by_known_glibc=True))
-    warnings = (*prepared.warnings, *locker.warnings, *(sentence for sentence, is_assumed in limits if is_assumed))
+    limits = [limit for limit in held_back(locker, fit) if limit.sentence]
+    warnings = (*prepared.warnings, *locker.warnings, *(limit.sentence for limit in limits if limit.is_assumed))
     plan = make_plan(fit.problem, fit.answer, tuple(dict.fromkeys(warnings)))
     return replace(
         plan,
         stack=with_driver(plan.stack, locker.binaries(fit).oldest_driver()),
-        not_newer=(*(sentence.rstrip(".") for sentence, _ in limits), *plan.not_newer),
+        not_newer=(*(limit.sentence.rstrip(".") for limit in limits), *plan.not_newer),
         builds=tuple(builds.planned()),
         native=native,
     )
@@ -67,21 +68,15 @@ def solve_lock(
     target: Target,
     given: Request,
     base: Path,
-    keep: Lock | None,
-    upgrade: Collection[str],
+    previous: PreviousPins | None,
     fixes: Fixes,
 ) -> Lock:
-    """Pick the stack and pin every package.
-
-    The pins of `keep` stay where they fit, but for the packages in `upgrade`.
-    """
+    """Pick the stack and pin every package. The `previous` pins stay where they fit."""
     from dsenv.lock.read import parse_lock
     from dsenv.lock.write import dump_lock
-    from dsenv.resolve.held_back import held_back
+    from dsenv.resolve.held_back import held_back, still_held
     from dsenv.resolve.locking import Locker
-    from dsenv.resolve.previous_pins import PreviousPins
 
-    previous = PreviousPins(keep, upgrade) if keep else None
     if previous:
         for name in previous.unknown_upgrades():
             context.progress.warn(f"{name} is not in the lock, so there is nothing of that name to upgrade.")
@@ -89,14 +84,20 @@ def solve_lock(
     choose(prepared.problem)  # a refusal comes before any download
     locker = Locker(prepared.context, prepared.problem, previous, fixes)
 
-    def warn_of_limits(fit: Fit) -> None:
+    held: dict[str, str] = {}
+
+    def find_limits(fit: Fit) -> None:
+        held.update(still_held(previous, fit) if previous else {})
         if not fixes.must_fit:  # `dsenv fix` only tries it
             compiles = any(not build.prebuilt for build in locker.builds(fit).planned())
-            for sentence, _ in held_back(locker, fit, by_known_glibc=compiles):
-                context.progress.warn(sentence)
+            for limit in held_back(locker, fit):
+                held.update(limit.packages)
+                if limit.sentence and (limit.is_assumed or compiles):
+                    context.progress.warn(limit.sentence)
 
     with _naming_lines(prepared.inputs):
-        lock = locker.lock(prepared.inputs, warn_of_limits)
+        lock = locker.lock(prepared.inputs, find_limits)
+    lock = replace(lock, held_back=tuple(sorted(held.items())))
     _log_stack(lock.stack)
     # Through its own text, so that no lock is handed out that could not be read again.
     return parse_lock(dump_lock(lock), "the new lock")

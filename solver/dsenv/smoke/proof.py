@@ -131,7 +131,9 @@ def _refuse_full_disk(failed_output: str) -> None:
 
 def _carried_over(build: SmokeBuild, outcomes: Sequence[Outcome]) -> tuple[str, ...]:
     of_ops = build.steps if build.is_carried_over else ()
-    return (*of_ops, *(outcome.check.name for outcome in outcomes if outcome.is_carried_over))
+    names = (*of_ops, *(outcome.check.name for outcome in outcomes if outcome.is_carried_over))
+    imports = [outcome.is_carried_over for outcome in outcomes if outcome.check.imports]
+    return (*names, IMPORTS) if imports and all(imports) else names
 
 
 def _steps(outcomes: Sequence[Outcome]) -> list[Step]:

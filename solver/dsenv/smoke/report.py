@@ -38,6 +38,7 @@ class Report:
     kept_previous: bool = False  # the new environment failed, and the previous one was left in place
     added: tuple[str, ...] = ()  # installed, and not in the lock
     repeated: bool = False  # nothing has changed since this result, so the smoke build was not run again
+    env: str = ""  # its name, in a lock that has several environments
     carried_over: tuple[str, ...] = ()  # the checks that were not run again, as the change cannot affect them
     results: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)  # for the next proof to carry over
     failed_output: str = field(default="", repr=False)  # what the probe printed, if it failed
@@ -69,5 +70,6 @@ class Report:
             "kept_previous": self.kept_previous,
             "added": self.added,
             "repeated": self.repeated,
+            "env": self.env,
             "carried_over": self.carried_over,
         }

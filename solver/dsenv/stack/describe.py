@@ -20,6 +20,9 @@ from dsenv.table.package_rules import TORCH_CUDA
 from dsenv.table.rows import Toolkit, Torch
 from dsenv.util.text import comma_list
 
+_FITS_TOO = "fits too"
+_ON_INDEX = "The PyTorch index holds a newer fit"
+
 
 def describe(problem: Problem, answer: Combination) -> Stack:
     torch = answer["torch"]
@@ -72,6 +75,12 @@ def make_plan(problem: Problem, answer: Combination, warnings: tuple[str, ...] =
         not_newer=tuple(dict.fromkeys(not_newer)),
         warnings=(*warnings, *stack_warnings(problem, answer)),
     )
+
+
+def why_no_newer(problem: Problem, answer: Combination, part: Part) -> list[str]:
+    """Return the rules against a newer torch or DeepSpeed. That a newer one fits is no such rule."""
+    sentences = _why_no_newer_torch(problem, answer) if part == "torch" else _why_no_newer_deepspeed(problem, answer)
+    return [sentence for sentence in sentences if _FITS_TOO not in sentence and _ON_INDEX not in sentence]
 
 
 def stack_warnings(problem: Problem, answer: Combination) -> Iterator[str]:
@@ -160,7 +169,7 @@ def _why_no_newer_torch(problem: Problem, answer: Combination) -> Iterator[str]:
     on_index = problem.among("torch", [row for row in newer if row.index != PYPI]).any_answer()
     on_pypi = problem.among("torch", [row for row in newer if row.index == PYPI]).any_answer()
     if on_index and (not on_pypi or on_pypi["torch"].release < on_index["torch"].release):
-        yield f"The PyTorch index holds a newer fit, torch {on_index['torch']}: pass --torch-index pytorch"
+        yield f"{_ON_INDEX}, torch {on_index['torch']}: pass --torch-index pytorch"
 
 
 def _why_no_newer_deepspeed(problem: Problem, answer: Combination) -> Iterator[str]:
@@ -174,7 +183,7 @@ def _why_not(narrowed: Problem, part: Part, version: Version) -> str:
     """Say why `version`, to which the problem was narrowed, was not picked."""
     title = PART_TITLES[part]
     if narrowed.any_answer():
-        return f'{title} {version} fits too, but that stack has no recorded build: ask for "{part}=={version}"'
+        return f'{title} {version} {_FITS_TOO}, but that stack has no recorded build: ask for "{part}=={version}"'
     clash = smallest_clash(narrowed)
     labels = [label for other in clash.options for label in clash.pins_on(other)]
     pins = " and ".join(dict.fromkeys(labels))

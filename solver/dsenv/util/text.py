@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 MAX_INPUT_BYTES = 4 << 20
 # Colours, zero-width marks and code fences come along when text is copied from a terminal, a web page or a chat.
 _COPIED_ALONG = re.compile(r"(?m)\x1b\[[0-9;]*m|[\u200b\ufeff]|^```\w*$")
+_paths_read: ContextVar[list[Path] | None] = ContextVar("paths_read", default=None)
 
 
 def decode(raw: bytes) -> str:
@@ -40,9 +43,22 @@ def best_reading(raw: bytes) -> CharsetMatch:
     return reading
 
 
+@contextmanager
+def noting_reads() -> Iterator[list[Path]]:
+    """Yield a list that gains each path that `read_text` is asked for."""
+    paths: list[Path] = []
+    token = _paths_read.set(paths)
+    try:
+        yield paths
+    finally:
+        _paths_read.reset(token)
+
+
 def read_text(path: Path, what: str) -> str:
     """Return a user's file as text with Unix line ends. `what` names the kind of file in errors."""
     log.debug("read: the %s %s", what, path)
+    if (paths := _paths_read.get()) is not None:
+        paths.append(path.absolute())
     try:
         with path.open("rb") as stream:
             raw = stream.read(MAX_INPUT_BYTES + 1)
@@ -53,6 +69,11 @@ def read_text(path: Path, what: str) -> str:
     text = decode(raw)
     if "\0" in text:
         raise InputError("not-text", f"The {what} {path} is not a text file.")
+    return clean_text(text)
+
+
+def clean_text(text: str) -> str:
+    """Return the text with Unix line ends, and without what comes along when it is copied."""
     text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
     return _COPIED_ALONG.sub("", text).replace("\xa0", " ")
 

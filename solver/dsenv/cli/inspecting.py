@@ -1,0 +1,247 @@
+"""The commands `why`, `tree`, `list` and `outdated`."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from dsenv.cli import options
+from dsenv.cli.render import columns
+from dsenv.cli.terminal import Terminal, print_json, printable, say
+
+if TYPE_CHECKING:
+    from dsenv.context import Context
+    from dsenv.fetch.site import Site
+    from dsenv.lock.explain import Explainer, Key
+    from dsenv.lock.model import LockedFile, Locks
+
+_MOST_PATHS = 8
+
+
+@dataclass(frozen=True)
+class _Opened:
+    context: Context
+    path: Path
+    locks: Locks
+    explainer: Explainer
+
+    def solve_command(self, *words: str) -> str:
+        return shlex.join(["dsenv", "solve", "-o", str(self.path), *words])
+
+
+def _open(lock: str, prefix: str, env: str | None, table: str | None, site: Site | None = None) -> _Opened:
+    """Of several environments, take the one that `create` would, or else the first."""
+    from dsenv.context import Context
+    from dsenv.errors import DsenvError
+    from dsenv.install.generations import Generations
+    from dsenv.install.pick import pick_environment
+    from dsenv.lock.explain import Explainer
+    from dsenv.lock.read import read_locks
+    from dsenv.table.load import load_table
+
+    context, path = Context(load_table(table), Terminal(), site), options.lock_for(lock, prefix)
+    locks = read_locks(path)
+    try:
+        chosen = pick_environment(context, locks, str(path), env, Generations.at(prefix), ignore_gpu=False)
+    except DsenvError:
+        if env:
+            raise
+        chosen = next(iter(locks.values()))
+    others = tuple(other for other in locks.values() if other is not chosen)
+    if others and not env:
+        say(
+            "note",
+            f"This is the environment {chosen.name}. --env names another: {', '.join(one.name for one in others)}.",
+        )
+    opened = _Opened(context, path, locks, Explainer(chosen, path.resolve().parent, context.table, others))
+    if chosen.format == 1:
+        say("warning", f"This lock does not say what its packages need. `{opened.solve_command()}` adds that.")
+    return opened
+
+
+def _lock_options(command: options.Command) -> options.Command:
+    for decorate in (options.as_json, options.table, options.env, options.prefix, options.lock_option):
+        command = decorate(command)
+    return command
+
+
+def _echo(lines: Iterator[str]) -> None:
+    click.echo(printable("\n".join(lines)))
+
+
+def _label(package: LockedFile) -> str:
+    from dsenv.lock.explain import key_of
+
+    return f"{package.name} {package.version}".strip() + (" (conda)" if key_of(package)[0] == "conda" else "")
+
+
+def _data(package: LockedFile) -> dict[str, Any]:
+    from dsenv.lock.explain import key_of
+
+    kind, name = key_of(package)
+    return {
+        "name": name,
+        "version": package.version,
+        "kind": kind,
+        "source": package.source,
+        "asked": package.links.asked,
+    }
+
+
+@click.command()
+@click.argument("name")
+@_lock_options
+def why(name: str, as_json: bool, **place: Any) -> None:
+    """Tell why the package NAME is in the lock, and what keeps it from being newer. Offline.
+
+    \b
+    Examples:
+      dsenv why numpy
+      dsenv why torch --env desktop
+    """
+    opened = _open(**place)
+    explainer = opened.explainer
+    key = explainer.find(name)
+    if not as_json:
+        _echo(_why_lines(opened, key))
+        return
+    needed_by = [{"name": other[1], "requirement": need} for other, need in explainer.dependents[key].items()]
+    paths = [[step[1] for step in path] for path in explainer.paths(key)]
+    found = {"env": explainer.lock.name, "reason": explainer.own_reason(key), "needed_by": needed_by, "paths": paths}
+    print_json(_data(explainer.packages[key]) | found | {"held_by": list(map(asdict, explainer.holds(key)))})
+
+
+def _why_lines(opened: _Opened, key: Key) -> Iterator[str]:
+    explainer = opened.explainer
+    yield f"{_label(explainer.packages[key])}, from {explainer.packages[key].source}"
+    yield "It is here because:"
+    if reason := explainer.own_reason(key):
+        yield f"  {reason}"
+    paths = explainer.paths(key)
+    for path in paths[:_MOST_PATHS]:
+        yield f"  {' -> '.join(step[1] for step in path[:-1])} needs {explainer.needs(path[-2])[key]}"
+    if len(paths) > _MOST_PATHS:
+        yield f"  and {len(paths) - _MOST_PATHS} more, which `dsenv tree --invert {key[1]}` shows"
+    if holds := explainer.holds(key):
+        yield "It cannot be just any newer release, because:"
+        yield from (f"  {hold.text}" for hold in holds)
+    else:
+        yield f"Nothing in the lock holds it back. If there is a newer one: {opened.solve_command('-P', key[1])}"
+
+
+@click.command()
+@click.argument("names", nargs=-1)
+@click.option("--invert", is_flag=True, help="Show what needs each package, and not what it needs.")
+@click.option("-d", "--depth", type=click.IntRange(0), default=100, help="Show only so many levels.")
+@_lock_options
+def tree(names: tuple[str, ...], invert: bool, depth: int, as_json: bool, **place: Any) -> None:
+    """Show what the lock's packages need of each other, from those that you asked for, or from NAMES. Offline.
+
+    \b
+    Examples:
+      dsenv tree --depth 1
+      dsenv tree --invert numpy
+    """
+    explainer = _open(**place).explainer
+    packages = explainer.packages
+    edges = {key: explainer.dependents[key] if invert else explainer.needs(key) for key in packages}
+    roots = list(map(explainer.find, names))
+    if invert and not roots:
+        roots = [key for key in sorted(packages) if key[0] == "pypi" and not explainer.needs(key)]
+    for key in sorted(packages, key=lambda key: (key[0] != "pypi", key[1])) if not names and not invert else ():
+        if packages[key].links.asked or (
+            key[0] == "pypi" and (explainer.own_reason(key) or explainer.lock.format == 1)
+        ):
+            roots.append(key)
+    shown: set[Key] = set()
+
+    def node(key: Key, requirement: str, levels: int) -> dict[str, Any]:
+        """A package's own branches are given where it first appears."""
+        is_repeated = key in shown and bool(edges[key])
+        found = _data(packages[key]) | {"requirement": requirement, "repeated": is_repeated, "children": []}
+        if levels and not is_repeated:
+            shown.add(key)
+            found["children"] = [node(other, need, levels - 1) for other, need in sorted(edges[key].items())]
+        return found
+
+    nodes = [node(key, "", depth) for key in roots]
+    if as_json:
+        print_json({"env": explainer.lock.name, "roots": nodes})
+    else:
+        _echo(line for root in nodes for line in _tree_lines(root, "", ""))
+
+
+def _tree_lines(node: dict[str, Any], branch: str, indent: str) -> Iterator[str]:
+    has_range = any(sign in node["requirement"] for sign in "<>=! ")
+    notes = ["(conda)"] if node["kind"] == "conda" else []
+    notes += [f"[{node['requirement']}]"] if has_range else []
+    notes += ["(see above)"] if node["repeated"] else []
+    yield branch + " ".join(filter(None, (node["name"], node["version"], *notes)))
+    for child in node["children"]:
+        is_last = child is node["children"][-1]
+        yield from _tree_lines(
+            child, indent + ("`-- " if is_last else "|-- "), indent + ("    " if is_last else "|   ")
+        )
+
+
+@click.command("list")
+@click.option("--asked", "only_asked", is_flag=True, help="Only the packages that you asked for.")
+@_lock_options
+def list_packages(only_asked: bool, as_json: bool, **place: Any) -> None:
+    """List the lock's packages: PyPI's, and then conda's. Offline.
+
+    \b
+    Example:
+      dsenv list --asked
+    """
+    explainer = _open(**place).explainer
+    ordered = [
+        explainer.packages[key] for key in sorted(explainer.packages, key=lambda key: (key[0] != "pypi", key[1]))
+    ]
+    packages = [package for package in ordered if package.links.asked or not only_asked]
+    if as_json:
+        print_json({"env": explainer.lock.name, "packages": list(map(_data, packages))})
+        return
+    rows = [(one.name, one.version, one.source, ", ".join(one.links.asked)) for one in packages]
+    _echo(columns([("package", "version", "from", "asked for as"), *rows], indent=""))
+
+
+@click.command()
+@click.option(
+    "--all", "everything", is_flag=True, help="Also show what you did not ask for and an upgrade cannot move."
+)
+@_lock_options
+@options.site
+def outdated(everything: bool, as_json: bool, **place: Any) -> None:
+    """Show the newer releases, how far an upgrade would get, and what holds each package back. It changes nothing.
+
+    \b
+    Example:
+      dsenv outdated
+    """
+    from dsenv.workspace.outdated import find_outdated
+
+    opened = _open(**place)
+    name = opened.explainer.lock.name
+    found = find_outdated(opened.context, opened.locks, name, opened.explainer.base)
+    if as_json:
+        print_json({"env": name, "packages": list(map(asdict, found))})
+        return
+    shown = [one for one in found if everything or one.asked or one.allowed != one.version]
+    rows = [
+        (one.name, one.version, one.allowed or "dropped", one.newest, "; ".join(hold.text for hold in one.held_by))
+        for one in shown
+    ]
+    if rows:
+        _echo(columns([("package", "locked", "upgrade", "newest", "held back because"), *rows], indent=""))
+    if len(shown) < len(found):
+        click.echo(f"{len(found) - len(shown)} packages that you did not ask for are held back. --all shows them.")
+    if any(one.allowed != one.version for one in found):
+        say("hint", f"Upgrade them all: {opened.solve_command('-U')}")
+    elif not found:
+        click.echo("Every package is at its newest release.")

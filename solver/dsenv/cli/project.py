@@ -1,0 +1,198 @@
+"""The commands `init`, `add` and `remove`."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from dsenv.cli import options, render, render_solved
+from dsenv.cli.machines import TargetOptions, target_options
+from dsenv.cli.solving import flags_of
+from dsenv.cli.terminal import Terminal, print_json, printable, say
+from dsenv.project.root import LOCK
+
+if TYPE_CHECKING:
+    from dsenv.fetch.site import Site
+    from dsenv.model.request import Request
+    from dsenv.smoke.report import Report
+    from dsenv.workspace.editor import Editor, Section
+    from dsenv.workspace.project import Outcome, Project
+
+
+@click.command()
+@target_options
+@options.request
+@click.option("--env", metavar="NAME", help="Give the environment this name, or add it to the manifest.")
+@options.site
+@options.table
+def init(target: TargetOptions, request: Request, env: str | None, site: Site, table: str | None) -> None:
+    """Write the manifest: [tool.dsenv] in pyproject.toml, or dsenv.toml. An env.lock that is here lends its inputs.
+
+    \b
+    Examples:
+      dsenv init --gpu auto
+      dsenv init --env cluster --machine cluster.toml --extra train
+      dsenv init --env ci --gpu none --group test
+    """
+    from dsenv.context import Context
+    from dsenv.project.root import find_root, manifest_files
+    from dsenv.table.load import load_table
+    from dsenv.workspace.init import Starter
+
+    root = find_root()
+    folder = Path(root) if env and manifest_files(root) else Path.cwd()
+    flags = flags_of(target, replace(request, indexes=tuple(site.indexes)), site, env, table, folder)
+    only_files = not replace(target, machines=()).given
+    profiles = [os.path.relpath(name, folder) for name in target.machines] if only_files else []
+    written = Starter(Context(load_table(table), Terminal(), site), folder, profiles).start(folder / LOCK, flags)
+    click.echo(f"Wrote {' and '.join(map(os.path.relpath, written))}.", err=True)
+    say("hint", "Add packages with `dsenv add NAME`. Or lock and install it as it is: dsenv solve && dsenv create")
+
+
+@dataclass(frozen=True)
+class _Options:
+    """What `add` and `remove` share."""
+
+    group: str | None
+    extra: str | None
+    conda: bool
+    dry_run: bool
+    sync: bool
+
+    def section(self) -> Section:
+        from dsenv.workspace.editor import Section
+
+        if sum(map(bool, (self.group, self.extra, self.conda))) > 1:
+            raise click.UsageError("Only one of --group, --extra and --conda can be given.")
+        return Section(self.group or "", self.extra or "")
+
+
+_change_options = options.group(
+    "how",
+    _Options,
+    options.option("--group", metavar="NAME", help="In this dependency group, or else in requirements-NAME.txt."),
+    options.option("--extra", "--optional", "extra", metavar="NAME", help="In this extra of the pyproject.toml."),
+    click.Option(["--conda"], is_flag=True, help="These are conda packages."),
+    click.Option(["--dry-run"], is_flag=True, help="Print what would change, and write nothing."),
+    click.Option(["--sync/--no-sync"], default=True, help="Update the environment (the default), or only the lock."),
+)
+
+
+def _project_options(command: options.Command) -> options.Command:
+    shared = (options.lock_option, options.prefix, options.env, options.smoke, options.ignore_gpu, options.site)
+    for decorate in reversed((*shared, options.table, options.as_json)):
+        command = decorate(command)
+    return command
+
+
+def open_project(
+    lock: str,
+    prefix: str,
+    env: str | None,
+    site: Site | None = None,
+    table: str | None = None,
+    smoke: bool = True,
+    ignore_gpu: bool = False,
+) -> Project:
+    from dsenv.context import Context
+    from dsenv.install.generations import Generations
+    from dsenv.table.load import load_table
+    from dsenv.workspace.project import Project
+
+    context = Context(load_table(table), Terminal(), site)
+    return Project(context, options.lock_for(lock, prefix), Generations.at(prefix), env, smoke, ignore_gpu)
+
+
+@click.command()
+@click.argument("requirements", nargs=-1, required=True)
+@click.option("-e", "--editable", is_flag=True, help="These are folders to install in place.")
+@_change_options
+@_project_options
+def add(requirements: tuple[str, ...], editable: bool, how: _Options, as_json: bool, **place: Any) -> int:
+    """Add packages to the project's own file, lock them, and update the environment. On a failure, nothing changes.
+
+    \b
+    Examples:
+      dsenv add "transformers>=4.50" peft
+      dsenv add --group dev pytest
+      dsenv add --conda ffmpeg
+    """
+    section = how.section()
+
+    def edit(editor: Editor) -> None:
+        for text in requirements:
+            if how.conda:
+                editor.add_conda(text)
+            else:
+                editor.add(text, section, editable=editable)
+
+    return _change(open_project(**place), edit, how, as_json)
+
+
+@click.command()
+@click.argument("names", nargs=-1, required=True)
+@_change_options
+@_project_options
+def remove(names: tuple[str, ...], how: _Options, as_json: bool, **place: Any) -> int:
+    """Remove packages from the project's own file, its lock and the environment. On a failure, nothing changes.
+
+    \b
+    Examples:
+      dsenv remove peft
+      dsenv remove --group dev pytest
+    """
+    section = how.section()
+
+    def edit(editor: Editor) -> None:
+        for name in dict.fromkeys(names):
+            if how.conda:
+                editor.remove_conda(name)
+            else:
+                editor.remove(name, section)
+
+    return _change(open_project(**place), edit, how, as_json)
+
+
+def _change(project: Project, edit: Callable[[Editor], None], how: _Options, as_json: bool) -> int:
+    from dsenv.lock.diff import compare_all
+
+    outcome = project.change(edit, dry_run=how.dry_run, install=how.sync)
+    has_failed = bool(outcome.report and outcome.report.failed)
+    if as_json:
+        difference = compare_all(outcome.before or outcome.locks, outcome.locks, project.context.table)
+        report = outcome.report.to_json() if outcome.report else None
+        is_written = not has_failed and not how.dry_run
+        print_json({"written": is_written, "edits": outcome.notes, **asdict(difference), "report": report})
+    else:
+        click.echo("\n".join(outcome_lines(project, outcome, dry_run=how.dry_run)))
+    if outcome.report and outcome.report.packages_failed:
+        again = shlex.join(["dsenv", *sys.argv[1:], "--no-sync"])
+        say("hint", f"To search for releases that work: {again} && {fix_command(project, outcome.report)}")
+    return int(has_failed)
+
+
+def outcome_lines(project: Project, outcome: Outcome, *, dry_run: bool = False) -> Iterator[str]:
+    table, report = project.context.table, outcome.report
+    if not outcome.before and not dry_run:
+        yield from render_solved.stack_lines(outcome.locks, table)
+    elif outcome.locks is not outcome.before:
+        yield from render_solved.change_lines(outcome.before, outcome.locks, table)
+    if report:
+        yield from render.report_lines(report)
+    if report and report.failed:
+        yield "Nothing was changed."
+    elif dry_run:
+        yield "Nothing was written."
+    else:
+        yield from map(printable, outcome.notes)
+
+
+def fix_command(project: Project, report: Report) -> str:
+    return options.command("fix", str(project.lock_file), os.path.relpath(project.generations.prefix), report.env)

@@ -1,0 +1,56 @@
+"""What a solve has found, and what it changes, as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dsenv.cli import render, render_diff
+from dsenv.cli.render_builds import build_lines
+from dsenv.cli.terminal import printable
+
+if TYPE_CHECKING:
+    from dsenv.lock.model import Locks
+    from dsenv.table.model import Table
+
+
+def stack_lines(locks: Locks, table: Table) -> Iterator[str]:
+    from dsenv.lock.model import planned_builds
+    from dsenv.resolve.environments import differing
+    from dsenv.util.text import short_list
+
+    for name, lock in locks.items():
+        native = {package.name: package.links.native for package in lock.python_packages if package.links.native}
+        if len(locks) > 1:
+            yield f"[{name}]"
+        yield from render.stack_lines(lock.stack)
+        yield from build_lines(table, lock.stack, planned_builds(lock), native)
+    if apart := sorted(differing(locks.values()), key=lambda name: (name not in ("torch", "python"), name)):
+        yield f"The environments differ in {short_list(apart)}. `dsenv why {apart[0]} --env NAME` tells why."
+
+
+def change_lines(before: Locks, locks: Locks, table: Table) -> Iterator[str]:
+    """Yield what `dsenv diff` shows, without what merely follows from it. Without a lock before, all is new."""
+    from dsenv.lock.diff import compare_all
+
+    first = next(iter(locks.values()))
+    empty = {name: replace(first, conda=(), pypi=(), direct=(), recipes=()) for name in locks}
+    difference = compare_all(before or empty, locks, table)
+    sections = {
+        title: tuple(change for change in changes if change.name != "content of the files")
+        for title, changes in difference.sections.items()
+        if not title.endswith("links")
+    }
+    shown = replace(difference, sections={title: changes for title, changes in sections.items() if changes})
+    yield from map(printable, render_diff.text_lines(shown))
+    if not shown:
+        yield "No package changes."
+
+
+def summary(locks: Locks, output: Path | None) -> str:
+    conda = {file for lock in locks.values() for file in lock.conda}
+    pypi = {package for lock in locks.values() for package in lock.python_packages}
+    environments = f" for {len(locks)} environments" if len(locks) > 1 else ""
+    return f"Locked {len(conda)} conda and {len(pypi)} PyPI packages{environments}{f' in {output}' if output else ''}."

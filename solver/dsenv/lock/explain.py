@@ -1,0 +1,209 @@
+"""Why a package is in a lock, and what keeps it from being newer. All of it is read from the lock and the table."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from dsenv.errors import DsenvError, InputError
+from dsenv.lock.fit import locked_rows
+from dsenv.lock.graph import name_in
+from dsenv.lock.model import CondaFile, Lock, LockedFile
+from dsenv.model.parts import PACKAGE_PARTS, Part
+from dsenv.model.requirements import marker_may_apply, parse_requirement
+from dsenv.project.declarations import Declared
+from dsenv.project.inputs import read_inputs
+from dsenv.stack.describe import why_no_newer
+from dsenv.stack.problem import Problem
+from dsenv.table.model import Table
+
+Kind = Literal["pypi", "conda"]
+Key = tuple[Kind, str]
+Cause = Literal["pin", "package", "rule", "fix", "driver", "gpu", "glibc", "date", "environment"]
+_ALWAYS = {"setuptools": "torch and DeepSpeed import it", "pip": "it keeps `pip install` inside the environment"}
+_PART_OF_CONDA: dict[str, Part] = {"python": "python", "gxx": "gxx", "cuda-nvcc-impl": "cuda", "cuda-nvcc": "cuda"}
+_OTHER_NAMES = {"g++": "gxx", "nvcc": "cuda-nvcc-impl", "cuda": "cuda-nvcc-impl", "pytorch": "torch"}
+
+
+@dataclass(frozen=True)
+class Hold:
+    """One thing that keeps a package from being newer."""
+
+    cause: Cause
+    text: str
+    requirement: str = ""  # the range that it allows, if it has one
+
+
+def key_of(package: LockedFile) -> Key:
+    return "conda" if isinstance(package, CondaFile) else "pypi", package.name
+
+
+class Explainer:
+    def __init__(self, lock: Lock, base: Path, table: Table, others: tuple[Lock, ...] = ()) -> None:
+        """`base` is where the lock's input files are looked for, and `others` are the file's other environments."""
+        self.lock = lock
+        self.base = base
+        self.table = table
+        self.others = others
+        packages: list[LockedFile] = [*lock.python_packages, *lock.conda]
+        self.packages = {key_of(package): package for package in packages}
+
+    def find(self, name: str) -> Key:
+        """Return the package of this name. PyPI's comes before conda's."""
+        name = name.lower()
+        for spelling in (name, _OTHER_NAMES.get(name, name)):
+            for key in self.packages:
+                if canonicalize_name(key[1]) == canonicalize_name(spelling):
+                    return key
+        close = difflib.get_close_matches(name, [key[1] for key in self.packages], n=1, cutoff=0.75)
+        hint = f"Did you mean {close[0]}?" if close else ""
+        for other in self.others:
+            if any(one.name == canonicalize_name(name) for one in (*other.python_packages, *other.conda)):
+                hint = f"Another environment has it: dsenv why {canonicalize_name(name)} --env {other.name}"
+        for recipe in self.lock.recipes:
+            if any(tool.name == canonicalize_name(name) for tool in recipe.tools):
+                hint = f"It only builds {recipe.package}, and is not installed."
+        raise InputError("not-locked", f"{name} is not in the lock.", hint)
+
+    def needs(self, key: Key) -> dict[Key, str]:
+        """Return what a package requires, each with the requirement."""
+        links = self.packages[key].links
+        wanted: list[tuple[Kind, str]] = [(key[0], need) for need in links.needs]
+        wanted += [("conda", need) for need in links.native]
+        found: dict[Key, str] = {}
+        for kind, need in wanted:
+            # conda may have met a requirement on one of PyPI's packages.
+            options: list[Key] = [
+                (kind, name_in(need)),
+                ("conda", name_in(need)),
+                ("conda", name_in(need).replace("-", "_")),
+            ]
+            if other := next((option for option in options if option in self.packages), None):
+                found[other] = f"{found[other]} and {need}" if other in found else need
+        return found
+
+    @cached_property
+    def dependents(self) -> dict[Key, dict[Key, str]]:
+        """What requires each package, with the requirement."""
+        found: dict[Key, dict[Key, str]] = defaultdict(dict)
+        for key in self.packages:
+            for other, need in self.needs(key).items():
+                found[other][key] = need
+        return found
+
+    def own_reason(self, key: Key) -> str:
+        """Return why the package would be there even if no other needed it, or else ""."""
+        kind, name = key
+        if asked := self.packages[key].links.asked:
+            places = [str(entry.location) for entry in self._declared if entry.name == name and entry.location.file]
+            return f"you asked for {' and '.join(asked)}" + (f" ({places[0]})" if places else "")
+        if part := self._part(key):
+            return f"it is a part of the stack: {self.lock.stack.reasons.get(part, '')}".rstrip(": ")
+        for added in self.lock.stack.added:
+            if added.install and kind == "pypi" and added.name == name:
+                return f"{'`dsenv fix`' if added.by == 'fix' else 'a rule'} added it: {added.reason}"
+        if kind == "pypi" and name in _ALWAYS:
+            return f"dsenv always installs it, as {_ALWAYS[name]}"
+        if not self.dependents[key] and self.lock.format > 1:
+            return "the toolchain needs it" if kind == "conda" else "an extra or an override of yours brings it in"
+        return ""
+
+    def paths(self, key: Key) -> list[list[Key]]:
+        """Return the shortest chain to the package from each package that has a reason of its own."""
+        chains = {key: [key]}
+        waiting = deque([key])
+        while waiting:
+            current = waiting.popleft()
+            for dependent in sorted(self.dependents[current].keys() - chains.keys()):
+                chains[dependent] = [dependent, *chains[current]]
+                if not self.own_reason(dependent):
+                    waiting.append(dependent)
+        return [chain for start, chain in chains.items() if start != key and self.own_reason(start)]
+
+    def holds(self, key: Key) -> list[Hold]:
+        """Return all that rules a newer release out."""
+        found = [*self._by_ranges(key), *self._by_machines(key)]
+        if key[0] == "pypi" and self.lock.request.exclude_newer:
+            found.append(Hold("date", f"--exclude-newer allows nothing after {self.lock.request.exclude_newer}"))
+        for other in self.others if not found else ():
+            theirs = Explainer(other, self.base, self.table)
+            if key in theirs.packages and _release(theirs.packages[key]) == _release(self.packages[key]):
+                shared = f"it is kept the same as in the environment {other.name}, where"
+                found += [
+                    Hold("environment", f"{shared} {hold.text}", hold.requirement) for hold in theirs.holds(key)[:1]
+                ]
+        return list(dict.fromkeys(found))
+
+    def _by_ranges(self, key: Key) -> Iterator[Hold]:
+        kind, name = key
+        package = self.packages[key]
+        if not isinstance(package, CondaFile) and package in self.lock.direct:
+            yield Hold("pin", f"you take it from {package.source}")
+        own = [entry for entry in self._declared if entry.name == name and kind == "pypi"]
+        written = {entry.text: f" ({entry.location})" if entry.location.file else "" for entry in own}
+        for text, place in (written or dict.fromkeys(package.links.asked, "")).items():
+            if _has_ceiling(kind, text):
+                yield Hold("pin", f"you ask for {text}{place}", text)
+        for dependent, need in self.dependents[key].items():
+            for one in (one for one in need.split(" and ") if _has_ceiling(kind, one)):
+                yield Hold("package", f"{dependent[1]} {self.packages[dependent].version} needs {one}", one)
+        for added in self.lock.stack.added:
+            if added.name == name and _has_ceiling("pypi", added.requirement):
+                finder = "`dsenv fix` found" if added.by == "fix" else "a rule sets"
+                cause: Cause = "fix" if added.by == "fix" else _cause_in(added.reason)
+                yield Hold(cause, f"{finder} {added.requirement}: {added.reason}", added.requirement)
+
+    def _by_machines(self, key: Key) -> Iterator[Hold]:
+        if key[0] == "pypi" and (why := dict(self.lock.held_back).get(key[1])):
+            ending = f", and the target has {self.lock.target.glibc}" if "glibc" in why else ""
+            yield Hold(_cause_in(why), why + ending)
+        part = self._part(key)
+        if part and (asked := getattr(self.lock.request, part, "")):
+            yield Hold("pin", f"you ask for {part} {asked}")
+        if part in ("python", "gxx", "cuda"):
+            yield Hold("rule", f"the stack has it: {self.lock.stack.reasons.get(part, '')}")
+        rows = locked_rows(self.lock, self.table)
+        if part in PACKAGE_PARTS and all(one in rows for one in PACKAGE_PARTS):
+            options = replace(self.lock.request, requirements=(), editables=(), constraints=(), overrides=())
+            with contextlib.suppress(DsenvError):  # an op that this table lacks, for one
+                for sentence in why_no_newer(Problem.of(self.table, self.lock.target, options), rows, part):
+                    yield Hold(_cause_in(sentence), sentence)
+
+    def _part(self, key: Key) -> Part | None:
+        if key[0] == "conda":
+            return _PART_OF_CONDA.get(key[1])
+        return next((part for part in PACKAGE_PARTS if part == key[1]), None)
+
+    @cached_property
+    def _declared(self) -> list[Declared]:
+        """The user's requirements, constraints and overrides. Without the input files, the lock's own must do."""
+        platform = self.lock.target.platform
+        try:
+            entries = read_inputs(self.lock.request, self.base, platform).declared
+        except InputError:
+            return []
+        return [one for one in entries if one.name and marker_may_apply(parse_requirement(one.text).marker, platform)]
+
+
+def _release(package: LockedFile) -> str:
+    return package.version.partition("+")[0]
+
+
+def _has_ceiling(kind: Kind, requirement: str) -> bool:
+    if kind == "conda" and " " in requirement:
+        return not all(clause.strip().startswith((">", "!")) for clause in requirement.partition(" ")[2].split(","))
+    return not SpecifierSet(">=99999").is_subset(parse_requirement(requirement).specifier)
+
+
+def _cause_in(sentence: str) -> Cause:
+    words: tuple[tuple[str, Cause], ...] = (("driver", "driver"), ("glibc", "glibc"), ("machine code", "gpu"))
+    return next((cause for word, cause in words if word in sentence), "rule")

@@ -1,0 +1,247 @@
+"""Find the list that a requirement belongs in, and add it there or remove it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from dsenv.errors import InputError
+from dsenv.lock.model import Locks
+from dsenv.model.request import Request
+from dsenv.project.conda_specs import parse_conda_spec
+from dsenv.project.declarations import Declarations, Declared, Location
+from dsenv.project.gather import FileKind, file_kind, gather
+from dsenv.project.manifest import ENVIRONMENTS, REQUEST_KEYS, Manifest, read_manifest
+from dsenv.project.rebase import rebased
+from dsenv.project.root import MANIFEST
+from dsenv.util.text import clean_text
+from dsenv.workspace.drafts import Drafts
+from dsenv.workspace.entries import as_declared, conda_positions, entries_for, entry_to_replace, has_address, merged
+from dsenv.workspace.lists import (
+    EditableList,
+    PlainList,
+    PoetryTable,
+    RequirementsFile,
+    TomlList,
+    parse_document,
+    shown,
+)
+
+_KEYS = ("packages", "editable", "conda", "group", "extra", "requirement")
+
+
+@dataclass(frozen=True)
+class Section:
+    """Which of a project's lists is meant. With neither name, it is the main one."""
+
+    group: str = ""
+    extra: str = ""
+
+
+class Editor:
+    """Edits drafts of the project's files. Without a manifest, the lock's own inputs stand in for its keys."""
+
+    def __init__(self, lock_file: Path, manifest: Manifest | None, locks: Locks) -> None:
+        self.drafts = Drafts()
+        self.base = lock_file.resolve().parent
+        self.lock_file = lock_file
+        self.notes: list[str] = []  # a sentence for each edit
+        self._manifest = manifest
+        self._locks = locks
+        self._recorded = {
+            name: {key: list(getattr(lock.request, REQUEST_KEYS[key])) for key in _KEYS} for name, lock in locks.items()
+        }
+
+    @property
+    def manifest(self) -> Manifest | None:
+        """The manifest as it is after the edits."""
+        return self._manifest and read_manifest(self._manifest.path, self.drafts.texts)
+
+    @property
+    def requests(self) -> dict[str, Request]:
+        """Each environment's inputs as they are after the edits."""
+        if manifest := self.manifest:
+            return {name: entry.request for name, entry in manifest.environments.items()}
+        edited = {name: {REQUEST_KEYS[key]: keys[key] for key in _KEYS} for name, keys in self._recorded.items()}
+        return {name: replace(lock.request, **edited[name]) for name, lock in self._locks.items()}  # type: ignore[arg-type]
+
+    def add(self, text: str, section: Section, *, editable: bool = False) -> None:
+        """Add a requirement as it was typed in the current folder. One on the same package is replaced where it is."""
+        if re.search(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]|\s#|\\$|^-", text.strip()):
+            raise InputError("bad-requirement", f"{text!r} is not a requirement.")
+        new = as_declared(text, Path.cwd(), editable=editable)
+        lists = self._lists(section)
+        found = [(place, *entry) for place in lists if (entry := entry_to_replace(place, new))]
+        for place, at, old in found:
+            if not _can_hold(place, new):
+                place.change(at, None)
+            elif spelt := merged(old, new, _spelt_for(place, text, new)):
+                place.change(at, spelt)
+                self._note(f"Changed {place.label} to have {spelt}.")
+            else:
+                self._note(f"{place.label} has {place.entries()[at]} already.")
+        if not any(_can_hold(place, new) for place, _, _ in found):
+            self._append(lists[0], text, new, section)
+        self._include(lists[0], section)
+
+    def add_conda(self, spec: str) -> None:
+        name = parse_conda_spec(spec).name
+        had_it = [(place, at) for place in self._keys("conda", of_all=True) for at in conda_positions(place, name)]
+        for place, at in had_it or [(place, len(place.entries())) for place in self._keys("conda")]:
+            place.change(at, spec.strip())
+            self._note(f"Added {spec} to {place.label}.")
+
+    def remove(self, name: str, section: Section) -> None:
+        """Remove every requirement on a package from the section. Refuse if there is none that can be edited."""
+        wanted = as_declared(name, Path.cwd())
+        found = [(place, at) for place in self._lists(section) for at in entries_for(place, wanted)]
+        if not found:
+            raise self._not_asked_for(wanted.name or name, section)
+        for place, at in reversed(found):
+            place.change(at, None)
+            self._note(f"Removed {name} from {place.label}.")
+
+    def remove_conda(self, spec: str) -> None:
+        name = parse_conda_spec(spec).name
+        found = [(place, at) for place in self._keys("conda", of_all=True) for at in conda_positions(place, name)]
+        if not found:
+            raise self._not_asked_for(name, Section())
+        for place, at in reversed(found):
+            place.change(at, None)
+            self._note(f"Removed {name} from {place.label}.")
+
+    def _append(self, place: EditableList, text: str, new: Declared, section: Section) -> None:
+        """What the project's own file cannot hold goes under a key of the manifest."""
+        places = [place]
+        if not _can_hold(place, new) or place in self._keys("packages"):
+            if section != Section():
+                hint = 'Write "NAME @ URL", or name no group.'
+                raise InputError("bad-request", f"{text} cannot be in a group or an extra.", hint)
+            places = self._keys("editable" if new.editable else "packages")
+        for one in places:
+            one.change(len(one.entries()), _spelt_for(one, text, new))
+            self._note(f"Added {text.strip()} to {one.label}.")
+
+    def _include(self, place: EditableList, section: Section) -> None:
+        """Have the environments take a group or an extra that none of them has yet."""
+        if section == Section():
+            return
+        key, value = ("group", section.group) if section.group else ("extra", section.extra)
+        if isinstance(place, RequirementsFile):
+            key, value = "requirement", os.path.relpath(place.path, self.base)
+        chosen = [one for request in self.requests.values() for one in getattr(request, REQUEST_KEYS[key])]
+        if canonicalize_name(value) in map(canonicalize_name, chosen):
+            return
+        manifest = self.manifest
+        implied = manifest.common.request.files if manifest and manifest.common.has_default_file else ()
+        for one in self._keys(key):
+            for entry in (*(implied if key == "requirement" else ()), value):
+                one.change(len(one.entries()), entry)
+            self._note(f"Added {value} to {one.label}.")
+
+    def _lists(self, section: Section) -> list[EditableList]:
+        """Return the section's lists. The first is where a new requirement goes."""
+        files = self._files()
+        pyprojects = [path for path, kind in files.items() if kind == "pyproject.toml"]
+        plain = [path for path, kind in files.items() if kind == "requirements.txt"]
+        if section == Section():
+            lists = [place for path in pyprojects for place in self._main_lists(path)]
+            lists += [RequirementsFile(self.drafts, path) for path in plain]
+            in_all = [place for place in lists if self._is_in_every_environment(place)]
+            keys = [*self._keys("packages", of_all=True), *self._keys("editable", of_all=True)]
+            return [*in_all, *keys, *(place for place in lists if place not in in_all)]
+        name = section.group or section.extra
+        if not re.fullmatch(r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", name, re.ASCII):
+            raise InputError("bad-request", f"{name!r} cannot be the name of a group or an extra.")
+        if pyprojects:
+            table = ("dependency-groups",) if section.group else ("project", "optional-dependencies")
+            return [TomlList(self.drafts, pyprojects[0], (*table, name))]
+        named = [path for path in plain if name in re.split(r"[-_.]", path.stem)]
+        return [RequirementsFile(self.drafts, named[0] if named else self.base / f"requirements-{name}.txt")]
+
+    def _main_lists(self, pyproject: Path) -> Iterator[EditableList]:
+        document = parse_document(self.drafts, pyproject).unwrap()
+        project = document.get("project", {})
+        has_poetry = "dependencies" in document.get("tool", {}).get("poetry", {})
+        is_dynamic = "dependencies" in project.get("dynamic", ())
+        if "dependencies" in project or (project and not is_dynamic and not has_poetry):
+            yield TomlList(self.drafts, pyproject, ("project", "dependencies"))
+        if has_poetry:
+            yield PoetryTable(self.drafts, pyproject)
+
+    def _files(self) -> dict[Path, FileKind]:
+        """Return the input files that hold requirements: those that are named, and then those that they include."""
+        paths = [(self.base / name).resolve() for request in self.requests.values() for name in request.files]
+        paths += [path for declared in self._gathered() for path in declared.files]
+        kinds = {path: file_kind(clean_text(self.drafts.read(path)), path.name) for path in paths}
+        return {
+            path: kind for path, kind in kinds.items() if not re.match(r"\s*Package\s+Version", self.drafts.read(path))
+        }
+
+    def _is_in_every_environment(self, place: EditableList) -> bool:
+        return all(place.path in declared.files for declared in self._gathered())
+
+    def _gathered(self) -> list[Declarations]:
+        """Groups and extras are left out, as one that is about to get its first package is not there yet."""
+        requests = {replace(request, groups=(), extras=()) for request in self.requests.values()}
+        return [gather(request, self.base, "linux-64", self.drafts.texts) for request in requests]
+
+    def _keys(self, key: str, *, of_all: bool = False) -> list[EditableList]:
+        """Return the lists of a key that every environment takes. With `of_all`, also each environment's own."""
+        if not self._manifest:
+            return [PlainList(keys[key], key, self.lock_file) for keys in self._recorded.values()]
+        path = self._manifest.path
+        top = () if path.name == MANIFEST and "tool" not in parse_document(self.drafts, path) else ("tool", "dsenv")
+        own = [(*top, ENVIRONMENTS, name, key) for name in self._manifest.environments if name and of_all]
+        return [TomlList(self.drafts, path, keys) for keys in [(*top, key), *own]]
+
+    def _not_asked_for(self, name: str, section: Section) -> InputError:
+        """Say where the package is, if it is anywhere."""
+        message = f"{name} is not in {self._lists(section)[0].label}."
+        for path in (path for path, kind in self._files().items() if kind == "pyproject.toml"):
+            document = parse_document(self.drafts, path).unwrap()
+            tables = {"--group": ("dependency-groups",), "--extra": ("project", "optional-dependencies")}
+            for flag, keys in tables.items():
+                for listed in (document.get("project", {}) if flag == "--extra" else document).get(keys[-1], {}):
+                    if entries_for(TomlList(self.drafts, path, (*keys, listed)), Declared(name, Location(self.base))):
+                        return InputError("not-asked-for", message, f"Run `dsenv remove {flag} {listed} {name}`.")
+        for declared in self._gathered():
+            for entry in (entry for entry in (*declared.requirements, *declared.conda) if entry.name == name):
+                hint = f"Run `dsenv remove {'--conda ' if entry in declared.conda else ''}{name}`."
+                if entry.location.file and self._files().get(Path(entry.location.file).resolve()) != "requirements.txt":
+                    hint = (
+                        f"It is at {entry.location}. Remove it there, and run `dsenv solve -o {shown(self.lock_file)}`."
+                    )
+                return InputError("not-asked-for", message, hint)
+        is_locked = any(
+            one.name == name for lock in self._locks.values() for one in (*lock.python_packages, *lock.conda)
+        )
+        return InputError("not-asked-for", message, f"`dsenv why {name}` tells what needs it." if is_locked else "")
+
+    def _note(self, sentence: str) -> None:
+        if sentence not in self.notes:
+            self.notes.append(sentence)
+
+
+def _can_hold(place: EditableList, new: Declared) -> bool:
+    """A pyproject.toml has no standard spelling for a folder or a bare address."""
+    if isinstance(place, RequirementsFile):
+        return True
+    if place.key in ("packages", "editable"):
+        return new.editable == (place.key == "editable")
+    if isinstance(place, PoetryTable):
+        return not has_address(new)
+    return not new.unnamed and "@ file:" not in new.text
+
+
+def _spelt_for(place: EditableList, text: str, new: Declared) -> str:
+    """Return the text with its path, if it has one, starting at the list's own folder."""
+    request = Request(editables=(text.strip(),)) if new.editable else Request(requirements=(text.strip(),))
+    moved = rebased(request, Path.cwd(), place.folder)
+    spelt = (moved.editables + moved.requirements)[0]
+    return f"-e {spelt}" if new.editable and isinstance(place, RequirementsFile) else spelt

@@ -1,0 +1,211 @@
+"""Lists of requirements that can be edited, each in its own file's spelling, with comments and order kept."""
+
+from __future__ import annotations
+
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from packaging.utils import canonicalize_name
+from tomlkit.exceptions import TOMLKitError
+
+from dsenv.errors import InputError
+from dsenv.model.requirements import parse_requirement
+from dsenv.util.text import clean_text
+from dsenv.workspace.drafts import Drafts
+
+_COMMENT = re.compile(r"(^|\s+)#.*")
+
+
+class EditableList(ABC):
+    path: Path  # of its file
+
+    @property
+    def folder(self) -> Path:
+        """Where its paths start."""
+        return self.path.resolve().parent
+
+    @property
+    def label(self) -> str:
+        """What a message calls it."""
+        return shown(self.path)
+
+    @property
+    def key(self) -> str:
+        """The key of the manifest that it is, if it is one."""
+        return ""
+
+    @abstractmethod
+    def entries(self) -> list[str]: ...
+
+    @abstractmethod
+    def change(self, at: int, text: str | None) -> None:
+        """Replace the entry at this position, or remove it if `text` is None. One past the end appends."""
+
+
+@dataclass(frozen=True)
+class RequirementsFile(EditableList):
+    drafts: Drafts
+    path: Path
+
+    def entries(self) -> list[str]:
+        return [text for text, _ in self._logical_lines()]
+
+    def change(self, at: int, text: str | None) -> None:
+        lines = self.drafts.read(self.path).split("\n")
+        found = self._logical_lines()
+        if at == len(found):
+            while lines and not lines[-1].strip():
+                lines.pop()
+            self.drafts.write(self.path, "\n".join([*lines, text or "", ""]))
+            return
+        span = found[at][1]
+        end = span.stop
+        if text is None:  # pip-compile's notes on a package stand indented below it
+            while end < len(lines) and re.match(r"\s+#", lines[end]):
+                end += 1
+            del lines[span.start : end]
+        else:
+            comment = _COMMENT.search(lines[end - 1])
+            lines[span.start : end] = [text + (comment[0] if comment else "")]
+        self.drafts.write(self.path, "\n".join(lines))
+
+    def _logical_lines(self) -> list[tuple[str, range]]:
+        """Return each line that is not blank, without its comment and hashes, with the lines that it spans."""
+        found, start, text = [], 0, ""
+        for number, raw in enumerate(self.drafts.read(self.path).split("\n")):
+            text += _COMMENT.sub("", clean_text(raw)).strip()
+            if text.endswith("\\"):
+                text = f"{text[:-1]} "
+                continue
+            if text:
+                found.append((re.split(r"\s+(?=--[a-z])", text)[0], range(start, number + 1)))
+            start, text = number + 1, ""
+        return found
+
+
+@dataclass(frozen=True)
+class TomlList(EditableList):
+    """An array in a TOML file. It is made when the first entry is added."""
+
+    drafts: Drafts
+    path: Path
+    keys: tuple[str, ...]
+
+    @property
+    def label(self) -> str:
+        if self.keys == ("project", "dependencies"):
+            return shown(self.path)
+        return f"{'.'.join(self.keys)} in {shown(self.path)}"
+
+    @property
+    def key(self) -> str:
+        return "" if self.keys[0] in ("project", "dependency-groups") else self.keys[-1]
+
+    def entries(self) -> list[str]:
+        value: Any = parse_document(self.drafts, self.path).unwrap()
+        for key in self.keys:
+            value = value.get(_as_spelt(value, key), []) if isinstance(value, dict) else []
+        # An entry that is no text, such as {include-group = ...}, keeps its place.
+        return [entry if isinstance(entry, str) else "" for entry in (value if isinstance(value, list) else [value])]
+
+    def change(self, at: int, text: str | None) -> None:
+        with editing(self.drafts, self.path, self.keys[:-1]) as table:
+            key = _as_spelt(table, self.keys[-1])
+            if not isinstance(table.get(key), list):
+                table[key] = [table[key]] if key in table else []
+            array = table[key]
+            if text is None:
+                del array[at]
+            elif at < len(array):
+                array[at] = text
+            else:
+                array.append(text)
+                if len(array) == 1 and not self.key:
+                    array.multiline(True)
+
+
+@dataclass(frozen=True)
+class PoetryTable(EditableList):
+    drafts: Drafts
+    path: Path
+    keys = ("tool", "poetry", "dependencies")
+
+    def entries(self) -> list[str]:
+        return list(parse_document(self.drafts, self.path).unwrap()["tool"]["poetry"]["dependencies"])
+
+    def change(self, at: int, text: str | None) -> None:
+        names = self.entries()
+        with editing(self.drafts, self.path, self.keys) as table:
+            if text is None:
+                del table[names[at]]
+                return
+            wanted = parse_requirement(text)
+            name = names[at] if at < len(names) else wanted.name
+            version = str(wanted.specifier) or "*"
+            more = {"extras": sorted(wanted.extras), "markers": str(wanted.marker or "")}
+            if not isinstance(table.get(name), dict):
+                table[name] = tomlkit.inline_table() if any(more.values()) else version
+            if isinstance(table[name], dict):
+                table[name].update({"version": version} | {key: value for key, value in more.items() if value})
+
+
+@dataclass(frozen=True)
+class PlainList(EditableList):
+    """One of the inputs that a lock records, in a project that has no manifest."""
+
+    values: list[str]
+    name: str
+    path: Path
+
+    @property
+    def label(self) -> str:
+        return f"the inputs of {shown(self.path)}"
+
+    @property
+    def key(self) -> str:
+        return self.name
+
+    def entries(self) -> list[str]:
+        return list(self.values)
+
+    def change(self, at: int, text: str | None) -> None:
+        self.values[at : at + 1] = [] if text is None else [text]
+
+
+def parse_document(drafts: Drafts, path: Path) -> tomlkit.TOMLDocument:
+    try:
+        return tomlkit.parse(drafts.read(path))
+    except TOMLKitError as error:
+        raise InputError("bad-input", f"{shown(path)} is not valid TOML: {error}.") from error
+
+
+@contextmanager
+def editing(drafts: Drafts, path: Path, keys: Sequence[str]) -> Iterator[Any]:
+    """Yield the table under `keys`, which is made if need be, and then write the file's draft."""
+    document = parse_document(drafts, path)
+    table: Any = document
+    for depth, key in enumerate(keys, 1):
+        if key not in table:
+            is_inline = isinstance(table, tomlkit.items.InlineTable)
+            table[key] = tomlkit.inline_table() if is_inline else tomlkit.table(is_super_table=depth < len(keys))
+        table = table[key]
+        if not isinstance(table, dict):
+            raise InputError("bad-input", f"{shown(path)}: {'.'.join(keys[:depth])} must be a table.")
+    yield table
+    drafts.write(path, tomlkit.dumps(document))
+
+
+def _as_spelt(table: dict[str, Any], key: str) -> str:
+    """The group `my-dev` may be written `my_dev`."""
+    return next((own for own in table if canonicalize_name(own) == canonicalize_name(key)), key)
+
+
+def shown(path: Path) -> str:
+    return os.path.relpath(path)

@@ -1,0 +1,105 @@
+"""`dsenv solve` and `dsenv plan`, for a lock file and the project around it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dsenv.context import Context
+from dsenv.errors import InputError
+from dsenv.lock.manifest_fit import behind_manifest, manifest_of
+from dsenv.lock.model import Locks
+from dsenv.lock.schema import FORMAT
+from dsenv.project.manifest import Manifest, find_manifest, read_manifest
+from dsenv.project.root import LOCK, MANIFEST, find_root, has_dsenv_table
+from dsenv.resolve.environments import Upgrade, Wish, solve_environments
+from dsenv.resolve.previous_lock import read_previous_locks
+from dsenv.util.text import short_list
+from dsenv.workspace.wishes import Flags, kept_beside, wishes_from_lock, wishes_from_manifest
+
+
+@dataclass(frozen=True)
+class Solved:
+    before: Locks
+    locks: Locks
+
+
+def manifest_for(output: Path | None, files: tuple[str, ...]) -> Manifest | None:
+    """Return the manifest for a solve that writes `output`, and that was given the input `files`.
+
+    Another lock than the project's, once it exists, keeps its own inputs.
+    """
+    if output and (governing := manifest_of(output)):
+        return governing
+    for name in files:
+        if Path(name).suffix == ".toml" and Path(name).is_file() and has_dsenv_table(name):
+            return read_manifest(Path(name).absolute(), {})
+        if Path(name).name == MANIFEST:
+            raise InputError("bad-request", f"{name} is a manifest, and no input file.", "Run dsenv in its folder.")
+    if output and output.is_file() and output.stat().st_size:
+        return None
+    return find_manifest(Path(find_root()))
+
+
+def base_of(output: Path | None) -> Path:
+    """Return the folder where the lock's paths start."""
+    if output and (output.is_file() or not output.exists()):  # not a pipe or a device
+        return output.resolve().parent
+    return Path.cwd()
+
+
+def solve_for_file(
+    context: Context, path: Path | None, manifest: Manifest | None, flags: Flags, upgrade: Upgrade
+) -> Solved:
+    """Solve as `dsenv solve -o PATH` does, and return the locks to write there. Those at `path` lend their pins."""
+    previous = read_previous_locks(path, context.progress) if path else {}
+    base = base_of(path)
+    locks = solve_over(context, previous, manifest, flags, base, upgrade)
+    is_governed = path and manifest and path.resolve() == manifest.path.resolve().with_name(LOCK)
+    if manifest and is_governed and (behind := next(behind_manifest(locks, manifest, context.table), None)):
+        context.progress.warn(
+            f"The lock now differs from its manifest, and the next solve undoes that: {behind[1]}. "
+            f"To keep a change, use `dsenv add` or edit {manifest.name}."
+        )
+    if not any(lock.request.ds_configs for lock in locks.values()):
+        _mention_ds_configs(context, manifest)
+    return Solved(previous, locks)
+
+
+def solve_over(
+    context: Context, previous: Locks, manifest: Manifest | None, flags: Flags, base: Path, upgrade: Upgrade
+) -> Locks:
+    """Return all environments of the new lock, in the manifest's order or else in the previous one."""
+    wishes = wishes_for(context, previous, manifest, flags, base)
+    kept = kept_beside(wishes, previous, manifest)
+    # Format 1 lacks what the newer one says of each package.
+    wishes |= {name: Wish(lock.target, lock.request, lock) for name, lock in kept.items() if lock.format < FORMAT}
+    kept = {name: lock for name, lock in kept.items() if name not in wishes}
+    locks = kept | solve_environments(context, wishes, kept, base, upgrade)
+    order = [*(manifest.environments if manifest else previous), *locks]
+    return {name: locks[name] for name in order if name in locks}
+
+
+def wishes_for(
+    context: Context, previous: Locks, manifest: Manifest | None, flags: Flags, base: Path
+) -> dict[str, Wish]:
+    if manifest:
+        wishes = wishes_from_manifest(context, manifest, previous, flags, base)
+    else:
+        wishes = wishes_from_lock(context, previous, flags)
+    named = tuple(context.site_flags.indexes) if context.site_flags else ()
+    for name, wish in wishes.items():  # each index that the command line names is searched
+        indexes = tuple(dict.fromkeys((*wish.request.indexes, *named)))
+        wishes[name] = replace(wish, request=replace(wish.request, indexes=indexes))
+    return wishes
+
+
+def _mention_ds_configs(context: Context, manifest: Manifest | None) -> None:
+    from dsenv.project.ds_config import find_ds_configs
+
+    if found := find_ds_configs(Path.cwd()):
+        where = f"under `ds-config` in {manifest.name}" if manifest else "with --ds-config FILE"
+        context.progress.warn(
+            f"This project has a DeepSpeed config ({short_list(found)}), and none is named. "
+            f"Name the one that you train with {where}, so that its ops are built and it is proven."
+        )

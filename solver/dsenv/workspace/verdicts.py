@@ -1,0 +1,50 @@
+"""Remember what `dsenv run` has found of an environment's freshness, until one of the files behind that changes.
+
+It imports little, as every run pays for that. Losing a verdict costs only time.
+"""
+
+from __future__ import annotations
+
+import os
+import zlib
+
+_SEPARATOR = "\0"
+
+
+def load(prefix: str) -> str | None:
+    """Return the warning that was saved, which may be "". Return None if there is none that still holds."""
+    try:
+        with open(_path(prefix), "rb") as stream:
+            saved_for, warning, states, *paths = os.fsdecode(stream.read()).split(_SEPARATOR)
+    except (OSError, ValueError):
+        return None
+    return warning if saved_for == prefix and states == _states(paths) else None
+
+
+def save(prefix: str, warning: str, paths: list[str]) -> None:
+    path = _path(prefix)
+    draft = f"{path}-{os.urandom(8).hex()}"
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(draft, "wb") as stream:
+            stream.write(os.fsencode(_SEPARATOR.join([prefix, warning, _states(paths), *paths])))
+        os.replace(draft, path)
+    except OSError:
+        pass
+
+
+def _path(prefix: str) -> str:
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    cache = os.environ.get("DSENV_CACHE_DIR") or f"{cache}/dsenv"
+    return f"{cache}/answers/run-{zlib.crc32(os.fsencode(prefix)):08x}"
+
+
+def _states(paths: list[str]) -> str:
+    states = []
+    for path in paths:
+        try:
+            stat = os.stat(path)
+            states.append(f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}")
+        except OSError:
+            states.append("none")
+    return ",".join(states)

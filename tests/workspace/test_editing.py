@@ -1,0 +1,117 @@
+"""What `add` and `remove` write into the user's files."""
+
+from pathlib import Path
+
+import pytest
+
+import dsenv
+from dsenv.project.manifest import find_manifest
+from dsenv.workspace.editor import Editor, Section
+from tests.support.commands import write
+from tests.support.packages import source_tree
+from tests.workspace.conftest import PYPROJECT
+
+MAIN = Section()
+
+
+def edited(*steps):
+    """Each step is the name of one of the editor's methods, with its arguments."""
+    editor = Editor(Path("env.lock"), find_manifest(Path.cwd()), {})
+    for method, *arguments in steps:
+        getattr(editor, method)(*arguments)
+    editor.drafts.save()
+    return editor
+
+
+class TestPyproject:
+    def test_adding_and_removing_leaves_every_byte(self, project):
+        edited(("add", "Other[more]>=1", MAIN))
+        assert project.read_text() == PYPROJECT.replace('"tool",\n', '"tool",\n    "Other[more]>=1",\n')
+        edited(("remove", "other", MAIN))
+        assert project.read_text() == PYPROJECT
+
+    def test_a_new_range_takes_the_old_ones_place(self, project):
+        edited(("add", "Plain>=2", MAIN), ("add", "tool", MAIN), ("add", "plain", MAIN))
+        assert project.read_text() == PYPROJECT.replace("plain==1.0", "Plain>=2")
+
+    def test_a_group_is_made_and_chosen(self, project):
+        editor = edited(("add", "other", Section(group="dev")), ("add", "tool", Section(group="Dev")))
+        assert '[dependency-groups]\ndev = [\n    "other",\n    "tool",\n]' in project.read_text()
+        assert editor.requests[""].groups == ("dev",)
+        with pytest.raises(dsenv.InputError) as raised:
+            edited(("remove", "other", MAIN))
+        assert raised.value.hint == "Run `dsenv remove --group dev other`."
+
+    def test_conda_and_folders_go_to_the_manifest(self, project):
+        for name, text in source_tree("lib", "1").items():
+            write(f"libs/lib/{name}", text)
+        editor = edited(("add_conda", "hmmer"), ("add_conda", "hmmer>=3"), ("add", "./libs/lib", MAIN))
+        assert (editor.requests[""].conda, editor.requests[""].requirements) == (("hmmer>=3",), ("./libs/lib",))
+        editor = edited(("remove_conda", "hmmer"), ("remove", "lib", MAIN))
+        assert not editor.requests[""].conda and not editor.requests[""].requirements
+
+    def test_poetrys_table(self):
+        file = write("pyproject.toml", '[tool.poetry.dependencies]\nplain = "^1"  # why\ntool = "*"\n\n[tool.dsenv]\n')
+        edited(("add", "other[more]>=1", MAIN), ("remove", "Tool", MAIN), ("add", "plain==2.0", MAIN))
+        assert 'plain = "==2.0"  # why\nother = {version = ">=1", extras = ["more"]}\n' in file.read_text()
+
+    def test_dependencies_that_it_takes_from_a_file(self):
+        text = '[project]\nname = "me"\ndynamic = ["dependencies"]\n[tool.setuptools.dynamic]\ndependencies = {file = "in.txt"}\n[tool.dsenv]\n'
+        file, listed = write("pyproject.toml", text), write("in.txt", "plain\n")
+        edited(("add", "other", MAIN))
+        assert (file.read_text(), listed.read_text()) == (text, "plain\nother\n")
+
+
+class TestRequirementsFile:
+    @pytest.fixture(autouse=True)
+    def manifest(self):
+        write("dsenv.toml", "")
+
+    @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+    @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+    def test_it_stays_saved_as_it_was(self, encoding, line_end):
+        def saved(text):
+            return text.replace("\n", line_end).encode(encoding)
+
+        Path("requirements.txt").write_bytes(saved("# café\nplain==1.0  # pinned\ntool"))
+        edited(("add", "plain>=2", MAIN), ("add", "other", MAIN), ("remove", "tool", MAIN))
+        assert Path("requirements.txt").read_bytes() == saved("# café\nplain>=2  # pinned\nother\n")
+
+    def test_includes_hashes_and_markers(self):
+        main = write("requirements.txt", "-r base.txt\n-c limits.txt\ntool[a]==1; os_name == 'posix'\n")
+        base = write("base.txt", "plain==1.0 \\\n    --hash=sha256:00\n    # via me\nother\n")
+        limits = write("limits.txt", "plain<3\n")
+        edited(("remove", "plain", MAIN), ("add", "tool>=1", MAIN), ("add", "other<2", MAIN))
+        assert main.read_text().endswith('tool[a]>=1; os_name == "posix"\n')
+        assert (base.read_text(), limits.read_text()) == ("other<2\n", "plain<3\n")
+
+    def test_a_group_is_a_file_of_its_own(self):
+        write("requirements.txt", "plain\n")
+        editor = edited(("add", "tool", Section(group="dev")))
+        assert Path("requirements-dev.txt").read_text() == "tool\n"
+        assert editor.requests[""].files == ("requirements.txt", "requirements-dev.txt")
+
+    @pytest.mark.parametrize("text", ["a\n--index-url x", "--pre", "a # b", "a @ https://example.org/a\\", "a=1", ""])
+    def test_what_is_no_requirement_is_not_written(self, text):
+        file = write("requirements.txt", "plain\n")
+        with pytest.raises(dsenv.InputError):
+            edited(("add", text, MAIN))
+        assert file.read_text() == "plain\n"
+
+    def test_an_edit_by_the_user_meanwhile_is_not_lost(self):
+        file = write("requirements.txt", "plain\n")
+        editor = Editor(Path("env.lock"), find_manifest(Path.cwd()), {})
+        editor.add("other", MAIN)
+        file.write_text("mine\n")
+        with pytest.raises(dsenv.InputError, match="edited while"):
+            editor.drafts.save()
+        assert file.read_text() == "mine\n"
+
+
+def test_a_file_that_cannot_be_edited_is_named():
+    write("dsenv.toml", "requirement = 'environment.yml'")
+    write("environment.yml", "dependencies:\n  - pip:\n    - plain\n")
+    assert edited(("add", "other", MAIN)).requests[""].requirements == ("other",)
+    with pytest.raises(dsenv.InputError) as raised:
+        edited(("remove", "plain", MAIN))
+    assert "environment.yml:3" in raised.value.hint

@@ -1,0 +1,61 @@
+"""`why`, `tree`, `list` and `outdated`."""
+
+from dataclasses import replace
+
+import pytest
+
+import dsenv
+from dsenv.lock.explain import Explainer
+from dsenv.stack.model import Added, with_added
+from tests.support.commands import SAMPLES, cli, cli_json, write
+
+
+@pytest.fixture
+def locked(solve):
+    write("requirements.txt", "other[more]\nold-web\nmodern\n-c limits.txt\n")
+    write("limits.txt", "\nplain<2\n")
+    lock = solve(files=["requirements.txt"], conda=["hmmer"])
+    dsenv.write_lock(lock, "env.lock")
+    return lock
+
+
+def test_why_and_tree_and_list_need_no_network(locked, mirror):
+    mirror.log.clear()
+    said = cli("why", "Plain").stdout
+    assert "other needs plain" in said and "you ask for plain<2 (limits.txt:2)" in said
+    why = cli_json("why", "pydantic")
+    assert ["old-web", "pydantic"] in why["paths"] and why["held_by"][0]["text"] == "old-web 1.0 needs pydantic<2"
+    assert "dsenv solve -o env.lock -P tqdm" in cli("why", "tqdm").stdout
+    assert "Did you mean plain?" in cli("why", "plian", status=2).stderr
+    assert "old-web 1.0\n`-- pydantic 1.10.0 [pydantic<2]\n" in cli("tree", "old-web").stdout
+    assert "hmmer 3.3 (conda)" in cli("tree", "--depth", "0").stdout
+    assert [child["name"] for child in cli_json("tree", "--invert", "plain")["roots"][0]["children"]] == ["other"]
+    assert [one["name"] for one in cli_json("list", "--asked")["packages"]] == ["modern", "old-web", "other", "hmmer"]
+    assert len(cli("list").stdout.splitlines()) == 1 + len(locked.conda) + len(locked.pypi) and not mirror.log
+
+
+def test_each_cause_is_told(locked, table, tmp_path):
+    def causes(name, lock=locked):
+        explainer = Explainer(lock, tmp_path / "project", table)
+        return [hold.cause for hold in explainer.holds(explainer.find(name))]
+
+    assert "driver" in causes("torch") and causes("modern") == ["glibc"] and causes("nvcc") == ["rule"]
+    added = [Added("tqdm<31", "it breaks", "fix", ("other",)), Added("tqdm<32", "it is known to break")]
+    assert causes("tqdm", replace(locked, stack=with_added(locked.stack, added))) == ["fix", "rule"]
+    cli("solve", "-o", "env.lock")
+    assert causes("modern", dsenv.read_lock("env.lock")) == ["glibc"]
+
+
+def test_outdated(locked):
+    write("limits.txt", "")
+    rows = {row["name"]: row for row in cli_json("outdated")["packages"]}
+    assert [rows["plain"][key] for key in ("version", "allowed", "newest", "held_by")] == ["1.0", "2.0", "2.0", []]
+    assert rows["modern"]["held_by"][0]["cause"] == "glibc" and "driver" in str(rows["torch"]["held_by"])
+    assert "tqdm" not in rows and "pydantic" not in cli("outdated").stdout
+    assert "old-web 1.0 needs pydantic<2" in cli("outdated", "--all").stdout and dsenv.read_lock("env.lock") == locked
+
+
+def test_a_lock_of_format_1_says_what_it_lacks():
+    for command in (["why", "torch"], ["tree"], ["list"]):
+        result = cli(*command, "--lock", SAMPLES / "format-1.lock")
+        assert "torch" in result.stdout and "does not say what its packages need" in result.stderr
