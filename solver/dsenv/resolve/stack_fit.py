@@ -29,7 +29,7 @@ from dsenv.stack.check import Check, Given, pin
 from dsenv.stack.choose import choose
 from dsenv.stack.problem import Problem
 from dsenv.stack.refusal import refusal
-from dsenv.table.combination import Combination
+from dsenv.table.combination import Combination, combine
 from dsenv.table.rows import Series
 from dsenv.util.log import log
 
@@ -259,7 +259,15 @@ def _as_many_as_fit(
 def _allowed_releases(problem: Problem, part: Part) -> str:
     """Return a constraint for uv that admits just the releases of `part` that some stack has."""
     releases = sorted({row.release for row in problem.options[part]})
-    fitting = [release for release in releases if problem.at_release(part, release).any_answer()]
+    fitting = []
+    answer = None
+    for release in releases:
+        narrowed = problem.at_release(part, release)
+        # The last answer mostly works with the next release too, and trying that is far quicker than a search.
+        nearby = [answer | combine([(part, row)]) for row in narrowed.options[part]] if answer else []
+        if found := next(filter(problem.admits, nearby), None) or narrowed.any_answer():
+            answer = found
+            fitting.append(release)
     return part + range_of(fitting, releases)
 
 
