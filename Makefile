@@ -16,6 +16,7 @@ demo: .venv/installed
 
 # Quick: real py-rattler and uv, against tiny registries on loopback.
 test: .venv/installed-dev
+	$(BIN)/python -m compileall -q solver # where Python is told to write no bytecode, each command would compile dsenv anew
 	$(BIN)/pytest -n 2
 
 # One real environment from the real registries, and real faults in it.

@@ -29,6 +29,12 @@ class Context:
     def with_project_site(self, site: Site) -> Context:
         return replace(self, project_site=site)
 
+    def with_progress(self, progress: Progress) -> Context:
+        """Return a context that shares this one's settings and connections, as far as it has them yet."""
+        other = replace(self, progress=progress)
+        vars(other).update({name: vars(self)[name] for name in ("site", "downloads") if name in vars(self)})
+        return other
+
     @cached_property
     def site(self) -> Site:
         from dsenv.fetch.settings import load_site

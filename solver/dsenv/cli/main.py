@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
@@ -9,6 +10,7 @@ import sys
 def main() -> None:
     if sys.argv[1:2] == ["run"]:
         _run_if_plain(sys.argv[2:])
+    gc.set_threshold(100_000)  # a solve makes millions of small objects, and next to no cycles
     from dsenv.cli.commands import dsenv
     from dsenv.cli.errors import run_guarded
 

@@ -9,9 +9,8 @@ import os
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-from dsenv.fetch.site import Site
 from dsenv.util.files import cache_dir, text_digest
 
 TRUSTED_SECONDS = 600  # as long as PyPI itself lets its pages be cached
@@ -19,7 +18,15 @@ FOREVER = math.inf
 _LAYOUT = 3  # raise it when what is kept for some query changes
 
 
-def max_age(site: Site) -> float:
+class _Site(Protocol):
+    @property
+    def offline(self) -> bool: ...
+
+    @property
+    def refresh(self) -> bool: ...
+
+
+def max_age(site: _Site) -> float:
     """Return for how many seconds this site trusts what a registry said."""
     if site.offline:
         return FOREVER

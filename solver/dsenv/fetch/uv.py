@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 
 from dsenv.errors import SurroundingsError
+from dsenv.fetch import query_cache
 from dsenv.util import process
 from dsenv.util.files import cache_dir
 from dsenv.util.log import log
@@ -30,6 +31,15 @@ _ASKING = threading.Lock()
 def uv_cache_dir() -> Path:
     """Return the folder of uv's cache. What is inside is uv's own business."""
     return cache_dir() / "uv"
+
+
+@cache
+def uv_identity() -> str:
+    """Return what tells this uv from any other."""
+    from uv import find_uv_bin
+
+    stat = os.stat(find_uv_bin())
+    return f"{find_uv_bin()} {stat.st_size} {stat.st_mtime_ns}"
 
 
 def run_uv(
@@ -94,10 +104,12 @@ def default_torch_index_url() -> str:
 @cache
 def _ask_uv(pattern: str, variable: str, requirements: str, *options: str) -> str:
     """Resolve `requirements` offline, and return the address that `pattern` finds in uv's output."""
-    result = run_uv(
-        "pip", "compile", "-", "--offline", "--no-cache", "-p", sys.executable, *options, stdin=requirements
-    )
-    found = re.search(pattern, result.output)
-    if not found:
-        raise SurroundingsError("no-index-url", "uv did not say where its default index is.", f"Set {variable}.")
-    return found[1]
+
+    def ask() -> str:
+        command = ("pip", "compile", "-", "--offline", "--no-cache", "-p", sys.executable, *options)
+        found = re.search(pattern, run_uv(*command, stdin=requirements).output)
+        if not found:
+            raise SurroundingsError("no-index-url", "uv did not say where its default index is.", f"Set {variable}.")
+        return found[1]
+
+    return str(query_cache.cached((uv_identity(), pattern), query_cache.FOREVER, ask))

@@ -60,7 +60,12 @@ class Indexes:
 
     def _is_own(self, alias: str, name: str) -> bool:
         files = self.files(alias, name)
-        return bool(files) and not _are_copies(files, self.files(PYPI, name))
+        if not files:
+            return False
+        # PyPI's page can be megabytes, so the verdict is kept and not only the page.
+        query = ("own", self.site.index(PYPI), name, [(file.name, file.sha256) for file in files])
+        seconds = 0 if local_path(self.site.index(PYPI)) else query_cache.max_age(self.site)
+        return bool(query_cache.cached(query, seconds, lambda: not _are_copies(files, self.files(PYPI, name))))
 
     def files(self, index: str, name: str) -> list[IndexFile]:
         """Return every file of a package on an index."""

@@ -62,7 +62,7 @@ class Locker:
     def for_target(self, target: Target) -> Locker:
         """Return a silent locker for the same request on other machines."""
         problem = Problem.of(self.problem.table, target, self.problem.request)
-        other = Locker(replace(self.context, progress=SILENT), problem, self.previous, self.fixes)
+        other = Locker(self.context.with_progress(SILENT), problem, self.previous, self.fixes)
         other.pypi.learn_from(self.pypi)
         return other
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import re
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -16,16 +18,18 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from dsenv.errors import DsenvError, NoFitError, SurroundingsError
+from dsenv.errors import DsenvError, NoFitError, SurroundingsError, redact
 from dsenv.fetch import query_cache
 from dsenv.fetch.http import NETWORK_HINT
 from dsenv.fetch.site import Site
-from dsenv.fetch.uv import run_uv_online
+from dsenv.fetch.urls import local_path, without_credentials
+from dsenv.fetch.uv import run_uv_online, uv_identity
 from dsenv.model.machine import Target
 from dsenv.model.request import PYPI, Request
 from dsenv.model.requirements import latest_patch, parse_requirement
 from dsenv.resolve.wheel_tags import uv_platform
 from dsenv.util import process
+from dsenv.util.log import log
 from dsenv.util.text import bullet_list, parse_toml
 
 PYPI_CONFLICT = "pypi-conflict"
@@ -64,7 +68,9 @@ class KnownMetadata:
     requires: Sequence[str]
     requires_python: str = ""
 
-    def to_setting(self) -> dict[str, object]:
+    @cached_property
+    def as_setting(self) -> str:
+        """Its table in uv.toml. A run of uv gets over a hundred, and JSON's lists and strings are TOML's too."""
         extras = {extra for entry in self.requires for extra in re.findall(r"extra *== *['\"]([^'\"]+)", entry)}
         setting: dict[str, object] = {
             "name": self.name,
@@ -74,7 +80,8 @@ class KnownMetadata:
         }
         if self.requires_python:
             setting["requires-python"] = self.requires_python
-        return setting
+        lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in setting.items()]
+        return "\n[[dependency-metadata]]\n" + "".join(lines)
 
 
 @dataclass(frozen=True)
@@ -95,7 +102,27 @@ class UvCompile:
     metadata: Sequence[KnownMetadata]
 
     def run(self, query: Query, output: Output, *, may_build: bool) -> tuple[process.Result, str]:
-        """Return how uv ended, and the file that it wrote. Without `may_build`, no setup.py can run."""
+        """Return how uv ended, and the file that it wrote. Without `may_build`, no setup.py can run.
+
+        The answer is trusted for as long as the indexes' pages are, unless something on this disk has a part in it.
+        """
+        names = (*self.request.indexes, PYPI, *self.extra_indexes, *query.sources.values())
+        indexes = list(map(self.site.index, names))
+        asked = (query, output, indexes, self.site.find_links, self.metadata)
+        key = (uv_identity(), asked, self.target.platform, self.target.glibc, self.request.exclude_newer)
+        has_addresses = any(" @ " in text for text in query.requirements)
+        if may_build or has_addresses or any(map(local_path, (*indexes, *self.site.find_links))):
+            return self._run(query, output, may_build=may_build)
+        if not self.site.refresh and (saved := query_cache.load(key, query_cache.TRUSTED_SECONDS)):
+            log.debug("decided: take what uv answered to the same question a moment ago")
+            return process.Result(saved["status"], "", saved["said"]), saved["text"]
+        result, text = self._run(query, output, may_build=False)
+        said = "" if result.ok else redact(result.stderr)
+        if result.ok or failed_build(result) or compile_error(result).code == PYPI_CONFLICT:
+            query_cache.save(key, {"status": result.status, "said": said, "text": without_credentials(text)})
+        return result, text
+
+    def _run(self, query: Query, output: Output, *, may_build: bool) -> tuple[process.Result, str]:
         with tempfile.TemporaryDirectory(prefix="dsenv-") as name:
             folder = Path(name)
             self._write_project(folder, query)
@@ -141,14 +168,10 @@ class UvCompile:
         for name in sorted({parse_requirement(text).name for text in query.overrides} & query.sources.keys()):
             searched.insert(0, {"url": f"{self.site.index(query.sources[name]).rstrip('/')}/{name}/", "format": "flat"})
         metadata = {(known.name, known.version): known for known in (*self.metadata, *query.metadata)}
-        settings = {
-            "index": searched,
-            "find-links": list(self.site.find_links),
-            "dependency-metadata": [known.to_setting() for known in metadata.values()],
-        }
+        settings = tomli_w.dumps({"index": searched, "find-links": list(self.site.find_links)})
         files = {
             "pyproject.toml": tomli_w.dumps({"project": project, "tool": {"uv": uv_table}}),
-            "uv.toml": tomli_w.dumps(settings),
+            "uv.toml": settings + "".join(known.as_setting for known in metadata.values()),
             "overrides.txt": "".join(f"{line}\n" for line in _overrides(query)),
             "constraints.txt": "".join(f"{line}\n" for line in query.constraints),
         }
@@ -195,8 +218,14 @@ def _python_without_backend(folder: Path) -> Path:
 
 def read_pylock(text: str) -> Sequence[Package]:
     """Return the packages in uv's answer."""
+    head, *entries = re.split(r"(?m)^(?=\[\[packages\]\]$)", text)
+    return [package for entry in entries for package in _read_entry(head + entry.rstrip())]
+
+
+@lru_cache(maxsize=4096)  # most packages are the same from one answer to the next
+def _read_entry(text: str) -> Sequence[Package]:
     data = parse_toml(text, "uv's answer", "uv-failed")
-    for entry in data.setdefault("packages", []):
+    for entry in data["packages"]:
         if "sdist" in entry:  # uv still takes old endings such as .tar.bz2, which the standard forbids
             entry["sdist"]["name"] = f"{entry['name']}-{entry['version']}.tar.gz"
     try:
