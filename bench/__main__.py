@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from bench import commands, creating, proving, solving
+from bench import commands, creating, daily, proving, solving
 from bench.measure import table
 from bench.setting import Setting
 from dsenv.fetch.settings import load_site
@@ -15,6 +15,8 @@ from dsenv.util.threads import cores
 PARTS = {
     "solve": solving.solve,
     "scale": solving.scale,
+    "lists": daily.lists,
+    "changes": daily.changes,
     "quick": commands.quick,
     "logs": commands.logs,
     "create": creating.create,

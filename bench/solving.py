@@ -29,6 +29,15 @@ def with_dsenv(
 def with_pixi(setting: Setting, extras: Sequence[str] = (), *, cold: bool = False) -> Sample:
     folder = setting.work / "solve-pixi"
     remove(folder / "pixi.lock", *([folder] if cold else []))
+    write_pixi_project(setting, folder, extras)
+    return timed([setting.peers["pixi"], "lock"], cwd=folder, env=pixi_variables(folder))
+
+
+def pixi_variables(folder: Path) -> dict[str, object]:
+    return {"PIXI_CACHE_DIR": folder / "cache", "PIXI_HOME": folder / "home", "PIXI_TLS_ROOT_CERTS": "system"}
+
+
+def write_pixi_project(setting: Setting, folder: Path, extras: Sequence[str]) -> None:
     folder.mkdir(exist_ok=True)
     (folder / "names.json").write_text("{}")  # a local name map keeps pixi off the internet
     workspace = {
@@ -43,8 +52,6 @@ def with_pixi(setting: Setting, extras: Sequence[str] = (), *, cold: bool = Fals
         | dict.fromkeys(extras, "*"),
     }
     (folder / "pixi.toml").write_text(tomli_w.dumps(manifest))
-    env = {"PIXI_CACHE_DIR": folder / "cache", "PIXI_HOME": folder / "home", "PIXI_TLS_ROOT_CERTS": "system"}
-    return timed([setting.peers["pixi"], "lock"], cwd=folder, env=env)
 
 
 def with_conda_lock(setting: Setting, *, cold: bool = False) -> Sample:
