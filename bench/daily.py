@@ -52,9 +52,8 @@ def lists(setting: Setting) -> Iterator[Row]:
     for name, gpus in (("one", GPUS[:1]), ("ten", GPUS)):
         environments = {f"e{at}": {"gpu": gpu, "driver": DRIVER} for at, gpu in enumerate(gpus)}
         (setting.work / name).mkdir(exist_ok=True)
-        (setting.work / name / "dsenv.toml").write_text(
-            tomli_w.dumps({"packages": PROJECT, "environments": environments})
-        )
+        manifest = tomli_w.dumps({"packages": PROJECT, "environments": environments})
+        (setting.work / name / "dsenv.toml").write_text(manifest)
     contenders = {name: partial(_solve, setting, folder=name) for name in ("one", "ten")}
     in_turns(1, contenders)
     found = in_turns(setting.runs, contenders)

@@ -110,7 +110,7 @@ def test_two_ranks_train_through_slurm(site):
         assert (rank["ranks"], rank["optimizer"]) == (2, "DeepSpeedCPUAdam") and rank["losses"][-1] < rank["losses"][
             0
         ] / 2
-        assert rank["environ"]["CUDA_HOME"] == f"{site}/.dsenv"
+        assert rank["environ"]["CUDA_HOME"] == f"{site}/.dsenv/.generations/00001"
     assert first["losses"] != second["losses"]
     assert len(os.listdir(".dsenv/dsenv/extensions")) == 2  # the login node's CPU, and theirs
 
@@ -124,7 +124,7 @@ def test_the_deepspeed_launcher_passes_the_settings_on_and_nothing_is_compiled(s
     [(weight, compiler, _)] = seen(
         run(*launcher, "step.py", env={"CXX": "false", "DSENV_SYSTEM_ROOT": ""}, timeout=300)
     )
-    assert weight < 1 and compiler.startswith(f"{site}/.dsenv/bin/") and before == objects() != {}
+    assert weight < 1 and compiler.startswith(f"{site}/.dsenv/.generations/00001/bin/") and before == objects() != {}
 
 
 def test_eight_ranks_start_at_once_in_a_read_only_environment_after_a_killed_build(site):

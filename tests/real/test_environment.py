@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import sys
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +19,7 @@ from dsenv.smoke.build import SmokeBuild
 from dsenv.smoke.probe import Task
 from dsenv.smoke.runner import LocalRunner
 from dsenv.util.progress import SILENT
-from tests.support.commands import SAMPLES, cli, cli_json, hide_real_gpu, run, stand_in_smi, write
+from tests.support.commands import ROOT, SAMPLES, cli, cli_json, hide_real_gpu, run, stand_in_smi, write
 from tests.support.packages import sha256
 
 pytestmark = pytest.mark.real
@@ -128,7 +129,7 @@ def test_what_is_proven_is_what_the_job_runs(project):
     def compiled():
         return {path.name: sha256(path) for path in (library, *library.parent.glob("*.o"))}
 
-    [library] = project.glob(".dsenv/dsenv/extensions/*/cpu_adam/*.so")
+    [library] = (project / ".dsenv/dsenv").resolve().glob("extensions/*/cpu_adam/*.so")
     proven, written = compiled(), library.stat().st_mtime_ns
     assert first_step() == library and library.stat().st_mtime_ns == written
 
@@ -160,13 +161,14 @@ def details(*arguments):
 
 def test_another_environment_reuses_the_ops_and_still_checks_them(project):
     lock = dsenv.read_lock("env.lock")
-    plain = replace(lock, direct=(), recipes=lock.recipes[:1], request=dsenv.Request())
+    recipes = tuple(recipe for recipe in lock.recipes if recipe.package == "deepspeed")
+    plain = replace(lock, direct=(), recipes=recipes, request=dsenv.Request())
     dsenv.write_lock(plain, "plain.lock")
     repeated, steps = details("plain.lock", "-p", "other")
     assert not repeated and steps["fused_adam for 8.9"] == "reused an earlier build for sm_89, linked and loaded"
     assert steps["cpu_adam for 8.9"].startswith("reused") and "match torch.optim.AdamW" in steps["cpu_adam steps"]
     library = next(project.glob("other/dsenv/extensions/*/cpu_adam/*.so")).read_bytes()
-    assert b"/other/lib\0" in library and b"/.dsenv/lib\0" not in library  # its search path
+    assert b"/other/.generations/00001/lib\0" in library and b"/.dsenv/" not in library  # its search path
     assert details("plain.lock", "-p", "other") == (True, steps)
 
     header = project / f"other/lib/python{lock.stack.python}/site-packages/deepspeed/ops/csrc/includes/cpu_adam.h"
@@ -196,6 +198,29 @@ def test_a_project_is_steered_proven_and_repaired(project, monkeypatch):
     assert "ds.json's bf16, which is tried only on a GPU" in repair["report"]["not_proven"]
     cli("run", "python", "-c", "import flask, pytorch_lightning")
     shutil.rmtree(".dsenv")
+
+
+def test_the_tutorial(project, monkeypatch):
+    """Every command after the installation is run, and prints what the page shows. Numbers may differ."""
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+    monkeypatch.setenv("DSENV_TORCH_INDEX_URL", "http://127.0.0.1:9")
+    page = (ROOT / "docs/tutorial.md").read_text().partition("## 2.")[2]
+    folder, commands = project / "train", 0
+    folder.mkdir()
+    for before, kind, block in re.findall(r"(?s)([^\n]*)\n\n```(\w+)\n(.*?)```", page):
+        if kind == "python":
+            write(folder / re.search(r"`(.+?)`", before)[1], block)
+        for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", block):
+            result = run("bash", "-c", command, cwd=folder)
+            said = without_numbers(result.stdout + result.stderr)
+            assert [line for line in without_numbers(shown) if line not in (*said, "...", "")] == [], said
+            commands += 1
+    assert commands > 15 and not list(folder.glob(".dsenv/dsenv/extensions/*/*/.ninja_log"))  # nothing was compiled
+    shutil.rmtree(folder)
+
+
+def without_numbers(text):
+    return [" ".join(re.sub(r"\d[\w.+-]*", "0", line).split()) for line in text.splitlines()]
 
 
 def test_it_fails_without_nvcc(project):

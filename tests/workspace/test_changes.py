@@ -10,8 +10,9 @@ import pytest
 
 import dsenv
 from dsenv.lock.model import locked_versions
-from tests.support.commands import DSENV, cli, cli_json, plain_version, run, write
+from tests.support.commands import DSENV, ROOT, cli, cli_json, plain_version, run, write
 from tests.support.packages import source_tree
+from tests.support.registry import PYTHON
 
 # Runs dsenv, and kills it just before it first renames, links or removes a path that matches a pattern.
 KILLED_AT = """
@@ -170,3 +171,21 @@ class TestKilled:
             assert plain_version() == "2.0"
         cli("rollback")
         assert plain_version() == "1.0"
+
+
+def test_an_environment_that_the_first_release_made_is_updated_in_place(mirror, tmp_path):
+    if run("git", "-C", ROOT, "archive", "-o", tmp_path / "old.tar", "c86ba9b", status=None).returncode:
+        pytest.skip("this copy lacks the history")
+    run("tar", "-xf", "old.tar", "solver", "data", cwd=tmp_path)
+    old = {"PYTHONPATH": str(tmp_path / "solver")}
+    file = write("requirements.txt", "plain==1.0\ntool\n")
+    cli("solve", "--gpu", "4090", "--python", PYTHON, "-r", file, "-o", "env.lock", env=old)
+    cli("create", "--no-smoke", env=old)
+    assert not Path(".dsenv/bin").is_symlink() and cli("run", "true").stderr == ""
+    cli("add", "plain==2.0", "--no-smoke")
+    assert plain_version() == "2.0" and dsenv.check() == [] and dsenv.verify().steps[0].detail == "as locked"
+    assert "Upgrade dsenv" in cli("run", "true", env=old, status=2).stderr
+    cli("rollback")
+    assert plain_version() == "1.0" and cli("run", "tool").stdout
+    cli("add", "other", "--no-smoke")
+    assert imports("other") and sorted(os.listdir()) == [".dsenv", "env.lock", "requirements.txt"]
