@@ -15,7 +15,9 @@ from tests.support.registry import PYTHON
 pytestmark = [pytest.mark.cluster, pytest.mark.skipif(not os.path.exists("/dev/fuse"), reason="the kernel has no FUSE")]
 SFTP = "#!/bin/sh\nexec /usr/lib/openssh/sftp-server\n"
 ON_NODE = """
-hostname "$1" && sshfs -o ssh_command="$2",dir_cache=no,attr_timeout=0,entry_timeout=0 server:"$3" "$4" || exit 99
+options=dir_cache=no,attr_timeout=0,entry_timeout=0
+if sshfs --help 2>&1 | grep -q no_contain_symlinks; then options=$options,no_contain_symlinks; fi
+cd / && hostname "$1" && sshfs -o ssh_command="$2",$options server:"$3" "$4" || exit 99
 cd "$4" && shift 4 && "$@"
 """
 

@@ -102,7 +102,9 @@ class TestText:
         return (SAMPLES / "format-2-environments.lock").read_text()
 
     def test_the_sample_opens_whole(self, text):
-        assert dump_locks(parse_locks(text)) == text
+        locks = parse_locks(text)
+        assert dump_locks(locks) == text and [len(lock.recipes) for lock in locks.values()] == [2, 3, 2, 2]
+        assert locks["cluster"].held_back and locks["cluster"].request.overrides == ("numpy>=2",)
 
     @pytest.mark.parametrize(
         ("old", "new", "said"),

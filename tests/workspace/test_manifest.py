@@ -143,6 +143,10 @@ ci = {gpu = ["none"], conda = ["hmmer"]}
         cli("solve")
         assert list(read_locks("env.lock")) == ["default", "cluster", "ci"]
 
+    def test_the_tables_around_it_stay_as_they_are(self, project):
+        cli("init", "--env", "ci", "--gpu", "none")
+        assert project.read_text().endswith("""ci = {gpu = ["none"]}\n\n[tool.other]\nkeep = 'me'\n""")
+
     def test_a_mistake_writes_nothing(self):
         write("pyproject.toml", "[project]\nname = 'me'\n")
         cli("init", "--gpu", "h100", "--extra", "nope", status=2)

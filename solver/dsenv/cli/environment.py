@@ -151,7 +151,7 @@ def run(prefix: str, sync: bool, env: str | None, smoke: bool, command: tuple[st
 
     generations = Generations.at(prefix)
     origin = read_origin(generations.current) if generations.current else None
-    is_other = bool(env) and (not origin or origin.env != env)
+    is_other = bool(env) and (not origin or (origin.env or "default") != env)
     if sync and (not generations.current or is_other or warning()):
         project = open_project(options.in_project(LOCK), prefix, env, table=os.environ.get("DSENV_TABLE"), smoke=smoke)
         outcome = project.sync()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,7 +17,7 @@ from dsenv.cli.terminal import Terminal, print_json, printable, say
 if TYPE_CHECKING:
     from dsenv.context import Context
     from dsenv.fetch.site import Site
-    from dsenv.lock.explain import Explainer, Key
+    from dsenv.lock.explain import Explainer, Hold, Key
     from dsenv.lock.model import LockedFile, Locks
 
 _MOST_PATHS = 8
@@ -128,7 +128,7 @@ def _why_lines(opened: _Opened, key: Key) -> Iterator[str]:
     if len(paths) > _MOST_PATHS:
         yield f"  and {len(paths) - _MOST_PATHS} more, which `dsenv tree --invert {key[1]}` shows"
     if holds := explainer.holds(key):
-        yield "It cannot be just any newer release, because:"
+        yield "Newer releases are limited:"
         yield from (f"  {hold.text}" for hold in holds)
     else:
         yield f"Nothing in the lock holds it back. If there is a newer one: {opened.solve_command('-P', key[1])}"
@@ -233,10 +233,7 @@ def outdated(everything: bool, as_json: bool, **place: Any) -> None:
         print_json({"env": name, "packages": list(map(asdict, found))})
         return
     shown = [one for one in found if everything or one.asked or one.allowed != one.version]
-    rows = [
-        (one.name, one.version, one.allowed or "dropped", one.newest, "; ".join(hold.text for hold in one.held_by))
-        for one in shown
-    ]
+    rows = [(one.name, one.version, one.allowed or "dropped", one.newest, _shortened(one.held_by)) for one in shown]
     if rows:
         _echo(columns([("package", "locked", "upgrade", "newest", "held back because"), *rows], indent=""))
     if len(shown) < len(found):
@@ -245,3 +242,7 @@ def outdated(everything: bool, as_json: bool, **place: Any) -> None:
         say("hint", f"Upgrade them all: {opened.solve_command('-U')}")
     elif not found:
         click.echo("Every package is at its newest release.")
+
+
+def _shortened(holds: Sequence[Hold]) -> str:
+    return f"{holds[0].text} (and {len(holds) - 1} more)" if len(holds) > 1 else "".join(hold.text for hold in holds)

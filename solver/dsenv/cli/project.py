@@ -184,7 +184,9 @@ def outcome_lines(project: Project, outcome: Outcome, *, dry_run: bool = False) 
         yield from render_solved.stack_lines(outcome.locks, table)
     elif outcome.locks is not outcome.before:
         yield from render_solved.change_lines(outcome.before, outcome.locks, table)
-    if report:
+    if report and report.repeated:
+        yield "The environment is in a state that has passed its proof before."
+    elif report:
         yield from render.report_lines(report)
     if report and report.failed:
         yield "Nothing was changed."

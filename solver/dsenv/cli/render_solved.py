@@ -33,17 +33,22 @@ def stack_lines(locks: Locks, table: Table) -> Iterator[str]:
 
 def change_lines(before: Locks, locks: Locks, table: Table) -> Iterator[str]:
     """Yield what `dsenv diff` shows, without what merely follows from it. Without a lock before, all is new."""
-    from dsenv.lock.diff import compare_all
+    from dsenv.lock.choose import DEFAULT
+    from dsenv.lock.diff import Difference, compare_all
 
     first = next(iter(locks.values()))
     empty = {name: replace(first, conda=(), pypi=(), direct=(), recipes=()) for name in locks}
-    difference = compare_all(before or empty, locks, table)
+    if "" in before and len(locks) > 1:
+        before = {DEFAULT if DEFAULT in locks else next(iter(locks)): before[""]}
+    added = [name for name in locks if name not in before] if before and locks.keys() & before.keys() else []
+    difference = compare_all(before or empty, {name: locks[name] for name in locks if name not in added}, table)
     sections = {
         title: tuple(change for change in changes if change.name != "content of the files")
         for title, changes in difference.sections.items()
         if not title.endswith("links")
     }
-    shown = replace(difference, sections={title: changes for title, changes in sections.items() if changes})
+    headlines = (*(f"adds the environment {name}" for name in added), *difference.headlines)
+    shown = Difference(headlines, {title: changes for title, changes in sections.items() if changes})
     yield from map(printable, render_diff.text_lines(shown))
     if not shown:
         yield "No package changes."

@@ -6,7 +6,7 @@ from dsenv.context import Context
 from dsenv.errors import NoFitError
 from dsenv.install.generations import Generations
 from dsenv.install.origin import read_origin
-from dsenv.lock.choose import choose_for
+from dsenv.lock.choose import DEFAULT, choose_for
 from dsenv.lock.fit import misfits
 from dsenv.lock.manifest_fit import command_to_add
 from dsenv.lock.model import Lock, Locks
@@ -27,8 +27,9 @@ def pick_environment(
         raise NoFitError("wrong-machine", "The lock is for Linux with glibc, which this machine is not.")
     machine = Machine(platform, glibc) if ignore_gpu else detect_machine(context.table)
     origin = read_origin(generations.current) if generations.current else None
-    if origin and origin.env in locks and not misfits(locks[origin.env], machine, context.table):
-        return locks[origin.env]
+    installed = locks.get(origin.env or DEFAULT) if origin else None
+    if installed and not misfits(installed, machine, context.table):
+        return installed
     if ignore_gpu:  # it is for other nodes, which have GPUs if any environment has
         locks = {name: lock for name, lock in locks.items() if lock.target.gpus} or locks
     command = command_to_add(lock_file, "here", "--gpu auto" if machine.gpus else "--gpu none")

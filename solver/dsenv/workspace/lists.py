@@ -199,7 +199,15 @@ def editing(drafts: Drafts, path: Path, keys: Sequence[str]) -> Iterator[Any]:
         if not isinstance(table, dict):
             raise InputError("bad-input", f"{shown(path)}: {'.'.join(keys[:depth])} must be a table.")
     yield table
-    drafts.write(path, tomlkit.dumps(document))
+    drafts.write(path, _with_gaps_of(drafts.read(path), tomlkit.dumps(document)))
+
+
+def _with_gaps_of(old: str, new: str) -> str:
+    """tomlkit puts a new table after the blank line that belonged to the next one. Give that one its line back."""
+    for heading in re.findall(r"\n\n((?:#.*\n)*\[.*\]\n)", old):
+        if f"\n\n{heading}" not in new:
+            new = new.replace(f"\n{heading}", f"\n\n{heading}", 1)
+    return new
 
 
 def _as_spelt(table: dict[str, Any], key: str) -> str:
