@@ -112,6 +112,8 @@ class Generations:
     def switch_to(self, generation: Environment, progress: Progress) -> None:
         """Make the generation the current one. Then remove those that neither a job nor a rollback needs."""
         before = self.current
+        if before and (before == self.whole or before.prefix.name == _OF_FORMAT_1):
+            jobs.refuse_while_used(before)
         jobs.start_noting(generation)
         if before == self.whole:
             generation.predecessor.write_text(_OF_FORMAT_1)

@@ -12,7 +12,7 @@ import stat
 import time
 from pathlib import Path
 
-from dsenv.errors import InputError
+from dsenv.errors import InputError, NoFitError
 from dsenv.install.environment import Environment
 from dsenv.runtime.hook import host_key, start_time
 
@@ -39,6 +39,16 @@ def possible_user(generation: Environment) -> str:
         elif time.time() - note.lstat().st_mtime < longest_job_seconds():  # whether it has ended cannot be seen
             return f"a job on {host.rpartition('.')[0]}"
     return ""
+
+
+def refuse_while_used(of_format_1: Environment) -> None:
+    """The Python of such an environment does not hold on to its own files, so a switch would change them under it."""
+    if process := local_process(of_format_1):
+        message = (
+            f"Process {process} runs from {of_format_1.home}. An earlier dsenv made that environment, and it cannot "
+            "be kept for the process while it is updated. Nothing was changed."
+        )
+        raise NoFitError("environment-in-use", message, "Wait for the process, or choose another place with -p.")
 
 
 def longest_job_seconds() -> int:

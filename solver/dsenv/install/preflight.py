@@ -47,12 +47,7 @@ def _is_free(path: Path) -> bool:
 
 def check_replaceable(environment: Environment) -> None:
     """Refuse to replace an environment of format 1 where that cannot be done safely."""
-    if process := jobs.local_process(environment):
-        message = (
-            f"Process {process} runs from {environment.prefix}. An earlier dsenv made that environment, and it cannot "
-            "be kept for the process while it is updated. Nothing was changed."
-        )
-        raise NoFitError("environment-in-use", message, "Wait for the process, or choose another place with -p.")
+    jobs.refuse_while_used(environment)
     if os.path.ismount(environment.prefix):
         message = f"{environment.prefix} is a mount point, so a successor cannot take its place. Nothing was changed."
         raise InputError("bad-prefix", message, f"Use a folder inside it, such as -p {environment.prefix}/env.")
