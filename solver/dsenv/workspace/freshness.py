@@ -22,10 +22,13 @@ from dsenv.workspace import verdicts
 def lock_file_of(environment: Environment) -> Path | None:
     """Return the lock that the environment was made from. A copy of a project does not follow the original's."""
     origin = read_origin(environment)
-    made_at = read_settings(environment).get("prefix")
-    if origin and made_at in (str(environment.prefix), str(environment.home)):
+    if origin and not _was_moved(environment):
         return Path(origin.lock_file) if origin.lock_file else None
     return environment.home.with_name(LOCK) if environment.home.name == PREFIX else None
+
+
+def _was_moved(environment: Environment) -> bool:
+    return read_settings(environment).get("prefix") not in (None, str(environment.prefix), str(environment.home))
 
 
 def warning_for(environment: Environment) -> str:
@@ -47,6 +50,8 @@ def _warning(environment: Environment, lock_file: Path) -> str:
     is_usual = environment.home == lock_file.with_name(PREFIX)
     name = lock_file.name if is_usual else str(lock_file)
     sync = "dsenv run --sync" if is_usual else f"dsenv run -p {shlex.quote(str(environment.home))} --sync"
+    if _was_moved(environment):
+        return f"The environment was made in another folder, and still uses that. `{sync} true` makes it anew."
     try:
         locks = read_locks(lock_file)
         if why := why_stale(lock_file, locks, load_table()):
