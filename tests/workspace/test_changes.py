@@ -102,6 +102,12 @@ def test_the_kept_torch_does_not_sink_a_new_package_to_an_ancient_release(projec
     assert (versions["engine"], versions["torch"][:5]) == ("1.0", "2.6.0")
 
 
+def test_what_will_be_compiled_is_said_first(project):
+    project.write_text(project.read_text().replace("driver = 535", "driver = 535\nno-prebuilt = true"))
+    cli("solve")
+    assert "To compile: causal-conv1d" in cli("add", "causal-conv1d", "--dry-run").stdout
+
+
 def test_two_adds_at_once_both_land(installed):
     children = [subprocess.Popen([*DSENV, "add", name, "--no-smoke"]) for name in ("other", "picky")]
     assert [child.wait(120) for child in children] == [0, 0]

@@ -13,7 +13,7 @@ import click
 
 from dsenv.cli import options, render, render_solved
 from dsenv.cli.machines import cluster_options
-from dsenv.cli.project import open_project, outcome_lines
+from dsenv.cli.project import announcing, open_project, outcome_lines
 from dsenv.cli.terminal import Terminal, print_json, say
 from dsenv.errors import InputError
 from dsenv.project.root import LOCK
@@ -154,8 +154,8 @@ def run(prefix: str, sync: bool, env: str | None, smoke: bool, command: tuple[st
     is_other = bool(env) and (not origin or (origin.env or "default") != env)
     if sync and (not generations.current or is_other or warning()):
         project = open_project(options.in_project(LOCK), prefix, env, table=os.environ.get("DSENV_TABLE"), smoke=smoke)
-        outcome = project.sync()
-        click.echo("\n".join(outcome_lines(project, outcome)), err=True)
+        outcome = announcing(project, on_stderr=True).sync()
+        click.echo("\n".join(outcome_lines(outcome)), err=True)
         if outcome.report and outcome.report.failed:
             return 1
     elif is_other and generations.current:

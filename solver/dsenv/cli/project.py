@@ -20,6 +20,7 @@ from dsenv.project.root import LOCK
 
 if TYPE_CHECKING:
     from dsenv.fetch.site import Site
+    from dsenv.lock.model import Locks
     from dsenv.model.request import Request
     from dsenv.smoke.report import Report
     from dsenv.workspace.editor import Editor, Section
@@ -163,6 +164,7 @@ def remove(names: tuple[str, ...], how: _Options, as_json: bool, **place: Any) -
 def _change(project: Project, edit: Callable[[Editor], None], how: _Options, as_json: bool) -> int:
     from dsenv.lock.diff import compare_all
 
+    project = announcing(project, on_stderr=as_json, dry_run=how.dry_run)
     outcome = project.change(edit, dry_run=how.dry_run, install=how.sync)
     has_failed = bool(outcome.report and outcome.report.failed)
     if as_json:
@@ -171,19 +173,31 @@ def _change(project: Project, edit: Callable[[Editor], None], how: _Options, as_
         is_written = not has_failed and not how.dry_run
         print_json({"written": is_written, "edits": outcome.notes, **asdict(difference), "report": report})
     else:
-        click.echo("\n".join(outcome_lines(project, outcome, dry_run=how.dry_run)))
+        click.echo("\n".join(outcome_lines(outcome, dry_run=how.dry_run)))
     if outcome.report and outcome.report.packages_failed:
         again = shlex.join(["dsenv", *sys.argv[1:], "--no-sync"])
         say("hint", f"To search for releases that work: {again} && {fix_command(project, outcome.report)}")
     return int(has_failed)
 
 
-def outcome_lines(project: Project, outcome: Outcome, *, dry_run: bool = False) -> Iterator[str]:
-    table, report = project.context.table, outcome.report
-    if not outcome.before and not dry_run:
-        yield from render_solved.stack_lines(outcome.locks, table)
-    elif outcome.locks is not outcome.before:
-        yield from render_solved.change_lines(outcome.before, outcome.locks, table)
+def announcing(project: Project, *, on_stderr: bool, dry_run: bool = False) -> Project:
+    """Return the project so that it prints what a solve changes, and what that will compile."""
+    table = project.context.table
+
+    def announce(before: Locks, locks: Locks) -> None:
+        if before or dry_run:
+            builds = dict.fromkeys(render_solved.build_lines_of(locks, table))
+            known = set(render_solved.build_lines_of(before, table))
+            lines = [*render_solved.change_lines(before, locks, table), *(one for one in builds if one not in known)]
+        else:
+            lines = list(render_solved.stack_lines(locks, table))
+        click.echo("\n".join(lines), err=on_stderr)
+
+    return replace(project, announce=announce)
+
+
+def outcome_lines(outcome: Outcome, *, dry_run: bool = False) -> Iterator[str]:
+    report = outcome.report
     if report and report.repeated:
         yield "The environment is in a state that has passed its proof before."
     elif report:

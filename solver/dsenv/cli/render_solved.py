@@ -17,18 +17,24 @@ if TYPE_CHECKING:
 
 
 def stack_lines(locks: Locks, table: Table) -> Iterator[str]:
-    from dsenv.lock.model import planned_builds
     from dsenv.resolve.environments import differing
     from dsenv.util.text import short_list
 
     for name, lock in locks.items():
-        native = {package.name: package.links.native for package in lock.python_packages if package.links.native}
         if len(locks) > 1:
             yield f"[{name}]"
         yield from render.stack_lines(lock.stack)
-        yield from build_lines(table, lock.stack, planned_builds(lock), native)
+        yield from build_lines_of({name: lock}, table)
     if apart := sorted(differing(locks.values()), key=lambda name: (name not in ("torch", "python"), name)):
         yield f"The environments differ in {short_list(apart)}. `dsenv why {apart[0]} --env NAME` tells why."
+
+
+def build_lines_of(locks: Locks, table: Table) -> Iterator[str]:
+    from dsenv.lock.model import planned_builds
+
+    for lock in locks.values():
+        native = {package.name: package.links.native for package in lock.python_packages if package.links.native}
+        yield from build_lines(table, lock.stack, planned_builds(lock), native)
 
 
 def change_lines(before: Locks, locks: Locks, table: Table) -> Iterator[str]:

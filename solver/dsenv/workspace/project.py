@@ -25,7 +25,7 @@ from dsenv.resolve.environments import Upgrade
 from dsenv.smoke.report import Report
 from dsenv.util.file_locks import exclusive_lock_on_all_nodes
 from dsenv.workspace.editor import Editor
-from dsenv.workspace.solving import solve_over
+from dsenv.workspace.solving import solve_over, warn_if_behind
 from dsenv.workspace.wishes import Flags
 
 
@@ -45,6 +45,8 @@ class Project:
     env: str | None = None
     smoke: bool = True
     ignore_gpu: bool = False
+    # It is given the locks before and after a solve, ahead of an installation that may be long.
+    announce: Callable[[Locks, Locks], None] = lambda before, after: None
 
     def change(self, edit: Callable[[Editor], None], *, dry_run: bool = False, install: bool = True) -> Outcome:
         """Edit, solve, install and prove. The files are written only just before the environment is switched."""
@@ -67,8 +69,8 @@ class Project:
         before = self._read_locks()
         if not before or why_stale(self.lock_file, before, self.context.table):
             return self.change(lambda editor: None)
-        creator = self._creator(self.context, before)
-        return Outcome(before, before, (), api.diagnosed(self.context, creator.create(self.generations)))
+        report = self._creator(self.context, before).create(self.generations, commit=lambda: None)
+        return Outcome(before, before, (), api.diagnosed(self.context, report))
 
     def _read_locks(self) -> Locks:
         return read_locks(self.lock_file) if self.lock_file.exists() else {}
@@ -90,6 +92,9 @@ class Project:
             previous = {name: replace(before[name], request=request) for name, request in editor.requests.items()}
         locks = solve_over(context, previous, manifest, Flags(), editor.base, Upgrade())
         outcome = Outcome(before, locks, tuple(editor.notes))
+        self.announce(before, locks)
+        if manifest:
+            warn_if_behind(context, locks, manifest)
         if dry_run:
             return outcome
         drafts.write(self.lock_file, dump_locks(locks))

@@ -56,11 +56,8 @@ def solve_for_file(
     base = base_of(path)
     locks = solve_over(context, previous, manifest, flags, base, upgrade)
     is_governed = path and manifest and path.resolve() == manifest.path.resolve().with_name(LOCK)
-    if manifest and is_governed and (behind := next(behind_manifest(locks, manifest, context.table), None)):
-        context.progress.warn(
-            f"The lock now differs from its manifest, and the next solve undoes that: {behind[1]}. "
-            f"To keep a change, use `dsenv add` or edit {manifest.name}."
-        )
+    if manifest and is_governed:
+        warn_if_behind(context, locks, manifest)
     if not any(lock.request.ds_configs for lock in locks.values()):
         _mention_ds_configs(context, manifest)
     return Solved(previous, locks)
@@ -92,6 +89,14 @@ def wishes_for(
         indexes = tuple(dict.fromkeys((*wish.request.indexes, *named)))
         wishes[name] = replace(wish, request=replace(wish.request, indexes=indexes))
     return wishes
+
+
+def warn_if_behind(context: Context, locks: Locks, manifest: Manifest) -> None:
+    if behind := next(behind_manifest(locks, manifest, context.table), None):
+        context.progress.warn(
+            f"The lock now differs from its manifest, and the next solve undoes that: {behind[1]}. "
+            f"To keep a change, use `dsenv add` or edit {manifest.name}."
+        )
 
 
 def _mention_ds_configs(context: Context, manifest: Manifest | None) -> None:
