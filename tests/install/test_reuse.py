@@ -1,10 +1,13 @@
 """What one `create` takes over from an earlier one."""
 
+import re
 import zipfile
 
 import dsenv
 from dsenv.install import fingerprint
+from dsenv.install.build_settings import toolchain_digest
 from dsenv.install.environment import Environment
+from dsenv.runtime.hook import TOOLCHAIN_PACKAGES
 from tests.support.commands import cli, plain_version, write
 from tests.support.packages import source_tree
 from tests.support.registry import PYTHON
@@ -34,3 +37,12 @@ def test_two_packages_of_one_archive_do_not_share_a_cached_wheel(solve, create):
                 archive.writestr(f"repo/{name}/{path}", text)
     create(solve(*(f"{name} @ ./repo.zip#subdirectory={name}" for name in ("first", "second"))))
     cli("run", "python", "-c", "import first, second")
+
+
+def test_only_the_toolchains_conda_packages_count_for_ops(solve, table):
+    plain, with_more, with_aio = solve(), solve(conda=["hmmer", "numpy"]), solve(ops=["async_io"])
+    assert toolchain_digest(plain) == toolchain_digest(with_more) != toolchain_digest(with_aio)
+    for_ops = [name for op in table.ops.values() for name in (*op.conda, *op.toolkit)]
+    for_ops += [f"{library.conda}-dev" for library in table.libraries]
+    of_real = ["gxx_impl_linux-64", "libstdcxx-devel_linux-aarch64", "sysroot_linux-64", "cuda-cccl_linux-64", "python"]
+    assert [name for name in (*for_ops, *of_real) if not re.fullmatch(TOOLCHAIN_PACKAGES, name)] == []
