@@ -260,7 +260,7 @@ def _allowed_releases(problem: Problem, part: Part) -> str:
     """Return a constraint for uv that admits just the releases of `part` that some stack has."""
     releases = sorted({row.release for row in problem.options[part]})
     fitting = []
-    answer = None
+    answer: Combination | None = None
     for release in releases:
         narrowed = problem.at_release(part, release)
         # The last answer mostly works with the next release too, and trying that is far quicker than a search.
