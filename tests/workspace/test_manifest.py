@@ -85,7 +85,7 @@ def test_check_notices_each_change_of_it(project):
     for old, new, said in (
         ("driver = 535", "driver = 570", "other machines"),
         ("RTX 4090", "A100", "other machines"),
-        ("driver = 535", "driver = 535\nconda = 'hmmer'", "`conda` in pyproject.toml is hmmer"),
+        ("driver = 535", "driver = 535\nconda = 'hmmer'", "`conda` in pyproject.toml has hmmer"),
         ("driver = 535", "environments.ci.gpu = 'none'", "the environment ci, which is not locked"),
     ):
         project.write_text(text.replace(old, new))
@@ -146,6 +146,21 @@ ci = {gpu = ["none"], conda = ["hmmer"]}
     def test_the_tables_around_it_stay_as_they_are(self, project):
         cli("init", "--env", "ci", "--gpu", "none")
         assert project.read_text().endswith("""ci = {gpu = ["none"]}\n\n[tool.other]\nkeep = 'me'\n""")
+
+    @pytest.mark.parametrize("pyproject", [None, "[build-system]\nrequires = []\n"])
+    def test_beside_a_setup_py_it_takes_that(self, pyproject):
+        write("setup.py", "setup(name='me', install_requires=['plain'])")
+        if pyproject:
+            write("pyproject.toml", pyproject)
+        cli("init", "--gpu", "none")
+        found = find_manifest(Path.cwd())
+        assert found.common.request.files == ("setup.py",) and "[project]" not in found.path.read_text()
+        assert Path("pyproject.toml").exists() == bool(pyproject)
+
+    def test_the_first_environment_keeps_its_flags_to_itself(self):
+        cli("init", "--env", "cluster", "--gpu", "h100", "--conda", "hmmer")
+        cli("init", "--env", "ci", "--gpu", "none")
+        assert [entry.request.conda for entry in find_manifest(Path.cwd()).environments.values()] == [("hmmer",), ()]
 
     def test_a_mistake_writes_nothing(self):
         write("pyproject.toml", "[project]\nname = 'me'\n")

@@ -49,6 +49,8 @@ def init(target: TargetOptions, request: Request, env: str | None, site: Site, t
 
     root = find_root()
     folder = Path(root) if env and manifest_files(root) else Path.cwd()
+    if folder != Path(root):
+        say("note", f"This starts a project of its own, inside the one at {root}.")
     flags = flags_of(target, replace(request, indexes=tuple(site.indexes)), site, env, table, folder)
     only_files = not replace(target, machines=()).given
     profiles = [os.path.relpath(name, folder) for name in target.machines] if only_files else []

@@ -76,13 +76,13 @@ def _differences(lock: Lock, entry: Entry, manifest: Manifest, table: Table) -> 
     for key, field in REQUEST_KEYS.items():
         wanted, locked = getattr(asked, field), getattr(lock.request, field)
         if set(wanted) != set(locked) if field in schema.INPUT_LISTS else wanted != locked:
-            yield f"`{key}` in {manifest.name} is {_shown(wanted)}, and it was solved for {_shown(locked)}"
+            yield f"`{key}` in {manifest.name} has {_shown(wanted)}, and the lock was solved with {_shown(locked)}"
     if not _agrees(entry.machines, folder, table, lock.target):
         yield f"{manifest.name} names other machines than it was solved for"
 
 
 def _shown(value: object) -> str:
-    return (", ".join(value) if isinstance(value, tuple) else str(value or "")) or "nothing"
+    return (", ".join(value) if isinstance(value, tuple) else str(value or "")) or "no value"
 
 
 def command_to_add(lock_file: str, name: str, target_flags: str) -> str:

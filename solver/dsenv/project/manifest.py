@@ -12,6 +12,7 @@ from typing import Any
 
 from dsenv.errors import InputError
 from dsenv.model.request import Request
+from dsenv.project.declarations import BAD_INPUT
 from dsenv.project.root import MANIFEST, PYPROJECT, manifest_files
 from dsenv.util.schema import Element
 from dsenv.util.text import parse_toml, read_text
@@ -20,6 +21,7 @@ BAD_MANIFEST = "bad-manifest"
 ENVIRONMENTS = "environments"
 ENVIRONMENT_NAME = r"[A-Za-z0-9][\w.-]{0,63}"
 REQUIREMENTS = "requirements.txt"
+SETUP_FILES = ("setup.cfg", "setup.py")
 # Each key with the field of Request that it fills. `packages` stands for the requirements on the command line.
 REQUEST_KEYS = {
     "requirement": "files",
@@ -146,6 +148,8 @@ def _text(value: Element) -> str:
         return str(value.value)
     if isinstance(value.value, float):
         value.fail("must be a string in quotes, as a number would lose its zeros")
+    if not value.text().strip():
+        value.fail("is empty")
     return value.text().strip()
 
 
@@ -172,13 +176,24 @@ def _entry(table: Element, values: dict[str, Any], usual_files: tuple[str, ...])
 
 def default_files(folder: Path, drafts: Mapping[Path, str] | None = None) -> tuple[str, ...]:
     """Return the file that a project's requirements are taken from when the manifest names none."""
-    text = (drafts or {}).get((folder / PYPROJECT).resolve())
-    if text or (folder / PYPROJECT).is_file():
-        text = text or read_text(folder / PYPROJECT, "input file")
-        lists_them = re.search(r"(?m)^\s*(dependencies\s*=|\[(dependency-groups|project\.opt|tool\.poetry\.dep))", text)
-        if lists_them or (re.search(r"(?m)^\[project\]", text) and not (folder / REQUIREMENTS).is_file()):
-            return (PYPROJECT,)
-    return (REQUIREMENTS,) if (folder / REQUIREMENTS).is_file() else ()
+    root = _pyproject(folder / PYPROJECT, drafts or {})
+    project, tools = root["project"], root["tool"]
+    from_elsewhere = tools["poetry"]["dependencies"] or tools["setuptools"]["dynamic"]["dependencies"]
+    if project["dependencies"] or from_elsewhere:
+        return (PYPROJECT,)
+    if (folder / REQUIREMENTS).is_file():
+        return (REQUIREMENTS,)
+    for name in SETUP_FILES:
+        if (folder / name).is_file() and re.search("install[-_]requires", read_text(folder / name, "input file")):
+            return (name,)
+    return (PYPROJECT,) if project or root["dependency-groups"] else ()
+
+
+def _pyproject(path: Path, drafts: Mapping[Path, str]) -> Element:
+    text, name = drafts.get(path.resolve()), os.path.relpath(path)
+    if text is None:
+        text = read_text(path, "input file") if path.is_file() else ""
+    return Element(parse_toml(text, name, BAD_INPUT), name, BAD_INPUT)
 
 
 def laid_over(request: Request, given: Request) -> Request:

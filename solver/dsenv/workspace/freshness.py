@@ -12,7 +12,7 @@ from dsenv.install.origin import read_origin
 from dsenv.lock.check import why_stale
 from dsenv.lock.read import read_lock, read_locks
 from dsenv.lock.write import dump_lock
-from dsenv.project.manifest import REQUIREMENTS
+from dsenv.project.manifest import REQUIREMENTS, SETUP_FILES
 from dsenv.project.root import LOCK, MANIFEST, PREFIX, PYPROJECT
 from dsenv.table.load import load_table
 from dsenv.util.text import noting_reads
@@ -37,7 +37,10 @@ def warning_for(environment: Environment) -> str:
     watched = [environment.origin, environment.settings]
     warning = ""
     if lock_file:
-        watched += [lock_file, *(lock_file.with_name(name) for name in (MANIFEST, PYPROJECT, REQUIREMENTS))]
+        watched += [
+            lock_file,
+            *(lock_file.with_name(name) for name in (MANIFEST, PYPROJECT, REQUIREMENTS, *SETUP_FILES)),
+        ]
         with noting_reads() as paths:
             warning = _warning(environment, lock_file) if lock_file.exists() else ""
         watched += paths

@@ -20,6 +20,8 @@ from dsenv.project.inputs import read_inputs, recordable
 from dsenv.project.manifest import (
     ENVIRONMENTS,
     REQUEST_KEYS,
+    REQUIREMENTS,
+    SETUP_FILES,
     TARGET_KEYS,
     default_files,
     find_manifest,
@@ -72,7 +74,7 @@ class Starter:
                 request, is_complete=bool(previous)
             )
             tables[name or (DEFAULT if len(own) > 1 else "")] = keys
-        common = tables.pop("", None) or _take_common(tables)
+        common = _take_common(tables) if len(tables) > 1 else tables.pop("", {})
         path = self._place(needs_list=not previous and not flags.request.files)
         with editing(self.drafts, path, _top(path)) as table:
             table.update(common)
@@ -83,7 +85,8 @@ class Starter:
     def _place(self, *, needs_list: bool) -> Path:
         """Return the manifest's file. A project that lists its requirements nowhere yet gets a pyproject.toml."""
         pyproject = self.folder / PYPROJECT
-        if needs_list and not pyproject.exists() and not default_files(self.folder):
+        # Beside a setup.py, a new [project] table would take the place of all that it says.
+        if needs_list and not any((self.folder / name).exists() for name in (PYPROJECT, REQUIREMENTS, *SETUP_FILES)):
             name = re.sub(r"[^a-z0-9]+", "-", self.folder.name.lower()).strip("-") or "project"
             self.drafts.write(pyproject, f'[project]\nname = "{name}"\nversion = "0.1.0"\ndependencies = []\n')
             return pyproject
