@@ -3,11 +3,12 @@
 from pathlib import Path
 
 import pytest
+import tomli
 
 import dsenv
 from dsenv.project.manifest import find_manifest
 from dsenv.workspace.editor import Editor, Section
-from tests.support.commands import write
+from tests.support.commands import cli, write
 from tests.support.packages import source_tree
 from tests.workspace.conftest import PYPROJECT
 
@@ -31,7 +32,8 @@ class TestPyproject:
         assert project.read_text() == PYPROJECT
 
     def test_a_new_range_takes_the_old_ones_place(self, project):
-        edited(("add", "Plain>=2", MAIN), ("add", "tool", MAIN), ("add", "plain", MAIN))
+        edited(("add", "Plain>=2", MAIN), ("add", "tool", MAIN))
+        edited(("add", "plain", MAIN))
         assert project.read_text() == PYPROJECT.replace("plain==1.0", "Plain>=2")
 
     def test_a_group_is_made_and_chosen(self, project):
@@ -49,6 +51,24 @@ class TestPyproject:
         assert (editor.requests[""].conda, editor.requests[""].requirements) == (("hmmer>=3",), ("./libs/lib",))
         editor = edited(("remove_conda", "hmmer"), ("remove", "lib", MAIN))
         assert not editor.requests[""].conda and not editor.requests[""].requirements
+
+    def test_dotted_keys_are_edited_rightly_or_not_at_all(self):
+        text = 'project.name = "me"\nproject.dependencies = ["plain"]\ntool.dsenv.gpu = "none"\n'
+        file = write("pyproject.toml", text)
+        edited(("add", "other", MAIN), ("add_conda", "hmmer"))
+        assert tomli.loads(file.read_text()) == {
+            "project": {"name": "me", "dependencies": ["plain", "other"]},
+            "tool": {"dsenv": {"gpu": "none", "conda": ["hmmer"]}},
+        }
+        file.write_text(text)
+        assert "dotted keys" in cli("init", "--env", "other", "--gpu", "h100", status=2).stderr
+        assert file.read_text() == text
+
+    def test_a_package_leaves_poetrys_extras_too(self):
+        text = '[tool.poetry.dependencies]\nplain = "*"\n[tool.poetry.extras]\nui = ["Plain"]\n[tool.dsenv]\n'
+        file = write("pyproject.toml", text)
+        edited(("remove", "plain", MAIN))
+        assert "lain" not in file.read_text()
 
     def test_poetrys_table(self):
         file = write("pyproject.toml", '[tool.poetry.dependencies]\nplain = "^1"  # why\ntool = "*"\n\n[tool.dsenv]\n')
@@ -84,6 +104,14 @@ class TestRequirementsFile:
         edited(("remove", "plain", MAIN), ("add", "tool>=1", MAIN), ("add", "other<2", MAIN))
         assert main.read_text().endswith('tool[a]>=1; os_name == "posix"\n')
         assert (base.read_text(), limits.read_text()) == ("other<2\n", "plain<3\n")
+
+    def test_what_is_ambiguous_is_refused(self):
+        file = write("requirements.txt", "plain==1.0; python_version < '3.9'\nplain>=2; python_version >= '3.9'\n")
+        for texts in (["plain<3"], ["other==1", "other==2"]):
+            with pytest.raises(dsenv.InputError, match=r"different markers|about one package"):
+                edited(*(("add", text, MAIN) for text in texts))
+        edited(("add", "plain<3; python_version>='3.9'", MAIN))
+        assert file.read_text() == "plain==1.0; python_version < '3.9'\nplain<3; python_version>='3.9'\n"
 
     def test_a_group_is_a_file_of_its_own(self):
         write("requirements.txt", "plain\n")

@@ -72,6 +72,8 @@ class _Options:
     def section(self) -> Section:
         from dsenv.workspace.editor import Section
 
+        if "" in (self.group, self.extra):
+            raise click.UsageError("A group or an extra needs a name.")
         if sum(map(bool, (self.group, self.extra, self.conda))) > 1:
             raise click.UsageError("Only one of --group, --extra and --conda can be given.")
         return Section(self.group or "", self.extra or "")
@@ -207,6 +209,7 @@ def outcome_lines(outcome: Outcome, *, dry_run: bool = False) -> Iterator[str]:
     if report and report.failed:
         yield "Nothing was changed."
     elif dry_run:
+        yield from (f"In a real run: {printable(note)}" for note in outcome.notes)
         yield "Nothing was written."
     else:
         yield from map(printable, outcome.notes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import os
 import re
 from collections.abc import Iterator
@@ -51,6 +52,7 @@ class Editor:
         self.base = lock_file.resolve().parent
         self.lock_file = lock_file
         self.notes: list[str] = []  # a sentence for each edit
+        self._added: dict[tuple[str, str], str] = {}  # by name and marker
         self._manifest = manifest
         self._locks = locks
         self._recorded = {
@@ -75,6 +77,7 @@ class Editor:
         if re.search(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]|\s#|\\$|^-", text.strip()):
             raise InputError("bad-requirement", f"{text!r} is not a requirement.")
         new = as_declared(text, Path.cwd(), editable=editable)
+        self._refuse_a_second(new)
         lists = self._lists(section)
         found = [(place, *entry) for place in lists if (entry := entry_to_replace(place, new))]
         for place, at, old in found:
@@ -114,6 +117,12 @@ class Editor:
         for place, at in reversed(found):
             place.change(at, None)
             self._note(f"Removed {name} from {place.label}.")
+
+    def _refuse_a_second(self, new: Declared) -> None:
+        """The later of two ranges would silently replace the earlier."""
+        earlier = self._added.setdefault((new.name or new.text, new.text.partition(";")[2]), new.text)
+        if earlier != new.text:
+            raise InputError("bad-request", f"{earlier} and {new.text} are about one package.", "Give it once.")
 
     def _append(self, place: EditableList, text: str, new: Declared, section: Section) -> None:
         """What the project's own file cannot hold goes under a key of the manifest."""
@@ -213,15 +222,19 @@ class Editor:
         for declared in self._gathered():
             for entry in (entry for entry in (*declared.requirements, *declared.conda) if entry.name == name):
                 hint = f"Run `dsenv remove {'--conda ' if entry in declared.conda else ''}{name}`."
-                if entry.location.file and self._files().get(Path(entry.location.file).resolve()) != "requirements.txt":
+                kind = self._files().get(Path(entry.location.file).resolve())
+                if kind == "uv.lock":
+                    hint = f"It is uv's. Run `uv remove {name} && dsenv solve -o {shown(self.lock_file)}`."
+                elif kind not in (None, "requirements.txt"):
                     hint = (
                         f"It is at {entry.location}. Remove it there, and run `dsenv solve -o {shown(self.lock_file)}`."
                     )
                 return InputError("not-asked-for", message, hint)
-        is_locked = any(
-            one.name == name for lock in self._locks.values() for one in (*lock.python_packages, *lock.conda)
-        )
-        return InputError("not-asked-for", message, f"`dsenv why {name}` tells what needs it." if is_locked else "")
+        packages = [one for lock in self._locks.values() for one in (*lock.python_packages, *lock.conda)]
+        if any(package.name == name for package in packages):
+            return InputError("not-asked-for", message, f"`dsenv why {name}` tells what needs it.")
+        close = difflib.get_close_matches(name, [package.name for package in packages if package.links.asked], n=1)
+        return InputError("not-asked-for", message, f"Did you mean {close[0]}?" if close else "")
 
     def _note(self, sentence: str) -> None:
         if sentence not in self.notes:

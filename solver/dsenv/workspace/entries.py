@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -40,9 +41,14 @@ def entries_for(place: EditableList, wanted: Declared) -> dict[int, Declared]:
 def entry_to_replace(place: EditableList, new: Declared) -> tuple[int, Declared] | None:
     """Of several entries for one package, only the one with the same marker is meant."""
     found = list(entries_for(place, new).items())
-    if len(found) == 1 and not _marker(new):
-        return found[0]
-    return next(((at, entry) for at, entry in found if _marker(entry) == _marker(new)), None)
+    same = [(at, entry) for at, entry in found if _marker(entry) == _marker(new)]
+    if same or _marker(new) or not found:
+        return same[0] if same else None
+    if len(found) > 1 and new.text != new.name:
+        message = f"{place.label} has {new.name} {len(found)} times, with different markers."
+        command = shlex.join(["dsenv", "add", f"{new.text} ; {_marker(found[-1][1])}"])
+        raise InputError("bad-requirement", message, f"Name the marker of the one that you mean: {command}")
+    return found[0]
 
 
 def _marker(entry: Declared) -> str:

@@ -11,9 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import tomli
 import tomlkit
 from packaging.utils import canonicalize_name
 from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import Array
 
 from dsenv.errors import InputError
 from dsenv.model.requirements import parse_requirement
@@ -116,19 +118,23 @@ class TomlList(EditableList):
         return [entry if isinstance(entry, str) else "" for entry in (value if isinstance(value, list) else [value])]
 
     def change(self, at: int, text: str | None) -> None:
+        if text and ";" in text and "'" not in text:
+            text = text.replace('"', "'")  # in a marker, which then needs no backslashes
+        expected = self.entries()
+        expected[at : at + 1] = [] if text is None else [text]
         with editing(self.drafts, self.path, self.keys[:-1]) as table:
             key = _as_spelt(table, self.keys[-1])
-            if not isinstance(table.get(key), list):
-                table[key] = [table[key]] if key in table else []
-            array = table[key]
-            if text is None:
+            array = table.get(key)
+            if not isinstance(array, Array) or (not array and "#" not in array.as_string()):
+                table[key] = tomlkit.item(expected).multiline(not self.key)
+            elif text is None:
                 del array[at]
             elif at < len(array):
                 array[at] = text
             else:
                 array.append(text)
-                if len(array) == 1 and not self.key:
-                    array.multiline(True)
+        if self.entries() != expected:
+            raise _cannot_edit(self.path, self.keys)
 
 
 @dataclass(frozen=True)
@@ -142,10 +148,10 @@ class PoetryTable(EditableList):
 
     def change(self, at: int, text: str | None) -> None:
         names = self.entries()
+        if text is None:
+            self._remove(names[at])
+            return
         with editing(self.drafts, self.path, self.keys) as table:
-            if text is None:
-                del table[names[at]]
-                return
             wanted = parse_requirement(text)
             name = names[at] if at < len(names) else wanted.name
             version = str(wanted.specifier) or "*"
@@ -154,6 +160,14 @@ class PoetryTable(EditableList):
                 table[name] = tomlkit.inline_table() if any(more.values()) else version
             if isinstance(table[name], dict):
                 table[name].update({"version": version} | {key: value for key, value in more.items() if value})
+
+    def _remove(self, name: str) -> None:
+        """Poetry refuses an extra that names a package that is not among the dependencies."""
+        with editing(self.drafts, self.path, self.keys[:-1]) as poetry:
+            del poetry["dependencies"][name]
+            for listed in poetry.get("extras", {}).values():
+                for entry in [entry for entry in listed if canonicalize_name(entry) == canonicalize_name(name)]:
+                    listed.remove(entry)
 
 
 @dataclass(frozen=True)
@@ -199,7 +213,20 @@ def editing(drafts: Drafts, path: Path, keys: Sequence[str]) -> Iterator[Any]:
         if not isinstance(table, dict):
             raise InputError("bad-input", f"{shown(path)}: {'.'.join(keys[:depth])} must be a table.")
     yield table
-    drafts.write(path, _with_gaps_of(drafts.read(path), tomlkit.dumps(document)))
+    text = _with_gaps_of(drafts.read(path), tomlkit.dumps(document))
+    try:
+        is_faithful = tomli.loads(text) == document.unwrap()
+    except tomli.TOMLDecodeError:
+        is_faithful = False
+    if not is_faithful:
+        raise _cannot_edit(path, keys)
+    drafts.write(path, text)
+
+
+def _cannot_edit(path: Path, keys: Sequence[str]) -> InputError:
+    """tomlkit misplaces some additions to a table that is written in dotted keys."""
+    message = f"dsenv cannot add to {'.'.join(keys)} as it is written in {shown(path)}. Nothing was changed."
+    return InputError("bad-input", message, "Give each table a heading of its own, in place of dotted keys.")
 
 
 def _with_gaps_of(old: str, new: str) -> str:
