@@ -4,7 +4,7 @@ import pytest
 
 import dsenv
 from dsenv.lock.model import locked_versions
-from tests.support.commands import write
+from tests.support.commands import cli, write
 from tests.support.registry import PYTHON
 
 
@@ -36,6 +36,8 @@ def test_uvs_outranks_the_projects_own_pin_and_check_agrees(solve):
     lock = solve(files=["pyproject.toml"])
     dsenv.write_lock(lock, "env.lock")
     assert locked_versions(lock)["plain"] == "1.0" and dsenv.check() == []
+    assert "plain==2.0 gives way to the override plain<2" in cli("solve", "-o", "env.lock").stderr
+    assert "your override is plain<2 (pyproject.toml:5)" in cli("why", "plain").stdout
     write("pyproject.toml", text.replace("plain<2", "plain<3"))
     assert [problem.code for problem in dsenv.check()] == ["stale"]
 

@@ -150,9 +150,10 @@ class Explainer:
             yield Hold("pin", f"you take it from {package.source}")
         own = [entry for entry in self._declared if entry.name == name and kind == "pypi"]
         written = {entry.text: f" ({entry.location})" if entry.location.file else "" for entry in own}
+        overrides = {entry.text for entry in own if entry.is_override}
         for text, place in (written or dict.fromkeys(package.links.asked, "")).items():
             if _has_ceiling(kind, text):
-                yield Hold("pin", f"you ask for {text}{place}", text)
+                yield Hold("pin", f"{'your override is' if text in overrides else 'you ask for'} {text}{place}", text)
         for dependent, need in self.dependents[key].items():
             for one in (one for one in need.split(" and ") if _has_ceiling(kind, one)):
                 yield Hold("package", f"{dependent[1]} {self.packages[dependent].version} needs {one}", one)

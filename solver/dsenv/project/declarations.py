@@ -52,6 +52,7 @@ class Declared:
     extras: str = ""  # of an unnamed one, with their brackets
     marker: str = ""  # of an unnamed one, with its semicolon
     editable: bool = False
+    is_override: bool = False
     conda_name: str = ""  # of a conda package that is taken from PyPI
 
     @property

@@ -52,7 +52,8 @@ def read_inputs(
     _apply_overrides(declared)
     request = _to_request(given, declared, name_of or (lambda address: UNNAMED))
     warnings = tuple(dict.fromkeys(declared.warnings))
-    entries = (*declared.requirements, *declared.constraints, *declared.overrides)
+    overrides = [replace(entry, is_override=True) for entry in declared.overrides]
+    entries = (*declared.requirements, *declared.constraints, *overrides)
     return Inputs(recordable(given), request, base, digest, _to_site(declared), warnings, entries)
 
 
@@ -67,6 +68,8 @@ def _apply_overrides(declared: Declarations) -> None:
         for at, entry in enumerate(declared.requirements):
             if entry.name == wanted.name and not parse_requirement(entry.text).url:
                 own = parse_requirement(entry.text)
+                if own.specifier.is_disjoint(wanted.specifier):
+                    declared.warn(entry.location, f"{entry.text} gives way to the override {override.text}")
                 own.specifier = SpecifierSet()
                 declared.requirements[at] = replace(entry, text=str(own))
         if wanted.url:
