@@ -7,8 +7,9 @@ import pytest
 from click.testing import CliRunner
 
 import dsenv
-from dsenv.cli.main import dsenv as command
+from dsenv.cli.commands import dsenv as command
 from dsenv.lock.model import locked_versions
+from dsenv.lock.read import read_locks
 from dsenv.repair.workbench import Failure, Verdict, Workbench
 from dsenv.smoke.blame import Blame
 from tests.support.commands import cli, plain_version, write
@@ -158,3 +159,12 @@ def test_a_lock_that_is_behind_its_inputs_is_refused(lock_file):
     lock_file(files=["requirements.txt"])
     write("requirements.txt", "old-user\nplain\n")
     assert "dsenv solve -o env.lock" in cli("fix", status=2).stderr
+
+
+def test_the_other_environments_get_the_same_fix(lock_file):
+    lock_file("old-user")
+    cli("solve", "-o", "env.lock", "--env", "ci", "--gpu", "none")
+    assert dsenv.fix(env="default").passed
+    locks = read_locks("env.lock")
+    assert {name: locked_versions(lock)["base-lib"] for name, lock in locks.items()} == {"default": "1.2", "ci": "1.2"}
+    assert dsenv.check() == [] and cli("run", "true").stderr == ""

@@ -84,6 +84,14 @@ def test_create_takes_the_one_that_fits(team, host):
     assert "dsenv create --env arm" in cli("create", "--env", "amr", status=2).stderr
 
 
+def test_a_node_that_the_installed_one_does_not_fit_is_told_which_does(team, host):
+    cli("create", "--no-smoke", "--env", "cluster")
+    stand_in_smi(host / "bin", [("NVIDIA GeForce RTX 4090", "8.9")], "580.95.05")
+    write(host / "bin/ssh", "#!/bin/sh\nexec sh -s\n", executable=True)
+    nodes = ("--hostfile", write("hostfile", "node-1 slots=1\n"))
+    assert "--env desktop -p" in cli("verify", *nodes, status=1).stdout and cli_json("check", *nodes)["ok"]
+
+
 def test_without_a_manifest_one_is_added_and_no_pin_goes_back(solve):
     dsenv.write_lock(solve("plain", gpu="h100", driver="580"), "env.lock")
     before = dsenv.read_lock("env.lock")
