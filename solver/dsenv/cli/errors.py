@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import shlex
@@ -76,4 +77,14 @@ def run_guarded(command: click.Command, name: str) -> NoReturn:
         if "--json" in sys.argv[1:]:
             print_json({"error": {"code": error.code, "message": error.message, "hint": error.hint}})
         status = error.exit_status
-    sys.exit(status or 0)
+    _leave(status or 0)
+
+
+def _leave(status: int) -> NoReturn:
+    """py-rattler's threads may still call into Python, and crash it if it is shutting down. So that is skipped."""
+    if "rattler" not in sys.modules:
+        sys.exit(status)
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError):
+            stream.flush()
+    os._exit(status)
