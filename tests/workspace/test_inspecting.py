@@ -51,6 +51,7 @@ def test_outdated(locked):
     rows = {row["name"]: row for row in cli_json("outdated")["packages"]}
     assert [rows["plain"][key] for key in ("version", "allowed", "newest", "held_by")] == ["1.0", "2.0", "2.0", []]
     assert rows["modern"]["held_by"][0]["cause"] == "glibc" and "driver" in str(rows["torch"]["held_by"])
+    assert rows["deepspeed"]["held_by"][0]["cause"] == "package"  # old-web's pydantic is too old for a newer one
     assert "tqdm" not in rows and "pydantic" not in cli("outdated").stdout
     assert "old-web 1.0 needs pydantic<2" in cli("outdated", "--all").stdout and dsenv.read_lock("env.lock") == locked
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import difflib
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -170,6 +171,8 @@ class Explainer:
         part = self._part(key)
         if part and (asked := getattr(self.lock.request, part, "")):
             yield Hold("pin", f"you ask for {part} {asked}")
+        if part and (demand := re.search(r"\(for ([^)]+)\)", self.lock.stack.reasons.get(part, ""))):
+            yield Hold("package", f"this release was chosen for {demand[1]}")
         if part in ("python", "gxx", "cuda"):
             yield Hold("rule", f"the stack has it: {self.lock.stack.reasons.get(part, '')}")
         rows = locked_rows(self.lock, self.table)

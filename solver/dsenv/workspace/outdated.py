@@ -88,7 +88,7 @@ def _holds(explainer: Explainer, key: Key, newest: Version, files: list[IndexFil
             return [Hold("glibc", f"{newest} needs glibc {glibc}, and the target has {target.glibc}")]
         return [Hold("rule", f"{newest} has no wheel for Python {python} on {target.platform}")]
     if key[1] in PACKAGE_PARTS:
-        return [Hold("rule", f"the table has no recorded build with {newest}")]
+        return [Hold("rule", f"the table has no recorded build with {newest}, or your other packages rule it out")]
     command = f"dsenv add --dry-run {key[1]}=={newest}"
     return [Hold("package", f"{newest} needs another Python or other packages; `{command}` tells which")]
 
