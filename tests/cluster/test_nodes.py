@@ -78,7 +78,7 @@ def test_verify_runs_once_on_each_kind_of_node(nodes_of, solve, create):
         (["rtx-1", "rtx-2"], "rtx-1"),
     ]
     # Nothing in the tiny registries compiles, so each node comes back with the same real error.
-    assert all("No module named 'torch.utils'" in kind["report"]["error"] for kind in report["kinds"])
+    assert all("has no attribute 'cuda'" in kind["report"]["error"] for kind in report["kinds"])
     assert "capability 8.9" in Path(report["kinds"][2]["report"]["log"]).read_text()
     table = cli("verify", *nodes_of("mixed"), status=1).stdout
     assert re.search(r"failed +none +k80 +k80 +Tesla K80", table) and "The lock does not fit k80: " in table

@@ -150,7 +150,7 @@ class TestPeers:
         assert f"release {lock.stack.cuda}" in run(tmp_path / "env/bin/nvcc", "--version").stdout
 
     def test_micromamba_activates_a_dsenv_environment(self, peers, lock, create):
-        prefix = create(lock)
+        prefix = create(lock).parents[1]
         script = f'eval "$({peers["micromamba"]} shell hook -s bash)"; micromamba activate {prefix}; echo $CUDA_HOME; '
         said = run("bash", "-c", script + "micromamba deactivate; echo $CUDA_HOME", env={"CUDA_HOME": "/other"})
         assert said.stdout.split() == [str(prefix), "/other"]

@@ -55,10 +55,15 @@ class FillsAt(dsenv.Progress):
         return super().step(title, *arguments)
 
 
-@pytest.mark.parametrize("moment", ["Fetching", "Installing conda", "wheels", "Building kernels", "Building ops"])
+WHOLE = ("Installing conda", "wheels")  # steps that an update leaves out
+
+
+@pytest.mark.parametrize(
+    "moment", ["Linking", "Fetching", "Updating conda", *WHOLE, "Building kernels", "Building ops"]
+)
 def test_at_any_step_the_previous_environment_stays(disk, solve, create, mirror, moment):
     create(solve("plain==1.0"))
-    lock = solve("plain==2.0", "kernels", conda=["hmmer"])
+    lock = solve("plain==2.0", "kernels", conda=["hmmer"], gxx="12" if moment in WHOLE else "")
     with pytest.raises(dsenv.SurroundingsError) as refusal:
         dsenv.create(lock, progress=FillsAt(moment, disk / "ballast"))
     assert refusal.value.code == "disk-full", refusal.value.message
@@ -112,10 +117,10 @@ def test_what_cannot_be_deleted_blocks_no_create(disk, solve, create):
     busy = create(solve("plain==1.0")) / "in-use"
     busy.mkdir()
     run("mount", "-t", "tmpfs", "dsenv-test", busy)
-    for version in ("2.0", "1.0"):
+    for version in ("2.0", "1.0", "2.0"):
         create(solve(f"plain=={version}"))
         assert plain_version() == version
-    assert [os.listdir(waste) for waste in Path().glob(".dsenv.dsenv-waste-*")] == [["in-use"]]
+    assert [os.listdir(waste) for waste in Path().glob(".dsenv/.generations/*.dsenv-waste-*")] == [["in-use"]]
 
 
 def test_ops_are_not_built_where_they_cannot_be_loaded(disk):

@@ -168,7 +168,9 @@ def test_another_environment_reuses_the_ops_and_still_checks_them(project):
     assert not repeated and steps["fused_adam for 8.9"] == "reused an earlier build for sm_89, linked and loaded"
     assert steps["cpu_adam for 8.9"].startswith("reused") and "match torch.optim.AdamW" in steps["cpu_adam steps"]
     library = next(project.glob("other/dsenv/extensions/*/cpu_adam/*.so")).read_bytes()
-    assert b"/other/.generations/00001/lib\0" in library and b"/.dsenv/" not in library  # its search path
+    assert (
+        b"/other/.generations/00001/lib\0" in library and b"/.dsenv/.generations/00001/lib\0" not in library
+    )  # its search path
     assert details("plain.lock", "-p", "other") == (True, steps)
 
     header = project / f"other/lib/python{lock.stack.python}/site-packages/deepspeed/ops/csrc/includes/cpu_adam.h"

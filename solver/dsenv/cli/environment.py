@@ -163,8 +163,9 @@ def run(prefix: str, sync: bool, env: str | None, smoke: bool, command: tuple[st
         raise InputError("unknown-env", f"{prefix} does not hold the environment {env}.", f"Switch to it: {again}")
     if line := warning():
         say("warning", line)
-    log.debug("run: %s", shlex.join(command))
-    start(str(generations.require_current().prefix), list(command))
+    environment = generations.require_current()
+    log.debug("run: %s", shlex.join([*environment.launcher(), *command]))
+    start(str(environment.prefix), list(command))
     return 0
 
 

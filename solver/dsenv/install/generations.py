@@ -176,8 +176,9 @@ class Generations:
                 log.debug("decided: keep %s for %s", generation.prefix, user)
                 continue
             self._remove(generation, progress)
-            with suppress(OSError):  # a notebook's kernel or a queued job may have stored the path
-                generation.prefix.symlink_to(CURRENT)
+            if generation.prefix.name.isdecimal():  # and not what an earlier removal has left
+                with suppress(OSError):  # a notebook's kernel or a queued job may have stored the path
+                    generation.prefix.symlink_to(CURRENT)
 
     def _remove(self, generation: Environment, progress: Progress) -> None:
         if generation.is_ours:
