@@ -45,7 +45,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# Beside pixi, conda-lock and the by-hand recipe. It takes 40 minutes and 30 GB; see docs/reference/speed.md.
+# Beside pixi, conda-lock and the by-hand recipe. It takes an hour and 50 GB; see docs/reference/speed.md.
 bench: .venv/installed
 	$(BIN)/python -m bench $(ARGS)
 

@@ -30,7 +30,7 @@ PARTS = {
 @click.option("--runs", default=3, show_default=True, help="Runs of each slow measurement.")
 # conda-lock finds no wheel for the CUDA libraries of recent torch releases.
 @click.option("--pin", "pins", multiple=True, default=["torch==2.5.1"], show_default=True, help="Steers the stack.")
-@click.option("--work", default="build/bench", show_default=True, type=click.Path(path_type=Path), help="Needs 30 GB.")
+@click.option("--work", default="build/bench", show_default=True, type=click.Path(path_type=Path), help="Needs 50 GB.")
 def main(parts: tuple[str, ...], runs: int, pins: tuple[str, ...], work: Path) -> None:
     """Measure PARTS (default: all), and print the table of docs/reference/speed.md."""
     work.mkdir(parents=True, exist_ok=True)
