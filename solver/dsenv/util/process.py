@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -81,7 +82,7 @@ def run(
     try:
         child = subprocess.Popen(
             words,
-            env=env,
+            env=_without_jobserver(os.environ if env is None else env),
             cwd=cwd,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -98,6 +99,14 @@ def run(
     name = os.path.basename(words[0])
     log.debug("run: %s ended with status %d after %.2f s", name, result.status, time.monotonic() - start)
     return result
+
+
+def _without_jobserver(env: Mapping[str, str]) -> dict[str, str]:
+    """Under `make -j`, MAKEFLAGS names descriptors that a child does not get. ninja takes that for an error."""
+    variables = dict(env)
+    if "MAKEFLAGS" in variables:
+        variables["MAKEFLAGS"] = re.sub(r"\s*--jobserver-\S+", "", variables["MAKEFLAGS"])
+    return variables
 
 
 def _wait_for(child: subprocess.Popen[str], stdin: str, timeout: float | None) -> Result:
