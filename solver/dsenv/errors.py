@@ -2,20 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-_USER_AND_PASSWORD = re.compile(r"(?<=://)(?:[^/\s]{1,2048}|[\w.-]{1,64}:(?!\d+/)[^@\s]{1,256})@")
-_CONDA_TOKEN = re.compile(r"(?<=/t/)[\w-]{8,}(?=/)")
-_SIGNED_QUERY = re.compile(r"(?i)(?<=[?&])([\w-]{0,40}(?:token|key|signature|credential|password|secret|sig))=[^&\s]+")
-
-
-def redact(text: str) -> str:
-    """Mask the credentials that URLs can carry: user info, conda tokens and signed queries."""
-    text = _USER_AND_PASSWORD.sub("***@", text)
-    text = _CONDA_TOKEN.sub("***", text)
-    return _SIGNED_QUERY.sub(r"\1=***", text)
+from dsenv.masking import redact
 
 
 class DsenvError(Exception):

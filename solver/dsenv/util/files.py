@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from dsenv.errors import surroundings_error
+from dsenv.errors import InputError, surroundings_error
 
 PACKAGE = Path(__file__).parents[1]
 _CHUNK = 1 << 18  # fits the CPU's cache
@@ -25,9 +25,21 @@ def data_file(name: str) -> Path:
 
 
 def cache_dir() -> Path:
+    if named := os.environ.get("DSENV_CACHE_DIR"):
+        return Path(expand_home(named)).absolute()
+    if not os.environ.get("XDG_CACHE_HOME") and os.path.expanduser("~") == "~":
+        raise InputError("no-home", "This user has no home folder for the cache.", "Set DSENV_CACHE_DIR, or HOME.")
     import platformdirs
 
-    return Path(os.environ.get("DSENV_CACHE_DIR") or platformdirs.user_cache_dir("dsenv")).absolute()
+    return Path(expand_home(platformdirs.user_cache_dir("dsenv"))).absolute()
+
+
+def expand_home(path: str | Path) -> str:
+    """Replace a leading ~. Refuse one that stands for no folder, as a folder of that name would be made."""
+    expanded = os.path.expanduser(path)
+    if expanded.startswith("~"):
+        raise InputError("no-home", f"{path} starts with a home folder that does not exist.", "Give the whole path.")
+    return expanded
 
 
 def file_digest(path: str | Path, algorithm: str = "sha256") -> str:

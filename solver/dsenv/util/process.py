@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dsenv.errors import redact
+from dsenv.masking import redact
 from dsenv.util.log import log
 from dsenv.util.threads import check_stopped, when_stopped
 

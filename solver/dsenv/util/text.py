@@ -52,6 +52,8 @@ def noting_reads() -> Iterator[list[Path]]:
         yield paths
     finally:
         _paths_read.reset(token)
+        if (outer := _paths_read.get()) is not None:
+            outer.extend(paths)
 
 
 def read_text(path: Path, what: str) -> str:
