@@ -91,9 +91,9 @@ def mirror(serve, monkeypatch):
 def solve(mirror):
     """Solve for an RTX 4090 on driver 535, with the one Python that the tiny channel really has."""
 
-    def solve(*requirements, gpu="4090", driver="535", platform=None, keep=None, **request):
+    def solve(*requirements, gpu="4090", driver="535", platform=None, keep=None, site=None, **request):
         request = dsenv.Request(requirements=requirements, **{"python": registry.PYTHON} | request)
-        return dsenv.solve(dsenv.target(gpu, driver=driver, platform=platform), request, keep=keep)
+        return dsenv.solve(dsenv.target(gpu, driver=driver, platform=platform), request, keep=keep, site=site)
 
     return solve
 

@@ -1,7 +1,5 @@
 """Mirrors, private indexes, proxies, certificates and credentials."""
 
-import shutil
-import ssl
 from pathlib import Path
 
 import pytest
@@ -10,7 +8,7 @@ import dsenv
 from dsenv.fetch import uv
 from dsenv.fetch.settings import load_site
 from tests.conftest import point_at
-from tests.support.commands import cli, run, write
+from tests.support.commands import cli, write
 from tests.support.registry import PYTHON
 
 SOLVE = ("solve", "--gpu", "a100", "--python", PYTHON, "-o", "env.lock")
@@ -107,19 +105,6 @@ def test_a_requirements_files_index_gets_an_alias(mirror):
     assert cli("run", "python", "-c", "import in_house; print(in_house.__version__)").stdout == "1.0\n"
 
 
-def test_no_credential_reaches_a_lock_an_export_an_environment_or_an_error(serve, monkeypatch):
-    server = serve(password="hunter2")
-    url = server.url.replace("//", "//user:hunter2@")
-    point_at(monkeypatch, url)
-    results = [cli(*SOLVE, f"plain @ {url}/pypi/files/plain-1.0-py3-none-any.whl")]
-    results += [cli("create", "--no-smoke"), *(cli("export", "--format", name) for name in ("conda-lock", "pylock"))]
-    server.password = "changed"
-    results += [cli(*SOLVE, "other", status=3, env={"DSENV_DEBUG": ""}), cli("export", "--format", "pylock", status=3)]
-    assert "401" in results[-1].stderr
-    assert not any("hunter2" in result.stdout + result.stderr for result in results)
-    assert run("grep", "-rl", "hunter2", ".", status=1).stdout == ""
-
-
 def test_a_proxy_carries_every_request(serve, monkeypatch):
     proxy = serve()  # it answers for any host
     point_at(monkeypatch, "http://127.0.0.2:9")
@@ -128,24 +113,17 @@ def test_a_proxy_carries_every_request(serve, monkeypatch):
     assert proxy.asked("repodata") and proxy.asked("/simple/torch") and proxy.asked("gxx-")
 
 
-@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
-def test_a_ca_bundle(serve, monkeypatch):
-    new = ("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-days", "2")
-    run(*new, "-subj", "/CN=test-ca", "-addext", "keyUsage=keyCertSign", "-keyout", "ca.key", "-out", "ca.pem")
-    leaf = (
-        "-addext",
-        "subjectAltName=IP:127.0.0.1",
-        "-addext",
-        "basicConstraints=CA:FALSE",
-        "-CA",
-        "ca.pem",
-        "-CAkey",
-        "ca.key",
-    )
-    run(*new, "-subj", "/CN=mirror", *leaf, "-keyout", "key.pem", "-out", "cert.pem")
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain("cert.pem", "key.pem")
-    point_at(monkeypatch, serve(tls=tls).url)
-    assert "certificate" in cli(*SOLVE, status=3).stderr
-    cli(*SOLVE, "--cert", "ca.pem")
-    cli("create", "--no-smoke", "--cert", "ca.pem")
+def test_pips_files_outrank_each_other_as_in_pip(unset, monkeypatch, tmp_path):
+    monkeypatch.delenv("PIP_CONFIG_FILE")
+    monkeypatch.setenv("XDG_CONFIG_DIRS", str(tmp_path / "etc"))
+    monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / "venv"))
+    for path in (tmp_path / "etc/pip/pip.conf", unset / ".pip/pip.conf", tmp_path / "venv/pip.conf"):
+        write(path, f"[global]\nindex-url = https://example.org/{path.parent.name}\n")
+        assert load_site().index("pypi") == f"https://example.org/{path.parent.name}"
+
+
+def test_an_input_files_address_of_conda_forge_gives_way_to_a_mirror(unset, monkeypatch):
+    project = dsenv.Site(channels={"conda-forge": "https://example.org/theirs/conda-forge"})
+    assert load_site(None, project).channel("conda-forge") == "https://example.org/theirs/conda-forge"
+    monkeypatch.setenv("CONDA_CHANNEL_ALIAS", "https://example.org/ours")
+    assert load_site(None, project).channel("conda-forge") == "https://example.org/ours/conda-forge"

@@ -77,3 +77,12 @@ def hide_real_gpu(monkeypatch, folder):
     monkeypatch.setenv("PATH", str(folder / "bin"), prepend=":")
     monkeypatch.setenv("DSENV_SYSTEM_ROOT", str(folder / "root"))
     return folder / "bin"
+
+
+def files_with(text, *folders):
+    """The files under these folders that hold the text."""
+    found = []
+    for path in (path for folder in folders for path in Path(folder).rglob("*")):
+        if path.is_file() and not path.is_symlink() and text.encode() in path.read_bytes():
+            found.append(str(path))
+    return found

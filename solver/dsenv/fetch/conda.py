@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import os
 import re
+import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import rattler
@@ -16,38 +15,19 @@ from rattler import exceptions
 
 from dsenv.errors import DsenvError, InputError, NoFitError, SurroundingsError
 from dsenv.fetch import query_cache
-from dsenv.fetch.http import NETWORK_HINT, RETRIES
+from dsenv.fetch.conda_client import Stalled, make_client, plain_channel_url, run_async
+from dsenv.fetch.http import NETWORK_HINT, Http, network_error, timeout_error
+from dsenv.fetch.login_pages import ACCESS_DENIED, LOGIN_HINT, is_web_page, login_page_error
 from dsenv.fetch.site import Site
+from dsenv.fetch.urls import local_path
+from dsenv.fetch.waiting import timeout
 from dsenv.util.files import cache_dir
 from dsenv.util.log import log
-from dsenv.util.threads import when_stopped
+from dsenv.util.threads import in_parallel
 
 CONDA_FORGE = "conda-forge"
 CONDA_CONFLICT = "conda-conflict"
 T = TypeVar("T")
-
-
-def run_async(work: Callable[[], Awaitable[T]]) -> T:
-    """Run one of py-rattler's coroutines from plain code, also inside a notebook's running event loop."""
-
-    async def stoppable() -> T:
-        loop = asyncio.get_running_loop()
-        task = asyncio.ensure_future(work())
-        with when_stopped(lambda: loop.call_soon_threadsafe(task.cancel)):
-            return await task
-
-    if not _has_running_loop():
-        return asyncio.run(stoppable())
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(asyncio.run, stoppable()).result()
-
-
-def _has_running_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
 
 
 def parse_spec(spec: str) -> rattler.MatchSpec:
@@ -62,25 +42,21 @@ def dependencies(record: rattler.RepoDataRecord) -> list[tuple[str, str]]:
     return [(spec.name.normalized or "", spec.version or "") for spec in map(parse_spec, record.depends)]
 
 
-def plain_channel_url(url: str) -> str:
-    """Return a channel's address without credentials, and spelt the way py-rattler spells it."""
-    return re.sub(r"(?<=://)[^/]*@|(?<=[^/])/t/[\w-]{8,}", "", rattler.Channel(url).base_url).rstrip("/")
-
-
 class Channels:
     """The conda channels of one site, for one platform."""
 
     def __init__(self, site: Site, platform: str) -> None:
         self.site = site
         self.subdirs = [rattler.Subdir(platform), rattler.Subdir("noarch")]
-        client = _client(site)
+        self._failures: dict[tuple[str, ...], SurroundingsError] = {}  # so that nobody waits twice
+        client = make_client(site)
         folder = cache_dir() / "repodata"
         self._cache_only = rattler.Gateway(folder, rattler.SourceConfig(cache_action="force-cache-only"), client=client)
         self._online = rattler.Gateway(folder, rattler.SourceConfig(), client=client)
 
     def name_of(self, record: rattler.RepoDataRecord, names: Iterable[str]) -> str:
         """Return which of the channels `names` a record came from."""
-        url = plain_channel_url(record.channel or "")
+        url = (record.channel or "").rstrip("/")
         return next(name for name in names if plain_channel_url(self.site.channel(name)) == url)
 
     def records(self, channel: str, packages: Iterable[str]) -> list[rattler.RepoDataRecord]:
@@ -123,11 +99,11 @@ class Channels:
         return self._ask(channels, list(specs), solve)
 
     def _channel(self, name: str) -> rattler.Channel:
-        return rattler.Channel(self.site.channel(name))
+        return rattler.Channel(plain_channel_url(self.site.channel(name)))
 
     def _spec(self, spec: str) -> rattler.MatchSpec:
         channel, _, rest = spec.rpartition("::")
-        return parse_spec(f"{self.site.channel(channel)}::{rest}" if channel else rest)
+        return parse_spec(f"{plain_channel_url(self.site.channel(channel))}::{rest}" if channel else rest)
 
     def _ask(self, channels: Sequence[str], specs: list[str], work: Callable[[rattler.Gateway], Awaitable[T]]) -> T:
         """Run `work` on the channels. If the same was asked a moment ago, the cached repodata alone answers."""
@@ -136,29 +112,54 @@ class Channels:
 
         def ask(gateway: rattler.Gateway, where: str) -> T:
             log.debug("request: by py-rattler, %s %s for: %s", where, " and ".join(addresses), ", ".join(specs))
-            return _with_own_errors(channels, lambda: work(gateway))
+            return self._with_own_errors(channels, lambda: work(gateway), is_online=gateway is self._online)
 
         if self.site.offline:
             return ask(self._cache_only, "the cached copy of")
         if query_cache.load(query, query_cache.max_age(self.site)):
             with contextlib.suppress(DsenvError):
                 return ask(self._cache_only, "the cached copy of")
-        result = ask(self._online, "the channels at")
+        if failure := self._failures.get(tuple(channels)):
+            raise failure
+        try:
+            result = ask(self._online, "the channels at")
+        except SurroundingsError as error:
+            self._failures[tuple(channels)] = error
+            raise
         query_cache.save(query, True)
         return result
 
+    def _with_own_errors(self, channels: Sequence[str], work: Callable[[], Awaitable[T]], *, is_online: bool) -> T:
+        try:
+            return run_async(work, _sign_of_life)
+        except exceptions.SolverError as error:
+            message = f"No set of conda packages from {', '.join(channels)} fits:\n{str(error).strip()}"
+            raise NoFitError(CONDA_CONFLICT, message) from error
+        except Stalled:
+            if len(channels) > 1:
+                in_parallel(self._try_directly, channels)
+            named = [f"the conda channel {name} at {self.site.channel(name)}" for name in channels]
+            raise timeout_error(" or ".join(named)) from None
+        except (exceptions.GatewayError, exceptions.FetchRepoDataError) as error:
+            message = f"Cannot read the conda channels {', '.join(channels)}: {error}"
+            if re.search(r"40[13] (Unauthorized|Forbidden)", message):
+                raise SurroundingsError(ACCESS_DENIED, message, LOGIN_HINT) from error
+            if is_online:
+                in_parallel(self._try_directly, channels)
+            raise SurroundingsError("network", message, NETWORK_HINT) from error
 
-def _client(site: Site) -> rattler.Client:
-    """py-rattler takes a proxy and a CA bundle only from the environment, at the moment when the client is made."""
-    variables = site.environment()
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
-        return rattler.Client.default_client(max_retries=RETRIES - 1, timeout=300)
-    finally:
-        for name in variables:
-            del os.environ[name]
-        os.environ.update(before)
+    def _try_directly(self, channel: str) -> None:
+        """Raise an error that names the channel if it cannot be reached, stalls, or sends a login page."""
+        url = f"{self.site.channel(channel)}/noarch/repodata.json"
+        if local_path(url):
+            return
+        with Http(self.site, retries=0).get(url, stream=True, allow=(401, 403, 404)) as response:
+            try:
+                start = next(response.iter_content(1024), b"")
+            except OSError as error:
+                raise network_error(url, error) from error
+        if response.ok and is_web_page(start):
+            raise login_page_error(f"The conda channel {channel} at {self.site.channel(channel)}")
 
 
 def _virtual_packages(glibc: Version, cuda: Version | None) -> list[rattler.GenericVirtualPackage]:
@@ -171,12 +172,11 @@ def _virtual_packages(glibc: Version, cuda: Version | None) -> list[rattler.Gene
     ]
 
 
-def _with_own_errors(channels: Sequence[str], work: Callable[[], Awaitable[T]]) -> T:
-    try:
-        return run_async(work)
-    except exceptions.SolverError as error:
-        message = f"No set of conda packages from {', '.join(channels)} fits:\n{str(error).strip()}"
-        raise NoFitError(CONDA_CONFLICT, message) from error
-    except (exceptions.GatewayError, exceptions.FetchRepoDataError) as error:
-        message = f"Cannot read the conda channels {', '.join(channels)}: {error}"
-        raise SurroundingsError("network", message, NETWORK_HINT) from error
+def _sign_of_life() -> object:
+    """Return what changes while py-rattler downloads into its cache, or solves."""
+    sizes = []
+    for folder, _, names in os.walk(cache_dir() / "repodata"):
+        for name in names:
+            with contextlib.suppress(OSError):
+                sizes.append(os.stat(f"{folder}/{name}").st_size)
+    return len(sizes), sum(sizes), int(time.process_time() / max(1, timeout() / 2))

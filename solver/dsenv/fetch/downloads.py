@@ -13,9 +13,11 @@ from pathlib import Path
 from typing import IO
 
 from dsenv.errors import InputError, SurroundingsError
-from dsenv.fetch.http import NETWORK_HINT, RETRIES, Http, backoff
+from dsenv.fetch.http import NETWORK_HINT, RETRIES, Http
+from dsenv.fetch.login_pages import Refused, is_web_page, login_page_error
 from dsenv.fetch.site import Site
-from dsenv.fetch.urls import local_path
+from dsenv.fetch.urls import CONDA_ENDINGS, local_path
+from dsenv.fetch.waiting import backoff
 from dsenv.util.files import cache_dir, file_digest
 from dsenv.util.log import log
 from dsenv.util.progress import Advance, ignore_progress
@@ -64,6 +66,10 @@ class PartialFile:
         """Append from `source` until the file has `size` bytes, or `source` ends."""
         while chunk := source.read(max(0, min(_CHUNK, size - self.size))):
             self.write(chunk)
+
+    def is_web_page(self) -> bool:
+        self._stream.seek(0)  # writing still appends
+        return is_web_page(self._stream.read(1024))
 
     def restart(self) -> None:
         self._stream.truncate(0)
@@ -162,6 +168,20 @@ class DownloadCache:
                 partial.restart()
                 partial.copy(stream, source.stat().st_size)
             return
+        try:
+            self._download_with_retries(url, partial)
+        except Refused as refusal:
+            if not url.endswith(CONDA_ENDINGS):
+                raise
+            from dsenv.fetch.conda_client import download_with_stored_login
+
+            log.debug("decided: %s Now py-rattler asks, with the logins that it has stored", refusal.message)
+            partial.restart()
+            if not download_with_stored_login(self.site, url, partial.write) or partial.is_web_page():
+                partial.restart()
+                raise
+
+    def _download_with_retries(self, url: str, partial: PartialFile) -> None:
         from requests import RequestException
 
         failures = 0
@@ -169,7 +189,7 @@ class DownloadCache:
             size_before = partial.size
             try:
                 self._resume(url, partial)
-                return
+                break
             except RequestException as error:  # the connection broke in mid-body
                 failures = 1 if partial.size > size_before + _HEADWAY else failures + 1
                 if failures > RETRIES:
@@ -177,6 +197,9 @@ class DownloadCache:
                     raise SurroundingsError("network", message, NETWORK_HINT) from error
                 log.debug("decided: the download of %s broke off at byte %d, and is resumed", url, partial.size)
                 time.sleep(backoff() * 2 ** (failures - 1))
+        if partial.is_web_page():
+            partial.restart()
+            raise login_page_error(url)
 
     def _resume(self, url: str, partial: PartialFile) -> None:
         headers = {"Accept-Encoding": "identity"}

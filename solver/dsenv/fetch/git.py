@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit, urlunsplit
 
 from dsenv.errors import InputError, SurroundingsError
 from dsenv.fetch.urls import fragment_options, without_credentials
+from dsenv.fetch.waiting import timeout
 from dsenv.util import process
 from dsenv.util.files import cache_dir, text_digest
 
@@ -74,26 +77,27 @@ def _clone(url: str, ref: str, folder: Path) -> str:
     """Check `ref` out into a new folder, and return its commit id."""
 
     def git(*arguments: str) -> None:
-        result = _run_git(folder, *arguments)
+        result = _run_git(folder, *arguments, url=url)
         if not result.ok:
             hint = "git's own credential helpers, ssh keys and url.insteadOf settings apply."
             raise SurroundingsError("git-failed", f"Cannot fetch {url} with git:\n{result.tail(5)}", hint)
 
     folder.mkdir()
     git("init", "--quiet")
-    git("remote", "add", "--", "origin", url)
-    if _run_git(folder, "fetch", "--depth=1", "--", "origin", ref or "HEAD").ok:
-        wanted = "FETCH_HEAD"
+    git("remote", "add", "--", "origin", without_credentials(url))
+    if _run_git(folder, "fetch", "--depth=1", "--", "origin", ref or "HEAD", url=url).ok:
+        wanted = ["FETCH_HEAD"]
     else:  # a short id, or a server that hands out only branches
         git("fetch", "--tags", "origin")
-        wanted = ref
-    found = _run_git(folder, "rev-parse", "--verify", "--quiet", f"{wanted}^{{commit}}")
-    if not found.ok:
+        wanted = [ref, f"origin/{ref}"]
+    found = [_run_git(folder, "rev-parse", "--verify", "--quiet", f"{name}^{{commit}}").stdout for name in wanted]
+    commit = next(filter(None, found), "").strip()
+    if not commit:
         raise InputError("unknown-git-ref", f"{url} has no branch, tag or commit {ref or 'HEAD'}.")
-    commit = found.stdout.strip()
     git("checkout", "--quiet", "--detach", commit)
     git("submodule", "update", "--init", "--recursive")
-    git("remote", "set-url", "--", "origin", without_credentials(url))
+    git("remote", "remove", "origin")  # its path may be a secret too
+    (folder / ".git/FETCH_HEAD").unlink(missing_ok=True)
     return commit
 
 
@@ -105,7 +109,25 @@ def _is_clean(tree: Path, commit: str) -> bool:
     return status.ok and not status.stdout
 
 
-def _run_git(folder: Path, *arguments: str) -> process.Result:
+def git_variables(urls: Iterable[str]) -> dict[str, str]:
+    """Return the variables that give git the time-out, and the logins in `urls`. Its arguments are open to anyone."""
+    variables = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": str(math.ceil(timeout()))}
+    settings = []
+    for parts in map(urlsplit, urls):
+        if parts.username and parts.scheme in ("http", "https"):
+            name = f"DSENV_GIT_LOGIN_{len(variables)}"
+            variables[name] = f"username={unquote(parts.username)}\npassword={unquote(parts.password or '')}"
+            key = f"credential.{parts.scheme}://{parts.netloc.rpartition('@')[2]}.helper"
+            # A token may stand alone as the user, or the user's own helper may know the password.
+            if parts.password:
+                settings.append(f"'{key}='")
+            settings.append(f"""'{key}=!f() {{ printf "%s\\n" "${name}"; }}; f'""")
+    if settings:
+        variables["GIT_CONFIG_PARAMETERS"] = " ".join([os.environ.get("GIT_CONFIG_PARAMETERS", ""), *settings]).strip()
+    return variables
+
+
+def _run_git(folder: Path, *arguments: str, url: str = "") -> process.Result:
     env = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
-    env["GIT_TERMINAL_PROMPT"] = "0"
+    env |= {"GIT_TERMINAL_PROMPT": "0", **git_variables([url])}
     return process.run(["git", *arguments], cwd=folder, env=env, timeout=1800, hold_locks=False)

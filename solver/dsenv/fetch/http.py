@@ -11,8 +11,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, BinaryIO
 
 from dsenv.errors import SurroundingsError
+from dsenv.fetch import logins
+from dsenv.fetch.login_pages import ACCESS_DENIED, LOGIN_HINT, Refused
 from dsenv.fetch.site import Site
+from dsenv.fetch.trust import trusting_adapter
 from dsenv.fetch.urls import local_path
+from dsenv.fetch.waiting import backoff, timeout
 from dsenv.util.log import log
 
 if TYPE_CHECKING:
@@ -27,16 +31,12 @@ _MOST_IDLE_CONNECTIONS = 32
 NETWORK_HINT = "Check the connection and your mirror, proxy and certificate settings (docs/how-to/mirrors.md)."
 
 
-def backoff() -> float:
-    """Return the seconds to wait before the first retry. Each further one waits twice as long."""
-    return float(os.environ.get("DSENV_HTTP_BACKOFF", "0.5"))
-
-
 class Http:
     """Requests with a site's credentials, proxy and CA bundle. Any thread may make them."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, retries: int = RETRIES) -> None:
         self.site = site
+        self.retries = retries
         self._local = threading.local()
 
     def _session(self) -> requests.Session:
@@ -52,12 +52,11 @@ class Http:
     @cached_property
     def _connections(self) -> HTTPAdapter:
         """Threads share these, because each new connection reads the whole CA bundle."""
-        from requests.adapters import HTTPAdapter
         from urllib3.util.retry import Retry
 
         transient = (408, 429, 500, 502, 503, 504)
-        retry = Retry(RETRIES, backoff_factor=backoff(), status_forcelist=transient, raise_on_status=False)
-        return HTTPAdapter(pool_maxsize=_MOST_IDLE_CONNECTIONS, max_retries=retry)
+        retry = Retry(self.retries, backoff_factor=backoff(), status_forcelist=transient, raise_on_status=False)
+        return trusting_adapter(pool_maxsize=_MOST_IDLE_CONNECTIONS, max_retries=retry)
 
     def get(
         self,
@@ -72,24 +71,38 @@ class Http:
         if self.site.offline:
             raise SurroundingsError("offline", f"{url} is needed and is not in the cache.", "Run without --offline.")
         log.debug("request: %s %s %s", method, url, (headers or {}).get("Range", ""))
+        login = logins.known_login(self.site, url)
+        response = self._request(method, url, headers, stream, login or self.site.credentials(url))
+        if response.status_code == 401 and not login and (login := logins.find_login(self.site, url)):
+            response.close()
+            response = self._request(method, url, headers, stream, login)
+        if response.ok or response.status_code in allow:
+            return response
+        response.close()
+        message = f"{url} answered {response.status_code} {response.reason}."
+        if response.status_code in (401, 403):
+            raise Refused(ACCESS_DENIED, message, LOGIN_HINT)
+        kind = Refused if response.status_code == 404 else SurroundingsError
+        raise kind("network", message, NETWORK_HINT)
+
+    def _request(
+        self, method: str, url: str, headers: Mapping[str, str] | None, stream: bool, login: logins.Login | None
+    ) -> requests.Response:
+        from requests.auth import HTTPBasicAuth
+
         try:
-            response = self._session().request(
+            return self._session().request(
                 method,
                 url,
                 headers=headers,
                 stream=stream,
-                timeout=(15, float(os.environ.get("DSENV_HTTP_TIMEOUT", "120"))),
-                auth=self.site.credentials(url),
+                timeout=(min(15, timeout()), timeout()),
+                auth=HTTPBasicAuth(login[0].encode(), login[1].encode()) if login else None,
                 verify=self.site.cert or True,
                 proxies=self.site.proxies(url),
             )
-        except OSError as error:  # requests' own errors are of this kind too
-            raise SurroundingsError("network", f"Cannot fetch {url}: {_root_cause(error)}.", NETWORK_HINT) from error
-        if not response.ok and response.status_code not in allow:
-            response.close()
-            code = "access-denied" if response.status_code in (401, 403) else "network"
-            raise SurroundingsError(code, f"{url} answered {response.status_code} {response.reason}.", NETWORK_HINT)
-        return response
+        except (OSError, ValueError) as error:  # requests' own errors are of these kinds too
+            raise network_error(url, error) from error
 
     def size(self, url: str) -> int:
         """Return the size of a file in bytes, or 0 if the server does not say."""
@@ -125,8 +138,7 @@ class _RemoteFile(io.RawIOBase):
         try:
             _ = response.content  # once it is read, the connection can be used again
         except OSError as error:
-            message = f"Cannot fetch {self._url}: {_root_cause(error)}."
-            raise SurroundingsError("network", message, NETWORK_HINT) from error
+            raise network_error(self._url, error) from error
         return response
 
     def readable(self) -> bool:
@@ -157,7 +169,15 @@ class _RemoteFile(io.RawIOBase):
         return len(data)
 
 
-def _root_cause(error: BaseException) -> str:
+def network_error(url: str, error: BaseException) -> SurroundingsError:
+    """Return the error for a request that failed. It names the first cause."""
     while cause := error.__cause__ or error.__context__:
         error = cause
-    return str(error).rstrip(".")
+    if isinstance(error, TimeoutError):
+        return timeout_error(url)
+    return SurroundingsError("network", f"Cannot fetch {url}: {str(error).rstrip('.')}.", NETWORK_HINT)
+
+
+def timeout_error(what: str) -> SurroundingsError:
+    hint = f"{NETWORK_HINT} DSENV_HTTP_TIMEOUT sets how many seconds dsenv waits."
+    return SurroundingsError("network", f"The request timed out: {what} has stopped answering.", hint)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from html.parser import HTMLParser
+from typing import TYPE_CHECKING
 from urllib.parse import urldefrag, urljoin
 
 from packaging.utils import InvalidSdistFilename, canonicalize_name, parse_sdist_filename
@@ -14,10 +15,15 @@ from packaging.version import Version
 
 from dsenv.errors import InputError, SurroundingsError
 from dsenv.fetch.http import Http
-from dsenv.fetch.urls import file_name, local_path
+from dsenv.fetch.login_pages import asks_for_login, login_page_error
+from dsenv.fetch.urls import SDIST_ENDINGS, below, file_name, local_path
 from dsenv.util.schema import Element
 from dsenv.util.text import read_text
 
+if TYPE_CHECKING:
+    import requests
+
+_LINK_TO_PACKAGE = re.compile("|".join(map(re.escape, (".whl", *SDIST_ENDINGS))))
 _JSON = "application/vnd.pypi.simple.v1+json"
 _SHA256 = r"[0-9a-fA-F]{64}"
 
@@ -83,15 +89,25 @@ def _from_json(page: str, text: str, only: str) -> list[IndexFile]:
 
 def project_files(http: Http, index_url: str, project: str, only: str = "") -> list[IndexFile]:
     """Return every file of a project, or `only` that one. The list is empty if the index does not have it."""
-    page = f"{index_url.rstrip('/')}/{canonicalize_name(project)}/"
+    page = below(index_url, f"{canonicalize_name(project)}/")
     if folder := local_path(page):
         listing = folder / "index.html"
-        return parse_page(page, listing.read_text(encoding="utf-8"), only=only) if listing.is_file() else []
+        return parse_page(page, listing.read_text("utf-8", "replace"), only=only) if listing.is_file() else []
     response = http.get(page, {"Accept": f"{_JSON}, text/html;q=0.1"}, allow=(404,))
     if response.status_code == 404:
         return []
+    return _files_in(response, page, only, canonicalize_name(project))
+
+
+def _files_in(response: requests.Response, page: str, only: str = "", project: str = "") -> list[IndexFile]:
+    """Return the files in the answer for `page`, and refuse a login page."""
     text = response.content.decode(errors="replace")
-    return parse_page(response.url, text, response.headers.get("Content-Type", ""), only)
+    content_type = response.headers.get("Content-Type", "")
+    if not content_type.startswith(_JSON) and not _LINK_TO_PACKAGE.search(text):
+        words = f"{response.url if response.history else ''} {text}".lower()
+        if asks_for_login(words.replace(project, "")):  # an empty page of flask-login is none
+            raise login_page_error(page)
+    return parse_page(response.url, text, content_type, only)
 
 
 def sdists_by_version(files: Iterable[IndexFile]) -> dict[Version, IndexFile]:
@@ -109,8 +125,7 @@ def linked_files(http: Http, address: str) -> list[IndexFile]:
     """Return the files in a folder, or those that a page links to, as pip's --find-links does."""
     path = local_path(address)
     if path is None:
-        response = http.get(address, {"Accept": "text/html"})
-        return parse_page(response.url, response.content.decode(errors="replace"))
+        return _files_in(http.get(address, {"Accept": "text/html"}), address)
     if path.is_dir():
         return [IndexFile(file.name, file.as_uri()) for file in sorted(path.iterdir()) if file.is_file()]
     return parse_page(address, read_text(path, "page of links"))

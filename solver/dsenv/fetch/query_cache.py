@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
+from dsenv.masking import holds_token
 from dsenv.util.files import cache_dir, text_digest
 
 TRUSTED_SECONDS = 600  # as long as PyPI itself lets its pages be cached
@@ -46,13 +47,16 @@ def load(query: object, seconds: float) -> Any:
 
 
 def save(query: object, result: object) -> None:
-    """Save a result as JSON. Only this user can read it, as an address may hold a token."""
+    """Save a result as JSON, unless an address in it holds a token. Only this user can read it."""
+    text = json.dumps(result)
+    if holds_token(text):
+        return
     path = _path(query)
     draft = path.with_name(f"draft-{os.urandom(8).hex()}")
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         draft.touch(0o600)
-        draft.write_text(json.dumps(result))
+        draft.write_text(text)
         draft.replace(path)
 
 

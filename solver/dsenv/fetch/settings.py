@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
+import os
+import re
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from dsenv.errors import InputError
+from dsenv.fetch import login_pages
 from dsenv.fetch.site import Site
-from dsenv.fetch.tool_settings import BAD_SETTINGS, tool_settings, with_uv_credentials
+from dsenv.fetch.tool_settings import BAD_SETTINGS, pyproject_settings, tool_settings, with_uv_credentials
+from dsenv.fetch.waiting import backoff, timeout
+from dsenv.masking import hide, hide_token, tokens_in_site_address
 from dsenv.util.log import log
 
 
-def load_site(flags: Site | None = None, project: Site | None = None) -> Site:
-    """Return the site's settings. `flags` outrank variables, those outrank settings files, and those `project`."""
-    site = Site()
-    for layer in (project or Site(), *tool_settings(), flags or Site()):
+def load_site(flags: Site | None = None, project: Site | None = None, *, trust_project: bool = True) -> Site:
+    """Return the site's settings. `flags` outrank variables, those outrank settings files, and those `project`.
+
+    Without `trust_project`, no settings file is read from the current folder or those above it.
+    """
+    log.debug("decided: a server may be silent for %g s, and a retry waits %g s", timeout(), backoff())
+    site = Site(refresh=login_pages.was_sent_recently())
+    for layer in (*tool_settings(in_project=trust_project), flags or Site()):
         site = _overridden(site, layer)
+    if project:
+        site = _overridden(_without_mirrored_channels(project, site), site)
+    if trust_project and not (project and project.indexes):  # as an input, pyproject.toml has been read already
+        site = _overridden(pyproject_settings(), site)
     for name, url in (*site.indexes.items(), *site.channels.items()):
         if not url:
             raise InputError(BAD_SETTINGS, f"The settings give {name!r} an empty address.")
@@ -31,8 +44,26 @@ def load_site(flags: Site | None = None, project: Site | None = None) -> Site:
         indexes={name: with_uv_credentials(name, _checked_url(url)) for name, url in site.indexes.items()},
         channels={name: _checked_url(url) for name, url in site.channels.items()},
     )
+    _hide_credentials(site)
     _log_addresses(site)
     return site
+
+
+def _without_mirrored_channels(project: Site, site: Site) -> Site:
+    """A mirror of all channels has those that every stack needs, wherever the project's author took them from."""
+    if not site.channel_alias:
+        return project
+    own = {name: url for name, url in project.channels.items() if not re.match(r"conda-forge$|nvidia\b", name)}
+    return replace(project, channels=own)
+
+
+def _hide_credentials(site: Site) -> None:
+    for address in site.addresses:
+        for token in tokens_in_site_address(address):
+            hide_token(token)
+    for address in (*site.addresses, site.proxy):
+        if login := re.match(r"(?:\w+://)?([^/:]*:[^/]*)@", address):
+            hide(login[1])
 
 
 def _overridden(site: Site, layer: Site) -> Site:
@@ -49,6 +80,7 @@ def _overridden(site: Site, layer: Site) -> Site:
         refresh=layer.refresh or site.refresh,
         releases_url=layer.releases_url or site.releases_url,
         find_links=(*layer.find_links, *site.find_links),
+        packages={**site.packages, **layer.packages},
     )
 
 
@@ -63,11 +95,11 @@ def _checked_url(text: str) -> str:
     """Return an address as a URL. A folder becomes a file: URL, and "" stays as it is."""
     if not text or _is_url(text):
         return text
-    folder = Path(text).expanduser()
+    folder = Path(os.path.expanduser(text))
     if "://" not in text and folder.is_dir():
         return folder.resolve().as_uri()
-    without_password = text.rpartition("@")[2]
-    raise InputError(BAD_SETTINGS, f"The address {without_password!r} is neither an http(s) or file URL nor a folder.")
+    host = re.split(r"(?<=[^:/])[/?]", text.rpartition("@")[2])[0] if not text.startswith("/") else text
+    raise InputError(BAD_SETTINGS, f"The address that starts with {host!r} is no http(s) or file URL, and no folder.")
 
 
 def _checked_place(text: str) -> str:

@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from dsenv.errors import InputError
+from dsenv.fetch.trust import trust_variables
+from dsenv.fetch.urls import below
+from dsenv.model.arguments import tidy_fields
 from dsenv.model.request import PYPI, PYTORCH
 
 
@@ -27,6 +30,10 @@ class Site:
     refresh: bool = False  # ask again what indexes and channels said in the last few minutes
     releases_url: str = ""  # stands for the host of the projects' releases
     find_links: tuple[str, ...] = ()  # folders and pages of wheels
+    packages: Mapping[str, str] = field(default_factory=dict)  # a package's URL with credentials, by the lock's
+
+    def __post_init__(self) -> None:
+        tidy_fields(self)
 
     def index(self, name: str) -> str:
         """Return the address of the index `pypi`, `pytorch/VARIANT` or a private index's alias."""
@@ -36,7 +43,7 @@ class Site:
             return self.index_url or uv.default_index_url()
         if name.startswith(f"{PYTORCH}/"):
             root = self.torch_index_url or uv.default_torch_index_url()
-            return root.rstrip("/") + name.removeprefix(PYTORCH)
+            return below(root, name.removeprefix(f"{PYTORCH}/"))
         if name not in self.indexes:
             raise InputError(
                 "unknown-index",
@@ -58,20 +65,32 @@ class Site:
 
         return Channel(name).base_url.rstrip("/")
 
+    @property
+    def addresses(self) -> list[str]:
+        """Those of all indexes, pages and channels that are set."""
+        of_indexes = (self.index_url, self.torch_index_url, self.releases_url, *self.indexes.values(), *self.find_links)
+        return [address for address in (*of_indexes, *self.channels.values(), self.channel_alias) if address]
+
+    def address_above(self, url: str) -> str:
+        """Return the index or channel that serves `url`, or else another on its host. Return "" if there is none."""
+        wanted = urlsplit(url)
+        on_same_host = [address for address in self.addresses if _origin(urlsplit(address)) == _origin(wanted)]
+
+        def nearness(address: str) -> tuple[bool, bool, int]:
+            """One host may serve several indexes, each with its own login."""
+            parts = urlsplit(address)
+            top = re.sub(r"\+?simple/?$", "", parts.path)
+            is_above = wanted.path.startswith(top)
+            return bool(parts.username), is_above, len(top) if is_above else 0
+
+        return max(on_same_host, key=nearness, default="")
+
     def credentials(self, url: str) -> tuple[str, str] | None:
         """Return the user and password to send for `url`: those of an index on the same host, and of no other host."""
-        wanted = urlsplit(url)
-        if wanted.username:
+        above = urlsplit(self.address_above(url))
+        if urlsplit(url).username or not above.username:
             return None
-        addresses = (self.index_url, self.torch_index_url, self.releases_url, *self.indexes.values(), *self.find_links)
-        indexes = [urlsplit(address) for address in addresses]
-        on_same_host = [index for index in indexes if index.username and _origin(index) == _origin(wanted)]
-        if not on_same_host:
-            return None
-        # One host may serve several indexes, each with its own login.
-        above = [index for index in on_same_host if wanted.path.startswith(re.sub(r"\+?simple/?$", "", index.path))]
-        best = (above or on_same_host)[0]
-        return unquote(best.username or ""), unquote(best.password or "")
+        return unquote(above.username), unquote(above.password or "")
 
     def proxies(self, url: str) -> dict[str, str] | None:
         """Return the proxies for `url` in the form that requests takes. NO_PROXY applies."""
@@ -83,7 +102,7 @@ class Site:
 
     def environment(self) -> dict[str, str]:
         """Return the connection settings as the variables that uv and py-rattler read."""
-        variables = {"SSL_CERT_FILE": self.cert, "HTTP_PROXY": self.proxy, "HTTPS_PROXY": self.proxy}
+        variables = {"HTTP_PROXY": self.proxy, "HTTPS_PROXY": self.proxy, **trust_variables(self.cert)}
         return {name: value for name, value in variables.items() if value}
 
 

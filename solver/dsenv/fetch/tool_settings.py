@@ -5,27 +5,39 @@ from __future__ import annotations
 import configparser
 import os
 import re
-import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
 from dsenv.errors import InputError
+from dsenv.fetch import settings_files
 from dsenv.fetch.site import Site
-from dsenv.fetch.urls import index_alias, is_torch_index, local_path, named_urls
+from dsenv.fetch.urls import channel_name, index_alias, is_torch_index, local_path, named_urls
 from dsenv.util.schema import Element
 from dsenv.util.text import parse_toml, read_text
+from dsenv.util.variables import expand_variables
 
 BAD_SETTINGS = "bad-settings"
 
 
-def tool_settings() -> Iterator[Site]:
+def tool_settings(*, in_project: bool) -> Iterator[Site]:
     """Yield what each settings file says, and then what the variables say. A later one outranks an earlier one."""
-    yield from map(_read_condarc, _conda_files())
-    yield from map(_read_pip_conf, _pip_files())
-    yield from map(_read_uv_toml, _uv_files())
+    yield from map(_read_condarc, settings_files.conda_files())
+    yield from map(_read_pip_conf, settings_files.pip_files())
+    yield from (_read_uv_table(_toml_in(path)) for path in settings_files.uv_files(in_project=in_project))
     yield _read_variables()
+
+
+def pyproject_settings() -> Site:
+    """Return the addresses under [tool.uv]. Like an input file's, they give way to every other setting."""
+    path = settings_files.nearest_uv_file()
+    if not path or path.name != "pyproject.toml":
+        return Site()
+    try:
+        return _read_uv_table(_toml_in(path)["tool"]["uv"])
+    except InputError:  # uv passes over it too
+        return Site()
 
 
 def with_uv_credentials(name: str, url: str) -> str:
@@ -53,62 +65,35 @@ def _is_usable_extra_index(url: str) -> bool:
     return not is_torch_index(url) and (folder is None or folder.exists())
 
 
-def _existing(*paths: str | Path | None) -> list[Path]:
-    expanded = [Path(path).expanduser() for path in paths if path]
-    return [path for path in expanded if os.path.isfile(path)]
+def _channels_by_name(entries: Iterable[str]) -> dict[str, str]:
+    """Of two addresses for one channel, conda asks the first."""
+    return {channel_name(entry): entry.strip().rstrip("/") for entry in reversed(list(entries)) if "://" in entry}
 
 
-def _config_home() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config")
-
-
-def _conda_files() -> list[Path]:
-    active = os.environ.get("CONDA_PREFIX")
-    program = os.environ.get("CONDA_EXE")
-    return _existing(
-        "/etc/conda/.condarc",
-        "/etc/conda/condarc",
-        Path(program).parent.parent / ".condarc" if program else None,
-        _config_home() / "conda/.condarc",
-        _config_home() / "conda/condarc",
-        "~/.conda/.condarc",
-        "~/.condarc",
-        "~/.mambarc",
-        Path(active, ".condarc") if active else None,
-        os.environ.get("CONDARC"),
-    )
+def _bundle_in(ssl_verify: str) -> str:
+    """Return the file or folder that conda's setting names. `true` and `truststore` name none, nor does `false`."""
+    path = os.path.expanduser(ssl_verify)
+    return path if os.path.exists(path) else ""
 
 
 def _read_condarc(path: Path) -> Site:
     from dsenv.util.yaml_text import parse_yaml
 
-    root = parse_yaml(os.path.expandvars(read_text(path, "conda settings")), str(path), BAD_SETTINGS)
-    channels = {}
-    for entry in root["channels"].texts():
-        if "://" in entry:
-            url = entry.rstrip("/")
-            channels[url.rpartition("/")[2]] = url
+    text = re.sub(r"\$([A-Z0-9_]+)", r"${\1}", read_text(path, "conda settings"))
+    root = parse_yaml(os.path.expandvars(expand_variables(text)), str(path), BAD_SETTINGS)
+    channels = _channels_by_name(root["channels"].texts())
     for name, above in root["custom_channels"].items():  # conda appends the name to these
         channels[name.text()] = f"{above.text().rstrip('/')}/{name.text()}"
     for name, mirrors in root["mirrored_channels"].items():
         if mirrors.value:
             channels[name.text()] = mirrors.texts()[0]
-    ssl_verify = root["ssl_verify"].text("")
     proxies = root["proxy_servers"]
     return Site(
         channel_alias=root["channel_alias"].text(""),
         channels=channels,
-        cert=ssl_verify if os.path.isfile(ssl_verify) else "",
+        cert=_bundle_in(root["ssl_verify"].text("")),
         proxy=(proxies["https"] or proxies["http"]).text(""),
     )
-
-
-def _pip_files() -> list[Path]:
-    named = os.environ.get("PIP_CONFIG_FILE")
-    if named == os.devnull:
-        return []
-    shared = ("/etc/xdg/pip/pip.conf", "/etc/pip.conf", "~/.pip/pip.conf", _config_home() / "pip/pip.conf")
-    return _existing(*shared, Path(sys.prefix, "pip.conf"), named)
 
 
 def _read_pip_conf(path: Path) -> Site:
@@ -120,20 +105,16 @@ def _read_pip_conf(path: Path) -> Site:
     options: dict[str, str] = {}
     for section in filter(parser.has_section, ("global", "install")):
         options |= {key.replace("_", "-"): value.strip() for key, value in parser[section].items()}
-    site = Site(index_url=options.get("index-url", ""), cert=options.get("cert", ""), proxy=options.get("proxy", ""))
+    cert = os.path.expanduser(options.get("cert", ""))
+    site = Site(index_url=options.get("index-url", ""), cert=cert, proxy=options.get("proxy", ""))
     return _with_extra_indexes(site, options.get("extra-index-url", "").split())
 
 
-def _uv_files() -> list[Path]:
-    if os.environ.get("UV_NO_CONFIG", "") not in ("", "0", "false"):
-        return []
-    if named := os.environ.get("UV_CONFIG_FILE"):
-        return _existing(named)
-    return _existing("/etc/uv/uv.toml", _config_home() / "uv/uv.toml", "uv.toml")
+def _toml_in(path: Path) -> Element:
+    return Element(parse_toml(read_text(path, "uv settings"), str(path), BAD_SETTINGS), str(path), BAD_SETTINGS)
 
 
-def _read_uv_toml(path: Path) -> Site:
-    root = Element(parse_toml(read_text(path, "uv settings"), str(path), BAD_SETTINGS), str(path), BAD_SETTINGS)
+def _read_uv_table(root: Element) -> Site:
     default = (root["pip"]["index-url"] or root["index-url"]).text("")
     extras = [*root["extra-index-url"].texts(), *root["pip"]["extra-index-url"].texts()]
     explicit = {}
@@ -162,7 +143,10 @@ def _read_variables() -> Site:
         releases_url=_first_set("DSENV_RELEASES_URL"),
         find_links=tuple(_first_set("DSENV_FIND_LINKS").split()),
         channel_alias=_first_set("DSENV_CHANNEL_ALIAS", "CONDA_CHANNEL_ALIAS", "MAMBA_CHANNEL_ALIAS"),
-        cert=_first_set("PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"),
+        channels=_channels_by_name(_first_set("CONDA_CHANNELS", "MAMBA_CHANNELS").split(",")),
+        cert=_first_set("PIP_CERT")
+        or _bundle_in(_first_set("CONDA_SSL_VERIFY", "MAMBA_SSL_VERIFY"))
+        or _first_set("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"),
         proxy=_first_set("PIP_PROXY", "HTTPS_PROXY", "https_proxy"),
     )
     extras = []

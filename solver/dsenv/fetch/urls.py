@@ -9,6 +9,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from dsenv.util.files import text_digest
 
+CONDA_ENDINGS = (".conda", ".tar.bz2")
 SDIST_ENDINGS = (".tar.gz", ".zip", ".tar.bz2", ".tgz", ".tar.xz")
 LINKS_ALIAS = re.compile(r"index-[0-9a-f]{8}")  # what a lock records of a page that --find-links named
 _TORCH_INDEX = re.compile(
@@ -41,6 +42,23 @@ def without_credentials(url: str) -> str:
     """Remove the user and password. ssh's account stays: it is no secret, and the address is useless without it."""
     without_password = re.sub(r"(?<=ssh://)(\w[\w.-]*):[^/\s]*@", r"\1@", url)
     return re.sub(r"(?<=://)(?!git@)(?!(?<=ssh://)\w[\w.-]*@[^@/\s]*(/|$))[^/\s]*@", "", without_password)
+
+
+def without_secrets(text: str) -> str:
+    """Remove the user, the password and the query from an address, or from the one in a requirement."""
+    return re.sub(r"(://|\$\{)([^\s?]*)\?[^\s#]*", r"\1\2", without_credentials(text))
+
+
+def below(url: str, path: str) -> str:
+    """Return the address of `path` under `url`. A query, which may be a token, stays at the end."""
+    address, mark, query = url.partition("?")
+    return f"{address.rstrip('/')}/{path}{mark}{query}"
+
+
+def channel_name(channel: str) -> str:
+    """Return the end of a channel's address: https://example.org/mirror/bioconda is bioconda."""
+    address = channel.partition("?")[0].rstrip("/")
+    return re.sub(r"^\w+://.*?/(?=[^/]+(/label/[^/]+)?$)", "", address).lower()
 
 
 def index_alias(url: str) -> str:

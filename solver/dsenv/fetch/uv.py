@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import atexit
 import logging
+import math
 import os
 import re
+import shutil
 import sys
+import tempfile
 import threading
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
@@ -14,13 +18,16 @@ from pathlib import Path
 
 from dsenv.errors import SurroundingsError
 from dsenv.fetch import query_cache
+from dsenv.fetch.waiting import timeout
 from dsenv.util import process
 from dsenv.util.files import cache_dir
 from dsenv.util.log import log
 
 LOCAL_ONLY = ("--no-deps", "--no-index", "--offline")
 # Settings about how to connect and link. The others would change what is resolved or installed.
-_HARMLESS_SETTING = re.compile(r"UV_(HTTP_\w+|CONCURRENT_\w+|LINK_MODE|NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOST)")
+_HARMLESS_SETTING = re.compile(
+    r"UV_(HTTP_\w+|CONCURRENT_\w+|LINK_MODE|NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOST|CREDENTIALS_DIR)"
+)
 # DS_BUILD_* would make DeepSpeed's setup.py compile ops, or change its version.
 _HARMFUL_PREFIXES = ("UV_", "DS_BUILD_", "PYTHONPATH", "PYTHONHOME")
 _DEBUG_LINE = re.compile(r"(?m)^DEBUG (.*)\n")
@@ -31,6 +38,17 @@ _ASKING = threading.Lock()
 def uv_cache_dir() -> Path:
     """Return the folder of uv's cache. What is inside is uv's own business."""
     return cache_dir() / "uv"
+
+
+@cache
+def passing_cache_dir() -> Path:
+    """Return a cache for uv that only this user can read, and that ends with this process.
+
+    uv stores the addresses that it has asked, and a token in a path or a query is a part of those.
+    """
+    folder = tempfile.mkdtemp(prefix="dsenv-uv-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
 
 
 @cache
@@ -63,6 +81,8 @@ def run_uv(
 
 def run_uv_online(*arguments: str | Path, env: Mapping[str, str], cwd: Path, config: Path) -> process.Result:
     """Do as `run_uv` does, for a command that asks the indexes. Under -v, uv's own requests are logged too."""
+    if os.environ.get("DSENV_HTTP_TIMEOUT"):
+        env = {**env, "UV_HTTP_TIMEOUT": str(math.ceil(timeout()))}
     if not log.isEnabledFor(logging.DEBUG):
         return run_uv(*arguments, env=env, cwd=cwd, config=config)
     result = run_uv(*arguments, env={**env, "RUST_LOG": "uv_client::cached_client=debug"}, cwd=cwd, config=config)
