@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from dsenv.model.machine import Capability
 _FATBIN_MAGIC = 0xBA55ED50
 _FATBIN_HEADER = struct.Struct("<IHHQ")  # the magic, a version, its own size, and that of its entries
 _FATBIN_ENTRY = struct.Struct("<HHIQ12xI")  # the kind, a version, its own size, that of its code, and the sm_ number
+# pyelftools takes the offsets in a damaged file as they are.
+_DAMAGE = (ELFError, ValueError, OverflowError, AssertionError)
 _PTX, _MACHINE_CODE = 1, 2
 
 
@@ -30,14 +33,17 @@ def dynamic_segment(stream: BinaryIO) -> DynamicSegment | None:
     """Return what a library tells the loader, or None for a file that is no library."""
     try:
         return next((one for one in ELFFile(stream).iter_segments() if isinstance(one, DynamicSegment)), None)
-    except ELFError:
+    except _DAMAGE:
         return None
 
 
 def needed_libraries(stream: BinaryIO) -> list[str]:
     """Return the names of the libraries that the loader must find."""
     segment = dynamic_segment(stream)
-    return [vars(tag)["needed"] for tag in segment.iter_tags("DT_NEEDED")] if segment else []
+    try:
+        return [vars(tag)["needed"] for tag in segment.iter_tags("DT_NEEDED")] if segment else []
+    except _DAMAGE:
+        return []
 
 
 def strings_offset(segment: DynamicSegment) -> int:
@@ -57,7 +63,7 @@ def dynamic_strings(start: bytes, *, is_whole: bool) -> bytes:
         if segment := dynamic_segment(BytesIO(start)):
             offset = strings_offset(segment)
             return start[offset : offset + next(segment.iter_tags("DT_STRSZ"))["d_val"]]
-    except (ELFError, StopIteration):
+    except (*_DAMAGE, StopIteration):
         pass
     return b""
 
@@ -66,9 +72,12 @@ def gpu_code(stream: BinaryIO) -> GpuCode:
     """Return the capabilities that nvcc has put code for into the library."""
     try:
         section = ELFFile(stream).get_section_by_name(".nv_fatbin")
-    except ELFError:
+    except _DAMAGE:
         section = None
-    entries = set(_fatbin_entries(stream, section["sh_offset"], section["sh_size"])) if section else set()
+    entries: set[tuple[int, int]] = set()
+    if section:
+        size = min(section["sh_size"], stream.seek(0, os.SEEK_END) - section["sh_offset"])
+        entries = set(_fatbin_entries(stream, section["sh_offset"], size))
     return GpuCode(
         machine_code=frozenset(Capability(*divmod(arch, 10)) for kind, arch in entries if kind == _MACHINE_CODE),
         ptx=frozenset(Capability(*divmod(arch, 10)) for kind, arch in entries if kind == _PTX),

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from dsenv.metadata.source_files import read_files
+from dsenv.util.schema import Element
 from dsenv.util.text import parse_toml
 
 _WANTED = re.compile(r"pyproject\.toml|setup\.py|setup\.cfg|PKG-INFO|([^/]+/)?[^/]+\.egg-info/requires\.txt")
@@ -33,7 +34,7 @@ class SourcePackage:
 def read_source_package(path: Path, subdirectory: str = "") -> SourcePackage:
     """Read a source tree or an sdist."""
     files = read_files(path, _WANTED, subdirectory)
-    pyproject = parse_toml(files.get("pyproject.toml", ""), f"pyproject.toml of {path.name}", "bad-package")
+    pyproject = _checked_pyproject(files.get("pyproject.toml", ""), f"pyproject.toml of {path.name}")
     project = pyproject.get("project", {})
     info = HeaderParser().parsestr(files.get("PKG-INFO", ""))
     setup_py = files.get("setup.py", "")
@@ -59,6 +60,20 @@ def read_source_package(path: Path, subdirectory: str = "") -> SourcePackage:
         imports_torch=_imports(setup_py, "torch"),
         imports_pkg_resources=_imports(setup_py, "pkg_resources"),
     )
+
+
+def _checked_pyproject(text: str, origin: str) -> dict[str, Any]:
+    data = parse_toml(text, origin, "bad-package")
+    root = Element(data, origin, "bad-package")
+    extras = [entries for _, entries in root["project"]["optional-dependencies"].items()]
+    for entries in (
+        root["project"]["dependencies"],
+        root["project"]["dynamic"],
+        root["build-system"]["requires"],
+        *extras,
+    ):
+        entries.texts()
+    return data
 
 
 def _imports(source: str, module: str) -> bool:
@@ -121,7 +136,8 @@ def _with_conditions(requirement: str, marker: str, extra: str) -> str:
 def _as_list(value: Any) -> list[str]:
     """setuptools takes a list of requirements, or one text with a line for each."""
     entries = value.splitlines() if isinstance(value, str) else value
-    return [entry.strip() for entry in entries if entry.strip() and not entry.strip().startswith("#")]
+    texts = [entry.strip() for entry in entries if isinstance(entry, str)]
+    return [text for text in texts if text and not text.startswith("#")]
 
 
 def _setup_arguments(source: str) -> dict[str, Any]:

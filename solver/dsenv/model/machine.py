@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from packaging.version import Version
@@ -119,12 +120,12 @@ class Target:
     def platform(self) -> str:
         return self.machines[0].platform
 
-    @property
+    @cached_property
     def glibc(self) -> Version:
         """The oldest glibc among the machines."""
         return min(machine.glibc for machine in self.machines)
 
-    @property
+    @cached_property
     def gpus(self) -> tuple[Gpu, ...]:
         """One GPU of each capability, oldest first."""
         distinct = {gpu.capability: gpu for machine in reversed(self.machines) for gpu in machine.gpus}

@@ -20,6 +20,11 @@ PART_TITLES: dict[Part, str] = {
 }
 # The parts that are Python packages, which requirements can name.
 PACKAGE_PARTS: tuple[Part, ...] = ("torch", "deepspeed")
+# What every environment gets besides, and why.
+ALWAYS_INSTALLED = {
+    "setuptools": "torch and DeepSpeed import it",
+    "pip": "it keeps `pip install` inside the environment",
+}
 
 
 def parts_among(subjects: Collection[Subject]) -> frozenset[Part]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 import re
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Final, Literal
 
@@ -12,6 +12,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from dsenv.errors import InputError
+from dsenv.model.arguments import tidy_fields
 from dsenv.model.parts import Part
 from dsenv.model.requirements import parse_requirement, version_range
 
@@ -61,10 +62,7 @@ class Request:
     no_prebuilt: bool = False  # compile extensions, and lock no wheel from their projects' releases
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            if field.default == ():  # a list, or a lone string, will do for a tuple
-                value = getattr(self, field.name)
-                object.__setattr__(self, field.name, (value,) if isinstance(value, str) else tuple(value))
+        tidy_fields(self)
         for part, text in version_ranges(self).items():
             version_range(part, text)
         _check_choice("torch_index", self.torch_index, TORCH_INDEXES)

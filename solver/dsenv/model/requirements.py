@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Collection, Iterable
+from functools import cache
 
 from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
@@ -14,6 +15,9 @@ from packaging.version import Version
 
 from dsenv.errors import InputError
 from dsenv.model.machine import PLATFORMS
+
+USUAL_PYTHON = Version("3.12")
+_BEYOND_PATCHES = 99
 
 
 def parse_requirement(text: str) -> Requirement:
@@ -68,12 +72,23 @@ def without_local(version: Version) -> Version:
     return Version(version.public) if version.local else version
 
 
-def latest_patch(python: Version) -> str:
-    """Return a version above every patch release.
+def patch_limits(series: Version, wanted: str) -> SpecifierSet:
+    """Return the clauses of a range for Python that tell the releases of `series` apart, such as ==3.11.2.*."""
+    start = re.compile(rf"{series.major}\.{series.minor}\.\d+(\.\*)?")
+    return SpecifierSet(",".join(str(one) for one in version_range("python", wanted) if start.fullmatch(one.version)))
 
-    conda installs the newest, which is not known before it has solved.
-    """
-    return f"{python.major}.{python.minor}.99"
+
+@cache
+def newest_allowed(series: Version, wanted: str) -> Version:
+    """Return the series of Python, or its newest release that `wanted` allows if that rules out later ones."""
+    limits = patch_limits(series, wanted)
+    allowed = [patch for patch in range(_BEYOND_PATCHES + 1) if f"{series}.{patch}" in limits]
+    return series if not allowed or allowed[-1] == _BEYOND_PATCHES else Version(f"{series}.{allowed[-1]}")
+
+
+def latest_patch(python: Version) -> str:
+    """Return the whole version. For a series that is above every release, as conda installs the newest."""
+    return str(python) if len(python.release) > 2 else f"{python}.{_BEYOND_PATCHES}"
 
 
 def marker_applies(marker: Marker | None, platform: str, python: Version, extra: str = "") -> bool:

@@ -38,8 +38,8 @@ def _ranks(platform: str, glibc: Version, python: Version) -> dict[tags.Tag, int
     interpreter = f"cp{python.major}{python.minor}"
     abi = interpreter + ("m" if python < Version("3.8") else "")
     ordered = (
-        *tags.cpython_tags(python.release, [abi], platforms),
-        *tags.compatible_tags(python.release, interpreter, platforms),
+        *tags.cpython_tags(python.release[:2], [abi], platforms),
+        *tags.compatible_tags(python.release[:2], interpreter, platforms),
     )
     return {tag: rank for rank, tag in reversed(list(enumerate(ordered)))}
 

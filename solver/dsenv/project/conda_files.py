@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from dsenv.project.conda_specs import CondaSpecReader, channel_name, read_channel
+from dsenv.fetch.urls import channel_name
+from dsenv.project.conda_specs import CondaSpecReader, read_channel
 from dsenv.project.declarations import BAD_INPUT, Location
 from dsenv.project.requirements_file import PipReader
 from dsenv.project.selectors import for_platform

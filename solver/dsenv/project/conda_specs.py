@@ -10,10 +10,12 @@ from typing import Literal
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from dsenv.errors import InputError
+from dsenv.fetch.urls import channel_name
 from dsenv.model.parts import Part
 from dsenv.model.requirements import parse_requirement
 from dsenv.project.declarations import Declarations, Declared, Location
 from dsenv.table.load import shipped_data
+from dsenv.util.variables import expand_variables
 
 # The lists of names in data/conda-names.toml.
 _NameList = Literal["torch-variant", "toolkit", "compiler", "replaced", "conda-only", "unused-channels"]
@@ -97,14 +99,11 @@ def pip_specifier(version: str) -> str | None:
         return None
 
 
-def channel_name(channel: str) -> str:
-    """Return the end of a channel's address: https://example.org/mirror/bioconda is bioconda."""
-    return re.sub(r"^\w+://.*?/(?=[^/]+(/label/[^/]+)?$)", "", channel.rstrip("/")).lower()
-
-
 def read_channel(channel: str, location: Location, declared: Declarations) -> str:
     """Note a channel, and return the name that the lock gives it. That is "" if it is conda-forge or is not used."""
     name = channel_name(channel)
+    if "://" in channel:
+        declared.channel_urls[name] = expand_variables(channel)
     if label := re.fullmatch(r"nvidia/label/cuda-(\d+\.\d+)\.\d+", name):
         declared.version_ranges["cuda"].append(f"=={label[1]}.*")
         return ""
@@ -115,8 +114,6 @@ def read_channel(channel: str, location: Location, declared: Declarations) -> st
         declared.warn(location, warning)
         return ""
     declared.channels.setdefault(name, location)
-    if "://" in channel:
-        declared.channel_urls[name] = channel
     return name
 
 

@@ -11,9 +11,14 @@ from pathlib import Path
 from typing import NoReturn
 from urllib.parse import SplitResult, urlsplit
 
+from packaging.markers import Marker
+from packaging.version import Version
+
 from dsenv.errors import InputError
 from dsenv.fetch.urls import index_alias, is_torch_index, local_path
 from dsenv.model.parts import Part
+from dsenv.model.requirements import USUAL_PYTHON, marker_applies
+from dsenv.util.variables import expand_variables
 
 BAD_INPUT = "bad-input"
 
@@ -54,6 +59,8 @@ class Declared:
     editable: bool = False
     is_override: bool = False
     conda_name: str = ""  # of a conda package that is taken from PyPI
+    written: str = ""  # of one with variables: its text before they were filled in
+    starts_with: str = ""  # the variable that its remote address starts with
 
     @property
     def name(self) -> str:
@@ -68,6 +75,8 @@ Include = Callable[[Path, Location, bool], None]
 @dataclass
 class Declarations:
     platform: str
+    python: Version = USUAL_PYTHON  # what markers on sources are judged for
+    python_markers: list[Marker] = field(default_factory=list)  # those of them that depend on it
     requirements: list[Declared] = field(default_factory=list)
     constraints: list[Declared] = field(default_factory=list)
     overrides: list[Declared] = field(default_factory=list)
@@ -87,6 +96,12 @@ class Declarations:
 
     def warn(self, location: Location, message: str) -> None:
         self.warnings.append(f"{location}: {message}.")
+
+    def applies(self, marker: Marker | None) -> bool:
+        """Judge a marker that decides where a package comes from, or what is required of it."""
+        if marker and re.search(r"python_(full_)?version|implementation_version", str(marker)):
+            self.python_markers.append(marker)
+        return marker_applies(marker, self.platform, self.python)
 
     def take_torch_index(self, url: str, location: Location) -> bool:
         """Return whether `url` is the PyTorch index or a mirror.
@@ -117,7 +132,7 @@ class Declarations:
     def add_links(self, place: str, location: Location) -> None:
         """Add a folder or a page of wheels. A folder that is not there is passed over, as pip does."""
         place = expand_variables(place)
-        path = local_path(place) if "://" in place else location.folder / Path(place.replace("\\", "/")).expanduser()
+        path = local_path(place) if "://" in place else location.folder / os.path.expanduser(place.replace("\\", "/"))
         if path is None:
             location.split_url(place)
             self.find_links.setdefault(place, location)
@@ -129,8 +144,3 @@ class Declarations:
     def search_index(self, url: str, location: Location, alias: str = "") -> None:
         """Add a private index that is searched for every package."""
         self.indexes.setdefault(self.add_index_url(url, alias), location)
-
-
-def expand_variables(text: str) -> str:
-    """Replace each ${NAME} as pip does. A variable that is not set stays as it is written."""
-    return re.sub(r"\$\{([A-Z0-9_]+)\}", lambda found: os.environ.get(found[1], found[0]), text)

@@ -9,30 +9,35 @@ import os
 import re
 from pathlib import Path
 
-from dsenv.fetch.urls import local_path, without_credentials
+from dsenv.fetch.urls import local_path, without_secrets
 from dsenv.project.declarations import Declarations, Declared
 from dsenv.util.files import text_digest
 
 
-def inputs_digest(declared: Declarations, base: Path) -> str:
-    """Hash the declarations. Comments, order, spelling, credentials and the project's place do not count."""
+def inputs_digest(declared: Declarations, base: Path, *, of_format_1: bool = False) -> str:
+    """Hash the declarations. Comments, order, spelling, credentials and the project's place do not count.
+
+    In lock format 1, the value of a variable at the start of an address counted.
+    """
+
+    def portable(entries: list[Declared]) -> list[str]:
+        return [
+            without_secrets(entry.written) if entry.starts_with and not of_format_1 else _portable(entry, base)
+            for entry in entries
+        ]
+
     pinned_indexes = [f"{package}={alias}" for package, alias in declared.pinned_indexes.items()]
     sources = [" ".join(declared.channels), " ".join(declared.indexes), *pinned_indexes, *declared.torch_variants]
     sections = [
-        ("requirements", [_portable(entry, base) for entry in declared.requirements]),
-        ("constraints", [_portable(entry, base) for entry in declared.constraints]),
-        ("overrides", [_portable(entry, base) for entry in declared.overrides]),
-        ("conda", [_portable(entry, base) for entry in declared.conda]),
+        ("requirements", portable(declared.requirements)),
+        ("constraints", portable(declared.constraints)),
+        ("overrides", portable(declared.overrides)),
+        ("conda", portable(declared.conda)),
         ("sources", sources),
         *declared.version_ranges.items(),
     ]
     lines = {f"{title}: {entry}" for title, entries in sections for entry in entries if entry}
     return text_digest("\n".join(sorted(lines)))
-
-
-def without_secrets(requirement: str) -> str:
-    """Remove the user, the password and the query from the address in a requirement."""
-    return re.sub(r"(?<=://)([^\s?]*)\?[^\s#]*", r"\1", without_credentials(requirement))
 
 
 def _portable(entry: Declared, base: Path) -> str:

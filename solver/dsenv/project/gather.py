@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Literal
 
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from dsenv.errors import InputError
 from dsenv.fetch.urls import LINKS_ALIAS
 from dsenv.model.request import Request
+from dsenv.model.requirements import USUAL_PYTHON
 from dsenv.project import conda_files
 from dsenv.project.conda_specs import CondaSpecReader, read_channel
 from dsenv.project.declarations import BAD_INPUT, Declarations, Location
@@ -27,12 +29,14 @@ from dsenv.util.text import clean_text, read_text
 FileKind = Literal[
     "requirements.txt", "pyproject.toml", "setup.py", "setup.cfg", "uv.lock", "environment.yml", "conda list"
 ]
-_MOST_INCLUDES = 20
+_MOST_INCLUDES = 50
 
 
-def gather(given: Request, base: Path, platform: str, drafts: Mapping[Path, str]) -> Declarations:
+def gather(
+    given: Request, base: Path, platform: str, drafts: Mapping[Path, str], python: Version = USUAL_PYTHON
+) -> Declarations:
     """`drafts` has texts that stand in for files, by their resolved paths."""
-    declared = Declarations(platform)
+    declared = Declarations(platform, python)
     command_line = Location(base)
     _read_options(given, command_line, declared)
     reader = _FileReader(given, declared, drafts)
@@ -85,10 +89,16 @@ class _FileReader:
         self.declared = declared
         self.offered: dict[ListKind, set[str]] = {"extra": set(), "group": set()}
         self._open: list[Path] = []
+        self._done: set[tuple[Path, Path, bool]] = set()
 
     def include(self, path: Path, named_at: Location, holds_constraints: bool) -> None:
         if path.resolve() in self._open or len(self._open) > _MOST_INCLUDES:
             named_at.fail(f"including {path.name} leads in a circle, or more than {_MOST_INCLUDES} files deep")
+        # A link's own includes start in the link's folder.
+        reading = (path.resolve(), path.parent.resolve(), holds_constraints)
+        if reading in self._done:
+            return
+        self._done.add(reading)
         location = Location(path.parent, os.path.relpath(path))
         text = self.drafts.get(path.resolve())
         try:

@@ -7,19 +7,21 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from packaging.markers import Marker
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from dsenv.errors import InputError
+from dsenv.fetch.addresses import address_for_lock, without_options
 from dsenv.fetch.site import Site
-from dsenv.fetch.urls import index_alias, local_path
+from dsenv.fetch.urls import channel_name, index_alias, local_path, without_secrets
 from dsenv.model.parts import Part
 from dsenv.model.request import Request, version_ranges
-from dsenv.model.requirements import marker_may_apply, parse_requirement
-from dsenv.project.conda_specs import channel_name
+from dsenv.model.requirements import USUAL_PYTHON, parse_requirement
 from dsenv.project.declarations import BAD_INPUT, Declarations, Declared
-from dsenv.project.digest import inputs_digest, without_secrets
+from dsenv.project.digest import inputs_digest
 from dsenv.project.gather import gather
-from dsenv.project.requirement import UNNAMED
+from dsenv.project.requirement import UNNAMED, UNSET_ADDRESS
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,13 @@ class Inputs:
     site: Site = field(default_factory=Site)  # the addresses that the files give
     warnings: tuple[str, ...] = ()
     declared: tuple[Declared, ...] = ()  # the requirements, constraints and overrides, each with its place
+    python_markers: tuple[Marker, ...] = ()  # for a Python that judges these otherwise, the files mean something else
+    format_1_digest: str = ""  # what lock format 1 has in place of `digest`
+
+    @property
+    def address_variables(self) -> list[str]:
+        """The variables that packages' addresses start with."""
+        return [entry.starts_with for entry in self.declared if entry.starts_with]
 
 
 def read_inputs(
@@ -39,22 +48,47 @@ def read_inputs(
     platform: str,
     name_of: Callable[[str], str] | None = None,
     drafts: Mapping[Path, str] | None = None,
+    python: Version = USUAL_PYTHON,
 ) -> Inputs:
     """Read the files that `given` names. Nothing here uses the network.
 
     `name_of` gives the name of a package that is known only by its address. Without it, such a package is UNNAMED.
-    `drafts` has texts that stand in for files, by their resolved paths.
+    `drafts` has texts that stand in for files, by their resolved paths. Markers that choose among a package's sources
+    are judged for `python`.
     """
-    declared = gather(given, base, platform, drafts or {})
-    digest = inputs_digest(declared, base) if given.files or given.constraint_files else ""
+    declared = gather(given, base, platform, drafts or {}, python)
+    has_files = given.files or given.constraint_files
+    digest = inputs_digest(declared, base) if has_files else ""
+    format_1_digest = inputs_digest(declared, base, of_format_1=True) if has_files else ""
     if given.default_sources_only:
         _drop_other_sources(declared)
     _apply_overrides(declared)
-    request = _to_request(given, declared, name_of or (lambda address: UNNAMED))
-    warnings = tuple(dict.fromkeys(declared.warnings))
+    declared.requirements = [
+        entry for entry in declared.requirements if not address_of(entry) or declared.applies(_marker_of(entry))
+    ]
     overrides = [replace(entry, is_override=True) for entry in declared.overrides]
-    entries = (*declared.requirements, *declared.constraints, *overrides)
-    return Inputs(recordable(given), request, base, digest, _to_site(declared), warnings, entries)
+    return Inputs(
+        recorded=recordable(given),
+        request=_to_request(given, declared, name_of or (lambda address: UNNAMED)),
+        base=base,
+        digest=digest,
+        site=_to_site(declared),
+        warnings=tuple(dict.fromkeys(declared.warnings)),
+        declared=(*declared.requirements, *declared.constraints, *overrides),
+        python_markers=tuple(declared.python_markers),
+        format_1_digest=format_1_digest,
+    )
+
+
+def address_of(entry: Declared) -> str:
+    """Return the address that a requirement names, or ""."""
+    if entry.unnamed:
+        return entry.text
+    return entry.text.partition("@ ")[2].partition(" ")[0]
+
+
+def _marker_of(entry: Declared) -> Marker | None:
+    return parse_requirement(UNNAMED + entry.marker if entry.unnamed else entry.text).marker
 
 
 def _apply_overrides(declared: Declarations) -> None:
@@ -63,7 +97,7 @@ def _apply_overrides(declared: Declarations) -> None:
         if override.unnamed:
             override.location.fail("an override must name its package", f'Write "NAME @ {override.text}".')
         wanted = parse_requirement(override.text)
-        if not marker_may_apply(wanted.marker, declared.platform):
+        if not declared.applies(wanted.marker):
             continue
         for at, entry in enumerate(declared.requirements):
             if entry.name == wanted.name and not parse_requirement(entry.text).url:
@@ -120,6 +154,11 @@ def _one_torch_variant(declared: Declarations) -> str:
 
 
 def _to_site(declared: Declarations) -> Site:
+    packages = {}
+    for entry in declared.requirements:
+        address = address_of(entry)
+        if address and not local_path(address) and UNSET_ADDRESS not in address:
+            packages[address_for_lock(address, [entry.starts_with])] = without_options(address)
     return Site(
         index_url=declared.index_urls.get(declared.main_index, ""),
         indexes=declared.index_urls,
@@ -127,6 +166,7 @@ def _to_site(declared: Declarations) -> Site:
         extra_indexes=(declared.main_index,) if declared.main_index else (),
         channels=declared.channel_urls,
         find_links=tuple(declared.find_links),
+        packages=packages,
     )
 
 
@@ -137,10 +177,15 @@ def recordable(given: Request) -> Request:
         channels=tuple(map(channel_name, given.channels)),
         conda=tuple(re.sub(r"^\w+://\S*/(?=[^/]+::)", "", spec) for spec in given.conda),
         requirements=tuple(map(without_secrets, given.requirements)),
+        constraints=tuple(map(without_secrets, given.constraints)),
         overrides=tuple(map(without_secrets, given.overrides)),
         editables=tuple(map(without_secrets, given.editables)),
-        find_links=tuple(dict.fromkeys(index_alias(place) if "://" in place else place for place in given.find_links)),
+        find_links=tuple(dict.fromkeys(map(_recordable_place, given.find_links))),
     )
+
+
+def _recordable_place(place: str) -> str:
+    return index_alias(place) if "://" in place else place
 
 
 def _drop_other_sources(declared: Declarations) -> None:
@@ -170,5 +215,5 @@ def _keeping(declared: Declarations, entries: list[Declared], is_kept: Callable[
 
 
 def _is_from_pypi_or_path(entry: Declared) -> bool:
-    address = entry.text if entry.unnamed else entry.text.partition("@ ")[2]
+    address = address_of(entry)
     return not address or local_path(address) is not None

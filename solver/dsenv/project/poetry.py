@@ -13,6 +13,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from dsenv.model.requirements import parse_requirement
 from dsenv.project.declarations import Declarations, Declared, Location
 from dsenv.project.requirement import read_requirement, source_address
 from dsenv.util.schema import Element
@@ -34,12 +35,18 @@ def read_poetry(poetry: Element, locate: Callable[[str], Location], declared: De
             elif table["optional"].flag():
                 declared.warn(location, f"{name} is optional, and is left out")
             else:
+                read = read_requirement(_requirement(name, table), location, declared, editable=table["develop"].flag())
                 source = table["source"].text("")
-                if source in source_urls and not declared.take_torch_index(source_urls[source], location):
-                    declared.pinned_indexes[canonicalize_name(name)] = declared.add_index_url(
-                        source_urls[source], source
-                    )
-                yield read_requirement(_requirement(name, table), location, declared, editable=table["develop"].flag())
+                if source and declared.applies(parse_requirement(read.text).marker):
+                    _pin_source(canonicalize_name(name), source, source_urls.get(source, ""), location, declared)
+                yield read
+
+
+def _pin_source(package: str, source: str, url: str, location: Location, declared: Declarations) -> None:
+    if url and not declared.take_torch_index(url, location):
+        declared.pinned_indexes[package] = declared.add_index_url(url, source)
+    elif not url and source.lower() != "pypi":  # the site's settings may know it
+        declared.pinned_indexes[package] = source
 
 
 def _read_sources(poetry: Element, locate: Callable[[str], Location], declared: Declarations) -> dict[str, str]:

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
-from dsenv.model.requirements import marker_applies, name_with_extras, parse_requirement
+from dsenv.model.requirements import name_with_extras, parse_requirement
 from dsenv.project.declarations import BAD_INPUT, Declarations, Declared, Include, Location
 from dsenv.project.poetry import read_poetry
 from dsenv.project.requirement import read_requirement, source_address
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
     from packaging.dependency_groups import DependencyGroupResolver
 
 ListKind = Literal["extra", "group"]
+_MOST_GROUPS_DEEP = 100
 _UV_NOT_HONOURED = (
     "exclude-dependencies",
     "exclude-newer",
@@ -108,20 +108,24 @@ class Pyproject:
         table: Any = self.root["dependency-groups"].value
         return DependencyGroupResolver(table)
 
-    def _read_group(self, name: str) -> Iterator[Declared]:
+    def _read_group(self, name: str, above: tuple[str, ...] = ()) -> Iterator[Declared]:
+        """Each group is read once. The library's own `resolve` would repeat one for each way that leads to it."""
         from packaging.errors import ExceptionGroup
 
+        if above and (name in above or name not in self.lists["group"] or len(above) > _MOST_GROUPS_DEEP):
+            problem = "makes a cyclic chain" if name in self.lists["group"] else "does not exist"
+            self.lists["group"][above[-1]].fail(f"includes the group {name}, which {problem}")
         if not self._choose("group", name):
             return
         try:
-            self._groups.resolve(name)  # refuses cycles, missing groups and what is no requirement
+            entries = self._groups.lookup(name)
         except ExceptionGroup as errors:
             self.lists["group"][name].fail(str(errors.exceptions[0]).splitlines()[0].rstrip("."))
-        for written, entry in zip(self.lists["group"][name], self._groups.lookup(name), strict=True):
+        for written, entry in zip(self.lists["group"][name], entries, strict=True):
             if isinstance(entry, Requirement):
                 yield from self._read_entry(written.text())
             else:
-                yield from self._read_group(canonicalize_name(entry.include_group))
+                yield from self._read_group(canonicalize_name(entry.include_group), (*above, name))
 
     def _read_list(self, entries: Element) -> Iterator[Declared]:
         if isinstance(entries.value, dict):  # setuptools' {file = [...]}
@@ -169,13 +173,12 @@ class Pyproject:
         if not listed or wanted.url:
             return None
         sources = list(listed) if isinstance(listed.value, list) else [listed]
+        applying = []
         for source in sources:
             only_for = [(kind, canonicalize_name(source[kind].text())) for kind in self.lists if source[kind]]
-            if not self.chosen.issuperset(only_for):
-                continue
-            if marker_applies(source["marker"].maybe(Marker), self.declared.platform, Version("3.12")):
-                return source
-        return None
+            if self.chosen.issuperset(only_for) and self.declared.applies(source["marker"].maybe(Marker)):
+                applying.append(source)
+        return applying[0] if applying else None
 
     def _pin_index(self, package: str, name: str, location: Location) -> None:
         url = next((index["url"].text() for index in self.uv["index"] if index["name"].text("") == name), "")

@@ -32,12 +32,12 @@ def rebased(request: Request, old: Path, new: Path) -> Request:
 
 
 def _path(path: str | Path, old: Path, new: Path) -> str:
-    return os.path.relpath(old / Path(path).expanduser(), new)
+    return os.path.relpath(old / os.path.expanduser(path), new)
 
 
 def _place(text: str, old: Path, new: Path) -> str:
     path = local_path(text) if "://" in text else text
-    return _path(path, old, new) if path else text
+    return _path(path, old, new) if path and not text.startswith("${") else text
 
 
 def _requirement(text: str, old: Path, new: Path, *, editable: bool) -> str:
@@ -55,6 +55,6 @@ def _requirement(text: str, old: Path, new: Path, *, editable: bool) -> str:
 def _local_address(address: str, *, editable: bool) -> str | Path | None:
     if path := local_path(address):
         return path
-    if "://" in address or address.startswith("git+"):
+    if "://" in address or address.startswith(("git+", "${")):
         return None
     return address if editable or is_address(address) else None

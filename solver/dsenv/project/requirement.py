@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import os
 import re
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from dsenv.errors import InputError
+from dsenv.fetch.addresses import TOKEN_HINT, address_in
 from dsenv.fetch.urls import SDIST_ENDINGS, file_name, fragment_options, local_path, without_credentials
 from dsenv.model.requirements import parse_requirement
-from dsenv.project.declarations import Declarations, Declared, Location, expand_variables
+from dsenv.project.declarations import Declarations, Declared, Location
 from dsenv.util.schema import Element
+from dsenv.util.variables import VARIABLE, expand_variables
 
 UNNAMED = "unnamed"  # stands for the name of a package that is known only by its address
+UNSET_ADDRESS = "https://unset.invalid/a"  # stands for a variable's address where that is not set, as for `check`
+_LEADING_VARIABLE = re.compile(r"(?:^|@\s*)(?:git\+)?(?P<variable>\$\{(?P<name>[A-Z0-9_]+)\})")
+_REMOTE = re.compile(r"(?<!file)://")
+_VARIABLE_IN_ADDRESS = re.compile(r"(?<!file)://[^?\s]*\$\{")
 _NAMED = re.compile(r"(?P<name>[A-Za-z0-9][\w.-]*)\s*(?P<extras>\[[^\]]*\])?\s*@\s*(?P<address>(?:[\w+]+:|[./~]).*)")
 _ARCHIVE_ENDINGS = "|".join(map(re.escape, (".whl", *SDIST_ENDINGS)))
 _PATH = re.compile(rf"[./~]|[\w.-]+[/\\]|[^<>=!~;\s]+({_ARCHIVE_ENDINGS})\b")
@@ -30,10 +36,31 @@ def is_address(text: str) -> bool:
 
 def read_requirement(text: str, location: Location, declared: Declarations, *, editable: bool = False) -> Declared:
     """Return the requirement in canonical form. A path becomes a file: URL. Warnings go to `declared`."""
-    if re.search(r"(?<!file)://[^?\s]*\$\{", without_credentials(text)):
-        hint = "Put secrets before an @ (https://user:${TOKEN}@host/...), or serve the package from an index."
-        location.fail("a variable in the host or path of an address would be written into the lock", hint)
-    text = expand_variables(text).strip()
+    if not re.search(VARIABLE, text):
+        return _read(text.strip(), location, declared, editable)
+    written = text.strip()
+    leading = _LEADING_VARIABLE.search(written.partition("://")[0])
+    variable = leading["name"] if leading and (address_in(leading["name"]) or _is_unset(leading["name"])) else ""
+    if leading and variable:
+        start, rest = address_in(variable) or UNSET_ADDRESS, written[leading.end() :]
+        may_follow = "/#?[; " if start.count("/") == 2 else "/#?[; @"  # nothing may change the host
+        if rest and rest[0] not in may_follow and not start.endswith("/"):
+            location.fail(f"${{{variable}}} must be followed by a slash")
+        text = written[: leading.start("variable")] + start + rest
+    filled = expand_variables(text).strip()
+    if _REMOTE.search(filled) and (_VARIABLE_IN_ADDRESS.search(without_credentials(text)) or not _REMOTE.search(text)):
+        location.fail("a variable in the host or path of an address would be written into the lock", TOKEN_HINT)
+    try:
+        return replace(_read(filled, location, declared, editable), written=written, starts_with=variable)
+    except InputError:  # its message may have a piece of the value
+        location.fail(f"{written!r} is no requirement, or names no package, once its variables are filled in")
+
+
+def _is_unset(variable: str) -> bool:
+    return variable not in os.environ
+
+
+def _read(text: str, location: Location, declared: Declarations, editable: bool) -> Declared:
     if editable or is_address(text) or _NAMED.fullmatch(text):
         return _by_address(_split(text, location), location, declared, editable)
     try:
@@ -105,7 +132,7 @@ def _as_url(address: str, location: Location) -> str:
         location.split_url(address)
         return address
     path, hash_sign, fragment = address.removeprefix("file:").partition("#")
-    absolute = (location.folder / Path(path.replace("\\", "/")).expanduser()).resolve()
+    absolute = (location.folder / os.path.expanduser(path.replace("\\", "/"))).resolve()
     return absolute.as_uri() + hash_sign + fragment
 
 

@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from dsenv.project.declarations import Declarations, Include, Location, expand_variables
+from dsenv.project.declarations import Declarations, Include, Location
 from dsenv.project.requirement import read_requirement
+from dsenv.util.variables import expand_variables
 
 _LONG_NAMES = {
     "-r": "--requirement",

@@ -55,3 +55,19 @@ def has_dsenv_table(path: str) -> bool:
     except InputError:
         return b"tool.dsenv" in raw.replace(b"\0", b"")
     return isinstance(tools, dict) and "dsenv" in tools
+
+
+def top_of(folder: str) -> str:
+    """Return how far the project of a lock in `folder` reaches: to the top of its git repository, or to its own files.
+
+    A home folder is no project's top, whatever lies in it.
+    """
+    start = os.path.realpath(folder)
+    above = [start]
+    while (parent := os.path.dirname(above[-1])) not in ("/", os.path.realpath(os.path.expanduser("~")), above[-1]):
+        above.append(parent)
+    for marks in ((".git",), (PYPROJECT, MANIFEST, "setup.py")):
+        for candidate in above:
+            if any(os.path.exists(f"{candidate}/{mark}") for mark in marks):
+                return candidate
+    return start

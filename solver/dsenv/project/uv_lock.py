@@ -11,7 +11,7 @@ from urllib.parse import parse_qs, urlsplit
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
-from dsenv.model.requirements import marker_may_apply
+from dsenv.model.requirements import marker_may_apply, parse_requirement
 from dsenv.project.declarations import BAD_INPUT, Declarations, Location
 from dsenv.project.pyproject import ListKind
 from dsenv.project.requirement import read_requirement
@@ -90,9 +90,12 @@ class UvLock:
             return
         marker = " or ".join(f"({one})" for one in markers)
         if source["registry"]:
-            self._note_index(name, source["registry"].text(), location)
             text = _with_marker(f"{name}=={package['version'].text()}", marker)
-            self.declared.constraints.append(read_requirement(text, location, self.declared))
+            entry = read_requirement(text, location, self.declared)
+            self.declared.constraints.append(entry)
+            url = source["registry"].text()
+            if not _PYPI.fullmatch(url) and self.declared.applies(parse_requirement(entry.text).marker):
+                self._note_index(name, url, location)
         elif not source["virtual"]:
             text = _with_marker(f"{name} @ {_address(source)}", marker)
             entry = read_requirement(text, location, self.declared, editable=bool(source["editable"]))
@@ -101,7 +104,7 @@ class UvLock:
     def _note_index(self, name: str, url: str, location: Location) -> None:
         if "://" not in url:
             self.declared.add_links(url, location)
-        elif not _PYPI.fullmatch(url) and not self.declared.take_torch_index(url, location):
+        elif not self.declared.take_torch_index(url, location):
             self.declared.pinned_indexes[name] = self.declared.add_index_url(url)
 
     def _locate(self, entry: Element) -> Location:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from functools import cache
 from typing import Any, Literal
 
 from packaging.version import Version
@@ -116,10 +117,13 @@ def torch_variant(stack: Stack) -> str:
     return Version(stack.torch).local or ""
 
 
+_parsed = cache(Version)  # it is compared with every row
+
+
 def is_row_of(stack: Stack, part: Part, row: Row) -> bool:
     """Return whether `row` is the one that the stack has for `part`."""
     version = part_versions(stack)[part]
-    if not version or Version(version) != row.version:
+    if not version or _parsed(version) != row.version:
         return False
     return not isinstance(row, Torch) or row.index == stack.torch_index
 

@@ -11,7 +11,7 @@ from packaging.version import Version
 from dsenv.model.machine import Target
 from dsenv.model.parts import Part
 from dsenv.model.request import PYPI, Request
-from dsenv.model.requirements import parse_requirement
+from dsenv.model.requirements import newest_allowed, parse_requirement
 from dsenv.stack.check import Check, Given
 from dsenv.stack.extensions import WantedExtension
 from dsenv.stack.model import Added
@@ -67,6 +67,10 @@ class Problem:
     @property
     def givens(self) -> list[Given]:
         return list(dict.fromkeys(check.given for check in self.checks if check.given))
+
+    def python_in(self, answer: Combination) -> Version:
+        """Return the Python that markers are judged for. It has a patch release if the request limits that."""
+        return newest_allowed(answer["python"].version, self.request.python)
 
     def pins_on(self, part: Part) -> list[str]:
         """Return the labels of the user's pins on `part`."""

@@ -12,7 +12,7 @@ from dsenv.model.parts import PART_TITLES, Part
 from dsenv.stack.check import Given
 from dsenv.stack.clash import broken_rule_sentences, smallest_clash
 from dsenv.stack.problem import Problem
-from dsenv.stack.rule_checks import rule_checks
+from dsenv.stack.rule_checks import driver_kind, rule_checks
 from dsenv.stack.ways_out import pinned_part, ways_out
 from dsenv.table.model import Table
 from dsenv.util.text import bullet_list
@@ -55,8 +55,12 @@ def refusal(problem: Problem) -> NoFitError:
 
 
 def _fewest_machines(problem: Problem) -> list[Machine]:
-    machines = list(problem.target.machines)
-    for dropped in reversed(problem.target.machines):
+    kinds: dict[object, Machine] = {}
+    for machine in problem.target.machines:
+        driver = machine.driver and driver_kind(problem.table, machine.driver)
+        kinds.setdefault((machine.glibc, driver, frozenset(gpu.capability for gpu in machine.gpus)), machine)
+    machines = list(kinds.values())
+    for dropped in reversed(kinds.values()):
         fewer = [machine for machine in machines if machine is not dropped]
         if fewer and not _for_machines(problem, fewer).any_answer():
             machines = fewer

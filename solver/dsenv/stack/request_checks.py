@@ -14,7 +14,14 @@ from dsenv.errors import InputError, NoFitError
 from dsenv.model.machine import Target
 from dsenv.model.parts import PACKAGE_PARTS, PART_TITLES, Part, parts_among
 from dsenv.model.request import Request, version_ranges
-from dsenv.model.requirements import allows_series, marker_applies, parse_requirement, version_range
+from dsenv.model.requirements import (
+    USUAL_PYTHON,
+    allows_series,
+    marker_applies,
+    newest_allowed,
+    parse_requirement,
+    version_range,
+)
 from dsenv.stack.check import Check, Given, pin
 from dsenv.table.combination import Combination
 from dsenv.table.model import Table
@@ -22,7 +29,6 @@ from dsenv.table.rows import Op
 from dsenv.table.rules import BaseRule
 
 ALWAYS_BUILT = ("cpu_adam", "fused_adam")
-_ANY_PYTHON = Version("3.12")  # for a marker that does not ask
 _DEEPSPEED: frozenset[Part] = frozenset({"deepspeed"})
 _parse_cached = cache(parse_requirement)
 
@@ -43,11 +49,11 @@ def wanted_ops(table: Table, target: Target, request: Request) -> list[Op]:
 def request_checks(table: Table, target: Target, request: Request, ops: Sequence[Op]) -> Iterator[Check]:
     for requirement in request.limits:
         for check in requirement_checks(table, requirement, is_installed=requirement in request.wanted):
-            yield _only_where_marker_applies(check, requirement, target.platform)
+            yield _only_where_marker_applies(check, requirement, target.platform, request.python)
     for part, text in version_ranges(request).items():
         if text:
             yield series_pin(part, text)
-    yield from _option_pins(request)
+    yield from option_pins(request)
     for op in ops:
         yield from _op_checks(op, target)
 
@@ -67,7 +73,7 @@ def _named_version(specifier: SpecifierSet) -> Version | None:
         return None
 
 
-def _option_pins(request: Request) -> Iterator[Check]:
+def option_pins(request: Request) -> Iterator[Check]:
     if request.torch_variant:
         given = Given("option", f"a {request.torch_variant} build of torch")
         yield _variant_pin(given, request.torch_variant)
@@ -168,16 +174,16 @@ def _deepspeed_requirement_check(table: Table, requirement: Requirement, given: 
         )
 
 
-def _only_where_marker_applies(check: Check, requirement: Requirement, platform: str) -> Check:
+def _only_where_marker_applies(check: Check, requirement: Requirement, platform: str, pythons: str) -> Check:
     marker = requirement.marker
     if marker is None:
         return check
     if "python" not in str(marker):
-        if marker_applies(marker, platform, _ANY_PYTHON):
+        if marker_applies(marker, platform, USUAL_PYTHON):
             return check
         return replace(check, holds=lambda stack: True)
 
-    applies_to = cache(lambda python: marker_applies(marker, platform, python))
+    applies_to = cache(lambda python: marker_applies(marker, platform, newest_allowed(python, pythons)))
 
     def holds(stack: Combination) -> bool:
         return not applies_to(stack["python"].version) or check.holds(stack)

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from dsenv.model.machine import Gpu, Target
+from packaging.version import Version
+
+from dsenv.model.machine import Driver, Gpu, Target
 from dsenv.model.parts import parts_among
 from dsenv.stack.check import Check, Given
 from dsenv.table.combination import Combination
@@ -16,8 +18,9 @@ from dsenv.table.rules import Rule
 
 
 def rule_checks(table: Table, target: Target, ops: Sequence[Op]) -> Iterator[Check]:
-    """Yield a check for each rule. A rule about a GPU or a driver gives one for each that the target has."""
+    """Yield a check for each rule. A rule about a GPU or a driver gives one for each kind in the target."""
     op_names = {op.name for op in ops}
+    drivers = _telling_drivers(table, target)
     for rule in table.rules:
         if rule.ops and op_names.isdisjoint(rule.ops):
             continue
@@ -26,7 +29,7 @@ def rule_checks(table: Table, target: Target, ops: Sequence[Op]) -> Iterator[Che
         elif rule.subjects.isdisjoint({"driver", "glibc"}):
             yield Check(rule.name, parts_among(rule.subjects), rule.holds, rule.explain)
         elif not rule.newer_gpu:
-            yield from _system_checks(target, rule)
+            yield from _system_checks(target, drivers, rule)
 
 
 def _gpu_checks(table: Table, target: Target, rule: Rule) -> Iterator[Check]:
@@ -38,13 +41,28 @@ def _gpu_checks(table: Table, target: Target, rule: Rule) -> Iterator[Check]:
         yield _with_fact(rule, Given("gpu", str(gpu), gpu), {"gpu": tested})
 
 
-def _system_checks(target: Target, rule: Rule) -> Iterator[Check]:
+def _system_checks(target: Target, drivers: Sequence[Driver], rule: Rule) -> Iterator[Check]:
     if "glibc" in rule.subjects:
         yield _with_fact(rule, Given("glibc", f"glibc {target.glibc}"), {"glibc": target.glibc})
         return
-    drivers = [machine.driver for machine in target.machines if machine.gpus and machine.driver]
-    for driver in dict.fromkeys(drivers):
+    for driver in drivers:
         yield _with_fact(rule, Given("driver", f"driver {driver}", driver), {"driver": driver})
+
+
+def _telling_drivers(table: Table, target: Target) -> list[Driver]:
+    """Return the oldest driver of each kind that the target has. A cluster may have hundreds, of a few kinds."""
+    oldest: dict[tuple[bool, ...], Driver] = {}
+    for driver in dict.fromkeys(machine.driver for machine in target.machines if machine.gpus and machine.driver):
+        kind = driver_kind(table, driver)
+        oldest[kind] = min(oldest.get(kind, driver), driver, key=lambda one: one.version)
+    return list(oldest.values())
+
+
+def driver_kind(table: Table, driver: Driver) -> tuple[bool, ...]:
+    """Return all that the table's rules can tell of a driver."""
+    version = driver.version
+    floors = [version >= Version(floor.like(driver).text) for floor in table.floors.values()]
+    return driver.wsl, *floors, *(version in wanted for wanted in table.driver_ranges)
 
 
 def _with_fact(rule: Rule, given: Given, fact: Combination) -> Check:

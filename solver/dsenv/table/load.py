@@ -9,6 +9,7 @@ from typing import Any
 
 from packaging.version import Version
 
+from dsenv.model.arguments import as_path
 from dsenv.model.machine import PLATFORMS
 from dsenv.model.parts import PARTS
 from dsenv.table import binaries, extensions, packages, read_rows, read_rules
@@ -32,6 +33,7 @@ def load_table(overlay: str | Path | None = None) -> Table:
     """Return the table that ships with dsenv, with a site's own rows laid over it if `overlay` names a file."""
     if overlay is None:
         return shipped_table()
+    overlay = as_path("table", overlay)
     return parse_table(_laid_over(shipped_rows(), read_data(Path(overlay))), str(overlay))
 
 

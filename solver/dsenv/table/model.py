@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from dsenv.model.machine import Capability, Driver, Gpu
@@ -52,6 +54,12 @@ class Table:
     extensions: Mapping[str, Extension]
     builds: tuple[RecordedBuild, ...] = ()
     retired_toolkits: tuple[Toolkit, ...] = ()  # never picked; the doctor meets them
+
+    @cached_property
+    def driver_ranges(self) -> list[SpecifierSet]:
+        """Each range of drivers that a rule names."""
+        ranges = [pair for rule in self.rules for pair in (*rule.when.ranges, *rule.needs.ranges)]
+        return [SpecifierSet(specifier) for key, specifier in ranges if key == "driver"]
 
     def floor(self, cuda: Version) -> DriverFloor:
         """Return the oldest driver for a CUDA version. One that is newer than the table gets the newest known floor."""

@@ -1,0 +1,59 @@
+"""The conda packages that a stack asks for. All others are the user's, or are needed by one of these."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+
+from packaging.version import Version
+
+from dsenv.model.machine import Target
+from dsenv.stack.model import Stack
+from dsenv.table.model import Table
+from dsenv.table.rows import Op
+
+# Labels differ in how they split and name their packages, so each of these is taken where the label has it.
+LABEL_TOOLKIT = ("cuda-cudart", "cuda-cudart-dev", "cuda-cccl", "cuda-thrust")
+# Where a label has the newer package, the older one is only a wrapper, or no longer holds the header.
+SUCCESSORS = {"cuda-nvcc": "cuda-nvcc-impl", "cuda-nvprof": "cuda-profiler-api"}
+
+
+def python_spec(python: Version) -> str:
+    """Return the spec for ordinary CPython: not PyPy, and not the free-threaded build."""
+    return f"python {python}.* *_{python_build(python)}"
+
+
+def python_build(python: Version) -> str:
+    return "cpython" if python < Version("3.13") else f"cp{python.major}{python.minor}"
+
+
+def sysroot_for(target: Target) -> Version:
+    """Ops are linked against the sysroot's glibc, which also hides the host's headers from nvcc."""
+    return Version("2.28" if target.glibc >= Version("2.28") else "2.17")
+
+
+def base_specs(target: Target, stack: Stack) -> list[str]:
+    """Return the specs for Python and g++."""
+    specs = [python_spec(Version(stack.python))]
+    if Version(stack.python) < Version("3.9"):
+        specs.append("libxcrypt")  # Python.h includes crypt.h, which the sysroot lacks
+    return [*specs, f"gxx {stack.gxx}.*", f"sysroot_{target.platform} {sysroot_for(target)}.*"]
+
+
+def libraries_beyond(table: Table, pypi_names: Collection[str]) -> list[str]:
+    """Return conda's names for the CUDA libraries that none of these wheels brings."""
+    in_wheels = {re.sub(r"-cu\d+$", "", name) for name in pypi_names}
+    return [library.conda for library in table.libraries if library.wheel not in in_wheels]
+
+
+def conda_forge_toolkit(stack: Stack, ops: Sequence[Op], libraries: Sequence[str]) -> list[str]:
+    # Not `cuda-nvcc`: its activation scripts export an arch list that torch rejects.
+    compiler = [f"cuda-version {stack.cuda}.*", f"cuda-nvcc-impl {stack.cuda}.*", "cuda-cudart-dev"]
+    return [*compiler, *(f"{library}-dev" for library in libraries), *(name for op in ops for name in op.toolkit)]
+
+
+def label_candidates(ops: Sequence[Op], libraries: Sequence[str]) -> list[str]:
+    """Return every name under which one of nvidia's labels may have a part of the toolkit."""
+    names = [*LABEL_TOOLKIT, *SUCCESSORS, *SUCCESSORS.values()]
+    names += [name for library in libraries for name in (library, f"{library}-dev")]
+    return list(dict.fromkeys([*names, *(name for op in ops for name in op.toolkit)]))
