@@ -31,7 +31,18 @@ class Context:
 
     def with_progress(self, progress: Progress) -> Context:
         """Return a context that shares this one's settings and connections, as far as it has them yet."""
-        other = replace(self, progress=progress)
+        return self._sharing_with(replace(self, progress=progress))
+
+    def with_table(self, table: Table) -> Context:
+        return self._sharing_with(replace(self, table=table))
+
+    def with_site(self, site: Site) -> Context:
+        """Return a context for exactly this site, whatever the settings say."""
+        other = replace(self)
+        vars(other)["site"] = site
+        return other
+
+    def _sharing_with(self, other: Context) -> Context:
         vars(other).update({name: vars(self)[name] for name in ("site", "downloads") if name in vars(self)})
         return other
 

@@ -23,6 +23,7 @@ from dsenv.machine.target import make_target
 from dsenv.model.request import Request
 from dsenv.repair.workbench import Workbench
 from dsenv.resolve.indexes import Indexes
+from dsenv.resolve.kept_sources import KeptSources
 from dsenv.resolve.releases import list_releases
 from dsenv.resolve.solve import solve_lock
 from dsenv.stack.model import NO_FIXES
@@ -148,7 +149,7 @@ class BoundaryFinder:
         context = Context(replace(table, packages=rows))
         request = Request(requirements=(*boundary.beside, f"{boundary.package}=={release}"), python=_PYTHON)
         target = make_target(table, [boundary.gpu], None if boundary.gpu == "none" else "550", "2.28", "linux-64")
-        return solve_lock(context, target, request, self.work, None, NO_FIXES)
+        return solve_lock(context, target, request, self.work, None, NO_FIXES, KeptSources())
 
     def _error(self, boundary: Boundary, release: Version) -> str:
         """Return the expected error, or "" if the check passes. Raise if it fails in another way."""

@@ -15,7 +15,7 @@ from dsenv.install import preflight
 from dsenv.install.create import Creator
 from dsenv.install.environment import Environment
 from dsenv.install.generations import Generations
-from dsenv.lock.check import check_lock
+from dsenv.lock.check_inputs import staleness
 from dsenv.lock.model import Lock
 from dsenv.lock.read import read_locks
 from dsenv.lock.write import dump_locks
@@ -94,8 +94,7 @@ class Fixer:
 
     def _refuse_stale_lock(self) -> None:
         """A trial solves again, and would bring in every change of the input files."""
-        problems = check_lock(self.creator.lock, self.creator.source.base, self._quiet.table, None)
-        if stale := [problem.message for problem in problems if problem.code == "stale"]:
+        if stale := staleness(self.creator.lock, self.creator.source.base, self._quiet.table)[0]:
             hint = f"Run `dsenv solve -o {self.lock_file}` first."
             raise InputError("stale-lock", f"The lock is behind its inputs: {stale[0]}.", hint)
 
@@ -174,7 +173,7 @@ class Fixer:
     @cached_property
     def _prepared(self) -> Prepared:
         lock = self.creator.lock
-        return prepare(self._quiet, lock.target, lock.request, self.creator.source.base)
+        return prepare(self._quiet, lock, self.creator.source.base)
 
     @cached_property
     def _indexes(self) -> Indexes:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from dsenv.errors import NoFitError
 from dsenv.lock.model import BuildRecipe
+from dsenv.metadata.source_package import SourcePackage
 from dsenv.model.requirements import marker_applies, parse_requirement
 from dsenv.resolve.builds import Builds
 from dsenv.resolve.resolution import Resolution, ResolvedPackage
@@ -22,12 +24,10 @@ def build_recipe(builds: Builds, package: ResolvedPackage, prefer: Mapping[str, 
     One that builds against torch uses what the environment has, and gets only the rest.
     """
     resolver, fit, source = builds.resolver, builds.fit, builds.source(package)
-    python = fit.answer["python"].version
+    python = fit.python
     parsed = [parse_requirement(text) for text in source.build_requires]
     needs = [need for need in parsed if marker_applies(need.marker, resolver.target.platform, python)]
-    needs_torch = source.imports_torch or any(need.name == "torch" for need in needs)
-    # DeepSpeed's setup.py only tries torch. Without it, the wheel is the same on every machine.
-    with_environment = needs_torch and package.name != "deepspeed"
+    with_environment = builds_against_torch(package.name, source, needs)
 
     installed = fit.resolution if with_environment else {}
     constraints = [f"{name}=={found.version}" for name, found in installed.items() if found.file]
@@ -53,6 +53,11 @@ def build_recipe(builds: Builds, package: ResolvedPackage, prefer: Mapping[str, 
         archs=builds.archs(package),
         minutes=builds.minutes(package),
     )
+
+
+def builds_against_torch(name: str, source: SourcePackage, build_needs: Sequence[Requirement]) -> bool:
+    """DeepSpeed's setup.py only tries torch. Without it, the wheel is the same on every machine."""
+    return name != "deepspeed" and (source.imports_torch or any(need.name == "torch" for need in build_needs))
 
 
 def _uses(builds: Builds, package: ResolvedPackage, build_needs: set[str]) -> tuple[str, ...]:

@@ -14,14 +14,12 @@ from dsenv.errors import NoFitError
 from dsenv.fetch.conda import CONDA_CONFLICT, CONDA_FORGE, Channels, dependencies
 from dsenv.fetch.downloads import DownloadCache
 from dsenv.lock.model import CondaFile, Links
+from dsenv.model.requirements import patch_limits
 from dsenv.project.conda_specs import parse_conda_spec
+from dsenv.stack import toolchain
 from dsenv.stack.model import SITE_TOOLKIT, Stack
 from dsenv.stack.problem import Problem
-
-# Labels differ in how they split and name their packages, so each of these is taken where the label has it.
-_LABEL_TOOLKIT = ("cuda-cudart", "cuda-cudart-dev", "cuda-cccl", "cuda-thrust")
-# Where a label has the newer package, the older one is only a wrapper, or no longer holds the header.
-_SUCCESSORS = {"cuda-nvcc": "cuda-nvcc-impl", "cuda-nvprof": "cuda-profiler-api"}
+from dsenv.table.rows import Op
 
 
 @dataclass(frozen=True)
@@ -29,12 +27,6 @@ class CondaPins:
     files: tuple[CondaFile, ...]
     min_glibc: Version
     python_packages: dict[str, str]  # the versions of what conda puts into site-packages, by PyPI name
-
-
-def python_spec(python: Version) -> str:
-    """Return the spec for ordinary CPython: not PyPy, and not the free-threaded build."""
-    build = "cpython" if python < Version("3.13") else f"cp{python.major}{python.minor}"
-    return f"python {python}.* *_{build}"
 
 
 class CondaResolver:
@@ -49,13 +41,7 @@ class CondaResolver:
     ) -> CondaPins:
         """Return the files for the stack and the `native` specs. A CUDA library among `pypi_names` is not taken."""
         target = problem.target
-        python = Version(stack.python)
-        # Ops are linked against the sysroot's glibc, which also hides the host's headers from nvcc.
-        sysroot = Version("2.28" if target.glibc >= Version("2.28") else "2.17")
-        specs = [python_spec(python)]
-        if python < Version("3.9"):
-            specs.append("libxcrypt")  # Python.h includes crypt.h, which the sysroot lacks
-        specs += [f"gxx {stack.gxx}.*", f"sysroot_{target.platform} {sysroot}.*"]
+        specs = toolchain.base_specs(target, stack)
         specs += self._toolkit_specs(problem, stack, pypi_names)
         specs += [package for op in problem.ops for package in op.conda]
         specs += [*problem.request.conda, *native]
@@ -66,7 +52,7 @@ class CondaResolver:
             target.glibc,
             cuda=Version(stack.cuda) if stack.cuda else None,
             keep=self._preferred_records(channels),
-            constraints=[re.sub(r"(?=[<>=!])", " ", cap, count=1) for cap in stack.constraints],
+            constraints=_constraints(problem, stack),
         )
         asked = {
             spec.name: f"{spec.name} {spec.version}".strip() for spec in map(parse_conda_spec, problem.request.conda)
@@ -76,36 +62,30 @@ class CondaResolver:
             if any(wanted.name == canonicalize_name(record.name.normalized) for wanted in problem.request.wanted):
                 asked.setdefault(record.name.normalized, record.name.normalized)
         files = [
-            replace(self._locked_file(record, channels), links=_links(record, asked.get(record.name.normalized, "")))
+            replace(self._locked_file(record, channels), links=links_of(record, asked.get(record.name.normalized, "")))
             for record in records
         ]
         return CondaPins(
             files=tuple(sorted(files)),
-            min_glibc=max([sysroot, *_glibc_floors(records)]),
+            min_glibc=max([toolchain.sysroot_for(target), *glibc_floors(records)]),
             python_packages={canonicalize_name(one.name.normalized): str(one.version) for one in python_packages},
         )
 
     def _toolkit_specs(self, problem: Problem, stack: Stack, pypi_names: Collection[str]) -> list[str]:
         if not stack.cuda_channel or stack.cuda_channel == SITE_TOOLKIT:
             return []
-        in_wheels = {re.sub(r"-cu\d+$", "", name) for name in pypi_names}
-        libraries = [library.conda for library in problem.table.libraries if library.wheel not in in_wheels]
-        for_ops = [package for op in problem.ops for package in op.toolkit]
-        if stack.cuda_channel != CONDA_FORGE:
-            names = self._label_packages(stack.cuda_channel, libraries, for_ops, problem.target.platform)
-            return [f"{name} {stack.cuda}.*" if name.startswith("cuda-nvcc") else name for name in names]
-        # Not `cuda-nvcc`: its activation scripts export an arch list that torch rejects.
-        compiler = [f"cuda-version {stack.cuda}.*", f"cuda-nvcc-impl {stack.cuda}.*", "cuda-cudart-dev"]
-        return [*compiler, *(f"{library}-dev" for library in libraries), *for_ops]
+        libraries = toolchain.libraries_beyond(problem.table, pypi_names)
+        if stack.cuda_channel == CONDA_FORGE:
+            return toolchain.conda_forge_toolkit(stack, problem.ops, libraries)
+        names = self._label_packages(stack.cuda_channel, libraries, problem.ops, problem.target.platform)
+        return [f"{name} {stack.cuda}.*" if name.startswith("cuda-nvcc") else name for name in names]
 
-    def _label_packages(self, label: str, libraries: list[str], for_ops: list[str], platform: str) -> list[str]:
+    def _label_packages(self, label: str, libraries: list[str], ops: Sequence[Op], platform: str) -> list[str]:
         """Return the packages to take from one of nvidia's labels, under the names that this label has for them."""
         library_names = [(library, f"{library}-dev") for library in libraries]
-        candidates = [*_LABEL_TOOLKIT, *_SUCCESSORS, *_SUCCESSORS.values()]
-        candidates += [name for names in library_names for name in names]
-        candidates = list(dict.fromkeys([*candidates, *for_ops]))
+        candidates = toolchain.label_candidates(ops, libraries)
         present = {record.name.normalized for record in self.channels.records(label, candidates)}
-        present -= {old for old, new in _SUCCESSORS.items() if new in present}
+        present -= {old for old, new in toolchain.SUCCESSORS.items() if new in present}
         for either in (("cuda-nvcc", "cuda-nvcc-impl"), *library_names):
             if present.isdisjoint(either):
                 message = f"The channel {label} has no {either[0]} for {platform}."
@@ -143,7 +123,14 @@ class CondaResolver:
         return CondaFile(channel, subdir, record.file_name, self.downloads.fetch_unhashed(url, record.file_name))
 
 
-def _links(record: RepoDataRecord, asked: str) -> Links:
+def _constraints(problem: Problem, stack: Stack) -> list[str]:
+    """Return the stack's caps, and the request's limits on Python's patch release, as conda spells them."""
+    caps = [re.sub(r"(?=[<>=!])", " ", cap, count=1) for cap in stack.constraints]
+    limits = patch_limits(Version(stack.python), problem.request.python)
+    return caps + [f"python {re.sub(r'^===', '==', str(clause)).removesuffix('.*')}" for clause in limits]
+
+
+def links_of(record: RepoDataRecord, asked: str) -> Links:
     """Virtual packages, such as __glibc, are left out: they are facts of the machine."""
     needs = [f"{name} {versions}".strip() for name, versions in dependencies(record) if not name.startswith("__")]
     return Links(asked=(asked,) if asked else (), needs=tuple(sorted(set(needs))))
@@ -158,7 +145,7 @@ def _channel_order(problem: Problem, stack: Stack) -> list[str]:
     return list(dict.fromkeys(channels))
 
 
-def _glibc_floors(records: Sequence[RepoDataRecord]) -> list[Version]:
+def glibc_floors(records: Sequence[RepoDataRecord]) -> list[Version]:
     floors = []
     for record in records:
         for name, versions in dependencies(record):

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from dsenv.fetch.direct import fetch_source
 from dsenv.fetch.index import sdists_by_version
 from dsenv.metadata import deepspeed_sdist
-from dsenv.model.request import PYPI
+from dsenv.model.request import PYPI, Request
 from dsenv.resolve.pypi import PypiResolver
 from dsenv.resolve.uv_compile import KnownMetadata
 from dsenv.stack.problem import Problem
@@ -19,18 +19,20 @@ from dsenv.util.progress import Progress
 
 
 def declare_deepspeed(resolver: PypiResolver, problem: Problem, progress: Progress) -> None:
-    for_extras = _requirements_of_extras(resolver, problem, progress)
+    has_extras = any(wanted.name == "deepspeed" and wanted.extras for wanted in problem.request.wanted)
+    likeliest = problem.best_answer() if has_extras else None
+    for_extras = (
+        requirements_of_extras(resolver, problem.request, likeliest["deepspeed"], progress) if likeliest else []
+    )
     for row in problem.table.deepspeeds:
         resolver.declare(KnownMetadata("deepspeed", str(row), (*row.requires, *for_extras)))
 
 
-def _requirements_of_extras(resolver: PypiResolver, problem: Problem, progress: Progress) -> list[str]:
-    """Return what the extras that the user asked for add. They are read from the likeliest release's sources."""
-    asked = [wanted for wanted in problem.request.wanted if wanted.name == "deepspeed" and wanted.extras]
-    answer = problem.best_answer() if asked else None
-    if answer is None:
+def requirements_of_extras(resolver: PypiResolver, request: Request, row: DeepSpeed, progress: Progress) -> list[str]:
+    """Return what the extras that the user asked for add, going by the sources of the release `row`."""
+    asked = [wanted for wanted in request.wanted if wanted.name == "deepspeed" and wanted.extras]
+    if not asked:
         return []
-    row = answer["deepspeed"]
     offered = deepspeed_sdist.read_extras(_sources(resolver, asked, row))
     by_name = {canonicalize_name(name): requirements for name, requirements in offered.items()}
     added = []

@@ -6,10 +6,11 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from dsenv.fetch.addresses import address_for_lock
 from dsenv.fetch.direct import fetch_source
 from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.git import GitUrl
-from dsenv.fetch.urls import local_path, without_credentials
+from dsenv.fetch.urls import local_path
 from dsenv.lock.model import DirectPackage
 from dsenv.model.request import Request
 from dsenv.model.requirements import parse_requirement
@@ -36,16 +37,17 @@ def address_of(package: ResolvedPackage, request: Request) -> str:
 
 def lock_direct(downloads: DownloadCache, package: ResolvedPackage, inputs: Inputs) -> DirectPackage:
     address = address_of(package, inputs.request)
+    in_lock = address_for_lock(address, inputs.address_variables)
     locked = DirectPackage(name=package.name, version=package.version)
     if package.entry.vcs:
         git = GitUrl.parse(address)
         asked = _asked_address(package.name, inputs.request)
         ref = GitUrl.parse(asked).ref if asked else ""
-        return replace(locked, git=without_credentials(git.url), ref=ref, commit=git.ref, subdirectory=git.subdirectory)
+        return replace(locked, git=in_lock, ref=ref, commit=git.ref, subdirectory=git.subdirectory)
     path, subdirectory = fetch_source(downloads, address)
     locked = replace(locked, subdirectory=subdirectory, sha256=file_digest(path) if path.is_file() else "")
     if not local_path(address):
-        return replace(locked, url=without_credentials(address).partition("#")[0].partition("?")[0])
+        return replace(locked, url=in_lock)
     is_editable = any(parse_requirement(text).name == package.name for text in inputs.request.editables)
     return replace(locked, path=os.path.relpath(path, inputs.base), editable=is_editable)
 

@@ -19,6 +19,7 @@ from dsenv.lock.model import Lock, Locks
 from dsenv.model.machine import Target
 from dsenv.model.request import Request
 from dsenv.resolve.fixes import solve_again
+from dsenv.resolve.kept_sources import KeptSources
 from dsenv.resolve.previous_pins import PreviousPins
 from dsenv.resolve.solve import solve_lock
 from dsenv.stack.model import NO_FIXES
@@ -39,6 +40,7 @@ class Wish:
 class Upgrade:
     everything: bool = False
     packages: Collection[str] = ()
+    change_source: Collection[str] = ()  # the packages, indexes and channels whose pins may come from elsewhere
 
 
 def solve_environments(
@@ -78,8 +80,9 @@ def _solve_one(context: Context, wish: Wish, others: list[Lock], base: Path, upg
     elif others:
         pins = PreviousPins(others[0], (), shared, is_own=False)
     if with_fixes := wish.previous or next(iter(others), None):
-        return solve_again(context, wish.target, wish.request, base, with_fixes, pins, upgrade.packages)
-    return solve_lock(context, wish.target, wish.request, base, pins, NO_FIXES)
+        released = (upgrade.packages, upgrade.change_source)
+        return solve_again(context, wish.target, wish.request, base, with_fixes, pins, *released)
+    return solve_lock(context, wish.target, wish.request, base, pins, NO_FIXES, KeptSources())
 
 
 def releases(lock: Lock) -> dict[str, Version]:

@@ -12,7 +12,7 @@ from dsenv.resolve.linked_wheels import fitting_wheels, linked_wheels
 from dsenv.resolve.uv_compile import KnownMetadata
 from dsenv.stack.problem import Problem
 from dsenv.table.combination import Combination
-from dsenv.table.extensions import CUDA_MAJOR
+from dsenv.table.extensions import CUDA_MAJOR, Sdist
 
 _USUAL_CUDA = 12  # beside a torch that has none
 
@@ -35,7 +35,6 @@ def extension_constraints(
 
 def extension_metadata(problem: Problem, stack: Combination) -> Iterator[KnownMetadata]:
     """Yield the table's requirements for each release of the extensions in play. Some follow torch's CUDA."""
-    cuda = stack["torch"].cuda or Version(str(_USUAL_CUDA))
     asked = {wanted.name for wanted in problem.request.wanted if not wanted.url}
     for name, extension in problem.table.extensions.items():
         if wanted := problem.extensions.get(name):
@@ -43,6 +42,10 @@ def extension_metadata(problem: Problem, stack: Combination) -> Iterator[KnownMe
         else:
             sdists = extension.sdists if name in asked else ()
         for sdist in sdists:
-            requires = [need.replace(CUDA_MAJOR, str(cuda.major)) for need in sdist.requires]
-            if requires:
+            if requires := requirements_in_table(sdist, stack["torch"].cuda):
                 yield KnownMetadata(name, str(sdist.version), requires, sdist.requires_python)
+
+
+def requirements_in_table(sdist: Sdist, cuda: Version | None) -> list[str]:
+    """`cuda` is torch's."""
+    return [need.replace(CUDA_MAJOR, str(cuda.major if cuda else _USUAL_CUDA)) for need in sdist.requires]

@@ -113,7 +113,7 @@ class Fitter:
         for package in (fit.resolution[name] for name in sorted(names & fit.resolution.keys())):
             if not package.file or package.name in fit.problem.table.torch_family:
                 continue
-            python = fit.answer["python"].version
+            python = fit.python
             releases = list_releases(self.packages.resolver.indexes, fit.problem, package.name, python)
             ours = next((one for one in releases if one.version == Version(package.version)), None)
             if ours and ours is not releases[-1] and _days_between(ours.day, releases[-1].day) > _LONG_OUTDATED_DAYS:

@@ -12,6 +12,7 @@ from dsenv.lock.model import Lock, versions_with_python
 from dsenv.model.machine import Target
 from dsenv.model.request import Request
 from dsenv.model.requirements import parse_requirement
+from dsenv.resolve.kept_sources import KeptSources
 from dsenv.resolve.previous_pins import PreviousPins
 from dsenv.resolve.solve import solve_lock
 from dsenv.stack.model import Added, Fixes
@@ -29,15 +30,17 @@ def solve_again(
     previous: Lock,
     pins: PreviousPins | None,
     upgrade: Collection[str] = (),
+    change_source: Collection[str] = (),
 ) -> Lock:
-    """Solve with the fixes of `previous`. One goes if its package is in `upgrade`, or if its cause has left."""
+    """Solve with the sources and the fixes of `previous`. A fix goes if it is in `upgrade`, or its cause has left."""
+    sources = KeptSources.of(previous, change_source)
     released = set(map(canonicalize_name, upgrade))
     fixes = [fix for fix in fixes_of(previous) if fix.name not in released]
-    lock = solve_lock(context, target, request, base, pins, Fixes(tuple(fixes)))
+    lock = solve_lock(context, target, request, base, pins, Fixes(tuple(fixes)), sources)
     before, now = versions_with_python(previous), versions_with_python(lock)
     needed = [fix for fix in fixes if fix.name in now and all(name in now for name in fix.because_of)]
     if needed != fixes:
-        return solve_lock(context, target, request, base, pins, Fixes(tuple(needed)))
+        return solve_lock(context, target, request, base, pins, Fixes(tuple(needed)), sources)
     for fix in fixes_of(lock):
         if changed := [name for name in fix.because_of if before.get(name) != now[name]]:
             context.progress.warn(
@@ -50,9 +53,8 @@ def solve_again(
 def solve_with_more_fixes(context: Context, lock: Lock, base: Path, more: Sequence[Added]) -> Lock:
     """Return the lock with as few other changes as `more` allows. Raise a NoFitError if one of those cannot be had."""
     kept = [fix for fix in fixes_of(lock) if not any(_replaces(new, fix) for new in more)]
-    return solve_lock(
-        context, lock.target, lock.request, base, PreviousPins(lock), Fixes((*kept, *more), must_fit=True)
-    )
+    fixes = Fixes((*kept, *more), must_fit=True)
+    return solve_lock(context, lock.target, lock.request, base, PreviousPins(lock), fixes, KeptSources.of(lock))
 
 
 def _replaces(new: Added, old: Added) -> bool:

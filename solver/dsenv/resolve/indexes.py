@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import asdict
 from functools import cached_property, partial
 from pathlib import Path
@@ -38,6 +38,8 @@ class Indexes:
         self.extra = [alias for alias in of_site if alias not in self.private]
         self.pinned = dict(pair.split("=", 1) for pair in request.pinned_indexes)  # by package
         self.stack_packages = stack_packages
+        self.lost: set[str] = set()  # the packages of a previous lock that their index no longer has here
+        self._has_tried_access = False
         self._hashes: dict[str, str] = {}  # by address, of the files whose index gives none
         self._wheels: dict[IndexFile, WheelFacts] = {}
         self._pages: dict[tuple[str, str], list[IndexFile]] = {}
@@ -47,6 +49,33 @@ class Indexes:
         if name in self.pinned:
             return self.pinned[name]
         return next((alias for alias in self.private if self.files(alias, name)), PYPI)
+
+    def keep(self, indexes: Mapping[str, str]) -> None:
+        """Hold each of these packages to its index, or note that it is lost."""
+
+        def keep_one(name: str) -> None:
+            index = indexes[name]
+            if index not in (FIND_LINKS, *self.site.indexes) or not self.files(index, name):
+                self.lost.add(name)
+            elif index != FIND_LINKS and self.index_of(name) != index:
+                log.debug("decided: %s stays with the index %s, as the previous lock has it from there", name, index)
+                self.pinned[name] = index
+
+        in_parallel(keep_one, sorted(indexes))
+        self.pinned = dict(sorted(self.pinned.items()))
+        # uv must find one that only another package needs, and what those need in turn.
+        kept = {self.pinned[name] for name in indexes if name in self.pinned}
+        self.extra += sorted(kept - {*self.private, *self.extra})
+
+    def try_access(self, name: str) -> None:
+        """Ask the indexes for a package that uv did not find, once. That finds login pages and stored logins."""
+        if self._has_tried_access or self.site.offline:
+            return
+        self._has_tried_access = True
+        for index in dict.fromkeys((*self.private, PYPI, *self.extra, *self.pinned.values())):
+            project_files(self.downloads.http, self.site.index(index), name)
+        for address in self.site.find_links:
+            linked_files(self.downloads.http, address)
 
     def pin_own_packages(self, names: Iterable[str]) -> None:
         """Pin each package that is an extra index's own to that index, so that PyPI's namesake cannot win."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import cached_property
 
@@ -16,6 +17,7 @@ from dsenv.lock.model import BuildRecipe, DirectPackage, Links, Lock, PypiFile
 from dsenv.model.machine import Driver, Target
 from dsenv.model.request import PYPI
 from dsenv.model.requirements import without_marker_and_address
+from dsenv.model.wheel_tags import wheel_glibc
 from dsenv.project.inputs import Inputs
 from dsenv.resolve.binary_mismatches import Binaries
 from dsenv.resolve.build_tools import build_recipe
@@ -31,10 +33,9 @@ from dsenv.resolve.pypi import PypiResolver
 from dsenv.resolve.resolution import Resolution, ResolvedPackage
 from dsenv.resolve.stack_fit import Fit, StackFitter
 from dsenv.resolve.stack_packages import StackPackages
-from dsenv.resolve.wheel_tags import wheel_glibc
 from dsenv.stack.choose import choose
 from dsenv.stack.describe import describe, stack_warnings
-from dsenv.stack.model import NO_FIXES, Fixes, Stack, with_added
+from dsenv.stack.model import NO_FIXES, Added, Fixes, Stack, with_added
 from dsenv.stack.problem import Problem
 from dsenv.table.combination import Combination
 from dsenv.util.progress import SILENT
@@ -110,13 +111,12 @@ class Locker:
         To save time, conda's channels are read while uv works, and `review` runs beside the rest.
         """
         with Workers(1) as background:
-            background.submit(self._warm_up, self.conda)
+            warming_up = background.submit(self._warm_up, self.conda)
             fit = self.fit()
             for warning in stack_warnings(fit.problem, fit.answer):
                 self.context.progress.warn(warning)
-            background.wait()
             background.submit(review, fit)
-            lock = self._assemble(fit, inputs)
+            lock = self._assemble(fit, inputs, warming_up)
             background.wait()
         return lock
 
@@ -125,13 +125,14 @@ class Locker:
         with contextlib.suppress(DsenvError):
             conda.resolve(self.problem, describe(self.problem, choose(self.problem)), ())
 
-    def _assemble(self, fit: Fit, inputs: Inputs) -> Lock:
+    def _assemble(self, fit: Fit, inputs: Inputs, warming_up: Future[None]) -> Lock:
         builds, binaries = self.builds(fit), self.binaries(fit)
         stack = with_driver(describe(fit.problem, fit.answer), binaries.oldest_driver())
         if self.previous:
             stack = with_added(stack, self.previous.steering_that_holds(versions_of(fit)))
         native = self.native_needs(builds)
         with self.context.progress.step("Resolving conda packages"):
+            warming_up.result()
             specs = sorted({spec for specs in native.values() for spec in specs})
             conda = self.conda.resolve(fit.problem, stack, fit.resolution, specs)
         packages = [package for package in builds.packages if package.name not in conda.python_packages]
@@ -155,7 +156,7 @@ class Locker:
             target=replace(fit.problem.target, assumptions=()),
             request=inputs.recorded,
             inputs_digest=inputs.digest,
-            stack=stack,
+            stack=with_added(stack, self._for_conda_packages(fit, conda.python_packages)),
             min_glibc=str(max(glibcs)),
             conda=conda.files,
             pypi=tuple(sorted(pypi)),
@@ -173,6 +174,15 @@ class Locker:
                 native=native.get(name, ()),
             )
         return links
+
+    def _for_conda_packages(self, fit: Fit, from_conda: Mapping[str, str]) -> Iterator[Added]:
+        """Yield a requirement for what a package of PyPI needs whose place conda's takes. No line would tell else."""
+        needs = fit.needs(self.pypi)
+        named = {need.name for name in needs.keys() - from_conda.keys() for need in needs[name]}
+        named |= {wanted.name for wanted in fit.problem.request.wanted} | from_conda.keys()
+        for name in sorted(needs.keys() & from_conda.keys()):
+            for need in (need for need in needs[name] if need.name not in named):
+                yield Added(need.name, f"{name} needs it, going by its release on PyPI", "rule", (name,), install=True)
 
     def _direct(self, package: ResolvedPackage, fit: Fit, inputs: Inputs) -> DirectPackage:
         locked = lock_direct(self.context.downloads, package, inputs)

@@ -59,7 +59,7 @@ class MismatchFinder:
         self.indexes = resolver.indexes
         self.fit = fit
         self.rows = fit.problem.table.packages
-        self.python = fit.answer["python"].version
+        self.python = fit.python
         self.versions = versions_of(fit)
         self.present = {*fit.resolution, *from_conda}
 

@@ -2,25 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
+
+from packaging.version import Version
 
 from dsenv.context import Context
-from dsenv.errors import InputError
+from dsenv.errors import InputError, NoFitError
+from dsenv.fetch.addresses import TOKEN_HINT, address_in, unset_address_error
 from dsenv.fetch.urls import LINKS_ALIAS, index_alias
+from dsenv.lock.model import Lock, python_of
+from dsenv.masking import tokens_in_package_address
 from dsenv.metadata.new_rows import extend_table
 from dsenv.model.machine import Target
 from dsenv.model.request import PYPI, Request
+from dsenv.model.requirements import allows_series, marker_applies, newest_allowed, version_range
 from dsenv.project.ds_config import ops_to_build
-from dsenv.project.inputs import Inputs, read_inputs
+from dsenv.project.inputs import Inputs, address_of, read_inputs
+from dsenv.project.requirement import UNNAMED, UNSET_ADDRESS
+from dsenv.resolve.kept_sources import SOURCE_CHANGED
 from dsenv.stack.problem import Problem
 from dsenv.table.model import Table
 
 if TYPE_CHECKING:
     from dsenv.resolve.previous_pins import PreviousPins
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -31,10 +42,72 @@ class Prepared:
     warnings: tuple[str, ...]  # already reported
 
 
-def prepare(
-    context: Context, target: Target, given: Request, base: Path, previous: PreviousPins | None = None
-) -> Prepared:
-    """Read the input files from `base`, add the rows that the table lacks, and set the problem up."""
+def for_some_python(
+    context: Context,
+    target: Target,
+    given: Request,
+    base: Path,
+    previous: PreviousPins | None,
+    work: Callable[[Prepared], T],
+) -> T:
+    """Prepare the problem, and return what `work` makes of it.
+
+    Where the files give a package another source on another Python, each meaning of the files is tried in turn.
+    """
+    kept = previous.lock.stack.python if previous else ""
+    pythons = sorted((row.version for row in context.table.pythons), key=lambda python: str(python) != kept)
+    likeliest = next(iter(_allowed(pythons, given.python)), pythons[0])
+    inputs = _read(context, target, given, base, newest_allowed(likeliest, given.python))
+    if not inputs.python_markers:
+        return work(_prepared(context, target, inputs, previous))
+    wanted = inputs.request.python
+    groups: dict[tuple[bool, ...], list[Version]] = defaultdict(list)
+    for series in _allowed(pythons, wanted) or [likeliest]:
+        python = newest_allowed(series, wanted)
+        groups[tuple(marker_applies(marker, target.platform, python) for marker in inputs.python_markers)].append(
+            series
+        )
+    failures = []
+    for group in groups.values():
+        inputs = _read(context, target, given, base, newest_allowed(group[0], wanted))
+        if len(groups) > 1:
+            inputs = replace(inputs, request=replace(inputs.request, python=_narrowed(wanted, group, pythons)))
+        try:
+            return work(_prepared(context, target, inputs, previous))
+        except NoFitError as error:
+            if error.code == SOURCE_CHANGED:
+                raise
+            failures.append(error)
+    raise failures[0]
+
+
+def prepare(context: Context, lock: Lock, base: Path) -> Prepared:
+    """Return the problem that a lock is an answer to."""
+    return _prepared(context, lock.target, _read(context, lock.target, lock.request, base, python_of(lock)), None)
+
+
+def _allowed(pythons: list[Version], wanted: str) -> list[Version]:
+    return [series for series in pythons if allows_series(version_range("python", wanted), series)]
+
+
+def _narrowed(wanted: str, group: list[Version], pythons: list[Version]) -> str:
+    """Return the range `wanted`, with only the series in `group` left in it."""
+    oldest, newest = min(group), max(group)
+    gaps = [f"!={series}.*" for series in pythons if oldest < series < newest and series not in group]
+    limits = ",".join([f">={oldest}", f"<3.{newest.minor + 1}", *gaps])
+    return str(version_range("python", wanted) & limits)
+
+
+def _read(context: Context, target: Target, given: Request, base: Path, python: Version) -> Inputs:
+    inputs = read_inputs(given, base, target.platform, partial(_name_of_package_at, context), context.drafts, python)
+    for variable in inputs.address_variables:
+        if not address_in(variable):
+            raise unset_address_error(variable)
+    return inputs
+
+
+def _prepared(context: Context, target: Target, inputs: Inputs, previous: PreviousPins | None) -> Prepared:
+    """Add the rows that the table lacks, and set the problem up."""
     warnings: list[str] = []
 
     def warn(messages: Iterable[str]) -> None:
@@ -43,12 +116,12 @@ def prepare(
             warnings.append(message)
             context.progress.warn(message)
 
-    inputs = read_inputs(given, base, target.platform, partial(_name_of_package_at, context), context.drafts)
     warn(inputs.warnings)
     context = context.with_project_site(inputs.site)
-    _check_links_are_known(context, given)
-    request = previous.at_locked_commits(inputs.request) if previous else inputs.request
-    config_ops = ops_to_build(request.ds_configs, base, context.table, has_gpu=bool(target.gpus))
+    _check_links_are_known(context, inputs.request)
+    _check_addresses_have_no_token(inputs)
+    request = previous.at_locked_commits(inputs) if previous else inputs.request
+    config_ops = ops_to_build(request.ds_configs, inputs.base, context.table, has_gpu=bool(target.gpus))
     request = replace(request, ops=(*request.ops, *config_ops))
     if request.conda:
         from dsenv.resolve.torch_dependents import move_to_pypi
@@ -72,6 +145,14 @@ def _check_links_are_known(context: Context, given: Request) -> None:
             raise InputError("unknown-index", message, "Pass the same --find-links URL again, or set DSENV_FIND_LINKS.")
 
 
+def _check_addresses_have_no_token(inputs: Inputs) -> None:
+    """The lock must hold a package's own address."""
+    for entry in inputs.declared:
+        address = address_of(entry)
+        if not entry.starts_with and not address.startswith("git+") and tokens_in_package_address(address):
+            entry.location.fail(f"{address} has a token in its path, which would be written into the lock", TOKEN_HINT)
+
+
 def _check_use_site(table: Table, request: Request) -> None:
     known = dict.fromkeys(native.name for native in table.binaries.natives)
     for name in request.use_site:
@@ -91,6 +172,8 @@ def _name_of_package_at(context: Context, address: str) -> str:
     from dsenv.fetch.direct import fetch_source
     from dsenv.metadata.source_package import read_source_package
 
+    if UNSET_ADDRESS in address:  # that is reported once all is read
+        return UNNAMED
     name = read_source_package(*fetch_source(context.downloads, address)).name
     if not name:
         message = f"The package at {address} does not state its name."

@@ -22,7 +22,7 @@ _MERGE_CONFLICT = re.compile(
 
 
 def read_previous_locks(path: Path, progress: Progress) -> Locks:
-    """Return the environments at `path`, or none if there is nothing to keep. Refuse a file that is no lock at all."""
+    """Return the environments at `path`, or none if it is missing or empty. Refuse a file that cannot be read."""
     text = read_text(path, "lock") if path.is_file() else ""
     if not text.strip():
         return {}
@@ -36,11 +36,14 @@ def read_previous_locks(path: Path, progress: Progress) -> Locks:
     except InputError as error:
         if error.code != BAD_LOCK:
             raise
-        if not text.lstrip().startswith(schema.HEADER[:24]):
-            hint = "It was not overwritten. Remove it, or choose another file."
-            raise InputError(BAD_LOCK, error.message, hint) from error
-        progress.warn(f"{error.message} Nothing of it is kept.")
-        return {}
+        hint = "It was not overwritten. Remove it, or choose another file."
+        if text.lstrip().startswith(schema.HEADER[:24]):
+            hint = "It was not overwritten, as its inputs and pins would be lost. Mend it, restore it, or remove it."
+        raise InputError(BAD_LOCK, error.message, hint) from error
+
+
+def replaces_inputs(given: Request) -> bool:
+    return bool(given.requirements or given.editables or given.files or given.conda)
 
 
 def with_previous_inputs(given: Request, previous: Request, progress: Progress) -> Request:
@@ -48,7 +51,7 @@ def with_previous_inputs(given: Request, previous: Request, progress: Progress) 
 
     Options change the previous inputs. Naming any package or file replaces them all.
     """
-    if not (given.requirements or given.editables or given.files or given.conda):
+    if not replaces_inputs(given):
         log.debug("decided: keep the inputs of the previous lock")
         return replace(previous, **{key: getattr(given, key) for key in schema.INPUT_KEYS if getattr(given, key)})
     dropped = []

@@ -8,12 +8,13 @@ from dataclasses import dataclass, field, replace
 from packaging.utils import canonicalize_name, canonicalize_version
 from packaging.version import Version
 
+from dsenv.fetch.addresses import address_for_lock
 from dsenv.fetch.git import GitUrl
-from dsenv.fetch.urls import without_credentials
 from dsenv.lock.model import CondaFile, Lock, LockedFile, PypiFile, locked_versions
 from dsenv.model.parts import Part
 from dsenv.model.request import Request
 from dsenv.model.requirements import parse_requirement, without_local
+from dsenv.project.inputs import Inputs
 from dsenv.stack.model import Added, is_row_of, part_versions
 from dsenv.stack.problem import Problem
 from dsenv.table.combination import Combination
@@ -78,17 +79,19 @@ class PreviousPins:
             added for added in limits if added.because_of and all(map(is_unchanged, (added.name, *added.because_of)))
         ]
 
-    def at_locked_commits(self, request: Request) -> Request:
+    def at_locked_commits(self, inputs: Inputs) -> Request:
         """Hold each git requirement at its commit, unless it now names another branch or tag."""
         commits = {(one.name, one.git, one.ref): one.commit for one in self.lock.direct if self.keeps(one.name)}
         requirements = []
-        for wanted in map(parse_requirement, request.requirements):
+        for wanted in map(parse_requirement, inputs.request.requirements):
             if wanted.url and wanted.url.startswith("git+"):
                 git = GitUrl.parse(wanted.url)
-                ref = commits.get((wanted.name, without_credentials(git.url), git.ref), git.ref)
+                ref = commits.get(
+                    (wanted.name, address_for_lock(wanted.url, inputs.address_variables), git.ref), git.ref
+                )
                 wanted.url = str(replace(git, ref=ref))
             requirements.append(str(wanted))
-        return replace(request, requirements=tuple(requirements))
+        return replace(inputs.request, requirements=tuple(requirements))
 
     def stack(self, problem: Problem) -> Combination | None:
         """Return as much of the previous stack as still passes the rules. The least important parts give way first."""

@@ -17,6 +17,7 @@ from packaging.utils import canonicalize_version
 from packaging.version import Version
 
 from dsenv.errors import NoFitError
+from dsenv.fetch import logins
 from dsenv.fetch.direct import fetch_source
 from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.index import IndexFile
@@ -25,8 +26,9 @@ from dsenv.lock.model import PypiFile
 from dsenv.metadata.source_package import SourcePackage, read_source_package
 from dsenv.metadata.wheel import read_wheel
 from dsenv.model.machine import Target
-from dsenv.model.request import FIND_LINKS, Request
+from dsenv.model.request import FIND_LINKS, PYPI, Request
 from dsenv.model.requirements import marker_applies, parse_declared, parse_requirement
+from dsenv.model.wheel_tags import best_wheel
 from dsenv.resolve.direct import address_of
 from dsenv.resolve.indexes import Indexes
 from dsenv.resolve.resolution import Resolution, ResolvedPackage
@@ -39,9 +41,11 @@ from dsenv.resolve.uv_compile import (
     UvCompile,
     compile_error,
     failed_build,
+    mentions,
     read_pylock,
+    unavailable_package,
 )
-from dsenv.resolve.wheel_tags import best_wheel
+from dsenv.util import process
 from dsenv.util.log import log
 
 _MOST_SDISTS = 60
@@ -63,8 +67,11 @@ class PypiResolver:
         self._metadata[metadata.name, metadata.version] = metadata
 
     def learn_from(self, other: PypiResolver) -> None:
-        """Take over what another resolver has read of source packages. That holds for any target."""
+        """Take over what another resolver knows of source packages and of indexes. That holds for any target."""
         self._metadata |= other._metadata
+        self.indexes.pinned |= other.indexes.pinned
+        self.indexes.extra = other.indexes.extra
+        self.indexes.lost |= other.indexes.lost
 
     def resolve(self, query: Query) -> Resolution:
         """Return a file for each package.
@@ -117,7 +124,9 @@ class PypiResolver:
 
     def requirements_of(self, package: ResolvedPackage, python: Version) -> list[Requirement]:
         """Return what the package declares, with the markers. The user's overrides stand in place of its ranges."""
-        needs = self._as_declared(package, python)
+        return self.with_overrides(self._as_declared(package, python), python)
+
+    def with_overrides(self, needs: list[Requirement], python: Version) -> list[Requirement]:
         for override in map(parse_requirement, self.request.overrides):
             if marker_applies(override.marker, self.target.platform, python):
                 needs = [_overridden(need, override) if need.name == override.name else need for need in needs]
@@ -178,9 +187,14 @@ class PypiResolver:
         while True:
             metadata = list(self._metadata.values())
             uv = UvCompile(self.downloads.site, self.target, self.request, self.indexes.extra, metadata)
-            result, text = uv.run(query, output, may_build=may_build)
+            result, text = uv.run(self._sparing_namesakes(query), output, may_build=may_build)
             if result.ok:
                 return text
+            if self._has_found_login(result, query):
+                continue
+            if needed := [name for name in self._with_namesakes(query) if mentions(result, name)]:
+                query = replace(query, requirements=[*query.requirements, *needed])
+                continue
             failed = failed_build(result)
             if not failed or (failed, may_build) in tried or len(tried) == _MOST_SDISTS:
                 raise compile_error(result)
@@ -191,6 +205,29 @@ class PypiResolver:
             else:
                 log.debug("decided: only the setup.py of %s can tell its requirements, so it is run", failed.name)
                 may_build = True
+
+    def _sparing_namesakes(self, query: Query) -> Query:
+        """uv may meet a private package on PyPI before it is told of its index. No setup.py of that one may run."""
+        at_risk = self.indexes.lost.union(self._with_namesakes(query))
+        return replace(query, only_wheels=(*query.only_wheels, *sorted(at_risk)))
+
+    def _with_namesakes(self, query: Query) -> list[str]:
+        """Return the packages with an index of their own that uv would first find on PyPI."""
+        indexes = self.indexes
+        asked = {parse_requirement(text).name for text in query.requirements}
+        indirect = [name for name in indexes.pinned.keys() - asked if indexes.pinned[name] not in indexes.private]
+        return sorted(name for name in indirect if indexes.files(PYPI, name))
+
+    def _has_found_login(self, result: process.Result, query: Query) -> bool:
+        """Look into a failure that a server's wish for a login would explain. Raise `access-denied` if it does."""
+        before = logins.count()
+        if name := unavailable_package(result):
+            addresses = {need.name: need.url for need in map(parse_requirement, query.requirements)}
+            if address := addresses.get(name):
+                fetch_source(self.downloads, address)
+            else:
+                self.indexes.try_access(name)
+        return logins.count() > before
 
     def _metadata_without_building(
         self, failed: FailedBuild, query: Query, *, build_was_tried: bool

@@ -12,8 +12,8 @@ from dsenv.fetch.urls import SDIST_ENDINGS
 from dsenv.lock.model import PypiFile
 from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.model.request import PYPI
+from dsenv.model.wheel_tags import best_wheel
 from dsenv.resolve.indexes import Indexes
-from dsenv.resolve.wheel_tags import best_wheel
 from dsenv.stack.problem import Problem
 
 

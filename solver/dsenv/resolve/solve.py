@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,8 @@ from dsenv.model.machine import Target
 from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.model.request import Request
 from dsenv.project.inputs import Inputs
-from dsenv.resolve.prepare import Prepared, prepare
+from dsenv.resolve.kept_sources import KeptSources
+from dsenv.resolve.prepare import Prepared, for_some_python
 from dsenv.stack.choose import choose
 from dsenv.stack.describe import make_plan, stack_versions
 from dsenv.stack.model import Fixes, Plan, Stack, part_versions
@@ -29,12 +31,15 @@ if TYPE_CHECKING:
 
 def plan_stack(context: Context, target: Target, given: Request) -> Plan:
     """Pick the stack. uv is asked only if there are other packages than torch and DeepSpeed."""
-    prepared = prepare(context, target, given, Path.cwd())
+    return for_some_python(context, target, given, Path.cwd(), None, _plan)
+
+
+def _plan(prepared: Prepared) -> Plan:
     problem = prepared.problem
     answer = choose(problem)
     has_others = problem.request.conda or any(wanted.name not in PACKAGE_PARTS for wanted in problem.request.wanted)
     rules = problem.table.packages.rules
-    if has_others or any(rule.unmet(stack_versions(answer), has_gpu=bool(target.gpus)) for rule in rules):
+    if has_others or any(rule.unmet(stack_versions(answer), has_gpu=bool(problem.target.gpus)) for rule in rules):
         with _naming_lines(prepared.inputs):
             plan = _plan_with_packages(prepared)
     else:
@@ -70,19 +75,27 @@ def solve_lock(
     base: Path,
     previous: PreviousPins | None,
     fixes: Fixes,
+    sources: KeptSources,
 ) -> Lock:
-    """Pick the stack and pin every package. The `previous` pins stay where they fit."""
+    """Pick the stack and pin every package. The `previous` pins stay where they fit, and `sources` always do."""
+    if previous:
+        for name in previous.unknown_upgrades():
+            context.progress.warn(f"{name} is not in the lock, so there is nothing of that name to upgrade.")
+    lock = partial(_lock, previous=previous, fixes=fixes, sources=sources)
+    return for_some_python(context, target, given, base, previous, lock)
+
+
+def _lock(prepared: Prepared, previous: PreviousPins | None, fixes: Fixes, sources: KeptSources) -> Lock:
     from dsenv.lock.read import parse_lock
     from dsenv.lock.write import dump_lock
     from dsenv.resolve.held_back import held_back, still_held
     from dsenv.resolve.locking import Locker
 
-    if previous:
-        for name in previous.unknown_upgrades():
-            context.progress.warn(f"{name} is not in the lock, so there is nothing of that name to upgrade.")
-    prepared = prepare(context, target, given, base, previous)
+    context = prepared.context
     choose(prepared.problem)  # a refusal comes before any download
-    locker = Locker(prepared.context, prepared.problem, previous, fixes)
+    locker = Locker(context, prepared.problem, previous, fixes)
+    sources = sources.beside(prepared.problem.request)
+    locker.pypi.indexes.keep(sources.indexes)
 
     held: dict[str, str] = {}
 
@@ -95,8 +108,10 @@ def solve_lock(
                 if limit.sentence and (limit.is_assumed or compiles):
                     context.progress.warn(limit.sentence)
 
-    with _naming_lines(prepared.inputs):
+    with sources.explaining(locker.pypi.indexes.lost), _naming_lines(prepared.inputs):
         lock = locker.lock(prepared.inputs, find_limits)
+    sources.check(lock)
+    sources.check_main_index(lock, locker.pypi.indexes)
     lock = replace(lock, held_back=tuple(sorted(held.items())))
     _log_stack(lock.stack)
     # Through its own text, so that no lock is handed out that could not be read again.

@@ -18,13 +18,13 @@ from dsenv.fetch.conda import CONDA_CONFLICT
 from dsenv.model.parts import PACKAGE_PARTS, Part
 from dsenv.model.request import PYPI
 from dsenv.model.requirements import marker_applies, range_of, without_local
+from dsenv.model.wheel_tags import best_wheel
 from dsenv.resolve.conflict import smallest_conflict
 from dsenv.resolve.needs import active_needs, declared_requirements
 from dsenv.resolve.pypi import PypiResolver
 from dsenv.resolve.resolution import Resolution
 from dsenv.resolve.stack_packages import StackPackages, asks_only_for_stack
 from dsenv.resolve.uv_compile import NO_METADATA, PYPI_CONFLICT, Query
-from dsenv.resolve.wheel_tags import best_wheel
 from dsenv.stack.check import Check, Given, pin
 from dsenv.stack.choose import choose
 from dsenv.stack.problem import Problem
@@ -44,12 +44,16 @@ class Fit:
     answer: Combination
     resolution: Resolution
 
+    @property
+    def python(self) -> Version:
+        return self.problem.python_in(self.answer)
+
     def applies(self, requirement: Requirement) -> bool:
-        return marker_applies(requirement.marker, self.problem.target.platform, self.answer["python"].version)
+        return marker_applies(requirement.marker, self.problem.target.platform, self.python)
 
     def needs(self, resolver: PypiResolver) -> dict[str, tuple[Requirement, ...]]:
         """Return what each package needs of the others."""
-        python = self.answer["python"].version
+        python = self.python
         declared = declared_requirements(resolver, self.resolution, python)
         asked = filter(self.applies, self.problem.request.wanted)
         return active_needs(declared, asked, self.problem.target.platform, python)

@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from dsenv.errors import NoFitError
-from dsenv.model.parts import PACKAGE_PARTS
+from dsenv.model.parts import ALWAYS_INSTALLED, PACKAGE_PARTS
 from dsenv.model.request import PYPI, Request
 from dsenv.model.requirements import marker_applies, name_with_extras, parse_requirement
 from dsenv.resolve.extension_releases import extension_constraints, extension_metadata
@@ -20,10 +20,6 @@ from dsenv.resolve.uv_compile import PYPI_CONFLICT, Query
 from dsenv.stack.describe import describe
 from dsenv.stack.problem import Problem
 from dsenv.table.combination import Combination
-
-# torch's cpp_extension and DeepSpeed import setuptools without declaring it.
-# pip keeps `pip install` in the environment.
-_ALWAYS_INSTALLED = ("setuptools", "pip")
 
 
 @dataclass(frozen=True)
@@ -37,7 +33,7 @@ class StackPackages:
 
     def query(self, problem: Problem, answer: Combination, add: Iterable[str], constraints: Iterable[str]) -> Query:
         """Return the query for the user's packages on the answer's Python, with more requirements and constraints."""
-        python = answer["python"].version
+        python = problem.python_in(answer)
         request = problem.request
 
         def for_uv(requirements: Iterable[Requirement]) -> list[str]:
@@ -71,7 +67,7 @@ class StackPackages:
         stack = describe(problem, answer)
         torch = answer["torch"]
         from_torch_index = torch.index != PYPI and not self.for_plan
-        pins = [f"torch=={torch.version if from_torch_index else torch.release}", *_ALWAYS_INSTALLED]
+        pins = [f"torch=={torch.version if from_torch_index else torch.release}", *ALWAYS_INSTALLED]
         if not any(wanted.name == "deepspeed" and wanted.url for wanted in problem.request.wanted):
             pins.append(f"deepspeed=={answer['deepspeed']}")
         query = self.query(problem, answer, pins, stack.constraints)

@@ -7,7 +7,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal
@@ -18,16 +18,20 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from dsenv.errors import DsenvError, NoFitError, SurroundingsError, redact
+from dsenv.errors import DsenvError, NoFitError, SurroundingsError
 from dsenv.fetch import query_cache
+from dsenv.fetch.git import GitUrl, git_variables
 from dsenv.fetch.http import NETWORK_HINT
+from dsenv.fetch.login_pages import ACCESS_DENIED, LOGIN_HINT
+from dsenv.fetch.logins import with_known_login
 from dsenv.fetch.site import Site
-from dsenv.fetch.urls import local_path, without_credentials
-from dsenv.fetch.uv import run_uv_online, uv_identity
+from dsenv.fetch.urls import below, local_path, without_credentials
+from dsenv.fetch.uv import passing_cache_dir, run_uv_online, uv_identity
+from dsenv.masking import holds_token, redact
 from dsenv.model.machine import Target
 from dsenv.model.request import PYPI, Request
 from dsenv.model.requirements import latest_patch, parse_requirement
-from dsenv.resolve.wheel_tags import uv_platform
+from dsenv.model.wheel_tags import uv_platform
 from dsenv.util import process
 from dsenv.util.log import log
 from dsenv.util.text import bullet_list, parse_toml
@@ -40,6 +44,12 @@ _MOST_WORDS = 50
 Output = Literal["pylock.toml", "requirements.txt"]
 _BUILD_FAILED = re.compile(r"Failed to (?:download and )?build `([\w.-]+)(?:==([^`]+)| @ ([^`]+))`")
 _UNLISTED = re.compile(r"there is no version of|was not found in the package registry|only \S+ is available")
+_UNAVAILABLE = (
+    r"([\w.-]+) was not found in the (?:package registry|provided)",
+    r"there (?:are no versions|is no version) of ([\w.-]+)",
+    r"Failed to download `([\w.-]+) @",
+)
+_DENIED = re.compile(r"40[13] (Unauth|Forb)")
 _UNREACHABLE = re.compile(
     r"Failed to (fetch|download)|error sending request|Git operation failed|network was disabled|40[13] (Unauth|Forb)"
 )
@@ -107,7 +117,7 @@ class UvCompile:
         The answer is trusted for as long as the indexes' pages are, unless something on this disk has a part in it.
         """
         names = (*self.request.indexes, PYPI, *self.extra_indexes, *query.sources.values())
-        indexes = list(map(self.site.index, names))
+        indexes = list(map(self._url, names))
         asked = (query, output, indexes, self.site.find_links, self.metadata)
         key = (uv_identity(), asked, self.target.platform, self.target.glibc, self.request.exclude_newer)
         has_addresses = any(" @ " in text for text in query.requirements)
@@ -125,7 +135,7 @@ class UvCompile:
     def _run(self, query: Query, output: Output, *, may_build: bool) -> tuple[process.Result, str]:
         with tempfile.TemporaryDirectory(prefix="dsenv-") as name:
             folder = Path(name)
-            self._write_project(folder, query)
+            self._write_project(folder, replace(query, requirements=list(map(self._spelt_for_uv, query.requirements))))
             options = self._options(query)
             if output == "requirements.txt":
                 options += ["--annotation-style", "line"]
@@ -136,10 +146,28 @@ class UvCompile:
             else:
                 options += ["-p", str(_python_without_backend(folder)), "--no-build-isolation"]
             command = ["pip", "compile", "pyproject.toml", "-c", "constraints.txt", "-o", output, "--no-header"]
-            result = run_uv_online(
-                *command, *options, env=self.site.environment(), cwd=folder, config=folder / "uv.toml"
-            )
+            variables = self._variables(query)
+            result = run_uv_online(*command, *options, env=variables, cwd=folder, config=folder / "uv.toml")
             return result, (folder / output).read_text(encoding="utf-8") if result.ok else ""
+
+    def _variables(self, query: Query) -> dict[str, str]:
+        addresses = [url for text in query.requirements if " @ " in text and (url := parse_requirement(text).url)]
+        of_git = [GitUrl.parse(address).url for address in addresses if address.startswith("git+")]
+        variables = self.site.environment() | git_variables(of_git)
+        if holds_token(" ".join((*self.site.addresses, *addresses))):
+            variables["UV_CACHE_DIR"] = str(passing_cache_dir())
+        return variables
+
+    def _spelt_for_uv(self, requirement: str) -> str:
+        """uv would put a git password among git's arguments. Another address gets its stored login."""
+        address = parse_requirement(requirement).url if " @ " in requirement else None
+        if not address:
+            return requirement
+        spelt = without_credentials(address) if address.startswith("git+") else with_known_login(self.site, address)
+        return requirement.replace(address, spelt)
+
+    def _url(self, index: str) -> str:
+        return with_known_login(self.site, self.site.index(index))
 
     def _options(self, query: Query) -> list[str]:
         options = ["--python-version", latest_patch(query.python)]
@@ -166,9 +194,10 @@ class UvCompile:
         searched[-1]["default"] = True
         # uv forgets an overridden package's own index. So its page there is searched first, as an index.
         for name in sorted({parse_requirement(text).name for text in query.overrides} & query.sources.keys()):
-            searched.insert(0, {"url": f"{self.site.index(query.sources[name]).rstrip('/')}/{name}/", "format": "flat"})
+            searched.insert(0, {"url": below(self._url(query.sources[name]), f"{name}/"), "format": "flat"})
         metadata = {(known.name, known.version): known for known in (*self.metadata, *query.metadata)}
-        settings = tomli_w.dumps({"index": searched, "find-links": list(self.site.find_links)})
+        find_links = [with_known_login(self.site, address) for address in self.site.find_links]
+        settings = tomli_w.dumps({"index": searched, "find-links": find_links})
         files = {
             "pyproject.toml": tomli_w.dumps({"project": project, "tool": {"uv": uv_table}}),
             "uv.toml": settings + "".join(known.as_setting for known in metadata.values()),
@@ -181,10 +210,10 @@ class UvCompile:
     def _index(self, name: str) -> dict[str, object]:
         """Return uv's settings for an index. They set the caching, as many mirrors allow none at all."""
         if self.site.refresh:  # uv's --refresh does not reach an index that has cache-control
-            return {"url": self.site.index(name)}
+            return {"url": self._url(name)}
         pages = f"max-age={query_cache.TRUSTED_SECONDS}"
         files = "max-age=365000000, immutable" if name == PYPI else pages  # a private index may replace a file
-        return {"url": self.site.index(name), "cache-control": {"api": pages, "files": files}}
+        return {"url": self._url(name), "cache-control": {"api": pages, "files": files}}
 
 
 def _overrides(query: Query) -> list[str]:
@@ -209,7 +238,7 @@ def _write_preferences(path: Path, versions: Mapping[str, str]) -> None:
 
 
 def _python_without_backend(folder: Path) -> Path:
-    """Make a Python in which any attempt to run a setup.py fails at once."""
+    """Make a Python that has no build backend, so that an attempt to run a setup.py fails at once."""
     import venv
 
     venv.create(folder / "bare", symlinks=True)
@@ -242,11 +271,27 @@ def failed_build(result: process.Result) -> FailedBuild | None:
     return FailedBuild(found[1], found[2] or "", found[3] or "")
 
 
+def mentions(result: process.Result, package: str) -> bool:
+    return package in re.findall(r"[a-z0-9][\w-]*", result.stderr)
+
+
+def unavailable_package(result: process.Result) -> str:
+    """Return a package of which uv got no file at all, unless a server was slow or down. Return "" if there is none."""
+    said = " ".join(result.stderr.split())
+    if _DENIED.search(said) or not re.search(r"timed out|error sending request|Git operation", said):
+        for pattern in _UNAVAILABLE:
+            if found := re.search(pattern, said):
+                return found[1]
+    return "pip" if _DENIED.search(said) else ""
+
+
 def compile_error(result: process.Result) -> DsenvError:
     """Return the error for a run of uv that failed. All of uv's output decides which error that is."""
     said = re.sub(r"(?m)^warning: .*\n", "", result.output + "\n")
     said = re.sub(r"your-request(==0)? depends on", "you require", said).strip()
     ending = "\n".join(said.splitlines()[-40:])
+    if _DENIED.search(said):
+        return SurroundingsError(ACCESS_DENIED, f"uv was refused by a package index:\n{ending}", LOGIN_HINT)
     if _UNREACHABLE.search(_BUILD_FAILED.sub("", said)):
         return SurroundingsError("network", f"uv could not read a package index:\n{ending}", NETWORK_HINT)
     if "No solution found" in said:

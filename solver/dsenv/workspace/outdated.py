@@ -10,15 +10,17 @@ from packaging.version import Version
 from dsenv.api import with_addresses_of
 from dsenv.context import Context
 from dsenv.fetch.index import IndexFile
-from dsenv.lock.explain import Explainer, Hold, Key
+from dsenv.lock.explain import Explainer, Hold
+from dsenv.lock.graph import Key
 from dsenv.lock.model import Locks, PypiFile
+from dsenv.lock.own_inputs import check_may_solve_from
 from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.model.request import PYPI
 from dsenv.model.requirements import parse_requirement
+from dsenv.model.wheel_tags import GLIBCS, best_wheel
 from dsenv.resolve.environments import Upgrade, Wish, solve_environments
 from dsenv.resolve.indexes import Indexes
 from dsenv.resolve.releases import files_by_version
-from dsenv.resolve.wheel_tags import GLIBCS, best_wheel
 from dsenv.util.progress import Progress
 from dsenv.util.threads import in_parallel
 
@@ -42,6 +44,8 @@ class _OnlySteps(Progress):
 def find_outdated(context: Context, locks: Locks, name: str, base: Path) -> list[Outdated]:
     """Return the outdated packages of the environment `name`, those that were asked for first."""
     lock = locks[name]
+    for one in locks.values():
+        check_may_solve_from(one, base, context.drafts)
     wishes = {other: Wish(one.target, one.request, one) for other, one in locks.items()}
     quiet = replace(context, progress=_OnlySteps(context.progress))
     upgraded = solve_environments(quiet, wishes, {}, base, Upgrade(everything=True))

@@ -9,11 +9,12 @@ from dsenv.context import Context
 from dsenv.errors import InputError
 from dsenv.lock.manifest_fit import behind_manifest, manifest_of
 from dsenv.lock.model import Locks
+from dsenv.lock.own_inputs import check_may_solve_from
 from dsenv.lock.schema import FORMAT
 from dsenv.project.manifest import Manifest, find_manifest, read_manifest
 from dsenv.project.root import LOCK, MANIFEST, find_root, has_dsenv_table
 from dsenv.resolve.environments import Upgrade, Wish, solve_environments
-from dsenv.resolve.previous_lock import read_previous_locks
+from dsenv.resolve.previous_lock import read_previous_locks, replaces_inputs
 from dsenv.util.text import short_list
 from dsenv.workspace.wishes import Flags, kept_beside, wishes_from_lock, wishes_from_manifest
 
@@ -72,6 +73,9 @@ def solve_over(
     # Format 1 lacks what the newer one says of each package.
     wishes |= {name: Wish(lock.target, lock.request, lock) for name, lock in kept.items() if lock.format < FORMAT}
     kept = {name: lock for name, lock in kept.items() if name not in wishes}
+    for wish in wishes.values() if not manifest and not replaces_inputs(flags.request) else ():
+        if lock := wish.previous or next(iter(previous.values()), None):
+            check_may_solve_from(replace(lock, request=wish.request), base, context.drafts)
     locks = kept | solve_environments(context, wishes, kept, base, upgrade)
     order = [*(manifest.environments if manifest else previous), *locks]
     return {name: locks[name] for name in order if name in locks}

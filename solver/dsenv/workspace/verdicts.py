@@ -8,6 +8,8 @@ from __future__ import annotations
 import os
 import zlib
 
+from dsenv.runtime.hook import cache_folder
+
 _SEPARATOR = "\0"
 
 
@@ -34,9 +36,7 @@ def save(prefix: str, warning: str, paths: list[str]) -> None:
 
 
 def _path(prefix: str) -> str:
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    cache = os.environ.get("DSENV_CACHE_DIR") or f"{cache}/dsenv"
-    return f"{cache}/answers/run-{zlib.crc32(os.fsencode(prefix)):08x}"
+    return f"{cache_folder()}/answers/run-{zlib.crc32(os.fsencode(prefix)):08x}"
 
 
 def _states(paths: list[str]) -> str:
