@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
 from dsenv.lock import schema
 from dsenv.lock.fit import misfits
+from dsenv.lock.graph import name_in
 from dsenv.lock.model import CondaFile, DirectPackage, Lock, LockedFile, Locks, PypiFile
 from dsenv.model.machine import Gpu
 from dsenv.model.parts import PART_TITLES
-from dsenv.stack.model import part_versions
+from dsenv.model.request import RELEASES
+from dsenv.stack.model import Added, part_versions
 from dsenv.table.model import Table
+from dsenv.util.text import short_list
 
 _DEFAULT_SOURCES = ("pypi", "conda-forge")
+_OF_SOURCES = re.compile(r"another hash$|a new source|now comes? from")
 
 
 @dataclass(frozen=True)
@@ -46,7 +53,7 @@ def compare_all(old: Locks, new: Locks, table: Table) -> Difference:
     for name, lock in new.items():
         difference = compare(old.get(name) or next(iter(old.values())), lock, table)
         for headline in difference.headlines:
-            if name in old or headline.endswith("another hash") or "new source" in headline:
+            if name in old or _OF_SOURCES.search(headline):
                 headlines.setdefault(headline, []).append(name)
         for title, of_section in difference.sections.items():
             for change in of_section:
@@ -70,14 +77,16 @@ def compare(old: Lock, new: Lock, table: Table) -> Difference:
         "added requirements": _changes(_added(old), _added(new)),
         "held back": _changes(dict(old.held_back), dict(new.held_back)),
         "machines": _changes(_machines(old), _machines(new)),
-        "inputs": _changes(_inputs(old), _inputs(new)),
+        "inputs": (*_changes(_inputs(old), _inputs(new)), *_digest_change(old, new)),
         "pypi": _package_changes(old.python_packages, new.python_packages),
         "conda": _package_changes(old.conda, new.conda),
-        "build tools": _package_changes(_build_tools(old), _build_tools(new)),
+        "build tools": _tool_changes(old, new),
         "builds": _changes(_builds(old), _builds(new)),
         "links": _link_changes(old, new),
+        "details": _changes(_details(old), _details(new)),
     }
-    headlines = (*_changed_needs(old, new, table), *_changed_hashes(old, new), *_new_sources(old, new))
+    of_sources = (*_changed_hashes(old, new), *_changed_sources(old, new), *_new_sources(old, new))
+    headlines = (*_changed_needs(old, new, table), *of_sources, *_changed_builders(old, new))
     changed = {title: changes for title, changes in sections.items() if changes}
     return Difference(tuple(dict.fromkeys(headlines)), changed)
 
@@ -94,35 +103,88 @@ def _stack(lock: Lock) -> dict[str, str]:
         "toolkit source": stack.cuda_channel or "",
         "compiled for": ", ".join(stack.arch_list),
         "ops": ", ".join(stack.ops),
-        "caps": ", ".join(one.requirement for one in stack.added if not one.because_of),
+        "caps": ", ".join(one.requirement for one in stack.added if not _is_for_a_package(one)),
         "evidence": stack.evidence,
     }
 
 
+def _details(lock: Lock) -> dict[str, str]:
+    """Return the rest of `stack`. It follows from the parts, unless someone has edited it."""
+    stack = lock.stack
+    shown = {
+        "format": str(lock.format),
+        "toolkit label": stack.cuda_label or "",
+        "oldest driver": stack.min_driver or "",
+        "oldest glibc": lock.min_glibc,
+        "torch has code for": ", ".join(stack.torch_archs),
+    }
+    shown |= {f"builder of {op}": builder for op, builder in stack.ops.items()}
+    shown |= {f"cap {one.requirement}": _how_added(one) for one in stack.added if not _is_for_a_package(one)}
+    requirements = {one.requirement for one in stack.added}
+    return shown | {f"reason for {key}": text for key, text in stack.reasons.items() if key not in requirements}
+
+
+def _is_for_a_package(added: Added) -> bool:
+    """The others are the stack's own caps, which are shown with the stack."""
+    return bool(added.because_of) or added.install or added.by != "rule"
+
+
 def _added(lock: Lock) -> dict[str, str]:
-    """The stack's own caps are left out, as they are shown with the stack."""
-    return {one.requirement: f"by {one.by}: {one.reason}" for one in lock.stack.added if one.because_of}
+    return {one.requirement: _how_added(one) for one in lock.stack.added if _is_for_a_package(one)}
+
+
+def _how_added(added: Added) -> str:
+    cause = f", for {' and '.join(added.because_of)}" if added.because_of else ""
+    return f"{'installed ' if added.install else ''}by {added.by}{cause}: {added.reason}"
 
 
 def _machines(lock: Lock) -> dict[str, str]:
-    return {str(machine): "target" for machine in lock.target.machines}
+    shown: dict[str, list[str]] = defaultdict(list)
+    for machine in dict.fromkeys(lock.target.machines):
+        notes = [f"{gpu.count} of {gpu.name}" for gpu in machine.gpus if gpu.count != 1]
+        notes += [f"MIG on {gpu.name}" for gpu in machine.gpus if gpu.mig]
+        notes += [f"capability {gpu.capability}" for gpu in machine.gpus if str(gpu) == gpu.name]
+        if machine.driver and (machine.driver.wsl or not machine.gpus):
+            notes.append(f"{'WSL, ' if machine.driver.wsl else ''}driver {machine.driver}")
+        shown[str(machine)].append(", ".join(["target", *notes]))
+    return {name: "; ".join(sorted(notes)) for name, notes in shown.items()}
 
 
 def _inputs(lock: Lock) -> dict[str, str]:
     shown = {}
     for key in schema.INPUT_KEYS:
         if value := getattr(lock.request, key):
-            shown[key] = ", ".join(value) if key in schema.INPUT_LISTS else str(value)
-    return shown | {"content of the files": lock.inputs_digest[:12]}
+            shown[key] = ", ".join(map(_list_entry, value)) if key in schema.INPUT_LISTS else str(value)
+    return shown
 
 
-def _build_tools(lock: Lock) -> list[PypiFile]:
-    return [tool for recipe in lock.recipes for tool in recipe.tools]
+def _digest_change(old: Lock, new: Lock) -> tuple[Change, ...]:
+    length = 64 if old.inputs_digest[:12] == new.inputs_digest[:12] else 12
+    return _changes(*({"content of the files": lock.inputs_digest[:length]} for lock in (old, new)))
+
+
+def _list_entry(text: str) -> str:
+    return shlex.quote(text) if ", " in text or "'" in text or not text else text
+
+
+def _tool_changes(old: Lock, new: Lock) -> tuple[Change, ...]:
+    """Each package has tools of its own. A change names the packages, unless it is the same for all."""
+    before, after = ({recipe.package: recipe.tools for recipe in lock.recipes} for lock in (old, new))
+    packages: dict[Change, list[str]] = defaultdict(list)
+    for package in before | after:
+        for change in _package_changes(before.get(package, ()), after.get(package, ())):
+            packages[change].append(package)
+    return tuple(
+        change if len(names) == len(before | after) else replace(change, name=f"{change.name} for {', '.join(names)}")
+        for change, names in packages.items()
+    )
 
 
 def _builds(lock: Lock) -> dict[str, str]:
     shown = {}
     for recipe in lock.recipes:
+        if not recipe.tools:
+            shown[f"{recipe.package}: tools"] = "none"
         for key in schema.BUILD_KEYS:
             if value := getattr(recipe, key):
                 shown[f"{recipe.package}: {key}"] = ", ".join(value) if isinstance(value, tuple) else str(value).lower()
@@ -161,11 +223,16 @@ def _descriptions(package: LockedFile | None) -> tuple[str, str, str, str]:
     """Return ever longer descriptions of a package. The first that tells two packages apart is shown."""
     if package is None:
         return "", "", "", ""
+    if isinstance(package, DirectPackage):
+        notes = [f"{key} {getattr(package, key)}" for key in ("ref", "subdirectory") if getattr(package, key)]
+        short = ", ".join(
+            [f"{package.version} from {package.source}".strip(), *notes, *(["editable"] if package.editable else [])]
+        )
+        return short, f"{short}, sha256 {package.sha256[:12]}", repr(package), repr(package)
     version = package.version
     if package.source not in _DEFAULT_SOURCES:
-        version = f"{package.version} from {package.source}".strip()
-    file = version if isinstance(package, DirectPackage) else package.file
-    return version, file, f"{file} sha256 {package.sha256[:12]}", repr(package)
+        version = f"{package.version} from {package.source}"
+    return version, package.file, f"{package.file} sha256 {package.sha256[:12]}", repr(package)
 
 
 def _changed_needs(old: Lock, new: Lock, table: Table) -> Iterator[str]:
@@ -208,6 +275,32 @@ def _changed_hashes(old: Lock, new: Lock) -> Iterator[str]:
     for file in _registry_files(new):
         if hashes.get(file.file, file.sha256) != file.sha256:
             yield f"{file.file} has the same name and another hash"
+
+
+def _changed_sources(old: Lock, new: Lock) -> Iterator[str]:
+    before, after = _source_of_each(old), _source_of_each(new)
+    moved: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for key in sorted(before.keys() & after.keys()):
+        if before[key] != after[key] and key[1] not in moved[before[key], after[key]]:
+            moved[before[key], after[key]].append(key[1])
+    for (was, now), names in moved.items():
+        yield f"{short_list(names)} now {'come' if len(names) > 1 else 'comes'} from {now}, and not from {was}"
+
+
+def _source_of_each(lock: Lock) -> Mapping[tuple[str, str], str]:
+    """Return each package's source, by its role and name. A new commit or release at one place is no new source."""
+    sources = {("conda", file.name): file.channel for file in lock.conda}
+    # conda's build may stand in for PyPI's.
+    sources |= {("pypi", file.name): file.channel for file in lock.conda if "python" in map(name_in, file.links.needs)}
+    for role, files in (("pypi", lock.pypi), *((f"for {recipe.package}", recipe.tools) for recipe in lock.recipes)):
+        sources |= {(role, file.name): RELEASES if file.is_prebuilt else file.index for file in files}
+    return sources | {("pypi", package.name): package.git or package.url or package.path for package in lock.direct}
+
+
+def _changed_builders(old: Lock, new: Lock) -> Iterator[str]:
+    for op, builder in new.stack.ops.items():
+        if old.stack.ops.get(op, builder) != builder:
+            yield f"the op {op} is now built by {builder}"
 
 
 def _new_sources(old: Lock, new: Lock) -> Iterator[str]:

@@ -17,20 +17,17 @@ from packaging.utils import canonicalize_name
 
 from dsenv.errors import DsenvError, InputError
 from dsenv.lock.fit import locked_rows
-from dsenv.lock.graph import name_in
+from dsenv.lock.graph import Key, Kind, links_from, packages_of
 from dsenv.lock.model import CondaFile, Lock, LockedFile
-from dsenv.model.parts import PACKAGE_PARTS, Part
+from dsenv.lock.own_inputs import read_own_inputs
+from dsenv.model.parts import ALWAYS_INSTALLED, PACKAGE_PARTS, Part
 from dsenv.model.requirements import marker_may_apply, parse_requirement
 from dsenv.project.declarations import Declared
-from dsenv.project.inputs import read_inputs
 from dsenv.stack.describe import why_no_newer
 from dsenv.stack.problem import Problem
 from dsenv.table.model import Table
 
-Kind = Literal["pypi", "conda"]
-Key = tuple[Kind, str]
 Cause = Literal["pin", "package", "rule", "fix", "driver", "gpu", "glibc", "date", "environment"]
-_ALWAYS = {"setuptools": "torch and DeepSpeed import it", "pip": "it keeps `pip install` inside the environment"}
 _PART_OF_CONDA: dict[str, Part] = {"python": "python", "gxx": "gxx", "cuda-nvcc-impl": "cuda", "cuda-nvcc": "cuda"}
 _OTHER_NAMES = {"g++": "gxx", "nvcc": "cuda-nvcc-impl", "cuda": "cuda-nvcc-impl", "pytorch": "torch"}
 
@@ -44,10 +41,6 @@ class Hold:
     requirement: str = ""  # the range that it allows, if it has one
 
 
-def key_of(package: LockedFile) -> Key:
-    return "conda" if isinstance(package, CondaFile) else "pypi", package.name
-
-
 class Explainer:
     def __init__(self, lock: Lock, base: Path, table: Table, others: tuple[Lock, ...] = ()) -> None:
         """`base` is where the lock's input files are looked for, and `others` are the file's other environments."""
@@ -55,8 +48,7 @@ class Explainer:
         self.base = base
         self.table = table
         self.others = others
-        packages: list[LockedFile] = [*lock.python_packages, *lock.conda]
-        self.packages = {key_of(package): package for package in packages}
+        self.packages = packages_of(lock)
 
     def find(self, name: str) -> Key:
         """Return the package of this name. PyPI's comes before conda's."""
@@ -77,18 +69,9 @@ class Explainer:
 
     def needs(self, key: Key) -> dict[Key, str]:
         """Return what a package requires, each with the requirement."""
-        links = self.packages[key].links
-        wanted: list[tuple[Kind, str]] = [(key[0], need) for need in links.needs]
-        wanted += [("conda", need) for need in links.native]
         found: dict[Key, str] = {}
-        for kind, need in wanted:
-            # conda may have met a requirement on one of PyPI's packages.
-            options: list[Key] = [
-                (kind, name_in(need)),
-                ("conda", name_in(need)),
-                ("conda", name_in(need).replace("-", "_")),
-            ]
-            if other := next((option for option in options if option in self.packages), None):
+        for _, need, other in links_from(self.packages[key], self.packages):
+            if other:
                 found[other] = f"{found[other]} and {need}" if other in found else need
         return found
 
@@ -112,8 +95,8 @@ class Explainer:
         for added in self.lock.stack.added:
             if added.install and kind == "pypi" and added.name == name:
                 return f"{'`dsenv fix`' if added.by == 'fix' else 'a rule'} added it: {added.reason}"
-        if kind == "pypi" and name in _ALWAYS:
-            return f"dsenv always installs it, as {_ALWAYS[name]}"
+        if kind == "pypi" and name in ALWAYS_INSTALLED:
+            return f"dsenv always installs it, as {ALWAYS_INSTALLED[name]}"
         if not self.dependents[key] and self.lock.format > 1:
             return "the toolchain needs it" if kind == "conda" else "an extra or an override of yours brings it in"
         return ""
@@ -192,9 +175,10 @@ class Explainer:
         """The user's requirements, constraints and overrides. Without the input files, the lock's own must do."""
         platform = self.lock.target.platform
         try:
-            entries = read_inputs(self.lock.request, self.base, platform).declared
+            own = read_own_inputs(self.lock, self.base)
         except InputError:
             return []
+        entries = own.inputs.declared if own.may_quote else ()
         return [one for one in entries if one.name and marker_may_apply(parse_requirement(one.text).marker, platform)]
 
 

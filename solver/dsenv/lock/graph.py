@@ -3,11 +3,41 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Iterator
+from typing import Literal
 
 from packaging.utils import canonicalize_name
 
-from dsenv.lock.model import Lock
+from dsenv.lock.model import CondaFile, Lock, LockedFile
+
+Kind = Literal["pypi", "conda"]
+Key = tuple[Kind, str]
+
+
+def key_of(package: LockedFile) -> Key:
+    return "conda" if isinstance(package, CondaFile) else "pypi", package.name
+
+
+def packages_of(lock: Lock) -> dict[Key, LockedFile]:
+    """Return the packages that are installed."""
+    packages: list[LockedFile] = [*lock.python_packages, *lock.conda]
+    return {key_of(package): package for package in packages}
+
+
+def provider(packages: Container[Key], kind: Kind, name: str) -> Key | None:
+    """Return the package that stands for a name. conda may have met a requirement on one of PyPI's packages."""
+    options: list[Key] = [(kind, name)]
+    if kind == "pypi":
+        options += [("conda", name), ("conda", name.replace("-", "_")), ("conda", name.replace("-", "."))]
+    return next((option for option in options if option in packages), None)
+
+
+def links_from(package: LockedFile, packages: Container[Key]) -> Iterator[tuple[Kind, str, Key | None]]:
+    """Yield each of a package's requirements, after its kind, and with the package that is there for it, if any."""
+    for need in package.links.needs:
+        yield key_of(package)[0], need, provider(packages, key_of(package)[0], name_in(need))
+    for need in package.links.native:
+        yield "conda", need, provider(packages, "conda", name_in(need))
 
 
 def name_in(link: str) -> str:

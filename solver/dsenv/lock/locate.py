@@ -9,8 +9,9 @@ from packaging.version import Version
 
 from dsenv.errors import SurroundingsError
 from dsenv.fetch import query_cache
+from dsenv.fetch.addresses import address_to_fetch
 from dsenv.fetch.downloads import DownloadCache
-from dsenv.fetch.urls import file_name
+from dsenv.fetch.urls import below, file_name
 from dsenv.lock.model import CondaFile, DirectPackage, Lock, LockedFile, PypiFile
 from dsenv.model.request import FIND_LINKS, PYPI
 
@@ -38,7 +39,7 @@ def locate(downloads: DownloadCache, file: LockedFile) -> Download:
 
     site = downloads.site
     if isinstance(file, DirectPackage):
-        return Download(file, file.url)
+        return Download(file, address_to_fetch(file.url, site))
     if isinstance(file, CondaFile):
         return Download(file, f"{site.channel(file.channel)}/{file.subdir}/{file.file}")
     if file.is_prebuilt or file.index == FIND_LINKS:
@@ -87,4 +88,4 @@ def release_url(downloads: DownloadCache, file: PypiFile) -> str:
         raise SurroundingsError("not-on-index", message, "Name the wheel's folder with --find-links.")
     url = str(pattern).replace("{tag_name}", file.index.partition("/")[2]).replace("{wheel_name}", quote(file.file))
     mirror = downloads.site.releases_url
-    return mirror.rstrip("/") + urlsplit(url).path if mirror else url
+    return below(mirror, urlsplit(url).path.lstrip("/")) if mirror else url

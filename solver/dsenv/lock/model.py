@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
-from dsenv.fetch.urls import SDIST_ENDINGS
+from dsenv.fetch.urls import CONDA_ENDINGS, SDIST_ENDINGS
 from dsenv.lock.schema import FORMAT
 from dsenv.model.machine import Target
-from dsenv.model.request import RELEASES, Request
+from dsenv.model.request import PYPI, PYTORCH, RELEASES, Request
+from dsenv.model.requirements import newest_allowed
 from dsenv.stack.model import PlannedBuild, Stack
-
-CONDA_ENDINGS = (".conda", ".tar.bz2")
 
 
 def _stem(file: str, endings: tuple[str, ...]) -> str:
@@ -48,6 +48,11 @@ class CondaFile:
     @property
     def build(self) -> str:
         return _stem(self.file, CONDA_ENDINGS).rsplit("-", 2)[2]
+
+    @property
+    def record_name(self) -> str:
+        """NAME-VERSION-BUILD, as its record in conda-meta is called."""
+        return _stem(self.file, CONDA_ENDINGS)
 
     @property
     def source(self) -> str:
@@ -165,6 +170,18 @@ class Lock:
 
 
 Locks = dict[str, Lock]  # all of one file, by name. The name is "" in a file that names no environments.
+
+
+def is_private(source: str) -> bool:
+    """Return whether an index or a channel is the user's own choice, and none that dsenv picks for a stack."""
+    return source not in (PYPI, "conda-forge") and not source.startswith(
+        (f"{PYTORCH}/", f"{RELEASES}/", "nvidia/label/")
+    )
+
+
+def python_of(lock: Lock) -> Version:
+    """Return the Python that the lock's markers were judged for."""
+    return newest_allowed(Version(lock.stack.python), lock.request.python)
 
 
 def locked_versions(lock: Lock) -> dict[str, str]:

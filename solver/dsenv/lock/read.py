@@ -19,22 +19,26 @@ from dsenv.fetch.urls import file_name
 from dsenv.lock import schema
 from dsenv.lock.model import BuildRecipe, CondaFile, DirectPackage, Links, Lock, Locks, PypiFile
 from dsenv.lock.sharing import split
+from dsenv.model.arguments import as_path, as_text
 from dsenv.model.machine import Capability, Driver, Target, parse_glibc
 from dsenv.model.profile import read_machine
 from dsenv.model.request import TORCH_INDEXES, Request
 from dsenv.stack.model import EVIDENCES, FINDERS, Added, Stack, with_added
 from dsenv.util.schema import Element
 from dsenv.util.text import read_text
+from dsenv.util.variables import VARIABLE
 from dsenv.util.yaml_text import parse_yaml
 
 BAD_LOCK = "bad-lock"
 UNKNOWN_ENV = "unknown-env"
-_SOLVE_AGAIN = "Restore it from version control, or write it anew with `dsenv solve -o FILE`."
+_SOLVE_AGAIN = "Restore it from version control, or remove it and solve again."
 _WORD = r"[A-Za-z0-9][\w.-]{0,127}"
 _SOURCE_NAME = rf"{_WORD}(/{_WORD}){{0,3}}"
 _CONDA_FILE = r"\w[\w.+!-]{0,127}-[\w.+!]{1,64}-[\w.+]{1,128}\.(conda|tar\.bz2)"
 _PYPI_FILE = r"[A-Za-z0-9][\w.-]{0,127}-\d[\w.+!-]{0,200}\.(whl|tar\.gz|zip|tar\.bz2|tgz|tar\.xz)"
-_URL = r"((https?|git|file)://(git@)?|ssh://(\w[\w.-]*@)?)(?!-)[\w.:-]*/[\w.~%+/:=,-]+"
+_URL_PATH = r"/[\w.~%+/:=,-]+"
+_URL = rf"((https?|git|file)://(git@)?|ssh://(\w[\w.-]*@)?)(?!-)[\w.:-]*{_URL_PATH}|{VARIABLE}({_URL_PATH})?"
+_VARIABLE_IN_ADDRESS = re.compile(r"(?<!file)(?<!:):(?!:)\S*\$\{")
 _REQUIREMENT = rf"{_WORD}(\[[\w.,-]+\])?([<>=!~][\w.*+!<>=~,-]{{1,2000}})?"
 _CONDA_SPEC = r"\w[\w.+\[\]*!<>=~,|() -]{0,2000}"
 _PATH = r"(?!-)[^\x00-\x1f\x7f]{1,1024}"
@@ -46,7 +50,8 @@ def read_lock(path: str | Path, *, env: str | None = None) -> Lock:
 
     `env` picks one of several environments.
     """
-    return named_lock(read_locks(path), env, str(path))
+    path = as_path("path", path)
+    return named_lock(read_locks(path), as_text("env", env), path)
 
 
 def read_locks(path: str | Path) -> Locks:
@@ -151,6 +156,9 @@ def _request(inputs: Element) -> Request:
     values: dict[str, Any] = {key: inputs[key].texts() for key in schema.INPUT_LISTS}
     values |= {key: inputs[key].text("") for key in schema.INPUT_TEXTS}
     values |= {key: inputs[key].flag() for key in schema.INPUT_FLAGS}
+    for entry in (entry for key in schema.INPUT_LISTS for entry in inputs[key]):
+        if _VARIABLE_IN_ADDRESS.search(entry.text()):
+            entry.fail("has a variable inside an address, whose value would be sent there", _SOLVE_AGAIN)
     inputs["cuda_home"].matching(r"/[\w.+@/-]*", "an absolute path without spaces", default="")
     try:
         return Request(**values)
@@ -277,9 +285,12 @@ def _direct_package(name: Element, entry: Element) -> DirectPackage:
 
 def _recipe(name: Element, entry: Element) -> BuildRecipe:
     entry.only(*schema.BUILD_KEYS, "tools")
+    tools = tuple(_pypi_files(entry["tools"]))
+    if any(tool.links != Links() for tool in tools):
+        entry["tools"].fail("must have a hash alone after each file")
     return BuildRecipe(
         package=name.matching(_WORD, "a package name"),
-        tools=tuple(_pypi_files(entry["tools"])),
+        tools=tools,
         with_environment=entry["with_environment"].flag(),
         uses=tuple(used.matching(_WORD, "a package name") for used in entry["uses"]),
         archs=_capabilities(entry["archs"]),

@@ -11,6 +11,7 @@ from pathlib import Path
 from dsenv.lock import schema
 from dsenv.lock.model import CondaFile, Lock, Locks, PypiFile
 from dsenv.lock.sharing import merged_text
+from dsenv.model.arguments import as_path, of_type
 from dsenv.model.parts import PARTS
 from dsenv.model.profile import machine_to_data
 from dsenv.util.files import write_atomically
@@ -22,7 +23,7 @@ _RESERVED = ("true", "false", "null", "yes", "no", "on", "off", "y", "n")
 
 def write_lock(lock: Lock, path: str | Path) -> None:
     """Replace the file at `path` whole with this one environment, or leave it as it was."""
-    write_atomically(Path(path), dump_lock(lock))
+    write_atomically(Path(as_path("path", path)), dump_lock(of_type("lock", lock, Lock)))
 
 
 def dump_locks(locks: Locks) -> str:
