@@ -9,6 +9,7 @@ FORMATS = {
     "environment": ("conda", "environment"),
     "pylock": ("pip", "pylock"),
     "requirements": ("pip", "requirements"),
+    "cyclonedx": ("sbom", "cyclonedx"),
     "dockerfile": ("containers", "dockerfile"),
     "apptainer": ("containers", "apptainer"),
 }

@@ -7,7 +7,7 @@ from packaging.version import Version
 from rattler import RepoDataRecord
 
 from dsenv.errors import NoFitError
-from dsenv.export.exporter import Exporter, pip_address, shareable
+from dsenv.export.exporter import Exporter, pip_address
 from dsenv.fetch.conda import CONDA_FORGE, Channels, dependencies
 from dsenv.lock.locate import locate
 from dsenv.lock.model import CondaFile, DirectPackage, Lock, PypiFile
@@ -19,7 +19,7 @@ _NO_SETTINGS = "This format has no room for the build settings. Set CUDA_HOME an
 
 def conda_lock(exporter: Exporter) -> str:
     lock = exporter.lock
-    channel_urls = [shareable(exporter.context.site.channel(name)) for name in _channels(lock)]
+    channel_urls = [exporter.shareable(exporter.context.site.channel(name)) for name in _channels(lock)]
     metadata = {
         "content_hash": {lock.target.platform: text_digest(dump_lock(lock))},
         "channels": [{"url": url, "used_env_vars": []} for url in channel_urls],

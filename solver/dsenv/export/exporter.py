@@ -11,11 +11,13 @@ from dsenv.context import Context
 from dsenv.errors import InputError, NoFitError
 from dsenv.export import FORMATS
 from dsenv.fetch.git import GitUrl
-from dsenv.fetch.urls import without_credentials
+from dsenv.fetch.urls import without_secrets
 from dsenv.lock.locate import locate
 from dsenv.lock.model import DirectPackage, Lock, LockedFile, PypiFile
+from dsenv.masking import MASK, stand_in_for, tokens_in_site_address
 from dsenv.model.request import PYPI
 from dsenv.util.threads import in_parallel
+from dsenv.util.variables import VARIABLE
 
 
 @dataclass
@@ -29,6 +31,8 @@ class Exporter:
             raise InputError("unknown-format", f"There is no format {format_name!r}.", f"Known: {', '.join(FORMATS)}.")
         module, function = FORMATS[format_name]
         text: str = getattr(importlib.import_module(f"dsenv.export.{module}"), function)(self)
+        if variables := sorted(set(re.findall(rf"{VARIABLE}/", text))):
+            self.warn(f"Addresses have variables in place of their secrets. Set or replace {', '.join(variables)}.")
         return text
 
     def warn(self, message: str) -> None:
@@ -46,7 +50,16 @@ class Exporter:
         return dict(zip(self.lock.pypi, in_parallel(self._look_up, self.lock.pypi), strict=True))
 
     def _look_up(self, file: LockedFile) -> str:
-        return shareable(locate(self.context.downloads, file).url)
+        return file.url if isinstance(file, DirectPackage) else self.shareable(locate(self.context.downloads, file).url)
+
+    def shareable(self, url: str) -> str:
+        """Remove the credentials, as exports are shared. A variable takes the place of a token in the path."""
+        url = re.sub(r"(?<=[^/])/t/[\w-]{8,}(?=/|$)", "", without_secrets(url))
+        tokens = [token for address in self.context.site.addresses for token in tokens_in_site_address(address)]
+        for number, token in enumerate(dict.fromkeys(tokens), 1):
+            variable = stand_in_for(token) if stand_in_for(token) != MASK else f"${{DSENV_TOKEN_{number}}}"
+            url = re.sub(rf"(?<=/){re.escape(token)}(?=/|$)", variable, url)
+        return url
 
     def pip_line(self, package: PypiFile | DirectPackage) -> str:
         """Return the package as a requirement. What is not on PyPI gets its address, so that no namesake is taken."""
@@ -60,11 +73,6 @@ class Exporter:
             message = f"pip would read the path {package.path!r} of {package.name} as options, a marker or a variable."
             raise NoFitError("cannot-export", message, "Use --format pylock.")
         return f"-e {pip_address(package)}" if package.editable else pip_address(package)
-
-
-def shareable(url: str) -> str:
-    """Remove the user, the password, a conda token and a signature. Exports are shared."""
-    return re.sub(r"(?<=[^/])/t/[\w-]{8,}(?=/)", "", without_credentials(url)).partition("?")[0]
 
 
 def pip_address(package: DirectPackage) -> str:
