@@ -5,26 +5,30 @@ Only the names in `dsenv.__all__` are public. Each function imports its stage wh
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from dsenv.context import Context
 from dsenv.errors import InputError
+from dsenv.fetch.site import Site
+from dsenv.model.arguments import as_number, as_path, as_text, as_texts, of_type, one_or_many, refuse
 from dsenv.model.machine import Machine, Target
 from dsenv.model.request import Request
 from dsenv.table.load import load_table
 from dsenv.util.progress import SILENT, Progress
 
 if TYPE_CHECKING:
+    from dsenv.cluster.launcher import Launcher
     from dsenv.cluster.model import Cluster
     from dsenv.cluster.survey import Survey
     from dsenv.cluster.verify import ClusterReport
     from dsenv.doctor.diagnosis import Diagnosis
-    from dsenv.fetch.site import Site
     from dsenv.install.generations import Generations
     from dsenv.install.package_source import PackageSource
     from dsenv.lock.check import LockProblem
@@ -52,7 +56,7 @@ def survey(cluster: Cluster, *, table: PathLike | None = None, progress: Progres
     """
     from dsenv.cluster.survey import survey_nodes
 
-    return survey_nodes(Context(load_table(table), progress), cluster.launcher())
+    return survey_nodes(_context(table, progress), _launcher(cluster))
 
 
 def target(
@@ -67,7 +71,11 @@ def target(
     """Return the machines to solve for, named as on the command line. With no arguments, that is this machine."""
     from dsenv.machine.target import make_target
 
-    return make_target(load_table(table), _one_or_many(gpu), driver, glibc, platform, machines)
+    given = machines.machines if isinstance(machines, Target) else one_or_many("machines", machines)
+    known = [one if isinstance(one, Machine) else as_path("machines", one) for one in given]
+    facts = {"driver": driver, "glibc": glibc, "platform": platform}
+    stated = [None if value is None else as_text(name, value) for name, value in facts.items()]
+    return make_target(load_table(table), as_texts("gpu", gpu), stated[0], stated[1], stated[2], known)
 
 
 def plan(
@@ -81,15 +89,16 @@ def plan(
     """Pick the stack. The network is used only to read the metadata of requested packages."""
     from dsenv.resolve.solve import plan_stack
 
-    return plan_stack(Context(load_table(table), progress, site), _as_target(target), request or Request())
+    return plan_stack(_context(table, progress, site), _as_target(target), _as_request(request))
 
 
 def solve(
     target: Target | Machine,
     request: Request | None = None,
     *,
-    keep: Lock | None = None,
+    keep: Lock | PathLike | None = None,
     upgrade: Collection[str] = (),
+    change_source: Collection[str] = (),
     base: PathLike = ".",
     table: PathLike | None = None,
     site: Site | None = None,
@@ -97,14 +106,16 @@ def solve(
 ) -> Lock:
     """Pick the stack and pin every package.
 
-    The pins of `keep` stay where they still fit, apart from the packages in `upgrade`. `base` is the folder that the
-    lock will lie in: relative paths, in `request` and in the lock, start there.
+    The pins of `keep` stay where they still fit, apart from the packages in `upgrade`. A package stays with its private
+    source unless that or the package is in `change_source`. `base` is the folder that the lock will lie in: relative
+    paths, in `request` and in the lock, start there.
     """
     from dsenv.resolve.environments import Upgrade, Wish, solve_environments
 
-    context = Context(load_table(table), progress, site)
-    wish = Wish(_as_target(target), request or Request(), keep)
-    return solve_environments(context, {"": wish}, {}, Path(base).resolve(), Upgrade(packages=upgrade))[""]
+    context = _context(table, progress, site)
+    wish = Wish(_as_target(target), _as_request(request), None if keep is None else _opened(keep, None)[0])
+    released = Upgrade(False, as_texts("upgrade", upgrade), as_texts("change_source", change_source))
+    return solve_environments(context, {"": wish}, {}, Path(as_path("base", base)).resolve(), released)[""]
 
 
 def create(
@@ -128,7 +139,8 @@ def create(
     from dsenv.install.create import Creator
     from dsenv.install.generations import Generations
 
-    context, generations = Context(load_table(table), progress, site), Generations.at(prefix)
+    context, generations = _context(table, progress, site), Generations.at(prefix)
+    lock = _lock_or_path(lock)
     if bundle and env:
         raise InputError("bad-request", "A bundle holds one environment, so --env belongs to `dsenv pack`.")
     pick = _picker(context, lock, env, generations, ignore_gpu)
@@ -159,9 +171,8 @@ def fix(
     from dsenv.install.generations import Generations
     from dsenv.repair.fix import Fixer
 
-    if not isinstance(lock, str | Path):
-        raise InputError("bad-request", "fix rewrites the lock, so it takes the path of a lock file.")
-    context, generations = Context(load_table(table), progress, site), Generations.at(prefix)
+    lock, minutes = as_path("lock", lock), as_number("minutes", minutes)  # it rewrites the lock's file
+    context, generations = _context(table, progress, site), Generations.at(prefix)
     with _lock_and_source(context, lock, _picker(context, lock, env, generations, ignore_gpu)) as (opened, source):
         creator = Creator(context, opened, source, _absolute(cuda_home), True, ignore_gpu, _lock_file(lock))
         repair = Fixer(creator, Path(lock), minutes).fix(generations, dry_run=dry_run)
@@ -175,17 +186,23 @@ def pack(
     env: str | None = None,
     with_dsenv: bool = True,
     built: bool = False,
+    allow_paths: Sequence[PathLike] = (),
     site: Site | None = None,
     progress: Progress = SILENT,
 ) -> str:
     """Write the lock and all its files into `bundle`, and return that file's sha256.
 
-    With `built`, what `create` has compiled for the lock goes in too.
+    With `built`, what `create` has compiled for the lock goes in too. A folder outside the project is packed only if
+    it lies under one of `allow_paths`.
     """
     from dsenv.bundle.pack import pack_bundle
 
-    with _lock_and_source(Context(load_table(), progress, site), lock, _by_name(lock, env)) as (opened, source):
-        return pack_bundle(opened, source, Path(bundle), progress, with_dsenv=with_dsenv, built=built)
+    context, lock, output = _context(None, progress, site), _lock_or_path(lock), Path(as_path("bundle", bundle))
+    allowed = list(map(Path, as_texts("allow_paths", allow_paths)))
+    with _lock_and_source(context, lock, _by_name(lock, env)) as (opened, source):
+        return pack_bundle(
+            opened, source, output, context.progress, with_dsenv=with_dsenv, built=built, allow_paths=allowed
+        )
 
 
 def verify(
@@ -201,8 +218,8 @@ def verify(
     from dsenv.install.verify import verify_environment
     from dsenv.machine.target import parse_gpu
 
-    context = Context(load_table(table), progress)
-    gpus = [parse_gpu(context.table, name).capability for name in _one_or_many(gpu)]
+    context = _context(table, progress)
+    gpus = [parse_gpu(context.table, name).capability for name in as_texts("gpu", gpu)]
     environment = Generations.at(prefix).require_current()
     report = verify_environment(context, environment, other_gpus=gpus, use_gpu=not ignore_gpu)
     return diagnosed(context, report)
@@ -215,25 +232,38 @@ def verify_cluster(
     from dsenv.cluster.verify import verify_on_nodes
     from dsenv.install.generations import Generations
 
-    context = Context(load_table(table), progress)
-    result = verify_on_nodes(context, Generations.at(prefix).require_current(), cluster.launcher())
+    context = _context(table, progress)
+    result = verify_on_nodes(context, Generations.at(prefix).require_current(), _launcher(cluster))
     kinds = [replace(kind, report=diagnosed(context, kind.report)) if kind.report else kind for kind in result.kinds]
     return replace(result, kinds=tuple(kinds))
 
 
 def check(
-    lock: PathLike = DEFAULT_LOCK,
-    target: Target | None = None,
+    lock: Lock | PathLike = DEFAULT_LOCK,
+    target: Target | Machine | None = None,
     *,
     env: str | None = None,
+    online: bool = False,
     table: PathLike | None = None,
+    site: Site | None = None,
+    progress: Progress = SILENT,
 ) -> list[LockProblem]:
-    """Return what is wrong with the lock: against its inputs, the table, and its own and `target`'s machines."""
-    from dsenv.lock.check import check_file, check_lock
+    """Return what is wrong with the lock: against its inputs, the table, and its own and `target`'s machines.
 
-    if isinstance(lock, str | Path):
-        return check_file(Path(lock), env, load_table(table), target)
-    return check_lock(lock, Path.cwd(), load_table(table), target)
+    With `online`, the registries must also confirm each hash and dependency list.
+    """
+    from dsenv.lock.check import Checker, check_file, check_lock
+
+    context, lock = _context(table, progress, site), _lock_or_path(lock)
+    machines = None if target is None else _as_target(target)
+    checker: Checker = check_lock
+    if online:
+        from dsenv.resolve.confirm import check_online
+
+        checker = partial(check_online, context.site_flags, context.progress)
+    if isinstance(lock, str):
+        return check_file(Path(lock), as_text("env", env), context.table, machines, checker)
+    return checker(lock, Path.cwd(), context.table, machines)
 
 
 def export(
@@ -242,10 +272,11 @@ def export(
     """Return the lock in another tool's format."""
     from dsenv.export.exporter import Exporter
 
-    opened, base = _open_lock(lock, _by_name(lock, env))
-    context = with_addresses_of(opened, base, Context(load_table(), progress, site))
+    lock = _lock_or_path(lock)
+    opened, base = _opened(lock, env)
+    context = with_addresses_of(opened, base, _context(None, progress, site))
     name = Path(lock).name if isinstance(lock, str | Path) else DEFAULT_LOCK
-    return Exporter(context, opened, name).export(format)
+    return Exporter(context, opened, name).export(as_text("format", format))
 
 
 def doctor(
@@ -260,7 +291,12 @@ def doctor(
     """Name the root cause in a log, in the environment of `python`, or in both. With neither, use `python` on PATH."""
     from dsenv.doctor.diagnosis import diagnose
 
-    return diagnose(Context(load_table(table), progress), log, str(python) if python else None, target, build=build)
+    if isinstance(log, io.TextIOBase):
+        log = io.BytesIO(log.read().encode(errors="replace"))
+    elif log is not None and not hasattr(log, "read"):
+        log = as_path("log", log)
+    program = as_path("python", python) if python else None
+    return diagnose(_context(table, progress), log, program, _as_target(target) if target else None, build=build)
 
 
 def solve_remedy(
@@ -283,12 +319,41 @@ def solve_remedy(
     return solve_request(remedy.request)
 
 
-def _one_or_many(names: str | Sequence[str]) -> Sequence[str]:
-    return [names] if isinstance(names, str) else names
+def _context(table: PathLike | None, progress: Progress | None, site: Site | None = None) -> Context:
+    if not hasattr(progress or SILENT, "step") or isinstance(progress, type):
+        refuse("progress", "an instance of Progress", progress)
+    return Context(load_table(table), progress or SILENT, None if site is None else of_type("site", site, Site))
 
 
-def _as_target(machines: Target | Machine) -> Target:
-    return machines if isinstance(machines, Target) else Target((machines,))
+def _as_target(machines: object) -> Target:
+    if isinstance(machines, Target):
+        return machines
+    listed = one_or_many("target", machines)
+    if not listed or not all(isinstance(machine, Machine) for machine in listed):
+        refuse("target", "what dsenv.target() or dsenv.detect() returns", machines)
+    return Target(tuple(machine for machine in listed if isinstance(machine, Machine)))
+
+
+def _as_request(request: object) -> Request:
+    """Requirements alone will do."""
+    return request if isinstance(request, Request) else Request(requirements=as_texts("request", request))
+
+
+def _launcher(cluster: object) -> Launcher:
+    from dsenv.cluster.model import Cluster
+
+    return of_type("cluster", cluster, Cluster).launcher()
+
+
+def _lock_or_path(lock: object) -> Lock | str:
+    from dsenv.lock.model import Lock
+
+    return lock if isinstance(lock, Lock) else as_path("lock", lock)
+
+
+def _opened(lock: object, env: str | None) -> tuple[Lock, Path]:
+    lock = _lock_or_path(lock)
+    return _open_lock(lock, _by_name(lock, env))
 
 
 def diagnosed(context: Context, report: Report) -> Report:
@@ -301,7 +366,7 @@ def diagnosed(context: Context, report: Report) -> Report:
 
 
 def _absolute(path: PathLike | None) -> str:
-    return os.path.abspath(path) if path else ""
+    return os.path.abspath(as_path("cuda_home", path)) if path else ""
 
 
 def _lock_file(lock: Lock | PathLike) -> str:
@@ -313,7 +378,7 @@ def _lock_file(lock: Lock | PathLike) -> str:
 def _by_name(lock: Lock | PathLike, env: str | None) -> Callable[[Locks], Lock]:
     from dsenv.lock.read import named_lock
 
-    return lambda locks: named_lock(locks, env, str(lock))
+    return lambda locks: named_lock(locks, as_text("env", env), str(lock))
 
 
 def _picker(
@@ -321,7 +386,8 @@ def _picker(
 ) -> Callable[[Locks], Lock]:
     from dsenv.install.pick import pick_environment
 
-    return lambda locks: pick_environment(context, locks, str(lock), env, generations, ignore_gpu=ignore_gpu)
+    name = as_text("env", env)
+    return lambda locks: pick_environment(context, locks, str(lock), name, generations, ignore_gpu=ignore_gpu)
 
 
 def _open_lock(lock: Lock | PathLike, pick: Callable[[Locks], Lock]) -> tuple[Lock, Path]:
@@ -335,12 +401,10 @@ def _open_lock(lock: Lock | PathLike, pick: Callable[[Locks], Lock]) -> tuple[Lo
 
 def with_addresses_of(lock: Lock, base: Path, context: Context) -> Context:
     """The lock's input files may give the address of a private index that the site's settings do not."""
-    from dsenv.project.inputs import read_inputs
+    from dsenv.lock.own_inputs import read_own_inputs
 
     try:
-        return context.with_project_site(
-            read_inputs(lock.request, base, lock.target.platform, None, context.drafts).site
-        )
+        return context.with_project_site(read_own_inputs(lock, base, context.drafts).inputs.site)
     except InputError:  # a lock installs without its inputs
         return context
 
@@ -360,5 +424,5 @@ def _lock_and_source(
 
     if lock != DEFAULT_LOCK:
         raise InputError("bad-request", "A bundle holds its own lock, so name only one of the two.")
-    with open_bundle(Path(bundle)) as lock_and_source:
+    with open_bundle(Path(as_path("bundle", bundle))) as lock_and_source:
         yield lock_and_source

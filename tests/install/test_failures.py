@@ -108,8 +108,8 @@ class TestDownloads:
 
     def test_a_second_try_fetches_only_what_is_missing(self, solve, create, mirror):
         lock = solve()
-        mirror.faults["cuda-nvcc-impl-"] += [404]
-        with pytest.raises(dsenv.SurroundingsError, match="404"):
+        mirror.faults["cuda-nvcc-impl-"] += [410]
+        with pytest.raises(dsenv.SurroundingsError, match="410"):
             create(lock)
         done = {path.name for path in Path(os.environ["DSENV_CACHE_DIR"]).glob("files/*/*.*")}
         mirror.log.clear()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,6 +18,7 @@ from dsenv.install.package_source import PackageSource, downloading, missing_fil
 from dsenv.lock.locate import Download, downloaded_files
 from dsenv.lock.model import DirectPackage, Lock
 from dsenv.lock.write import dump_lock
+from dsenv.project.root import top_of
 from dsenv.util.files import cache_dir, file_digest, replacing
 from dsenv.util.progress import Progress
 from dsenv.util.threads import Workers
@@ -25,10 +27,18 @@ _TOOLS_THAT_ASK_GIT = {"setuptools-scm", "versioneer", "dunamai", "pbr", "setupt
 
 
 def pack_bundle(
-    lock: Lock, source: PackageSource, output: Path, progress: Progress, *, with_dsenv: bool, built: bool
+    lock: Lock,
+    source: PackageSource,
+    output: Path,
+    progress: Progress,
+    *,
+    with_dsenv: bool,
+    built: bool,
+    allow_paths: Sequence[Path],
 ) -> str:
     """Write the bundle and return its sha256. It replaces `output` only once it has been read back and checked."""
     _check_output(output)
+    _check_folders(lock, source.base, allow_paths)
     with (
         reporting_full_disk(),
         cache.in_use(progress),
@@ -54,6 +64,23 @@ def _check_output(output: Path) -> None:
         raise InputError("file-not-found", f"The folder of {output} does not exist.")
     if output.exists() and not _is_empty_or_bundle(output):
         raise InputError("bad-request", f"{output} exists and is no bundle, so it was not overwritten.")
+
+
+def _check_folders(lock: Lock, base: Path, allow_paths: Sequence[Path]) -> None:
+    """Refuse a folder that is no package of this project. Unlike a file, it has no hash that shows what is meant."""
+    project = top_of(str(base))
+    for package in lock.direct:
+        folder = (base / package.path).resolve()
+        if not package.path or package.editable or not folder.is_dir():
+            continue
+        is_package = any((folder / package.subdirectory / name).is_file() for name in ("pyproject.toml", "setup.py"))
+        if any(folder.is_relative_to(allowed.resolve()) for allowed in allow_paths):
+            continue
+        if not folder.is_relative_to(project) or not is_package:
+            why = "holds no package" if folder.is_relative_to(project) else f"lies outside the project, {project}"
+            message = f"The lock takes {package.name} from {folder}, which {why}. Nothing was packed."
+            hint = f"If all its files may go into the bundle, pass --allow-path {shlex.quote(str(folder))}"
+            raise InputError("cannot-pack", message, hint)
 
 
 def _is_empty_or_bundle(path: Path) -> bool:

@@ -14,15 +14,15 @@ from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.uv import install_into
 from dsenv.lock.model import Lock
 from dsenv.model.request import Request
-from dsenv.resolve.conda import python_spec
+from dsenv.model.requirements import USUAL_PYTHON
+from dsenv.model.wheel_tags import uv_platform
 from dsenv.resolve.pypi import PypiResolver
 from dsenv.resolve.uv_compile import Query
-from dsenv.resolve.wheel_tags import uv_platform
+from dsenv.stack.toolchain import python_spec
 from dsenv.util.files import PACKAGE, data_file
 from dsenv.util.threads import in_parallel
 
 _OLDEST_PYTHON = Version("3.10")
-_USUAL_PYTHON = Version("3.12")
 _LAUNCHER = """\
 #!/bin/sh
 exec "$(dirname "$(readlink -f "$0")")/python/bin/python" -I -m dsenv "$@"
@@ -31,7 +31,7 @@ exec "$(dirname "$(readlink -f "$0")")/python/bin/python" -I -m dsenv "$@"
 
 def assemble(root: Path, lock: Lock, downloads: DownloadCache) -> None:
     """Put dsenv and a Python into `root`, which can then be moved. The program is `root/dsenv`."""
-    python = Version(lock.stack.python) if Version(lock.stack.python) >= _OLDEST_PYTHON else _USUAL_PYTHON
+    python = Version(lock.stack.python) if Version(lock.stack.python) >= _OLDEST_PYTHON else USUAL_PYTHON
     packages = root / f"python/lib/python{python}/site-packages"
     _add_python(root / "python", python, lock, downloads)
     _add_dependencies(packages, python, lock, downloads)

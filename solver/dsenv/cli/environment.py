@@ -141,6 +141,7 @@ def run(prefix: str, sync: bool, env: str | None, smoke: bool, command: tuple[st
     from dsenv.install.generations import Generations
     from dsenv.install.launch import start
     from dsenv.install.origin import read_origin
+    from dsenv.lock.choose import DEFAULT
     from dsenv.workspace import verdicts
     from dsenv.workspace.freshness import warning_for
 
@@ -151,7 +152,7 @@ def run(prefix: str, sync: bool, env: str | None, smoke: bool, command: tuple[st
 
     generations = Generations.at(prefix)
     origin = read_origin(generations.current) if generations.current else None
-    is_other = bool(env) and (not origin or (origin.env or "default") != env)
+    is_other = bool(env) and (not origin or (origin.env or DEFAULT) != env)
     if sync and (not generations.current or is_other or warning()):
         project = open_project(options.in_project(LOCK), prefix, env, table=os.environ.get("DSENV_TABLE"), smoke=smoke)
         outcome = announcing(project, on_stderr=True).sync()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import errno
 import os
@@ -13,7 +14,8 @@ from typing import NoReturn
 import click
 
 from dsenv.cli.terminal import print_json, say
-from dsenv.errors import ChoiceError, DsenvError, InputError, SurroundingsError, redact, surroundings_error
+from dsenv.errors import ChoiceError, DsenvError, InputError, SurroundingsError, surroundings_error
+from dsenv.masking import redact
 
 INTERRUPTED = 130
 
@@ -75,16 +77,20 @@ def run_guarded(command: click.Command, name: str) -> NoReturn:
         if error.hint:
             say("hint", error.hint)
         if "--json" in sys.argv[1:]:
-            print_json({"error": {"code": error.code, "message": error.message, "hint": error.hint}})
+            with contextlib.suppress(OSError):
+                print_json({"error": {"code": error.code, "message": error.message, "hint": error.hint}})
         status = error.exit_status
     _leave(status or 0)
 
 
 def _leave(status: int) -> NoReturn:
-    """py-rattler's threads may still call into Python, and crash it if it is shutting down. So that is skipped."""
+    """A request that py-rattler has given up may still call into Python, and crash it if it is shutting down."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:  # it is reported already, and Python would try again as it ends
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     if "rattler" not in sys.modules:
         sys.exit(status)
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError):
-            stream.flush()
+    atexit._run_exitfuncs()
     os._exit(status)

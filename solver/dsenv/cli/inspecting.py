@@ -17,7 +17,8 @@ from dsenv.cli.terminal import Terminal, print_json, printable, say
 if TYPE_CHECKING:
     from dsenv.context import Context
     from dsenv.fetch.site import Site
-    from dsenv.lock.explain import Explainer, Hold, Key
+    from dsenv.lock.explain import Explainer, Hold
+    from dsenv.lock.graph import Key
     from dsenv.lock.model import LockedFile, Locks
 
 _MOST_PATHS = 8
@@ -75,13 +76,13 @@ def _echo(lines: Iterator[str]) -> None:
 
 
 def _label(package: LockedFile) -> str:
-    from dsenv.lock.explain import key_of
+    from dsenv.lock.graph import key_of
 
     return f"{package.name} {package.version}".strip() + (" (conda)" if key_of(package)[0] == "conda" else "")
 
 
 def _data(package: LockedFile) -> dict[str, Any]:
-    from dsenv.lock.explain import key_of
+    from dsenv.lock.graph import key_of
 
     kind, name = key_of(package)
     return {

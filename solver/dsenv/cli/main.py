@@ -10,11 +10,25 @@ import sys
 def main() -> None:
     if sys.argv[1:2] == ["run"]:
         _run_if_plain(sys.argv[2:])
+    _open_closed_streams()
+    os.umask(os.umask(0o077) & 0o077)  # dsenv must be able to use what it has made
     gc.set_threshold(100_000)  # a solve makes millions of small objects, and next to no cycles
     from dsenv.cli.commands import dsenv
     from dsenv.cli.errors import run_guarded
 
     run_guarded(dsenv, "dsenv")
+
+
+def _open_closed_streams() -> None:
+    """A closed stream's number would go to the next file that is opened, and with it all that is printed."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        stream = getattr(sys, name)
+        if stream is None:
+            stream = open(os.devnull, mode)  # noqa: SIM115
+            os.set_inheritable(stream.fileno(), True)
+            setattr(sys, name, stream)
+        if mode == "w" and stream.errors == "strict":  # a path or a name may not fit the locale
+            stream.reconfigure(errors="backslashreplace")
 
 
 def _run_if_plain(words: list[str]) -> None:

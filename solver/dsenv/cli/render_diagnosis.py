@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import getpass
+import os
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -43,9 +44,13 @@ def markdown(diagnosis: Diagnosis) -> str:
 
 
 def _without_user_names(text: str) -> str:
-    if Path.home() != Path("/"):
-        text = text.replace(f"{Path.home()}/", "~/")
-    names = {*_HOME_FOLDER.findall(text), getpass.getuser()} - {"root", "user"}
+    home = os.path.expanduser("~")
+    if home != "/":
+        text = text.replace(f"{home}/", "~/")
+    names = set(_HOME_FOLDER.findall(text))
+    with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
+        names.add(getpass.getuser())
+    names -= {"root", "user"}
     for name in sorted(names, key=len, reverse=True):
         text = re.sub(rf"(?<![\w.-]){re.escape(name)}(?=[/@\s'\"]|$)", "USER", text)
     return text

@@ -17,10 +17,10 @@ _MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]<>|~&@#!$]|:(?=/|\w+:)|(?<=www)\.")
 
 def text_lines(difference: Difference) -> Iterator[str]:
     for headline in difference.headlines:
-        yield f"! {headline}"
+        yield f"! {one_line(headline)}"
     for title, changes in difference.sections.items():
         yield f"{title}:"
-        yield from columns([[_one_line(cell) for cell in _row(change)] for change in changes])
+        yield from columns([[one_line(cell) for cell in _row(change)] for change in changes])
 
 
 def _row(change: Change) -> tuple[str, str, str]:
@@ -43,10 +43,11 @@ def markdown_lines(difference: Difference) -> Iterator[str]:
         yield from table
 
 
-def _one_line(text: str) -> str:
-    return " ".join(text.split())
+def one_line(text: str) -> str:
+    """Spell out each character that could start a line, hide or reorder text, or steer the terminal."""
+    return "".join(one if one.isprintable() else one.encode("unicode_escape").decode() for one in text)
 
 
 def _escaped(text: str) -> str:
     """Keep a lock's words from becoming links, images, mentions, tags or table cells."""
-    return _MARKDOWN_SYNTAX.sub(lambda found: f"&#{ord(found[0])};", _one_line(text))
+    return _MARKDOWN_SYNTAX.sub(lambda found: f"&#{ord(found[0])};", one_line(text))

@@ -51,7 +51,7 @@ def change_lines(before: Locks, locks: Locks, table: Table) -> Iterator[str]:
     sections = {
         title: tuple(change for change in changes if change.name != "content of the files")
         for title, changes in difference.sections.items()
-        if not title.endswith("links")
+        if not title.endswith(("links", "details"))
     }
     headlines = (*(f"adds the environment {name}" for name in added), *difference.headlines)
     shown = Difference(headlines, {title: changes for title, changes in sections.items() if changes})

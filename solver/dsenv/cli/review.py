@@ -11,6 +11,7 @@ import click
 
 from dsenv.cli import options, render_diff
 from dsenv.cli.machines import TargetOptions, target_options
+from dsenv.cli.render_diff import one_line
 from dsenv.cli.terminal import Terminal, print_json, printable, say
 from dsenv.export import FORMATS
 
@@ -22,16 +23,21 @@ if TYPE_CHECKING:
 @options.lock
 @options.env
 @target_options
+@click.option("--online", is_flag=True, help="Also confirm each hash and dependency list with the registries.")
+@options.site
 @options.table
 @options.as_json
-def check(lock: str, env: str | None, target: TargetOptions, table: str | None, as_json: bool) -> int:
-    """Is LOCK whole, in step with its inputs, and consistent with the table? Offline.
+def check(
+    lock: str, env: str | None, target: TargetOptions, online: bool, site: Site, table: str | None, as_json: bool
+) -> int:
+    """Is LOCK whole, in step with its inputs, and true to its files and to the table?
 
-    With a target, it must also fit those machines. Without one, no GPU is looked for.
+    With a target, it must also fit those machines. Without one, no GPU is looked for. Only --online uses the network.
 
     \b
     Examples:
       dsenv check
+      dsenv check --online
       dsenv check envs/train.lock --gpu auto
     """
     from dsenv import api
@@ -40,13 +46,15 @@ def check(lock: str, env: str | None, target: TargetOptions, table: str | None, 
 
     own = read_lock(lock, env=env).target if target.given and not target.names_machines else None
     machines = target.resolve(table, own) if target.given else None
-    problems = api.check(lock, machines, env=env, table=table)
+    problems = api.check(lock, machines, env=env, online=online, table=table, site=site, progress=Terminal())
     if as_json:
         print_json({"ok": not problems, "problems": [asdict(problem) for problem in problems]})
     elif problems:
-        click.echo("\n".join(f"{problem.code}: {printable(problem.message)}" for problem in problems))
+        click.echo("\n".join(f"{problem.code}: {printable(one_line(problem.message))}" for problem in problems))
         solve = shlex.join(["dsenv", "solve", "-o", lock])
-        if not machines or any(problem.code != "unfit" for problem in problems):
+        if all(problem.code == "unknown" for problem in problems):
+            say("hint", "Upgrade dsenv, add the row with --table FILE, or have it read from the package with --online.")
+        elif not machines or any(problem.code != "unfit" for problem in problems):
             say("hint", f"Solve again: {solve}")
         elif target.names_machines:
             say(
@@ -58,6 +66,8 @@ def check(lock: str, env: str | None, target: TargetOptions, table: str | None, 
     else:
         ending = ", and fits." if machines else "."
         click.echo(f"{lock} is whole, in step with its inputs and consistent with the table{ending}")
+        if online:
+            click.echo("The registries confirm its hashes and dependency lists.")
     return int(bool(problems))
 
 
@@ -88,7 +98,7 @@ def diff(old: str, new: str, markdown: bool, env: str | None, table: str | None,
         print_json({"changed": bool(difference)} | asdict(difference))
         return
     lines = render_diff.markdown_lines(difference) if markdown else render_diff.text_lines(difference)
-    click.echo(printable("\n".join(lines).lstrip("\n")) or "No changes.")
+    click.echo("\n".join(lines).lstrip("\n") or "No changes.")
 
 
 @click.command()

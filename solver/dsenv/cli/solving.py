@@ -124,6 +124,12 @@ def plan(
 @click.option(
     "-P", "--upgrade-package", "packages", metavar="NAME", multiple=True, help="Let this package move. Repeatable."
 )
+@click.option(
+    "--change-source",
+    metavar="NAME",
+    multiple=True,
+    help="Let this package, or all from this index or channel, leave its private source. Repeatable.",
+)
 @click.option("--dry-run", is_flag=True, help="Print what would change in the lock, and write nothing.")
 @options.env
 @_no_manifest
@@ -135,6 +141,7 @@ def solve(
     output: Path | None,
     upgrade: bool,
     packages: tuple[str, ...],
+    change_source: tuple[str, ...],
     dry_run: bool,
     env: str | None,
     no_manifest: bool,
@@ -171,7 +178,7 @@ def solve(
         site = replace(site, refresh=True)
     context = Context(load_table(table), Terminal(), site)
     flags = flags_of(target, request, site, env, table, base_of(output))
-    solved = solve_for_file(context, output, manifest, flags, Upgrade(upgrade, packages))
+    solved = solve_for_file(context, output, manifest, flags, Upgrade(upgrade, packages, change_source))
     click.echo("\n".join(render_solved.stack_lines(solved.locks, context.table)), err=True)
     if prints_lock:
         click.echo(dump_locks(solved.locks), nl=False)

@@ -22,9 +22,26 @@ if TYPE_CHECKING:
 @click.option("-o", "--output", required=True, type=click.Path(path_type=Path), help="The bundle to write.")
 @click.option("--dsenv/--no-dsenv", "with_dsenv", default=True, help="Put in dsenv and a Python for it (the default).")
 @click.option("--built", is_flag=True, help="Also put in the wheels and ops that `create` has compiled here.")
+@click.option(
+    "--allow-path",
+    "allow_paths",
+    metavar="DIR",
+    multiple=True,
+    type=click.Path(),
+    help="Pack the lock's folders under DIR, although they lie outside the project. Repeatable.",
+)
 @options.site
 @options.as_json
-def pack(lock: str, env: str | None, output: Path, with_dsenv: bool, built: bool, site: Site, as_json: bool) -> None:
+def pack(
+    lock: str,
+    env: str | None,
+    output: Path,
+    with_dsenv: bool,
+    built: bool,
+    allow_paths: tuple[str, ...],
+    site: Site,
+    as_json: bool,
+) -> None:
     """Write one file that installs LOCK where there is no network, and print its sha256.
 
     \b
@@ -36,7 +53,16 @@ def pack(lock: str, env: str | None, output: Path, with_dsenv: bool, built: bool
     """
     from dsenv import api
 
-    sha256 = api.pack(lock, output, env=env, with_dsenv=with_dsenv, built=built, site=site, progress=Terminal())
+    sha256 = api.pack(
+        lock,
+        output,
+        env=env,
+        with_dsenv=with_dsenv,
+        built=built,
+        allow_paths=allow_paths,
+        site=site,
+        progress=Terminal(),
+    )
     if as_json:
         print_json({"bundle": str(output), "bytes": output.stat().st_size, "sha256": sha256})
     else:

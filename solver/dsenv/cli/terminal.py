@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING, Literal
 import click
 
 from dsenv.cli.estimate import Estimate
-from dsenv.errors import redact
+from dsenv.masking import redact
 from dsenv.util.progress import FILES, Advance, Progress, ignore_progress
 
 if TYPE_CHECKING:
@@ -51,7 +52,8 @@ def say(kind: Literal["error", "warning", "note", "hint"], message: str, code: s
 
 def print_to_stderr(line: str) -> None:
     # Not `err=True`: while bars are shown, rich stands in for sys.stderr and puts the line above them.
-    click.echo(line, file=sys.stderr)
+    with contextlib.suppress(OSError):  # work goes on if nobody reads its progress
+        click.echo(line, file=sys.stderr)
 
 
 def print_json(data: object) -> None:

@@ -9,6 +9,7 @@ from dsenv.cluster.launcher import Launcher
 from dsenv.cluster.slurm import Slurm
 from dsenv.cluster.ssh import Ssh
 from dsenv.errors import InputError
+from dsenv.model.arguments import tidy_fields
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +23,7 @@ class Cluster:
     timeout: float = 120  # seconds for a node to answer, its time in the queue included
 
     def __post_init__(self) -> None:
+        tidy_fields(self)
         if bool(self.slurm) == bool(self.hostfile):
             raise InputError("bad-target", "Name a cluster with either --slurm or --hostfile.")
 

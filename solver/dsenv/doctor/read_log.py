@@ -11,7 +11,7 @@ from dsenv.doctor.evidence import Evidence, Quote
 from dsenv.doctor.logs.lines import Line, interesting_lines
 from dsenv.doctor.logs.listings import ROW_WORDS, read_row
 from dsenv.doctor.logs.signatures import Signature, known_patterns
-from dsenv.errors import redact
+from dsenv.masking import redact
 
 _ADVICE_REACH = 15  # how many lines belong to advice that ends in a colon
 _CONTEXT = 8  # how many lines back a signature's `after` looks

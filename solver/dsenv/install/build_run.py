@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from dsenv.context import Context
-from dsenv.errors import DsenvError, NoFitError, mentions_full_disk, redact, surroundings_error
+from dsenv.errors import DsenvError, NoFitError, mentions_full_disk, surroundings_error
 from dsenv.fetch.uv import LOCAL_ONLY, run_uv
 from dsenv.install.build_keys import Build
 from dsenv.install.build_variables import build_variables, compilers_at_once
@@ -21,6 +21,7 @@ from dsenv.install.environment import Environment
 from dsenv.install.package_source import PackageSource
 from dsenv.install.wheels import WheelInstaller
 from dsenv.lock.model import DirectPackage, PypiFile
+from dsenv.masking import redact
 from dsenv.runtime import source_build
 from dsenv.util import process
 from dsenv.util.files import cache_dir

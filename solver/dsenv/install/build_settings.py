@@ -74,8 +74,8 @@ def settings_for(environment: Environment, lock: Lock, cuda_home: str) -> dict[s
 def read_settings(environment: Environment) -> dict[str, str]:
     if not environment.settings.exists():
         return {}
-    pairs = [line.partition("=") for line in environment.settings.read_text(encoding="utf-8").splitlines()]
-    return {key: value for key, _, value in pairs}
+    pairs = [line.partition("=") for line in environment.settings.read_text("utf-8", "replace").splitlines()]
+    return {key: value for key, equals, value in pairs if equals}
 
 
 def write(environment: Environment, lock: Lock, settings: dict[str, str]) -> None:

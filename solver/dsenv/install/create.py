@@ -9,7 +9,7 @@ from functools import cached_property
 from dsenv.context import Context
 from dsenv.errors import InputError, reporting_full_disk
 from dsenv.fetch import cache
-from dsenv.install import build_settings, fingerprint, jobs, last_report, op_cache, preflight
+from dsenv.install import build_settings, fingerprint, jobs, last_report, op_cache, permissions, preflight
 from dsenv.install.build_cache import BuildCache, team_folder
 from dsenv.install.clone import clone
 from dsenv.install.drift import find_drift
@@ -104,6 +104,7 @@ class Creator:
 
         Installer(self.context, self.lock, self.source, environment).install(self.settings(environment))
         op_cache.copy_to_environment(self.build_cache, environment, self.lock)
+        permissions.open_up(environment.prefix)
 
     def update(self, environment: Environment, old: Lock) -> None:
         """Take an environment with the same toolchain from the lock `old` to this one."""
@@ -117,6 +118,7 @@ class Creator:
         else:
             if "deepspeed" in changed:
                 op_cache.copy_to_environment(self.build_cache, environment, self.lock)
+            permissions.open_up(environment.prefix)
 
     def proof(self, environment: Environment, runner: Runner, earlier: Earlier | None = None) -> Proof:
         return Proof(self.context, environment.prefix, self.lock, self._project, runner, earlier)

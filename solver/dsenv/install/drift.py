@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from packaging.utils import canonicalize_version
 
+from dsenv.errors import InputError
 from dsenv.install.environment import Environment
 from dsenv.install.records import RecordedFile, altered_files, conda_files, installed_wheels, wheel_files
 from dsenv.lock.model import DirectPackage, Lock, PypiFile
@@ -30,15 +31,19 @@ def _pypi_drift(environment: Environment, lock: Lock, files: list[RecordedFile])
     others = installed_wheels(site_packages)
     changed = []
     in_locked_version = set()
+    recorded = {file.package for file in files}
     for package in lock.python_packages:
         installed = others.pop(package.name, None)
         if installed is None:
             changed.append(f"{package.name} is gone")
         elif not _is_locked_version(installed.version, package):
             changed.append(f"{package.name} is {installed.version}, and the lock has {package.version}")
+        elif package.name not in recorded:
+            changed.append(f"{package.name}: its RECORD is damaged")
         else:
             in_locked_version.add(package.name)
-    misrecorded = environment.misrecorded.read_text("utf-8").splitlines() if environment.misrecorded.exists() else []
+    notes = environment.misrecorded
+    misrecorded = notes.read_text("utf-8", "replace").splitlines() if notes.exists() else []
     altered = altered_files(site_packages, files)
     edited = {path: name for path, name in altered.items() if name in in_locked_version and path not in misrecorded}
     added = [f"{name} {wheel.version}" for name, wheel in others.items()]
@@ -57,12 +62,17 @@ def _is_locked_version(installed: str, package: PypiFile | DirectPackage) -> boo
 def _conda_drift(environment: Environment, lock: Lock, of_wheels: list[RecordedFile]) -> Drift:
     prefix = environment.prefix
     installed = {path.stem for path in prefix.glob("conda-meta/*.json")}
-    locked = {f"{file.name}-{file.version}-{file.build}" for file in lock.conda}
+    locked = {file.record_name for file in lock.conda}
     changed = [f"{name} (conda) is gone or replaced" for name in sorted(locked - installed)]
     # Wheels are installed later, and may overwrite a conda package's file.
     site_packages = environment.site_packages(lock.stack.python)
     overwritten = {os.path.normpath(f"{site_packages}/{file.path}") for file in of_wheels}
-    files = [file for name in sorted(locked & installed) for file in conda_files(prefix, name)]
+    files = []
+    for name in sorted(locked & installed):
+        try:
+            files += conda_files(prefix, name)
+        except InputError:
+            changed.append(f"{name} (conda): its record in conda-meta is damaged")
     edited = altered_files(prefix, (file for file in files if f"{prefix}/{file.path}" not in overwritten))
     added = [f"{name} (conda)" for name in sorted(installed - locked)]
     return Drift((*changed, *_one_sentence_each(edited)), tuple(added))

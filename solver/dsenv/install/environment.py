@@ -11,7 +11,7 @@ from typing import Literal
 
 from dsenv.install.launch import launcher
 from dsenv.runtime.hook import GENERATIONS
-from dsenv.util.files import remove, write_atomically
+from dsenv.util.files import expand_home, remove, write_atomically
 from dsenv.util.schema import Element
 
 FORMAT = 2  # a folder of generations. In format 1, the packages lie in the folder itself.
@@ -24,7 +24,7 @@ class Environment:
 
     @classmethod
     def at(cls, path: str | Path) -> Environment:
-        return cls(Path(path).expanduser().resolve())
+        return cls(Path(expand_home(path)).resolve())
 
     @property
     def home(self) -> Path:

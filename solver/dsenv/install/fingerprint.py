@@ -20,7 +20,7 @@ def is_unchanged(environment: Environment) -> bool:
     """Return whether the files are as they were noted. Only `verify` reads their contents."""
     try:
         return environment.fingerprint.read_text() == _fingerprint(environment)
-    except OSError:
+    except (OSError, ValueError):
         return False
 
 

@@ -18,8 +18,10 @@ from pathlib import Path
 
 from dsenv.errors import InputError, NoFitError
 from dsenv.install import jobs
+from dsenv.install.build_settings import read_settings
 from dsenv.install.environment import MARKER, Environment
 from dsenv.install.swap import discard, recover, swap
+from dsenv.model.arguments import as_path
 from dsenv.runtime.hook import GENERATIONS
 from dsenv.util.file_locks import exclusive_lock_on_all_nodes
 from dsenv.util.files import remove
@@ -36,7 +38,7 @@ class Generations:
 
     @classmethod
     def at(cls, path: str | Path) -> Generations:
-        return cls(Environment.at(path).home)
+        return cls(Environment.at(as_path("prefix", path)).home)
 
     @property
     def whole(self) -> Environment:
@@ -63,7 +65,7 @@ class Generations:
         current = self.current
         if current is None or not current.predecessor.exists():
             return None
-        return self._installed(current.predecessor.read_text())
+        return self._installed(current.predecessor.read_text("ascii", "replace"))
 
     def _installed(self, name: str) -> Environment | None:
         generation = Environment(self.folder / name)
@@ -72,7 +74,10 @@ class Generations:
 
     def require_current(self) -> Environment:
         recover(self.whole)
-        if current := self.current:
+        current = self.current
+        if current and current.settings.exists() and not read_settings(current):
+            raise InputError("bad-environment", f"{current.settings} is damaged.", "`dsenv create` makes it anew.")
+        if current:
             return current
         problem = "was not finished" if self.whole.is_ours else "is not a dsenv environment"
         hint = "Run `dsenv create`, or name the environment with -p."

@@ -12,11 +12,12 @@ import stat
 import time
 from pathlib import Path
 
-from dsenv.errors import InputError, NoFitError
+from dsenv.errors import NoFitError
 from dsenv.install.environment import Environment
 from dsenv.runtime.hook import host_key, start_time
+from dsenv.util.variables import number_in
 
-_LONGEST_JOB_DAYS = "30"
+_LONGEST_JOB_DAYS = 30
 
 
 def start_noting(generation: Environment) -> None:
@@ -52,10 +53,7 @@ def refuse_while_used(of_format_1: Environment) -> None:
 
 
 def longest_job_seconds() -> int:
-    days = os.environ.get("DSENV_LONGEST_JOB_DAYS") or _LONGEST_JOB_DAYS
-    if not days.isdecimal():
-        raise InputError("bad-settings", f"DSENV_LONGEST_JOB_DAYS must be a whole number of days, not {days!r}.")
-    return int(days) * 86400
+    return int(number_in("DSENV_LONGEST_JOB_DAYS", _LONGEST_JOB_DAYS, "days") * 86400)
 
 
 def local_process(environment: Environment) -> int | None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dsenv.errors import InputError, NoFitError
+from dsenv.fetch.addresses import address_to_fetch
 from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.git import checkout
 from dsenv.lock.locate import Download, download_name, locate
@@ -46,7 +47,8 @@ class PackageSource:
         if not isinstance(file, DirectPackage) or file.url:
             return self.downloads.path(download_name(file), file.sha256)
         if file.git:
-            return checkout(file.git, file.commit, offline=self.downloads.site.offline)
+            site = self.downloads.site
+            return checkout(address_to_fetch(file.git, site), file.commit, offline=site.offline)
         path = (self.base / file.path).resolve()
         if not path.exists():
             raise InputError("file-not-found", f"The lock takes {file.name} from {path}, which does not exist.")

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
+from dsenv.errors import InputError
 from dsenv.util.files import file_digest
 from dsenv.util.threads import check_stopped, cores, in_parallel
 
@@ -35,7 +36,7 @@ def installed_wheels(site_packages: Path) -> dict[str, InstalledWheel]:
     wheels: dict[str, InstalledWheel] = {}
     for dist_info in sorted(site_packages.glob("*.dist-info")):
         installer = dist_info / "INSTALLER"
-        if not installer.exists() or installer.read_text().strip() != "conda":
+        if not installer.exists() or installer.read_bytes().strip() != b"conda":
             name, _, version = dist_info.stem.partition("-")
             wheels[canonicalize_name(name)] = InstalledWheel(version, dist_info)
     return wheels
@@ -47,7 +48,7 @@ def wheel_files(site_packages: Path, only: Collection[str] | None = None) -> Ite
         record = wheel.dist_info / "RECORD"
         if not record.is_file() or (only is not None and name not in only):
             continue
-        for row in csv.reader(record.read_text("utf-8").splitlines()):
+        for row in csv.reader(record.read_text("utf-8", "replace").replace("\0", "").splitlines()):
             if len(row) < 2:
                 continue
             algorithm, _, digest = row[1].partition("=")
@@ -55,12 +56,18 @@ def wheel_files(site_packages: Path, only: Collection[str] | None = None) -> Ite
             yield RecordedFile(name, row[0], digest.rstrip("=") if algorithm == "sha256" and not is_script else "")
 
 
-def conda_files(prefix: Path, record_name: str) -> Iterator[RecordedFile]:
-    """Yield each file of one conda package, with its path from `prefix`."""
-    record = json.loads((prefix / f"conda-meta/{record_name}.json").read_bytes())
-    for entry in record["paths_data"]["paths"]:
-        is_as_packed = entry["path_type"] == "hardlink" and not entry.get("prefix_placeholder")
-        yield RecordedFile(f"{record_name} (conda)", entry["_path"], entry.get("sha256", "") if is_as_packed else "")
+def conda_files(prefix: Path, record_name: str) -> list[RecordedFile]:
+    """Return each file of one conda package, with its path from `prefix`. Raise an InputError for a damaged record."""
+    path = prefix / f"conda-meta/{record_name}.json"
+    files = []
+    try:
+        for entry in json.loads(path.read_bytes())["paths_data"]["paths"]:
+            is_as_packed = entry["path_type"] == "hardlink" and not entry.get("prefix_placeholder")
+            sha256 = entry.get("sha256", "") if is_as_packed else ""
+            files.append(RecordedFile(f"{record_name} (conda)", entry["_path"], sha256))
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError("bad-environment", f"{path} is damaged.", "`dsenv create` makes it anew.") from error
+    return files
 
 
 def matches_record(path: str | Path, recorded: Iterable[str]) -> bool:

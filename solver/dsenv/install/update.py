@@ -51,7 +51,7 @@ def _how_it_builds(recipe: BuildRecipe | None) -> object:
 
 def _is_pure(environment: Environment, lock: Lock, name: str) -> bool:
     installed = installed_wheels(environment.site_packages(lock.stack.python)).get(name)
-    return installed is not None and "-none-any" in (installed.dist_info / "WHEEL").read_text()
+    return installed is not None and b"-none-any" in (installed.dist_info / "WHEEL").read_bytes()
 
 
 def has_same_toolchain(environment: Environment, settings: dict[str, str]) -> bool:
@@ -84,7 +84,7 @@ class Updater:
         going = [file for file in old.conda if file not in new.conda]
         self._fetch(changed, recipes, coming)
         leaving = [package.name for package in old.python_packages if package.name in changed]
-        self._refuse_shared_files({*leaving, *(f"{_record_name(file)} (conda)" for file in going)})
+        self._refuse_shared_files({*leaving, *(f"{file.record_name} (conda)" for file in going)})
         self.wheels.uninstall(leaving)
         if coming or going:
             self._update_conda(coming)
@@ -116,13 +116,13 @@ class Updater:
             return
         prefix = self.environment.prefix
         paths = [(file.package, f"{self.site_packages}/{file.path}") for file in wheel_files(self.site_packages)]
-        for name in map(_record_name, self.old.conda):
-            paths += [(file.package, f"{prefix}/{file.path}") for file in conda_files(prefix, name)]
+        for package in self.old.conda:
+            paths += [(file.package, f"{prefix}/{file.path}") for file in conda_files(prefix, package.record_name)]
         paths = [(package, os.path.normpath(path) if "/../" in path else path) for package, path in paths]
         removed = {path for package, path in paths if package in leaving}
-        for package, path in paths:
-            if path in removed and package not in leaving:
-                raise NotInPlace(f"{package} shares {path} with a package that goes")
+        for name, path in paths:
+            if path in removed and name not in leaving:
+                raise NotInPlace(f"{name} shares {path} with a package that goes")
 
     def _update_conda(self, coming: Sequence[CondaFile]) -> None:
         from dsenv.fetch.conda_install import link_archives, paths_in
@@ -135,7 +135,7 @@ class Updater:
                 if f"{place}/{path}" in of_wheels:
                     raise NotInPlace(f"{file.name} would overwrite {path}")
         archives = [(self.source.path(file), site.channel(file.channel)) for file in coming]
-        staying = [_record_name(file) for file in self.new.conda if file not in coming]
+        staying = [file.record_name for file in self.new.conda if file not in coming]
         with self.progress.step("Updating conda packages"):
             link_archives(archives, prefix, prefix, staying=staying)
 
@@ -152,7 +152,3 @@ class Updater:
         finally:
             remove(self.site_packages)
             aside.rename(self.site_packages)
-
-
-def _record_name(file: CondaFile) -> str:
-    return f"{file.name}-{file.version}-{file.build}"

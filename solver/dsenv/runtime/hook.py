@@ -118,9 +118,14 @@ def _extensions_folder(identity: str) -> str:
     key = node_key() + _include_key()
     if _can_build_in(f"{OWN}/extensions/{key}"):
         return f"{OWN}/extensions/{key}"
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    cache = os.environ.get("DSENV_CACHE_DIR") or f"{cache}/dsenv"
-    return f"{cache}/extensions/{identity[:16]}-{zlib.crc32(os.fsencode(PREFIX)):08x}/{key}"
+    return f"{cache_folder()}/extensions/{identity[:16]}-{zlib.crc32(os.fsencode(PREFIX)):08x}/{key}"
+
+
+def cache_folder() -> str:
+    """Return dsenv's cache. A user who has no home gets a folder that cannot be written to, and none named ~."""
+    usual = f"{os.environ.get('XDG_CACHE_HOME') or '~/.cache'}/dsenv"
+    folder = os.path.expanduser(os.environ.get("DSENV_CACHE_DIR") or usual)
+    return f"{os.devnull}/no-home" if folder.startswith("~") else os.path.abspath(folder)
 
 
 def _library_path() -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -45,8 +44,7 @@ class Installed:
     def of_conda_package(self, record_name: str) -> list[str]:
         """Return the Python packages that a conda package installed."""
         record = self.prefix / f"conda-meta/{record_name}.json"
-        files = "\n".join(json.loads(record.read_bytes()).get("files", ())) if record.exists() else ""
-        names = map(canonicalize_name, re.findall(r"(?m)site-packages/([^/-]+)-[^/]*\.(?:dist|egg)-info", files))
+        names = map(canonicalize_name, re.findall(r'site-packages/([^/"-]+)-[^/"]*\.(?:dist|egg)-info', _text(record)))
         return [name for name in dict.fromkeys(names) if name in self.packages]
 
     def owner_of_file(self, path: str) -> str | None:
@@ -68,11 +66,11 @@ class Installed:
 
 
 def _read(distribution: Distribution) -> Package:
-    text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or ""
+    text = _text_in(distribution, "METADATA") or _text_in(distribution, "PKG-INFO")
     name, version = (re.search(rf"(?m)^{key}: *(\S+)", text) for key in ("Name", "Version"))
-    record = distribution.read_text("RECORD") or ""
+    record = _text_in(distribution, "RECORD")
     files = tuple(re.findall(r"(?m)^(\w[^,\n]*\.(?:py|so)),", record))
-    top_level = (distribution.read_text("top_level.txt") or "").split() or _in_editable_folders(distribution, record)
+    top_level = _text_in(distribution, "top_level.txt").split() or _in_editable_folders(distribution, record)
     top_level = [module for module in top_level if module.isidentifier()]
     if files and not _is_editable(distribution):
         top_level = []
@@ -86,13 +84,25 @@ def _read(distribution: Distribution) -> Package:
 
 
 def _is_editable(distribution: Distribution) -> bool:
-    return bool(re.search(r'"editable": *true', distribution.read_text("direct_url.json") or ""))
+    return bool(re.search(r'"editable": *true', _text_in(distribution, "direct_url.json")))
 
 
 def _in_editable_folders(distribution: Distribution, record: str) -> list[str]:
     """Return the packages in the folders that an editable package's .pth files name."""
     if not _is_editable(distribution):
         return []
-    texts = [Path(str(distribution.locate_file(name))).read_text() for name in re.findall(r"(?m)^(.+\.pth),", record)]
+    texts = [_text(Path(str(distribution.locate_file(name)))) for name in re.findall(r"(?m)^(.+\.pth),", record)]
     folders = [Path(line) for text in texts for line in text.splitlines() if line.startswith("/")]
     return sorted(path.parent.name for folder in folders for path in folder.glob("*/__init__.py"))
+
+
+def _text(path: Path) -> str:
+    """A missing or damaged file is for the comparison with the lock to report."""
+    return path.read_text("utf-8", "replace") if path.is_file() else ""
+
+
+def _text_in(distribution: Distribution, name: str) -> str:
+    try:
+        return distribution.read_text(name) or ""
+    except UnicodeDecodeError:
+        return ""

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import json
-import os
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from dsenv.errors import InputError
 from dsenv.smoke import checks as checks_package
 from dsenv.smoke.checks.job import MARK, Check, Result
 from dsenv.smoke.runner import Runner
 from dsenv.util import process
+from dsenv.util.variables import number_in
 
 _SECONDS_TO_IMPORT = 300  # torch can take minutes on a cluster's filesystem
 _SECONDS_TO_TRAIN = 900  # it may have to compile an op
@@ -91,10 +91,7 @@ class Jobs:
 
 
 def _seconds_to_import() -> int:
-    text = os.environ.get("DSENV_IMPORT_TIMEOUT") or str(_SECONDS_TO_IMPORT)
-    if not text.isdecimal() or not int(text):
-        raise InputError("bad-request", f"DSENV_IMPORT_TIMEOUT must be a number of seconds, not {text!r}.")
-    return int(text)
+    return math.ceil(number_in("DSENV_IMPORT_TIMEOUT", _SECONDS_TO_IMPORT, "seconds", least=1))
 
 
 def _lost(check: Check, ended: process.Result, seconds: int) -> Result:

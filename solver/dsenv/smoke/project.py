@@ -9,8 +9,7 @@ from packaging.utils import canonicalize_name
 
 from dsenv.errors import InputError
 from dsenv.lock.model import Lock
-from dsenv.project.ds_config import read_ds_config
-from dsenv.project.inputs import read_inputs
+from dsenv.lock.own_inputs import read_own_config, read_own_inputs
 from dsenv.table.settings import DsConfig
 
 
@@ -29,19 +28,20 @@ def read_project(lock: Lock, base: Path) -> Project:
     asked = [package.name for package in lock.python_packages if package.links.asked]
     if lock.format == 1:  # it does not say which packages its files asked for
         try:
-            asked = [wanted.name for wanted in read_inputs(lock.request, base, lock.target.platform).request.wanted]
+            asked = [wanted.name for wanted in read_own_inputs(lock, base).inputs.request.wanted]
+            asked = [package.name for package in lock.python_packages if package.name in asked]
         except InputError as error:
             gaps.append(f"importing your packages: {error.message.rstrip('.')}")
         asked += [package.name for package in lock.direct]
     configs = {}
     for name in lock.request.ds_configs:
         if (base / name).exists():
-            configs[name] = read_ds_config(name, base)
+            configs[name] = read_own_config(name, base)
         else:
             gaps.append(f"training with {name}: that file is not here")
     return Project(
         asked=tuple(dict.fromkeys(("torch", "deepspeed", *asked))),
-        asked_of_conda=tuple(f"{file.name}-{file.version}-{file.build}" for file in lock.conda if file.links.asked),
+        asked_of_conda=tuple(file.record_name for file in lock.conda if file.links.asked),
         skipped=tuple(map(canonicalize_name, lock.request.skip_imports)),
         configs=configs,
         gaps=tuple(gaps),

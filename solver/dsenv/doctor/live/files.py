@@ -67,7 +67,7 @@ def _extensions_root(environment: LiveEnvironment, torch: TorchBuild) -> Path:
     """Return where torch builds extensions."""
     if folder := environment.environ.get("TORCH_EXTENSIONS_DIR"):
         return Path(folder)
-    cache = environment.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    cache = environment.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     variant = "cpu" if torch.cuda == NO_CUDA else f"cu{torch.cuda}"
     return Path(cache, "torch_extensions", f"py{environment.version}_{variant}".replace(".", ""))
 
