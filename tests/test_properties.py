@@ -2,10 +2,13 @@
 
 import io
 import json
+import random
 import re
+import string
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 import tomli_w
@@ -21,18 +24,30 @@ from dsenv.cluster.ssh import parse_hostfile
 from dsenv.cluster.survey import parse_answer
 from dsenv.fetch.index import parse_page
 from dsenv.fetch.settings import load_site
+from dsenv.lock.diff import compare_all
 from dsenv.lock.model import BuildRecipe, DirectPackage
-from dsenv.lock.read import parse_lock
-from dsenv.lock.write import dump_lock
+from dsenv.lock.read import parse_lock, parse_locks
+from dsenv.lock.write import dump_lock, dump_locks
 from dsenv.machine import readers
+from dsenv.masking import redact, tokens_in_package_address, tokens_in_site_address
+from dsenv.metadata import elf
+from dsenv.metadata.build_facts import read_build_facts
+from dsenv.metadata.source_package import read_source_package
+from dsenv.metadata.wheel import read_wheel
+from dsenv.metadata.wheel_imports import names_used_on_import
 from dsenv.model.machine import NODE_NAME, Capability, Driver, Gpu
 from dsenv.model.profile import dump_profile, parse_profile
+from dsenv.model.requirements import parse_declared
+from dsenv.project.ds_config import ops_to_build
 from dsenv.project.inputs import read_inputs
+from dsenv.project.manifest import find_manifest
 from dsenv.table.load import load_table, shipped_table
 from dsenv.util import process
 from dsenv.util.text import parse_toml, read_text
 from dsenv.util.yaml_text import parse_yaml
+from dsenv.workspace.editor import Editor, Section
 from tests.support.commands import ROOT, SAMPLES, write
+from tests.support.elf import library
 
 quick = settings(
     max_examples=100,
@@ -43,6 +58,7 @@ quick = settings(
     suppress_health_check=list(HealthCheck),
 )
 LOCK = (SAMPLES / "format-1.lock").read_text()
+LIBRARY = library("libcudart.so.12", symbols=["a"], archs=["80"])
 SYNTAX = [
     *"\"'#:{}[](),&*!|<>=%@`\\/\n\t -?;.0é😀\x85\u2028²",
     "null",
@@ -195,6 +211,62 @@ def read_log(text):
     assert all(finding.code and finding.message for finding in dsenv.doctor(io.BytesIO(text.encode())).findings)
 
 
+def read_locks(text):
+    """Whatever is read can be written again, and `check` and `diff` can be asked about it."""
+    locks = parse_locks(text)
+    assert parse_locks(dump_locks(locks)).keys() == locks.keys()
+    assert not compare_all(locks, locks, shipped_table())
+    assert all(problem.message for lock in locks.values() for problem in dsenv.check(lock))
+
+
+def read_manifest(text):
+    manifest = find_manifest(write("dsenv.toml", text).absolute().parent)
+    assert all(isinstance(entry.request, dsenv.Request) for entry in manifest.environments.values())
+
+
+def read_config(name):
+    def read(text):
+        assert set(ops_to_build([str(write(name, text))], Path.cwd(), shipped_table(), has_gpu=True)) <= {
+            *shipped_table().ops
+        }
+
+    return read
+
+
+def read_source(name):
+    def read(text):
+        folder = write(f"source/{name}", text).parent
+        package = read_source_package(folder)
+        assert all(isinstance(text, str) for text in (package.name, *(package.requires or ()), *package.build_requires))
+        assert read_build_facts(folder) is not None
+
+    return read
+
+
+def read_wheel_with(name):
+    def read(text):
+        with ZipFile(io.BytesIO(), "w") as wheel:
+            for path, content in ({"a-1.dist-info/METADATA": "Name: a", "a/__init__.py": ""} | {name: text}).items():
+                wheel.writestr(path, content)
+            assert all(need is None or need.name for need in map(parse_declared, read_wheel(wheel).requires))
+            assert all(isinstance(used, str) for used in names_used_on_import(wheel, "a"))
+
+    return read
+
+
+def add_and_remove(name):
+    def edit(text):
+        file = write(name, text)
+        write("dsenv.toml", f'requirement = ["{name}"]')
+        for method in ("add", "remove"):
+            editor = Editor(Path("env.lock"), find_manifest(Path.cwd()), {})
+            getattr(editor, method)("newcomer", Section())
+            editor.drafts.save()
+            assert ("newcomer" in file.read_text()) == (method == "add")
+
+    return edit
+
+
 def sample(name):
     return (SAMPLES / name).read_text()
 
@@ -219,6 +291,41 @@ reason = "{torch} is not allowed"
 source = "site"
 when = { torch = "==2.4.*" }
 """
+MANIFEST = """python = "3.11"
+conda = ["ffmpeg"]
+[environments]
+ci = { gpu = ["none"], group = ["test"], no-prebuilt = true }
+"""
+UV_LOCK = """version = 1
+requires-python = ">=3.10"
+[[package]]
+name = "p"
+version = "1"
+source = { virtual = "." }
+dependencies = [{ name = "a", extra = ["x"], marker = "os_name == 'posix'" }, { name = "b" }]
+[[package]]
+name = "a"
+version = "1.0"
+source = { registry = "https://example.org/simple" }
+[[package]]
+name = "b"
+source = { git = "https://example.org/b.git?rev=v1#0123abc" }
+"""
+UV_SOURCES = """[project]
+name = "p"
+dependencies = ["a", "b @ ${BASE}/b-1-py3-none-any.whl"]
+[dependency-groups]
+dev = ["c", { include-group = "more" }]
+more = ["d"]
+[tool.uv]
+override-dependencies = ["c>1; python_version < '3.12'"]
+sources = { a = [{ index = "corp", marker = "python_version < '3.12'" }, { git = "https://example.org/a", tag = "v1" }] }
+"""
+SETUP_PY = "import torch\nbase = ['a>1']\nsetup(name='p', install_requires=base + ['b'], extras_require={'x': ['c']}, setup_requires=['d'])\n"
+SETUP_CFG = "[metadata]\nname = p\n[options]\npython_requires = >=3.9\ninstall_requires =\n  a>1\n[options.extras_require]\nx = b\n"
+SOURCE_PYPROJECT = '[project]\nname = "p"\ndependencies = ["a"]\noptional-dependencies = {x = ["b"]}\n[build-system]\nrequires = ["c"]\n'
+DS_CONFIG = {"zero_optimization": {"stage": 3, "offload_param": {"device": "nvme"}}, "optimizer": {"type": "Lamb", "params": {"lr": 1}}, "bf16": {"enabled": True}}  # fmt: skip
+ACCELERATE = "distributed_type: DEEPSPEED\nmixed_precision: bf16\ndeepspeed_config:\n  zero_stage: 3\n  offload_param_device: cpu\n"
 YAML, TOML, JSON = (
     (lambda text: yaml.load(text, yaml.BaseLoader), yaml.safe_dump),
     (lambda text: parse_toml(text, "", ""), lambda data: tomli_w.dumps(data if isinstance(data, dict) else {})),
@@ -227,6 +334,22 @@ YAML, TOML, JSON = (
 # Each parser, a text that it reads, and that text's syntax if it has values of several types.
 PARSERS = {
     "lock": (read_lock, LOCK, YAML),
+    "lock of format 2": (read_locks, sample("format-2.lock"), YAML),
+    "lock with environments": (read_locks, sample("format-2-environments.lock"), YAML),
+    "manifest": (read_manifest, MANIFEST, TOML),
+    "uv.lock": (read_input("uv.lock"), UV_LOCK, TOML),
+    "uv's sources": (read_input("pyproject.toml"), UV_SOURCES, TOML),
+    "setup.py": (read_input("setup.py"), SETUP_PY, None),
+    "setup.cfg": (read_input("setup.cfg"), SETUP_CFG, None),
+    "selectors": (read_input("environment.yml"), "dependencies:\n  - a  # [linux and not aarch64]\n  - sel(linux): b\n", None),
+    "DeepSpeed config": (read_config("ds.json"), json.dumps(DS_CONFIG), JSON),
+    "accelerate": (read_config("accelerate.yaml"), ACCELERATE, YAML),
+    "a package's setup.py": (read_source("setup.py"), SETUP_PY, None),
+    "a package's pyproject": (read_source("pyproject.toml"), SOURCE_PYPROJECT, TOML),
+    "a wheel's metadata": (read_wheel_with("a-1.dist-info/METADATA"), "Name: a\nRequires-Dist: b>1; extra == 'x'\n", None),
+    "a wheel's code": (read_wheel_with("a/__init__.py"), "from b import c\ntry:\n    import d.e as f\nexcept OSError:\n    f.g\n", None),
+    "editing requirements": (add_and_remove("r.txt"), "# mine\na>1  # why\nb \\\n  --hash=sha256:0\n", None),
+    "editing pyproject": (add_and_remove("pyproject.toml"), SOURCE_PYPROJECT, TOML),
     "profile": (lambda text: parse_profile(text, "profile"), sample("machine-1.toml"), TOML),
     "cluster profile": (lambda text: parse_profile(text, "profile"), sample("cluster-1.toml"), TOML),
     "table": (lambda text: load_table(write("rows.toml", text)), OVERLAY, TOML),
@@ -247,6 +370,7 @@ PARSERS = {
     "nvidia-smi": (read_smi, SMI, None),
     "log": (read_log, (ROOT / "tests/cases/nvcc122-torch-cu117/input.txt").read_text()[:1500], None),
 }  # fmt: skip
+SLOW = ("table", "log", "lock with environments")
 
 
 @pytest.mark.parametrize("name", PARSERS)
@@ -254,13 +378,49 @@ def test_damage_is_read_or_refused_but_never_crashes(name):
     read, text, syntax = PARSERS[name]
     read(text)
 
-    @settings(quick, max_examples=30 if name in ("table", "log") else quick.max_examples)
+    @settings(quick, max_examples=30 if name in SLOW else quick.max_examples)
     @given(damaged(text) | mistyped(syntax[0](text)).map(syntax[1]) if syntax else damaged(text))
     def holds(changed):
         with suppress(dsenv.DsenvError):
             read(changed)
 
     holds()
+
+
+@quick
+@given(st.integers(0, len(LIBRARY)), st.binary(min_size=1, max_size=4))
+def test_a_damaged_library_is_read_or_passed_over(at, noise):
+    content = LIBRARY[:at] + noise + LIBRARY[at + len(noise) :]
+    assert all(isinstance(name, str) for name in elf.needed_libraries(io.BytesIO(content)))
+    assert elf.gpu_code(io.BytesIO(content)) and len(elf.dynamic_strings(content, is_whole=True)) <= len(content)
+
+
+tokens = st.builds(
+    lambda seed: "".join(random.Random(seed).choices(string.ascii_letters + string.digits, k=32)), st.integers()
+)
+PLACES = ("https://u:{}@example.org/a", "https://{}@example.org", "http://example.org/{}/simple", "https://example.org/t/{}", "https://example.org/a?b={}&c=d")  # fmt: skip
+
+
+@quick
+@given(tokens, st.sampled_from(PLACES), words, st.sampled_from(" '`)\n"))
+def test_a_token_is_masked_wherever_in_an_address_it_stands(token, place, before, after):
+    assert token not in redact(f"{before} {place.format(token)}{after}")
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "repository/pypi3-proxy/simple",
+        "api/v4/projects/12345678/packages/pypi/simple",
+        "anaconda/cloud/nvidia/label/cuda-11.8.0",
+        "THUDM/ChatGLM2-6B/archive/main.zip",
+        "Dao-AILab/flash-attention/releases/download/v2.8.3/flash_attn-2.8.3+cu12torch2.8cxx11abiTRUE-cp312-cp312-linux_x86_64.whl",
+        "deepspeedai/DeepSpeedExamples/tokenizers/whl/cu118",
+    ],
+)
+def test_an_ordinary_path_has_no_token(path):
+    assert tokens_in_package_address(f"https://example.org/{path}") == []
+    assert "GLM" in path or tokens_in_site_address(f"https://example.org/{path}") == []
 
 
 @quick
