@@ -101,20 +101,22 @@ def test_damage_to_dsenvs_own_notes_never_stops_create(solve, create):
     assert create(lock) != prefix and cli("run", "python", "-c", "print(1)").stdout == "1\n"
 
 
-# The thread that hands py-rattler's result over is slow to leave, and Python is slow to end, as on a loaded machine.
+# The thread that hands py-rattler's result over is slow to leave, as on a loaded machine. If Python shuts down while
+# that thread is inside it, the process may abort. The first function given to atexit is the last to run.
 SLOW_HAND_OVER = """
-import asyncio, sys, threading, time, dsenv
+import asyncio, atexit, sys, threading, time
+came, left = [], []
+atexit.register(lambda: print(bool(came), len(came) - len(left)))
 wake = asyncio.BaseEventLoop.call_soon_threadsafe
-def wake_and_dawdle(loop, *arguments, sleep=time.sleep, **options):
+def wake_and_dawdle(loop, *arguments, **options):
+    is_foreign = isinstance(threading.current_thread(), threading._DummyThread)
+    came.extend([1] * is_foreign)
     handle = wake(loop, *arguments, **options)
-    if isinstance(threading.current_thread(), threading._DummyThread):
-        sleep(0.7)
+    time.sleep(2 * is_foreign)
+    left.extend([1] * is_foreign)
     return handle
 asyncio.BaseEventLoop.call_soon_threadsafe = wake_and_dawdle
-class SlowEnd:
-    def __del__(self, sleep=time.sleep):
-        sleep(1)
-end = SlowEnd()
+import dsenv
 try:
     dsenv.solve(dsenv.target("a100"), dsenv.Request(conda=["hmmer>99"], python="3.10"))
 except dsenv.NoFitError:
@@ -123,7 +125,8 @@ except dsenv.NoFitError:
 
 
 def test_a_program_ends_cleanly_after_a_conda_conflict(mirror):
-    assert run(sys.executable, "-c", SLOW_HAND_OVER, status=1).stderr == ""
+    ended = run(sys.executable, "-c", SLOW_HAND_OVER, status=1)
+    assert (ended.stdout, ended.stderr) == ("True 0\n", "")
 
 
 def cpu_seconds(work):
