@@ -7,35 +7,62 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
 from dsenv.install.environment import Environment
+from dsenv.install.site_toolkit import SiteToolkit
 from dsenv.lock.model import Lock
 
 
 def link_cuda(environment: Environment, lock: Lock, cuda_home: str) -> None:
     """Fill `dsenv/include` and `dsenv/lib`, and add to `lib`. `cuda_home` names a site's own toolkit, if any."""
-    toolkit = Path(cuda_home) if cuda_home else environment.prefix
-    # In the flat layout of nvidia's CUDA 11 labels, the headers lie in the top include folder.
-    toolkit_roots = [*sorted(toolkit.glob("targets/*")), toolkit]
-    with_headers = [root for root in toolkit_roots if (root / "include/cuda_runtime.h").exists()][:1]
     wheels = sorted(environment.site_packages(lock.stack.python).glob("nvidia/*"))
+    to_load = _find(wheels, "lib/lib*.so.*")
+    if cuda_home:
+        site = SiteToolkit(Path(cuda_home))
+        headers, to_link = site.headers(), site.libraries() + site.driver_stubs()
+        to_load += [path for path in site.libraries() if path.suffix != ".so"]
+        if site.is_shared:
+            _link_cuda_home(environment, site)
+    else:
+        # In the flat layout of nvidia's CUDA 11 labels, the headers lie in the top include folder.
+        roots = [*sorted(environment.prefix.glob("targets/*")), environment.prefix]
+        with_headers = [root for root in roots if (root / "include/cuda_runtime.h").exists()][:1]
+        headers = _find(with_headers, "include/*")
+        to_link = _find(with_headers, "lib*/libcu*.so") + _find(roots, "lib*/stubs/libcuda.so")
 
     # The toolkit's headers come first, as they must match nvcc.
-    headers = _find([*with_headers, *wheels], "include/*")
-    named = [(path.name, path) for path in headers if not path.name.startswith("__")]
-    link_all(environment, environment.own / "include", named)
+    headers += _find(wheels, "include/*")
+    link_all(environment, environment.own / "include", _named(one for one in headers if not one.name.startswith("__")))
 
     # The wheels' libraries come first, as they are the ones that torch loads.
-    libraries = _find(wheels, "lib/lib*.so*")
-    libraries += _find(with_headers, "lib/libcu*.so") + _find(with_headers, "lib64/libcu*.so")
-    libraries += _find(toolkit_roots, "lib*/stubs/libcuda.so")
-    unversioned = [(re.sub(r"\.so(\.\d+)*$", ".so", path.name), path) for path in libraries]
-    link_all(environment, environment.own / "lib", unversioned)
+    link_all(environment, environment.own / "lib", _unversioned([*_find(wheels, "lib/lib*.so*"), *to_link]))
 
-    # ctypes.util.find_library asks the linker, and returns a bare name. Python must then be able to load that name.
-    link_all(environment, environment.prefix / "lib", [(path.name, path) for path in _find(wheels, "lib/lib*.so.*")])
+    # Python has its own `lib` searched for all that it loads, so an op finds these without LD_LIBRARY_PATH.
+    link_all(environment, environment.prefix / "lib", _named(to_load))
+
+
+def _link_cuda_home(environment: Environment, site: SiteToolkit) -> None:
+    """Make `dsenv/cuda`, a CUDA_HOME with the toolkit's files alone. torch gives compilers its include and lib64."""
+    home = environment.own / "cuda"
+    libraries = [*site.libraries(), *site.static_libraries()]
+    link_all(environment, home / "include", _named(site.headers()))
+    link_all(environment, home / "lib64", [*_named(libraries), *_unversioned(libraries)])
+    link_all(environment, home / "lib64/stubs", _named(site.driver_stubs()))
+    link_all(environment, home / "bin", _named(site.programs()))
+    nvcc = home / "bin/nvcc"  # a script, as nvcc would look for its parts beside a link
+    nvcc.write_text(f'#!/bin/sh\nexec {shlex.quote(str(site.home / "bin/nvcc"))} "$@"\n', encoding="utf-8")
+    nvcc.chmod(0o755)
+
+
+def _named(paths: Iterable[Path]) -> list[tuple[str, Path]]:
+    return [(path.name, path) for path in paths]
+
+
+def _unversioned(libraries: Iterable[Path]) -> list[tuple[str, Path]]:
+    return [(re.sub(r"\.so(\.\d+)*$", ".so", path.name), path) for path in libraries]
 
 
 def _find(roots: Iterable[Path], pattern: str) -> list[Path]:

@@ -16,11 +16,13 @@ def nvcc_version(home: Path) -> Version:
     result = process.run([home / "bin/nvcc", "--version"], timeout=60)
     found = re.search(r"release (\d+\.\d+)", result.stdout)
     if not found:
-        raise InputError(
-            "bad-cuda-home",
-            f"{home} is not a CUDA toolkit: {result.tail(1) or 'bin/nvcc gives no version'}.",
-            "--cuda-home takes the folder that holds bin/nvcc. Load the site's CUDA module first.",
-        )
+        hint = "--cuda-home takes the folder that holds bin/nvcc. Load the site's CUDA module first."
+        # People name Debian's empty /usr/lib/cuda, the bin folder, or the folder that pip installed into.
+        near = (*home.glob("nvidia/cu*"), *home.glob("lib/python*/site-packages/nvidia/cu*"), *home.parents[:2])
+        if meant := next((folder for folder in near if (folder / "bin/nvcc").is_file()), None):
+            hint = f"--cuda-home takes the folder that holds bin/nvcc. Did you mean {meant}?"
+        message = f"{home} is not a CUDA toolkit: {result.tail(1) or 'bin/nvcc gives no version'}."
+        raise InputError("bad-cuda-home", message, hint)
     return Version(found[1])
 
 

@@ -154,6 +154,8 @@ def settings() -> dict[str, str]:
     gcc = f"{PREFIX}/bin/{fixed['triplet']}-gcc"
     gxx = f"{PREFIX}/bin/{fixed['triplet']}-g++"
     cuda = fixed["cuda_home"] or PREFIX
+    if fixed["cuda_home"] and os.path.isdir(f"{OWN}/cuda"):  # that toolkit shares its folders with other software
+        cuda = f"{OWN}/cuda"
     path = _search_path([f"{PREFIX}/bin", f"{cuda}/bin"], "PATH")
     if not _entries("PATH"):
         path += f":{os.defpath}"

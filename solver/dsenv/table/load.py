@@ -132,7 +132,7 @@ def _retired_toolkits(table: Table, root: Element) -> tuple[Toolkit, ...]:
 def _recorded_builds() -> tuple[RecordedBuild, ...]:
     builds = []
     for _, row in Element(shipped_data("builds.toml"), "builds.toml", _CODE)["stack"].items():
-        if row["passed"].flag():
+        if row["passed"].flag() and not row["site-toolkit"]:  # another site's toolkit may have other files
             versions = {part: row[part].parse(Version) for part in PARTS if row[part].text("")}
             builds.append(RecordedBuild(row["platform"].text(), versions))
     return tuple(builds)
