@@ -1,5 +1,7 @@
 """The recorded builds agree with the table."""
 
+from dataclasses import replace
+
 import pytest
 
 import dsenv
@@ -35,6 +37,8 @@ def test_the_page_of_public_projects_shows_an_outcome_for_each():
 
 def test_the_solver_refuses_each_forbidden_stack(table):
     for entry in read_entries(data_file("matrix.toml"), table):
-        if entry.kind == "forbidden" and any(rule.name == entry.name for rule in table.rules):
+        if entry.kind == "forbidden" and entry.problem.table.rules != table.rules:
+            request = entry.problem.request
+            request = replace(request, cuda_home="", cuda="11.8") if request.cuda_home else request
             with pytest.raises(dsenv.NoFitError):
-                dsenv.plan(entry.problem.target, entry.problem.request)
+                dsenv.plan(entry.problem.target, request)

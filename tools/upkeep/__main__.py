@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from pathlib import Path
 
 import click
@@ -44,11 +45,12 @@ def refresh(table: Path, check: bool, only_new: bool) -> int:
 @click.option("--data", type=_PATH, default="data", show_default=True)
 @click.option("--page", type=_PATH, default="docs/reference/builds.md", show_default=True)
 @click.option("--work", type=_PATH, default="build/matrix", show_default=True, help="Needs about 25 GB.")
-def matrix(names: tuple[str, ...], data: Path, page: Path, work: Path) -> int:
+@click.option("--since", type=click.DateTime(["%Y-%m-%d"]), help="Also build again what was recorded before this day.")
+def matrix(names: tuple[str, ...], data: Path, page: Path, work: Path, since: datetime | None) -> int:
     """Build the entries of matrix.toml that have no result yet, or those that match the patterns NAMES."""
     table = parse_table({key: rows for name in FILES for key, rows in read_data(data / name).items()}, "compat.toml")
     try:
-        return int(bool(run_matrix(data, table, work.resolve(), names, Terminal())))
+        return int(bool(run_matrix(data, table, work.resolve(), names, Terminal(), f"{since:%F}" if since else "")))
     finally:
         write_atomically(page, builds_page(read_data(data / "builds.toml")))
 

@@ -20,21 +20,30 @@ from dsenv.errors import NoFitError
 from dsenv.install.create import Creator
 from dsenv.install.environment import Environment
 from dsenv.install.package_source import PackageSource
+from dsenv.lock.model import Lock
 from dsenv.machine.target import make_target
-from dsenv.model.request import Request
+from dsenv.model.request import PYPI, Request
 from dsenv.project.inputs import Inputs
+from dsenv.resolve.kept_sources import KeptSources
 from dsenv.resolve.locking import Locker
+from dsenv.resolve.solve import solve_lock
 from dsenv.smoke.runner import LocalRunner, scratch_folder
 from dsenv.stack.choose import choose
+from dsenv.stack.model import NO_FIXES, part_versions
 from dsenv.stack.problem import Problem
 from dsenv.table.load import FORMAT, read_data
 from dsenv.table.model import Table
 from dsenv.util.files import write_atomically
 from dsenv.util.progress import Progress
 from dsenv.util.schema import Element
+from tools import cuda11
 from tools.upkeep.boundaries import BoundaryFinder, read_boundaries
 
 KINDS = ("stack", "forbidden")
+_KEYS = (
+    "gpu", "driver", "glibc", "requirements", "cuda", "gxx", "python", "ops", "site-toolkit", "project", "without",
+    "fails",
+)  # fmt: skip
 _HEADER = "# Written by `make matrix` from real builds. Do not edit.\n"
 
 
@@ -44,6 +53,7 @@ class Entry:
     name: str
     problem: Problem
     fails: str  # for a forbidden stack: a pattern that its log must hold
+    project: tuple[str, ...]  # packages with which the whole proof is run, and not the ops alone
 
     def facts(self) -> dict[str, str]:
         """What a record must say for the entry to count as done."""
@@ -51,70 +61,92 @@ class Entry:
         target = self.problem.target
         gpus = " ".join(str(gpu.capability) for gpu in target.gpus)
         ops = " ".join(op.name for op in self.problem.ops)
-        return {"platform": target.platform, "cuda": "", **parts, "gpu": gpus, "glibc": str(target.glibc), "ops": ops}
+        facts = {"platform": target.platform, "cuda": "", **parts, "gpu": gpus, "glibc": str(target.glibc), "ops": ops}
+        if self.problem.request.cuda_home:
+            facts["site-toolkit"] = cuda11.ORIGIN
+        if self.project:
+            facts["project"] = " ".join(self.project)
+        return facts
 
     def agrees(self, record: dict[str, Any]) -> bool:
         expected = record.get("failed-as-expected") if self.fails else record.get("passed")
         return bool(expected) and self.facts().items() <= record.items()
 
 
-def read_entries(path: Path, table: Table) -> Iterator[Entry]:
+def read_entries(path: Path, table: Table, cuda_11: str = "/opt/cuda-11.8") -> Iterator[Entry]:
+    """`cuda_11` is where the entries that ask for a site's toolkit will find it."""
     root = Element(read_data(path), str(path), "bad-table").only("format", "boundary", *KINDS)
     names = [rule.name for rule in table.rules] + [cap.name for cap in table.caps]
+    of_site = tuple(replace(row, home=cuda_11) for row in table.toolkits if str(row) == cuda11.VERSION)
     for kind in KINDS:
         for key, row in root[kind].items():
-            row.only("gpu", "driver", "glibc", "requirements", "cuda", "gxx", "python", "ops", "without", "fails")
+            row.only(*_KEYS)
             without = {name.choice(names) for name in row["without"]}
+            project, has_site_toolkit = row["project"].texts(), row["site-toolkit"].flag()
             own = replace(
                 table,
-                packages=replace(table.packages, rules=()),
+                packages=table.packages if project else replace(table.packages, rules=()),
+                torches=tuple(torch for torch in table.torches if torch.index == PYPI),
                 builds=(),  # earlier results must not steer what is built next
                 rules=tuple(rule for rule in table.rules if rule.name not in without),
                 caps=tuple(cap for cap in table.caps if cap.name not in without),
+                toolkits=of_site if has_site_toolkit else table.toolkits,
             )
             target = make_target(
                 own, [row["gpu"].text()], row["driver"].maybe(str), row["glibc"].text("2.28"), "linux-64"
             )
             request = Request(
-                requirements=row["requirements"].texts(),
+                requirements=(*row["requirements"].texts(), *project),
                 ops=row["ops"].texts(),
                 cuda=row["cuda"].text(""),
                 gxx=row["gxx"].text(""),
                 python=row["python"].text(""),
+                cuda_home=cuda_11 if has_site_toolkit else "",
             )
-            yield Entry(kind, key.text(), Problem.of(own, target, request), row["fails"].text() if without else "")
+            fails = row["fails"].text() if without else ""
+            yield Entry(kind, key.text(), Problem.of(own, target, request), fails, project)
 
 
-def run_matrix(data: Path, table: Table, work: Path, patterns: Sequence[str], progress: Progress) -> list[str]:
-    """Build what has no matching record yet. Return the names whose result disagrees with the table."""
-    entries = list(read_entries(data / "matrix.toml", table))
+def run_matrix(
+    data: Path, table: Table, work: Path, patterns: Sequence[str], progress: Progress, since: str = ""
+) -> list[str]:
+    """Build what has no matching record from the day `since` on. Return the names that disagree with the table."""
+    entries = list(read_entries(data / "matrix.toml", table, str(work / cuda11.FOLDER)))
     os.environ.setdefault("DSENV_CACHE_DIR", str(work / "cache"))
     disagreeing, last_cuda = [], None
     for entry in entries:
-        recorded = read_data(data / "builds.toml").get(entry.kind, {}).get(entry.name, {})
-        if entry.agrees(recorded) or not _is_asked_for(entry.name, patterns):
+        if entry.agrees(_recorded(data, entry.kind, entry.name, since)) or not _is_asked_for(entry.name, patterns):
             continue
         cuda = entry.facts()["torch"].partition("+")[2]
         if last_cuda not in (None, cuda):
             _clean(work)
         last_cuda = cuda
         with progress.step(f"==== {entry.kind} {entry.name}"):
+            if entry.problem.request.cuda_home:
+                cuda11.toolkit(work)
             record = entry.facts() | _build(entry, Environment(work / "env"), progress)
         _save(data, entry.kind, entry.name, record)
         if not entry.agrees(record):
             progress.warn(f"{entry.name} disagrees with the table: {record.get('error') or 'it was built'}")
             disagreeing.append(entry.name)
-    disagreeing += _run_boundaries(data, table, work, patterns, progress)
+    disagreeing += _run_boundaries(data, table, work, patterns, progress, since)
     _clean(work)
     return disagreeing
 
 
-def _run_boundaries(data: Path, table: Table, work: Path, patterns: Sequence[str], progress: Progress) -> list[str]:
+def _recorded(data: Path, kind: str, name: str, since: str) -> dict[str, Any]:
+    record: dict[str, Any] = read_data(data / "builds.toml").get(kind, {}).get(name, {})
+    return record if record.get("date", "") >= since else {}
+
+
+def _run_boundaries(
+    data: Path, table: Table, work: Path, patterns: Sequence[str], progress: Progress, since: str
+) -> list[str]:
     finder = BoundaryFinder(Context(table, progress), work)
     disagreeing = []
     with contextlib.closing(finder):
         for boundary in read_boundaries(data / "matrix.toml", table):
-            recorded = read_data(data / "builds.toml").get("boundary", {}).get(boundary.name, {})
+            recorded = _recorded(data, "boundary", boundary.name, since)
             if boundary.agrees(recorded) or not _is_asked_for(boundary.name, patterns):
                 continue
             try:
@@ -143,19 +175,21 @@ def _clean(work: Path) -> None:
 
 
 def _build(entry: Entry, environment: Environment, progress: Progress) -> dict[str, Any]:
-    request, start = entry.problem.request, time.monotonic()
+    start = time.monotonic()
     try:
         context = Context(entry.problem.table, progress)
-        lock = Locker(context, entry.problem).lock(Inputs(request, request, environment.prefix.parent))
+        lock = _lock(context, entry, environment.prefix.parent)
         environment.remove()
         os.environ["DSENV_REUSE_OPS"] = "0"  # a record stands for a real compile, by DeepSpeed's own recipe
         creator = Creator(context, lock, PackageSource(context.downloads, Path()), ignore_gpu=True)
         creator.install(environment)
-        with scratch_folder() as scratch:  # a record is about the ops alone
+        with scratch_folder() as scratch:
             proof, build = creator.build_ops(environment, LocalRunner(scratch))
-        report = proof.report(build)
+            report = proof.run(build) if entry.project else proof.report(build)
         log = report.log.read_text(encoding="utf-8") if report.log else ""
         record: dict[str, Any] = {"passed": report.passed, "level": report.level}
+        if entry.project:
+            record["checks"] = [s.name for s in report.steps if s.status == "passed" and s.name not in build.steps]
         error = report.error or next((step.detail for step in report.steps if step.status == "failed"), "")
     except NoFitError as refusal:
         log, record, error = "", {"passed": False, "level": "none"}, refusal.message
@@ -167,6 +201,16 @@ def _build(entry: Entry, environment: Environment, progress: Progress) -> dict[s
     if entry.fails:
         record["failed-as-expected"] = not record["passed"] and bool(re.search(entry.fails, error or log))
     return record
+
+
+def _lock(context: Context, entry: Entry, base: Path) -> Lock:
+    request = entry.problem.request
+    if not entry.project:
+        return Locker(context, entry.problem).lock(Inputs(request, request, base))
+    lock = solve_lock(context, entry.problem.target, request, base, None, NO_FIXES, KeptSources())
+    if not part_versions(lock.stack).items() <= entry.facts().items():
+        raise NoFitError("other-stack", f"Its packages lead to another stack: {part_versions(lock.stack)}.")
+    return lock
 
 
 def _save(data: Path, kind: str, name: str, record: dict[str, Any]) -> None:

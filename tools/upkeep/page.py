@@ -17,6 +17,12 @@ linked and loaded for that compute capability; nothing here ran on a GPU.
 
 These are the stacks that `dsenv plan` calls `built`, and prefers.
 """
+_CUDA_11 = """\
+## Stacks on CUDA 11
+
+These were built with a site's toolkit, through `--cuda-home`, and the whole proof ran on the packages named. Their
+locks still say `derived`: another site's toolkit, or nvidia's conda packages, may hold other files.
+"""
 _FORBIDDEN = """\
 ## Forbidden stacks
 
@@ -41,20 +47,31 @@ def _error(record: dict[str, Any]) -> str:
     return "`" + " ".join(record.get("error", "").replace("`", "'").split())[:170] + "`"
 
 
+def _parts(record: dict[str, Any]) -> list[str]:
+    cuda = record.get("site-toolkit", record["cuda"])
+    return [cuda if part == "cuda" else record[part] for part in _PARTS]
+
+
+def _result(record: dict[str, Any]) -> str:
+    return f"passed ({record['level']})" if record["passed"] else f"**failed**: {_error(record)}"
+
+
 def builds_page(builds: dict[str, Any]) -> str:
+    records = builds.get("stack", {}).values()
     stacks = [
-        [
-            *(record[part] for part in _PARTS),
-            record["ops"].replace(" ", ", "),
-            f"passed ({record['level']})" if record["passed"] else f"**failed**: {_error(record)}",
-            record["date"],
-        ]
-        for record in builds.get("stack", {}).values()
+        [*_parts(record), record["ops"].replace(" ", ", "), _result(record), record["date"]]
+        for record in records
+        if "site-toolkit" not in record
+    ]
+    on_cuda_11 = [
+        [*_parts(record), record["project"], _result(record), "; ".join(record.get("checks", ())), record["date"]]
+        for record in records
+        if "site-toolkit" in record
     ]
     forbidden = [
         [
             name,
-            *(record[part] for part in _PARTS),
+            *_parts(record),
             _error(record) if record["failed-as-expected"] else "**did not fail as expected**",
         ]
         for name, record in builds.get("forbidden", {}).items()
@@ -72,6 +89,8 @@ def builds_page(builds: dict[str, Any]) -> str:
         (
             _INTRODUCTION,
             markdown_table((*_TITLES, "ops", "result", "date"), stacks),
+            _CUDA_11,
+            markdown_table((*_TITLES, "project", "result", "its checks that passed", "date"), on_cuda_11),
             _FORBIDDEN,
             markdown_table(("rule", *_TITLES, "first error"), forbidden),
             _BOUNDARIES,
