@@ -121,6 +121,15 @@ class TestOtherSources:
         assert from_index["torch"].file == "torch-2.7.1+cu118-cp310-cp310-linux_x86_64.whl"
         assert from_index["torch"].sha256 == sha256(registries[0] / "torch-files" / from_index["torch"].file)
 
+    def test_arms_triton_comes_from_the_pytorch_index_too(self, solve):
+        lock = solve("torch==2.7.1+cu128", gpu="gh200", driver="570", python="3.10")
+        assert {file.name for file in lock.pypi if file.index == "pytorch/cu128"} == {"torch", "triton"}
+        assert dsenv.check(lock) == []
+
+    def test_the_pytorch_indexs_dates_do_not_count(self, solve):
+        lock = solve("torch==1.12.0+cu116", "torchvision", gpu="a100", python="3.10", exclude_newer="2024-01-01")
+        assert versions(lock)["torchvision"] == "0.13.0+cu116"
+
     def test_a_plan_never_asks_the_pytorch_index(self, mirror):
         assert cli_json("plan", "--gpu", "a100", "torch==2.7.1+cu118", "plain")["torch_index"] == "pytorch"
         assert not mirror.asked("/whl")

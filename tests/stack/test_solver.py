@@ -110,7 +110,7 @@ NEWEST_GXX = {
 def test_every_real_pair_of_gpu_and_driver_gets_a_sound_stack(table):
     pairs = 0
     for generation in table.generations:
-        for capability in (capability for capability in generation.models if capability >= Capability(3, 7)):
+        for capability in (one for one in generation.models if one >= Capability(3, 7) and not one.is_embedded):
             for branch in (branch for branch in table.branches if generation.runs_on(Driver(str(branch)))):
                 stack = dsenv.plan(dsenv.target(str(capability), driver=str(branch))).stack
                 cuda, variant = Version(stack.cuda), stack.torch.partition("+cu")[2]

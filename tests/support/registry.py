@@ -111,7 +111,8 @@ def nvidia_labels(root):
     channel.add("cuda-nvcc", "12.8.93", depends=["cuda-nvcc-impl"])
     channel.add("cuda-nvcc-impl", "12.8.93", {"bin/nvcc": nvcc_script("12.8")})
     channel.add("cuda-cudart-dev", "12.8.90")
-    channel.add("libcurand-dev", "10.3.9")
+    for name in ("libcurand-dev", "cuda-cccl", "cuda-profiler-api"):
+        channel.add(name, "12.8.90")
     channel.publish()
 
 
@@ -176,7 +177,6 @@ def pypi(root):
     index.wheel("modern", "2.0", tag="py3-none-manylinux_2_34_x86_64")
     index.sdist("modern", "2.0")
     index.wheel("in-house", "9.0")  # a stranger's namesake of a private package
-    index.wheel("ancient", "1.0")
     index.sdist("ancient", "1.0", ["plain"], compression="bz2")
     index.sdist("only-sdist", "1.0")
     index.wheel("wheel", "0.45")
@@ -194,7 +194,7 @@ def pypi(root):
 
 
 def pytorch_index(root, files_url):
-    """Like the real one: + is %2B, files lie on another host, hashes are missing, and it has stale copies of PyPI's."""
+    """Like the real one: + is %2B, files lie on another host, and it has stale copies, no hashes and false dates."""
     for variant, torch, vision in (
         ("cu118", "2.7.1", "0.22.1"),
         ("cu116", "1.12.0", "0.13.0"),
@@ -203,9 +203,13 @@ def pytorch_index(root, files_url):
         index = Index(root / "whl" / variant, root / "torch-files", f"{files_url}/torch-files", hashes=False)
         for tag in sorted({"310", PYTHON.replace(".", "")}):
             tag = f"cp{tag}-cp{tag}-linux_x86_64"
-            index.wheel("torch", f"{torch}+{variant}", tag=tag)
-            index.wheel("torchvision", f"{vision}+{variant}", [f"torch=={torch}+{variant}"], tag=tag)
+            index.wheel("torch", f"{torch}+{variant}", tag=tag, day="2026-01-01")
+            index.wheel("torchvision", f"{vision}+{variant}", [f"torch=={torch}+{variant}"], tag=tag, day="2026-01-01")
         index.wheel("tqdm", "99.0")
+    arm = Index(root / "whl/cu128", root / "torch-files", f"{files_url}/torch-files", hashes=False)
+    tag = "cp310-cp310-manylinux_2_28_aarch64"
+    arm.wheel("torch", "2.7.1+cu128", ["triton==3.3.1"], tag=tag)
+    arm.wheel("triton", "3.3.1", tag=tag)
 
 
 def build(root, files_url):

@@ -53,6 +53,8 @@ class Creator:
     def _create(self, generations: Generations, commit: Callable[[], None] | None) -> Report:
         progress = self.context.progress
         self.check(generations)
+        for warning in preflight.new_cautions(self.lock, self._machine, self.context.table):
+            progress.warn(warning)
         with generations.reserved(progress):
             current = generations.current
             for kept in filter(None, (current, generations.previous)):

@@ -12,6 +12,7 @@ from dsenv.lock.manifest_fit import command_to_add
 from dsenv.lock.model import Lock, Locks
 from dsenv.lock.read import named_lock
 from dsenv.machine.detect import detect_machine
+from dsenv.machine.forward_compat import as_cuda_sees_it
 from dsenv.machine.host import host_glibc, host_platform
 from dsenv.model.machine import Machine
 
@@ -26,6 +27,8 @@ def pick_environment(
     if not platform or not glibc:
         raise NoFitError("wrong-machine", "The lock is for Linux with glibc, which this machine is not.")
     machine = Machine(platform, glibc) if ignore_gpu else detect_machine(context.table)
+    if all(misfits(lock, machine, context.table) for lock in locks.values() if lock.target.gpus):
+        machine = as_cuda_sees_it(machine, context.table)
     origin = read_origin(generations.current) if generations.current else None
     installed = locks.get(origin.env or DEFAULT) if origin else None
     if installed and not misfits(installed, machine, context.table):

@@ -9,13 +9,15 @@ from pathlib import Path
 from dsenv.errors import InputError, NoFitError, SurroundingsError
 from dsenv.install import jobs
 from dsenv.install.environment import Environment
-from dsenv.lock.fit import misfits
+from dsenv.lock.fit import locked_rows, misfits
 from dsenv.lock.manifest_fit import command_to_add
 from dsenv.lock.model import Lock
 from dsenv.machine.detect import detect_machine
+from dsenv.machine.forward_compat import as_cuda_sees_it
 from dsenv.machine.host import host_glibc, host_platform
 from dsenv.metadata.nvcc import nvcc_version
 from dsenv.model.machine import Machine
+from dsenv.stack.cautions import Cautions
 from dsenv.table.model import Table
 from dsenv.util.text import bullet_list
 
@@ -68,8 +70,18 @@ def check_machine(lock: Lock, table: Table, lock_file: str, *, ignore_gpu: bool)
     except (InputError, SurroundingsError) as error:
         hint = "To create the environment all the same, pass --ignore-gpu."
         raise type(error)(error.code, error.message, hint) from error
+    if misfits(lock, machine, table):
+        machine = as_cuda_sees_it(machine, table)
     _require_fit(lock, machine, table, lock_file)
     return machine
+
+
+def new_cautions(lock: Lock, machine: Machine, table: Table) -> list[str]:
+    """Return the warnings about this machine's GPUs that `solve` could not give, as the lock is for other models."""
+    torch = locked_rows(lock, table).get("torch")
+    if not torch or any(Cautions.of(table, lock.target.machines, lock.request.overrides).against(torch)):
+        return []
+    return list(Cautions.of(table, [machine], lock.request.overrides).warnings(torch))
 
 
 def _require_fit(lock: Lock, machine: Machine, table: Table, lock_file: str) -> None:

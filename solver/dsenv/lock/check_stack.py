@@ -70,7 +70,8 @@ def _torch_problems(lock: Lock, table: Table, rows: Combination) -> Iterator[str
     for package in lock.python_packages:
         source = package.source
         is_of_family = package.name in table.torch_family
-        if source.startswith(f"{PYTORCH}/") and not (is_of_family and source == stack.torch_source):
+        may_come_along = is_of_family or ("torch" in rows and package.name in rows["torch"].brings)
+        if source.startswith(f"{PYTORCH}/") and not (may_come_along and source == stack.torch_source):
             yield f"{package.name} comes from {source}, which does not serve it for this stack"
         elif package.name == "torch" and (isinstance(package, DirectPackage) or not package.is_wheel):
             yield "torch is not a wheel from an index"

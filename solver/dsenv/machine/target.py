@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import difflib
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,12 +17,15 @@ from dsenv.machine.detect import NAME_A_TARGET, detect_machine, read_driver
 from dsenv.machine.host import host_glibc, host_platform, is_wsl
 from dsenv.model.machine import PLATFORMS, Capability, Driver, Gpu, Machine, Target, parse_glibc
 from dsenv.model.profile import read_profile
+from dsenv.table.gpu_names import models_named
 from dsenv.table.model import Table
 from dsenv.table.rows import Generation
 from dsenv.util.log import log
+from dsenv.util.text import comma_list
 
 # What current torch wheels need. Assuming more would lock wheels that an older node cannot load.
 _ASSUMED_GLIBC = Version("2.28")
+_OTHER_SYSTEMS = {"macOS": "osx|mac|darwin", "Windows (WSL2 counts as Linux)": "win"}
 T = TypeVar("T")
 
 
@@ -86,6 +90,12 @@ def parse_gpu(table: Table, text: str) -> Gpu:
             return Gpu(f"GPU {capability}", capability)
     if known := table.find_gpu(text):
         return known
+    if maker := table.other_maker(text):
+        message = f"{text!r} is made by {maker}, and dsenv supports only NVIDIA's GPUs."
+        raise InputError("unknown-gpu", message, "For an environment that runs on the CPU, say --gpu none.")
+    if several := models_named(table.models(), text):
+        message = f"{text!r} may mean GPUs of different generations: {comma_list(several)}."
+        raise InputError("unknown-gpu", message, "Give the whole name, as nvidia-smi shows it.")
     names = {gpu.name.lower(): gpu.name for gpu in table.models()}
     close = [names[name] for name in difflib.get_close_matches(text.lower(), names, n=3)]
     hint = "A compute capability, such as --gpu 8.9, works for any GPU."
@@ -107,6 +117,9 @@ def _parse_platform(text: str) -> str:
     for name, cpu in PLATFORMS.items():
         if text.lower() in (name, cpu):
             return name
+    for system, pattern in _OTHER_SYSTEMS.items():
+        if re.match(pattern, text.lower()):
+            raise ValueError(f"{text!r} is {system}, which is not supported. Choose {' or '.join(PLATFORMS)}")
     raise ValueError(f"{text!r} is not one of {', '.join(PLATFORMS)}")
 
 

@@ -37,11 +37,13 @@ class Capability(NamedTuple):
 
     @property
     def is_embedded(self) -> bool:
-        """Whether it is that of a Jetson, whose machine code runs on no other GPU."""
+        """Whether it is that of a Jetson, which shares machine code with no other GPU."""
         return self in ((5, 3), (6, 2), (7, 2), (8, 7), (10, 1))
 
     def runs_on(self, gpu: Capability) -> bool:
         """Return whether machine code for this capability runs on `gpu`: X.y runs on X.z when z >= y."""
+        if self.is_embedded or gpu.is_embedded:
+            return self == gpu
         return self.major == gpu.major and self.minor <= gpu.minor
 
 

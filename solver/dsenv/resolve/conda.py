@@ -82,14 +82,13 @@ class CondaResolver:
 
     def _label_packages(self, label: str, libraries: list[str], ops: Sequence[Op], platform: str) -> list[str]:
         """Return the packages to take from one of nvidia's labels, under the names that this label has for them."""
-        library_names = [(library, f"{library}-dev") for library in libraries]
         candidates = toolchain.label_candidates(ops, libraries)
         present = {record.name.normalized for record in self.channels.records(label, candidates)}
+        if missing := toolchain.missing_in_label(present, ops, libraries):
+            message = f"The channel {label} has no {' and no '.join(missing)} for {platform}."
+            hint = "A mirror must carry the whole label. Or choose another toolkit, with --cuda or --cuda-home."
+            raise NoFitError(CONDA_CONFLICT, message, hint)
         present -= {old for old, new in toolchain.SUCCESSORS.items() if new in present}
-        for either in (("cuda-nvcc", "cuda-nvcc-impl"), *library_names):
-            if present.isdisjoint(either):
-                message = f"The channel {label} has no {either[0]} for {platform}."
-                raise NoFitError(CONDA_CONFLICT, message, "If you use a mirror, check that it carries this label.")
         return [name for name in candidates if name in present]
 
     def _preferred_records(self, channels: Sequence[str]) -> list[RepoDataRecord]:

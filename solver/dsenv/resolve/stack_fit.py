@@ -16,7 +16,6 @@ from packaging.version import Version
 from dsenv.errors import NoFitError
 from dsenv.fetch.conda import CONDA_CONFLICT
 from dsenv.model.parts import PACKAGE_PARTS, Part
-from dsenv.model.request import PYPI
 from dsenv.model.requirements import marker_applies, range_of, without_local
 from dsenv.model.wheel_tags import best_wheel
 from dsenv.resolve.conflict import smallest_conflict
@@ -75,8 +74,7 @@ class StackFitter:
             return fit
         if asks_only_for_stack(problem.request):
             return Fit(problem, preferred, self.packages.resolve_with(problem, preferred))
-        only_pypi = problem.among("torch", [torch for torch in problem.torches if torch.index == PYPI])
-        for narrowed in (only_pypi, problem):
+        for narrowed in (problem.among("torch", problem.usual_torches), problem):
             if narrowed.any_answer() and (fit := self._fit_any_python(narrowed)):
                 return fit
         raise self._explain_failure(preferred)

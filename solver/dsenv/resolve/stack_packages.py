@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from dsenv.errors import NoFitError
 from dsenv.model.parts import ALWAYS_INSTALLED, PACKAGE_PARTS
@@ -15,11 +16,13 @@ from dsenv.model.requirements import marker_applies, name_with_extras, parse_req
 from dsenv.resolve.extension_releases import extension_constraints, extension_metadata
 from dsenv.resolve.linked_wheels import linked_constraints
 from dsenv.resolve.pypi import PypiResolver
+from dsenv.resolve.releases import list_releases
 from dsenv.resolve.resolution import Resolution
 from dsenv.resolve.uv_compile import PYPI_CONFLICT, Query
 from dsenv.stack.describe import describe
 from dsenv.stack.problem import Problem
 from dsenv.table.combination import Combination
+from dsenv.table.rows import Torch
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ class StackPackages:
             pins.append(f"deepspeed=={answer['deepspeed']}")
         query = self.query(problem, answer, pins, stack.constraints)
         if from_torch_index:
-            resolution = self._resolve_with_torch_index(problem, query, stack.torch_source)
+            resolution = self._resolve_with_torch_index(problem, query, torch, stack.torch_source)
         else:
             resolution = self.resolver.resolve(query)
         for defect in problem.table.defects:
@@ -82,7 +85,7 @@ class StackPackages:
                 )
         return resolution
 
-    def _resolve_with_torch_index(self, problem: Problem, query: Query, index: str) -> Resolution:
+    def _resolve_with_torch_index(self, problem: Problem, query: Query, torch: Torch, index: str) -> Resolution:
         """Take the whole torch family from `index`.
 
         uv honours a package's own index only for a direct requirement, so a member that is pulled in takes a new round.
@@ -91,13 +94,25 @@ class StackPackages:
         members = {"torch"} | (family & {wanted.name for wanted in problem.request.wanted})
         while True:
             sources = dict.fromkeys(sorted(members), index)
-            resolution = self.resolver.resolve(
-                replace(query, requirements=[*query.requirements, *sources], sources=sources)
-            )
-            pulled_in = (family & resolution.keys()) - members
-            if not pulled_in:
-                return resolution
+            requirements = [*query.requirements, *sources]
+            constraints = [*query.constraints, *self._in_time(problem, members - {"torch"}, query.python)]
+            try:
+                resolution = self.resolver.resolve(
+                    replace(query, requirements=requirements, constraints=constraints, sources=sources)
+                )
+            except NoFitError as error:
+                if not (pulled_in := {name for name in torch.brings if name in error.message} - members):
+                    raise
+            else:
+                if not (pulled_in := (family & resolution.keys()) - members):
+                    return resolution
             members |= pulled_in
+
+    def _in_time(self, problem: Problem, names: set[str], python: Version) -> Iterator[str]:
+        """The PyTorch index has no true dates, so --exclude-newer goes by the same releases on PyPI."""
+        for name in sorted(names & set(problem.table.torch_family)) if problem.request.exclude_newer else ():
+            if releases := list_releases(self.resolver.indexes, problem, name, python):
+                yield f"{name}<={releases[-1].version}"
 
 
 def asks_only_for_stack(request: Request) -> bool:

@@ -29,7 +29,7 @@ from dsenv.fetch.urls import below, local_path, without_credentials
 from dsenv.fetch.uv import passing_cache_dir, run_uv_online, uv_identity
 from dsenv.masking import holds_token, redact
 from dsenv.model.machine import Target
-from dsenv.model.request import PYPI, Request
+from dsenv.model.request import PYPI, PYTORCH, Request
 from dsenv.model.requirements import latest_patch, parse_requirement
 from dsenv.model.wheel_tags import uv_platform
 from dsenv.util import process
@@ -181,6 +181,8 @@ class UvCompile:
             options.append("--refresh")
         if self.request.exclude_newer:
             options += ["--exclude-newer", f"{self.request.exclude_newer}T23:59:59Z"]
+            undated = [name for name, index in query.sources.items() if index.startswith(f"{PYTORCH}/")]
+            options += [f"--exclude-newer-package={name}=false" for name in undated]
         return options
 
     def _write_project(self, folder: Path, query: Query) -> None:

@@ -84,6 +84,7 @@ def why_no_newer(problem: Problem, answer: Combination, part: Part) -> list[str]
 
 
 def stack_warnings(problem: Problem, answer: Combination) -> Iterator[str]:
+    yield from problem.cautions.warnings(answer["torch"])
     for defect in problem.table.defects:
         if defect.when.applies(answer):
             yield f"{defect.explain(answer)}."
@@ -132,11 +133,19 @@ def _reason_with_toolkit(problem: Problem, answer: Combination, part: Part) -> s
     toolkit = answer["cuda"]
     if part == "torch":
         floor = answer["torch"].floor or toolkit.floor
-        return f"has machine code for {gpus}, and its CUDA runs on driver {floor.linux} or newer"
+        reason = f"has machine code for {gpus}, and its CUDA runs on driver {floor.linux} or newer"
+        return reason + _why_not_from_pypi(problem, answer["torch"])
     if part == "cuda":
         return f"compiles for {gpus}; {_why_this_toolkit(problem, answer)}"
     endings = {"deepspeed": f" and accepts nvcc {toolkit} beside it", "gxx": f", and old enough for nvcc {toolkit}"}
     return _reason_without_toolkit(answer, part) + endings.get(part, "")
+
+
+def _why_not_from_pypi(problem: Problem, torch: Torch) -> str:
+    shunned = [row for row in problem.avoided if row.index == PYPI and row.release == torch.release]
+    return (
+        f"; not PyPI's, as {problem.cautions.why_avoid(shunned[0])}" if shunned and torch not in problem.avoided else ""
+    )
 
 
 def _why_this_toolkit(problem: Problem, answer: Combination) -> str:

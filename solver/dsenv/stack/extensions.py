@@ -104,7 +104,7 @@ class WantedExtension:
         offered = _compilable(sdist, toolkit)
         if not offered:
             return []
-        return sorted({min(arch for arch in offered if _runs(arch, gpu)) for gpu in self.target.gpus})
+        return sorted({min(arch for arch in offered if arch.runs_on(gpu.capability)) for gpu in self.target.gpus})
 
     def prebuilt(self, sdist: Sdist, stack: Combination) -> PrebuiltWheel | None:
         """Return the wheel that the project has published for exactly this stack, by the table."""
@@ -144,13 +144,9 @@ class WantedExtension:
         return f"{self.name.replace('-', '_')}-{sdist.version}+{local}-{tags}.whl"
 
     def _gpu_without_code(self, archs: tuple[Capability, ...]) -> Gpu | None:
-        lacking = [gpu for gpu in self.target.gpus if not any(_runs(arch, gpu) for arch in archs)]
+        lacking = [gpu for gpu in self.target.gpus if not any(arch.runs_on(gpu.capability) for arch in archs)]
         return lacking[0] if archs and lacking else None
 
 
 def _compilable(sdist: Sdist, toolkit: Toolkit) -> tuple[Capability, ...]:
     return tuple(arch for arch in sdist.archs if arch in toolkit.targets)
-
-
-def _runs(arch: Capability, gpu: Gpu) -> bool:
-    return arch == gpu.capability or (arch.runs_on(gpu.capability) and not arch.is_embedded)

@@ -12,6 +12,7 @@ from dsenv.model.machine import Target
 from dsenv.model.parts import Part
 from dsenv.model.request import PYPI, Request
 from dsenv.model.requirements import newest_allowed, parse_requirement
+from dsenv.stack.cautions import Cautions
 from dsenv.stack.check import Check, Given
 from dsenv.stack.extensions import WantedExtension
 from dsenv.stack.model import Added
@@ -33,6 +34,8 @@ class Problem:
     ops: list[Op]
     options: Options
     checks: tuple[Check, ...]
+    cautions: Cautions
+    avoided: frozenset[Torch]  # each is picked only if no other build of its release fits
     added: tuple[Added, ...] = ()  # `request` and `checks` include them
     extensions: Mapping[str, WantedExtension] = field(default_factory=dict)  # by name. `checks` include theirs.
 
@@ -40,8 +43,10 @@ class Problem:
     def of(cls, table: Table, target: Target, request: Request) -> Problem:
         ops = wanted_ops(table, target, request)
         torches = [torch for torch in table.torches if torch.platform == target.platform]
+        cautions = Cautions.of(table, target.machines, request.overrides)
+        avoided = frozenset(torch for torch in torches if cautions.why_avoid(torch))
         options: dict[Part, Sequence[Row]] = {
-            "torch": sorted(torches, key=lambda torch: _torch_preference(table, target, torch), reverse=True),
+            "torch": _by_preference(table, target, torches, avoided),
             "deepspeed": sorted(table.deepspeeds, key=lambda row: row.version, reverse=True),
             "cuda": table.toolkits,
             "gxx": table.gxxs,
@@ -50,11 +55,17 @@ class Problem:
         if not target.gpus:
             del options["cuda"]
         checks = (*request_checks(table, target, request, ops), *rule_checks(table, target, ops))
-        return cls(table, target, request, ops, options, ()).with_checks(checks)
+        return cls(table, target, request, ops, options, (), cautions, avoided).with_checks(checks)
 
     @property
     def torches(self) -> Sequence[Torch]:
         return cast(Sequence[Torch], self.options["torch"])
+
+    @property
+    def usual_torches(self) -> list[Torch]:
+        """PyPI's wheels, and the builds that take the place of those to avoid."""
+        replaced = _replaced_releases(self.avoided)
+        return [torch for torch in self.torches if torch.index == PYPI or torch.release in replaced]
 
     @property
     def deepspeeds(self) -> Sequence[DeepSpeed]:
@@ -142,7 +153,7 @@ class Problem:
     def _recorded_stacks(self) -> list[tuple[dict[Part, Row], RecordedBuild]]:
         """Return each recorded build whose rows, Python's aside, are among the options. The most preferred is first."""
         by_version: dict[Part, dict[Version, Row]] = {
-            part: {row.version: row for row in rows if _is_from_recorded_source(row)}
+            part: {row.version: row for row in rows if _is_from_recorded_source(row) and row not in self.avoided}
             for part, rows in self.options.items()
             if part != "python"
         }
@@ -179,14 +190,24 @@ def _is_from_recorded_source(row: Row) -> bool:
     return True
 
 
-def _torch_preference(table: Table, target: Target, torch: Torch) -> tuple[bool, Version, bool, tuple[int, ...]]:
-    """Return a sort key that is highest for PyPI's wheel, then the newest release, then the build that suits best."""
-    if target.gpus:
-        suits = any(toolkit.version == torch.cuda for toolkit in table.toolkits)
-    else:
-        suits = torch.cuda is None
-    cuda = torch.cuda.release if torch.cuda else ()
-    return torch.index == PYPI, torch.release, suits, cuda
+def _replaced_releases(avoided: frozenset[Torch]) -> set[Version]:
+    return {torch.release for torch in avoided if torch.index == PYPI}
+
+
+def _by_preference(table: Table, target: Target, torches: list[Torch], avoided: frozenset[Torch]) -> list[Torch]:
+    """Put PyPI's wheels first, then the newest release, then the build that suits best."""
+    replaced = _replaced_releases(avoided)
+
+    def preference(torch: Torch) -> tuple[bool, Version, bool, bool, bool, tuple[int, ...]]:
+        if target.gpus:
+            suits = any(toolkit.version == torch.cuda for toolkit in table.toolkits)
+        else:
+            suits = torch.cuda is None
+        cuda = torch.cuda.release if torch.cuda else ()
+        on_pypi = torch.index == PYPI
+        return on_pypi or torch.release in replaced, torch.release, torch not in avoided, on_pypi, suits, cuda
+
+    return sorted(torches, key=preference, reverse=True)
 
 
 def _ranking(part: Part, rows: Sequence[Row], picked: Combination) -> Sequence[Row]:

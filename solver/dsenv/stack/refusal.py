@@ -86,6 +86,8 @@ def _refusal(problem: Problem) -> NoFitError:
     hints = [f"The nearest that works:{bullet_list(ways)}"] if ways else []
     if len(givens) == 1 and not (ways and sentences) and _may_be_newer_than_table(problem, givens[0]):
         hints.append(_TABLE_HINT)
+    if any(isinstance(given.value, Gpu) and given.value.capability.is_embedded for given in givens):
+        hints = ["That is a Jetson. It needs NVIDIA's own build of torch, which dsenv does not install."]
     hint = "\n".join(hints) or "No release in the table supports it."
     return NoFitError("no-stack", _message(problem, givens, sentences), hint)
 

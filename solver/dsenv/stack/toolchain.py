@@ -16,6 +16,7 @@ from dsenv.table.rows import Op
 LABEL_TOOLKIT = ("cuda-cudart", "cuda-cudart-dev", "cuda-cccl", "cuda-thrust")
 # Where a label has the newer package, the older one is only a wrapper, or no longer holds the header.
 SUCCESSORS = {"cuda-nvcc": "cuda-nvcc-impl", "cuda-nvprof": "cuda-profiler-api"}
+_OTHER_NAMES = {"cuda-nvcc": "cuda-nvcc-impl", "cuda-cccl": "cuda-thrust", "cuda-profiler-api": "cuda-nvprof"}
 
 
 def python_spec(python: Version) -> str:
@@ -57,3 +58,15 @@ def label_candidates(ops: Sequence[Op], libraries: Sequence[str]) -> list[str]:
     names = [*LABEL_TOOLKIT, *SUCCESSORS, *SUCCESSORS.values()]
     names += [name for library in libraries for name in (library, f"{library}-dev")]
     return list(dict.fromkeys([*names, *(name for op in ops for name in op.toolkit)]))
+
+
+def missing_in_label(present: Collection[str], ops: Sequence[Op], libraries: Sequence[str]) -> list[str]:
+    """Return the parts of the toolkit that a label with these packages lacks.
+
+    The oldest labels have each library whole. In the others, its headers are in a -dev package.
+    """
+    is_split = any(name.endswith("-dev") and name != "cuda-driver-dev" for name in present)
+    needed = ["cuda-nvcc", "cuda-cccl", *(name + "-dev" * is_split for name in ("cuda-cudart", *libraries))]
+    if is_split:
+        needed += [name for op in ops for name in op.toolkit]
+    return [name for name in dict.fromkeys(needed) if name not in present and _OTHER_NAMES.get(name) not in present]

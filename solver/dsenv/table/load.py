@@ -25,7 +25,7 @@ FILES = ("compat.toml", "packages.toml", "compiled.toml")
 _CODE = "bad-table"
 _SECTIONS = (
     "format", "prefer", "drivers", "cuda", "gpu", "toolkit", "retired-toolkit", "pytorch-index", "library", "op",
-    "setting", "rule", "cap", "defect", "nvcc", "torch", "deepspeed",
+    "setting", "rule", "cap", "defect", "caution", "other-maker", "nvcc", "torch", "deepspeed",
 )  # fmt: skip
 
 
@@ -89,6 +89,8 @@ def parse_table(data: dict[str, Any], origin: str) -> Table:
         rules=tuple(read_rules.read_rule(key, row) for key, row in root["rule"].items()),
         caps=tuple(read_rules.read_cap(key, row) for key, row in root["cap"].items()),
         defects=tuple(read_rules.read_defect(key, row) for key, row in root["defect"].items()),
+        cautions=tuple(read_rules.read_caution(key, row) for key, row in root["caution"].items()),
+        other_makers={key.text(): row.pattern() for key, row in root["other-maker"].items()},
         ops=ops,
         settings=tuple(read_setting(row, ops) for _, row in root["setting"].items()),
         libraries=tuple(Library(key.text(), row.text()) for key, row in root["library"].items()),

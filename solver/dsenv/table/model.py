@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from packaging.specifiers import SpecifierSet
@@ -14,9 +14,10 @@ from dsenv.model.machine import Capability, Driver, Gpu
 from dsenv.model.parts import Part
 from dsenv.table.binaries import BinaryRows
 from dsenv.table.extensions import Extension
+from dsenv.table.gpu_names import models_named
 from dsenv.table.packages import PackageRows
 from dsenv.table.rows import DeepSpeed, DriverFloor, Generation, Library, Op, Series, Toolkit, Torch
-from dsenv.table.rules import Cap, Defect, Rule
+from dsenv.table.rules import Cap, Caution, Defect, Rule
 from dsenv.table.settings import Setting
 
 _USUAL_GIGABYTES = 2
@@ -52,6 +53,8 @@ class Table:
     packages: PackageRows
     binaries: BinaryRows
     extensions: Mapping[str, Extension]
+    cautions: tuple[Caution, ...] = ()
+    other_makers: Mapping[str, re.Pattern[str]] = field(default_factory=dict)
     builds: tuple[RecordedBuild, ...] = ()
     retired_toolkits: tuple[Toolkit, ...] = ()  # never picked; the doctor meets them
 
@@ -86,16 +89,10 @@ class Table:
         ]
 
     def find_gpu(self, name: str) -> Gpu | None:
-        """Return the longest model name that `name` holds as whole words: "NVIDIA A100-SXM4-80GB" is an A100."""
-        words = _words(name)
-        runs = {"".join(words[start:end]) for start in range(len(words)) for end in range(start + 1, len(words) + 1)}
-        matches = [gpu for gpu in self.models() if "".join(_words(gpu.name)) in runs]
-        if not matches:  # "4090" and "a6000" are how people say it
-            matches = [gpu for gpu in self.models() if words and "".join(_words(gpu.name)[1:]) == "".join(words)]
-            if len({gpu.capability for gpu in matches}) > 1:
-                return None
-        return max(matches, key=lambda gpu: len(gpu.name), default=None)
+        """Return the model that `name` means. None if there is none, or if it may mean several."""
+        found = models_named(self.models(), name)
+        return found[0] if len(found) == 1 and not self.other_maker(name) else None
 
-
-def _words(name: str) -> list[str]:
-    return re.findall(r"[a-z0-9]+", name.lower())
+    def other_maker(self, name: str) -> str:
+        """Return who makes the accelerator `name`, if that is known not to be NVIDIA."""
+        return next((maker for maker, pattern in self.other_makers.items() if pattern.search(name.lower())), "")

@@ -71,15 +71,16 @@ def read_torch(table: Table, platform: str, key: Element, row: Element) -> Torch
 
 def read_index_torches(table: Table, row: Element, on_pypi: list[Torch]) -> list[Torch]:
     """Return a build on the PyTorch index for each PyPI release in the row's range. They have the same Pythons."""
-    row.only("variant", "torch", "platform", "archs", "glibc", "source")
+    row.only("variant", "torch", "platform", "archs", "glibc", "brings", "source")
     cuda = row["variant"].parse(cuda_of_variant)
     platform = row["platform"].choice(PLATFORMS) if row["platform"] else "linux-64"
     releases = row["torch"].parse(SpecifierSet)
     archs = row["archs"].words(_capability)
     glibc = row["glibc"].maybe(parse_glibc)
     floor = table.floor(cuda) if cuda else None
+    brings = row["brings"].words(str)
     return [
-        replace(torch, cuda=cuda, index=PYTORCH, archs=archs, glibc=glibc or torch.glibc, floor=floor)
+        replace(torch, cuda=cuda, index=PYTORCH, archs=archs, glibc=glibc or torch.glibc, floor=floor, brings=brings)
         for torch in on_pypi
         if torch.platform == platform and torch.release in releases
     ]

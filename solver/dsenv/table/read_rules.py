@@ -1,4 +1,4 @@
-"""Read the table's `rule`, `cap` and `defect` sections."""
+"""Read the table's `rule`, `cap`, `defect` and `caution` sections."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from dsenv.model.parts import MACHINE_FACTS, Subject
 from dsenv.table.comparisons import COMPARISONS
 from dsenv.table.conditions import Condition, read_condition
 from dsenv.table.reasons import blanks_for
-from dsenv.table.rules import Cap, Defect, Rule
+from dsenv.table.rules import Cap, Caution, Defect, Rule
 from dsenv.util.schema import Element
 
 _COMMON_KEYS = ("code", "reason", "source", "when")
@@ -60,6 +60,24 @@ def read_defect(key: Element, row: Element) -> Defect:
         source=row["source"].text(),
         when=_condition_on_parts(row),
         package=row["package"].text(),
+    )
+
+
+def read_caution(key: Element, row: Element) -> Caution:
+    row.only(*_COMMON_KEYS, "models", "avoid", "cure")
+    when = read_condition(row["when"])
+    if when.subjects - {"gpu"} != {"torch"}:
+        row["when"].fail("must name torch, and besides at most the GPU")
+    _check_blanks(row["reason"], when.subjects | {"gpu"})
+    return Caution(
+        name=key.text(),
+        code=row["code"].text(""),
+        reason=row["reason"].text(),
+        source=row["source"].text(),
+        when=when,
+        models=row["models"].texts(),
+        avoid=row["avoid"].flag(),
+        cure=row["cure"].maybe(Requirement),
     )
 
 

@@ -54,6 +54,7 @@ class Torch:
     jit_archs: tuple[Capability, ...]  # what its cpp_extension accepts in TORCH_CUDA_ARCH_LIST
     released: str
     floor: DriverFloor | None
+    brings: tuple[str, ...] = ()  # packages that may have to come from its index too
 
     @property
     def variant(self) -> str:

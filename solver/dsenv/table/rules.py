@@ -1,4 +1,4 @@
-"""The three kinds of rule in the table: `rule`, `cap` and `defect`."""
+"""The kinds of rule in the table: `rule`, `cap`, `defect` and `caution`."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from dsenv.table.reasons import fill_reason
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BaseRule:
-    """What all three kinds have."""
+    """What all kinds have."""
 
     name: str
     code: str  # the doctor's code for breaking it
@@ -64,3 +64,12 @@ class Defect(BaseRule):
     """The releases in `when` break if `package` is installed beside them."""
 
     package: str
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Caution(BaseRule):
+    """The builds of torch in `when` fail on some GPUs for some work. dsenv warns of that, and does not refuse."""
+
+    models: tuple[str, ...]  # the GPUs' names in the table. Without any, `when` alone decides.
+    avoid: bool  # another build of the same release is preferred
+    cure: Requirement | None  # an override that mends it
