@@ -22,7 +22,7 @@ runs:
     - name: Check the lock
       shell: bash
       env:
-        LOCK: ${{ inputs.lock }}
-        BASE: ${{ inputs.base }}
-        ONLINE: ${{ inputs.online }}
+        DSENV_REVIEW_LOCK: ${{ inputs.lock }}
+        DSENV_REVIEW_BASE: ${{ inputs.base }}
+        DSENV_REVIEW_ONLINE: ${{ inputs.online }}
       run: bash "$GITHUB_ACTION_PATH/tools/review.sh" "$RUNNER_TEMP/dsenv/bin/dsenv"

@@ -8,7 +8,9 @@ from tests.support.commands import write
 
 
 def plan(gpu, *requirements, driver="535", platform=None, **request):
-    return dsenv.plan(dsenv.target(gpu, driver=driver, platform=platform), dsenv.Request(requirements=requirements, **request))
+    return dsenv.plan(
+        dsenv.target(gpu, driver=driver, platform=platform), dsenv.Request(requirements=requirements, **request)
+    )
 
 
 class TestCautions:

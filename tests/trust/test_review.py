@@ -116,3 +116,25 @@ def test_online_asks_no_index_that_the_change_under_review_names_as_pypi(solve, 
     write(Path.home() / ".config/uv/uv.toml", f'index-url = "{mirror.url}/pypi/simple"\n')
     stranger.log.clear()
     assert cli_json("check", "--online") == {"ok": True, "problems": []} and not stranger.log
+
+
+def test_a_forged_extra_brings_no_package_in(solve):
+    dsenv.write_lock(solve("other[more]"), "env.lock")
+    assert dsenv.check("env.lock") == []
+    lock, plain = dsenv.read_lock("env.lock"), solve("other")
+    dsenv.write_lock(replace(plain, pypi=lock.pypi), "env.lock")
+    assert [problem.message for problem in dsenv.check("env.lock")] == [
+        "the extras in the `asked` of other are not those that the inputs name"
+    ]
+
+
+def test_online_holds_the_files_to_the_last_day(solve):
+    old, new = solve("plain", exclude_newer="2024-06-01", python="3.10"), solve("plain")
+    pypi = [next(one for one in new.pypi if one.name == "plain") if file.name == "plain" else file for file in old.pypi]
+    dsenv.write_lock(replace(old, pypi=tuple(pypi)), "env.lock")
+    assert "plain-2.0-py3-none-any.whl is from 2024-09-01" in cli("check", "--online", status=1).stdout
+
+
+def test_a_marker_that_cannot_be_evaluated(solve):
+    with pytest.raises(dsenv.InputError, match="cannot be evaluated"):
+        solve("tool; os_name~='nt'")

@@ -207,3 +207,32 @@ def test_a_git_password_is_in_no_argument_and_no_file(mirror, serve, host, tmp_p
     dsenv.create(smoke=False)
     assert "fetch" in (tmp_path / "arguments").read_text() and files_with(SECRET, tmp_path) == []
     assert dsenv.check() == []
+
+
+def test_online_sends_no_stored_login_to_an_address_under_review(mirror, serve, monkeypatch):
+    other = serve()
+    project = '[project]\nname = "p"\nversion = "1"\ndependencies = ["only-here"]\n'
+    write("pyproject.toml", f'{project}[[tool.uv.index]]\nname = "team"\nurl = "{other.url}/private/simple"\n')
+    cli("solve", "--gpu", "a100", "-r", "pyproject.toml", "-o", "env.lock")
+    monkeypatch.setenv("UV_INDEX_TEAM_USERNAME", "user")
+    monkeypatch.setenv("UV_INDEX_TEAM_PASSWORD", SECRET)
+    other.password = SECRET
+    assert "access-denied" in cli("check", "--online", status=3).stderr
+    cli("check", "--online", "--index", f"team={other.url}/private/simple")
+
+
+@pytest.mark.parametrize("entry", ["plain[${CI_TOKEN}]", "${CI_TOKEN}x", "x @ ${CI_TOKEN}.example.org/x-1.tar.gz"])
+def test_solve_takes_over_no_variable_that_would_be_sent_or_written(entry, solve, mirror, monkeypatch):
+    lock = solve("plain")
+    dsenv.write_lock(replace(lock, request=replace(lock.request, requirements=(entry,))), "env.lock")
+    monkeypatch.setenv("CI_TOKEN", SECRET)
+    for command in (("solve", "-o", "env.lock"), ("outdated",)):
+        assert "error[unconfirmed-input]" in cli(*command, status=2).stderr
+    assert SECRET.lower() not in f"{mirror.log} {Path('env.lock').read_text()}".lower()
+
+
+def test_a_space_hides_no_variable_in_an_address(solve):
+    lock = solve("plain")
+    dsenv.write_lock(replace(lock, request=replace(lock.request, find_links=("http://example.org/ ${A}",))), "env.lock")
+    with pytest.raises(dsenv.InputError, match="variable inside an address"):
+        dsenv.read_lock("env.lock")

@@ -151,3 +151,59 @@ def test_a_patch_release_of_python_is_meant(solve, python, file, has_backport):
 def test_a_patch_release_that_conda_lacks_is_refused(solve):
     with pytest.raises(dsenv.NoFitError, match=r"3\.10\.3"):
         solve(python="3.10.3")
+
+
+class TestSeveralEnvironments:
+    MANIFEST = """
+[project]
+name = "p"
+version = "1"
+[dependency-groups]
+a = ["plain"{more}]
+b = ["in-house"]
+[tool.dsenv]
+gpu = ["a100"]
+python = "{python}"
+[tool.dsenv.environments]
+one = {{ group = ["a"] }}
+{second}
+"""
+
+    def manifest(self, more="", second='two = { group = ["b"], index = ["corp"] }'):
+        write("pyproject.toml", self.MANIFEST.format(more=more, python=PYTHON, second=second))
+
+    @pytest.fixture
+    def address(self, mirror):
+        self.manifest()
+        address = ("--index", f"corp={mirror.url}/private/simple")
+        cli("solve", *address)
+        assert cli("check").returncode == 0 and dsenv.read_lock("env.lock", env="one").request.indexes == ()
+        shutil.copy("env.lock", "old.lock")
+        return address
+
+    def test_one_that_gains_a_package_takes_the_others_source(self, address):
+        self.manifest(more=', "in-house"')
+        assert "in-house is locked from corp" in cli("solve", "--env", "one", status=1).stderr
+        cli("solve", *address)
+        assert source(dsenv.read_lock("env.lock", env="one")) == ("corp", "1.0")
+
+    def test_a_renamed_one_keeps_its_sources_and_a_move_has_a_headline(self, address):
+        self.manifest(second='train = { group = ["b"] }')
+        assert "error[source-changed]" in cli("solve", status=1).stderr
+        cli("solve", "--change-source", "corp")
+        assert "train: in-house, tqdm now come from pypi" in cli("diff", "old.lock", "env.lock").stdout
+
+
+def test_an_index_whose_name_now_stands_for_another_address(mirror, solve):
+    lock = solve("in-house", indexes=["corp"], site=dsenv.Site(indexes={"corp": f"{mirror.url}/private/simple"}))
+    with pytest.raises(dsenv.NoFitError, match=r"in_house-1\.0-py3-none-any\.whl from corp"):
+        solve("in-house", indexes=["corp"], keep=lock, site=dsenv.Site(indexes={"corp": f"{mirror.url}/pypi/simple"}))
+
+
+def test_default_sources_only_takes_the_same_file_and_no_namesake(mirror, solve):
+    site = dsenv.Site(indexes={"corp": f"{mirror.url}/private/simple"})
+    lock = solve("in-house", indexes=["corp"], site=site)
+    assert source(lock, "tqdm")[0] == "corp"
+    assert source(solve(keep=lock, default_sources_only=True, site=site), "tqdm") == ("pypi", "30.0")
+    with pytest.raises(dsenv.NoFitError, match="in-house is locked from corp"):
+        solve("in-house", keep=lock, default_sources_only=True, site=site)

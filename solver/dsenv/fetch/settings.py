@@ -20,12 +20,14 @@ from dsenv.util.log import log
 def load_site(flags: Site | None = None, project: Site | None = None, *, trust_project: bool = True) -> Site:
     """Return the site's settings. `flags` outrank variables, those outrank settings files, and those `project`.
 
-    Without `trust_project`, no settings file is read from the current folder or those above it.
+    Without `trust_project`, no settings file is read from the current folder or those above it, and an address from
+    `project` gets no login that is stored under its name.
     """
     log.debug("decided: a server may be silent for %g s, and a retry waits %g s", timeout(), backoff())
     site = Site(refresh=login_pages.was_sent_recently())
     for layer in (*tool_settings(in_project=trust_project), flags or Site()):
         site = _overridden(site, layer)
+    in_doubt = project.indexes.keys() - site.indexes.keys() if project and not trust_project else ()
     if project:
         site = _overridden(_without_mirrored_channels(project, site), site)
     if trust_project and not (project and project.indexes):  # as an input, pyproject.toml has been read already
@@ -41,7 +43,10 @@ def load_site(flags: Site | None = None, project: Site | None = None, *, trust_p
         releases_url=_checked_url(site.releases_url),
         find_links=tuple(dict.fromkeys(map(_checked_place, site.find_links))),
         channel_alias=_checked_url(site.channel_alias),
-        indexes={name: with_uv_credentials(name, _checked_url(url)) for name, url in site.indexes.items()},
+        indexes={
+            name: _checked_url(url) if name in in_doubt else with_uv_credentials(name, _checked_url(url))
+            for name, url in site.indexes.items()
+        },
         channels={name: _checked_url(url) for name, url in site.channels.items()},
     )
     _hide_credentials(site)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from dsenv.lock.graph import Key, Kind, links_from, name_in, packages_of, provider
@@ -43,6 +45,7 @@ def unasked_packages(lock: Lock, table: Table, request: Request | None) -> Itera
         yield from (
             f"{name} is marked as asked for, and the inputs do not name it" for _, name in sorted(claimed - asked)
         )
+        yield from _wrong_extras(lock, request)
     waiting = [*asked, *(found for _, _, found in _needs_of_stack(lock, table, packages) if found)]
     waiting += [("conda", name) for name in _optional_toolchain(lock, table)]
     reached: set[Key] = set()
@@ -53,6 +56,24 @@ def unasked_packages(lock: Lock, table: Table, request: Request | None) -> Itera
             waiting += [found for _, _, found in links_from(packages[key], packages) if found]
     for key in sorted(packages.keys() - reached):
         yield f"{key[1]} {packages[key].version} is locked, and nothing asks for it"
+
+
+def _wrong_extras(lock: Lock, request: Request) -> Iterator[str]:
+    """An extra that the inputs do not ask for would bring packages in."""
+    applying = [one for one in request.wanted if marker_applies(one.marker, lock.target.platform, python_of(lock))]
+    added = [parse_requirement(one.requirement) for one in lock.stack.added if one.install]
+    for package in lock.python_packages:
+        locked = _extras(map(parse_requirement, package.links.asked), package.name)
+        wanted = _extras(applying, package.name)
+        allowed = (
+            wanted | _extras(added, package.name) | (_extras(applying, UNNAMED) if package in lock.direct else set())
+        )
+        if not wanted <= locked <= allowed:
+            yield f"the extras in the `asked` of {package.name} are not those that the inputs name"
+
+
+def _extras(requirements: Iterable[Requirement], name: str) -> set[str]:
+    return {canonicalize_name(extra) for one in requirements if one.name == name for extra in one.extras}
 
 
 def unfounded_natives(lock: Lock, table: Table) -> Iterator[str]:

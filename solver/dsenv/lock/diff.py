@@ -13,7 +13,7 @@ from packaging.version import Version
 from dsenv.lock import schema
 from dsenv.lock.fit import misfits
 from dsenv.lock.graph import name_in
-from dsenv.lock.model import CondaFile, DirectPackage, Lock, LockedFile, Locks, PypiFile
+from dsenv.lock.model import CondaFile, DirectPackage, Lock, LockedFile, Locks, PypiFile, is_private
 from dsenv.model.machine import Gpu
 from dsenv.model.parts import PART_TITLES
 from dsenv.model.request import RELEASES
@@ -55,6 +55,9 @@ def compare_all(old: Locks, new: Locks, table: Table) -> Difference:
         for headline in difference.headlines:
             if name in old or _OF_SOURCES.search(headline):
                 headlines.setdefault(headline, []).append(name)
+        for headline in _moved(_private_elsewhere(old, name), _source_of_each(lock)):
+            if name not in headlines.setdefault(headline, []):
+                headlines[headline].append(name)
         for title, of_section in difference.sections.items():
             for change in of_section:
                 changes.setdefault((title, change), []).append(name)
@@ -278,7 +281,17 @@ def _changed_hashes(old: Lock, new: Lock) -> Iterator[str]:
 
 
 def _changed_sources(old: Lock, new: Lock) -> Iterator[str]:
-    before, after = _source_of_each(old), _source_of_each(new)
+    return _moved(_source_of_each(old), _source_of_each(new))
+
+
+def _private_elsewhere(locks: Locks, name: str) -> Mapping[tuple[str, str], str]:
+    """Return the private sources that the other environments have for packages that this one lacks."""
+    own = _source_of_each(locks[name]) if name in locks else {}
+    pairs = [pair for lock in locks.values() for pair in _source_of_each(lock).items()]
+    return {key: source for key, source in pairs if key not in own and is_private(source)}
+
+
+def _moved(before: Mapping[tuple[str, str], str], after: Mapping[tuple[str, str], str]) -> Iterator[str]:
     moved: dict[tuple[str, str], list[str]] = defaultdict(list)
     for key in sorted(before.keys() & after.keys()):
         if before[key] != after[key] and key[1] not in moved[before[key], after[key]]:

@@ -16,11 +16,13 @@ from pathlib import Path
 
 from dsenv.errors import InputError
 from dsenv.lock.model import Lock, python_of
+from dsenv.lock.schema import INPUT_LISTS
 from dsenv.project.ds_config import read_ds_config
 from dsenv.project.inputs import Inputs, read_inputs
 from dsenv.project.root import top_of
 from dsenv.table.settings import DsConfig
 from dsenv.util.text import noting_reads
+from dsenv.util.variables import VARIABLE
 
 _INPUT_NAME = re.compile(
     r".*/(pyproject\.toml|setup\.(py|cfg)|uv\.lock"
@@ -28,6 +30,7 @@ _INPUT_NAME = re.compile(
     r"|[^/]*(environment|conda)[^/]*\.ya?ml"
     r"|([^/]*(deepspeed|accelerate|zero)|ds[_.-]?)[^/]*\.(h?json|ya?ml))"
 )
+_STARTS_AN_ADDRESS = re.compile(rf"([\w.\[\], -]+@ *)?(git\+)?{VARIABLE}(/[^$]*)?")
 
 
 @dataclass(frozen=True)
@@ -52,10 +55,14 @@ def read_own_config(name: str, base: Path) -> DsConfig:
 
 
 def check_may_solve_from(lock: Lock, base: Path, drafts: Mapping[Path, str]) -> None:
-    """Refuse to take over a hidden file, or one outside the project, that does not look like this lock's input.
+    """Refuse to take over a variable, a hidden file or one outside the project, unless it plainly is an input.
 
     A solve quotes its inputs, and asks the indexes for the names in them.
     """
+    for text in (text for key in INPUT_LISTS for text in getattr(lock.request, key)):
+        if "${" in text and not _STARTS_AN_ADDRESS.fullmatch(text):
+            message = f"The lock's input {text!r} has a variable, whose value would be sent or written down."
+            raise InputError("unconfirmed-input", message, "If it is yours, name all inputs on the command line again.")
     for name in lock.request.ds_configs:
         if _is_out_of_sight(base / name, base):
             read_own_config(name, base)

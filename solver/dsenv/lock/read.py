@@ -38,7 +38,7 @@ _CONDA_FILE = r"\w[\w.+!-]{0,127}-[\w.+!]{1,64}-[\w.+]{1,128}\.(conda|tar\.bz2)"
 _PYPI_FILE = r"[A-Za-z0-9][\w.-]{0,127}-\d[\w.+!-]{0,200}\.(whl|tar\.gz|zip|tar\.bz2|tgz|tar\.xz)"
 _URL_PATH = r"/[\w.~%+/:=,-]+"
 _URL = rf"((https?|git|file)://(git@)?|ssh://(\w[\w.-]*@)?)(?!-)[\w.:-]*{_URL_PATH}|{VARIABLE}({_URL_PATH})?"
-_VARIABLE_IN_ADDRESS = re.compile(r"(?<!file)(?<!:):(?!:)\S*\$\{")
+_VARIABLE_IN_ADDRESS = re.compile(r"(?<!file)(?<!:):(?!:).*\$\{", re.DOTALL)
 _REQUIREMENT = rf"{_WORD}(\[[\w.,-]+\])?([<>=!~][\w.*+!<>=~,-]{{1,2000}})?"
 _CONDA_SPEC = r"\w[\w.+\[\]*!<>=~,|() -]{0,2000}"
 _PATH = r"(?!-)[^\x00-\x1f\x7f]{1,1024}"

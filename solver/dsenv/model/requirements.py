@@ -7,11 +7,11 @@ import re
 from collections.abc import Collection, Iterable
 from functools import cache
 
-from packaging.markers import Marker
+from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
 from dsenv.errors import InputError
 from dsenv.model.machine import PLATFORMS
@@ -93,7 +93,14 @@ def latest_patch(python: Version) -> str:
 
 def marker_applies(marker: Marker | None, platform: str, python: Version, extra: str = "") -> bool:
     """Evaluate a marker for the target, not for the machine that solves."""
-    return marker is None or marker.evaluate(
+    try:
+        return marker is None or _evaluate(marker, platform, python, extra)
+    except (UndefinedComparison, UndefinedEnvironmentName, InvalidVersion) as error:
+        raise InputError("bad-requirement", f"The marker `{marker}` cannot be evaluated: {error}") from error
+
+
+def _evaluate(marker: Marker, platform: str, python: Version, extra: str) -> bool:
+    return marker.evaluate(
         {
             "os_name": "posix",
             "sys_platform": "linux",

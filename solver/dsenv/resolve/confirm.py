@@ -69,7 +69,7 @@ def check_online(
     found = sorted(confirmer.problems)
     if not found and (inputs or lock.format > 1):  # after a wrong file, what follows from it would only be noise
         found += link_problems(true_lock, context.table, inputs)
-    if confirmer.unreadable:
+    if confirmer.unreadable and not confirmer.problems:
         names = short_list(sorted(confirmer.unreadable))
         progress.warn(f"What {names} requires is not confirmed: only running its setup.py would tell.")
     return problems + [LockProblem("unconfirmed", message) for message in found if message not in known]
@@ -87,6 +87,11 @@ def _context(table: Table, flags: Site | None, progress: Progress, inputs: Input
         name: without_credentials(url) for name, url in own.channels.items() if is_plain(url) and is_private(name)
     }
     find_links = tuple(map(without_credentials, filter(is_plain, own.find_links)))
+    if not all(map(is_plain, (*own.indexes.values(), *own.channels.values(), *own.find_links))):
+        progress.warn(
+            "An address in the project's files has a token or a variable, so it is not asked. "
+            "Give it to `check` with --index, --channel-url or DSENV_FIND_LINKS."
+        )
     project = Site(indexes=indexes, channels=channels, find_links=find_links)
     site = load_site(replace(flags or Site(), refresh=True), project, trust_project=False)
     return Context(table, progress).with_site(site)
@@ -180,6 +185,11 @@ class _Confirmer:
             first = indexes.index_of(file.name)
             if first != PYPI:
                 self.problems.add(f"{file.name} comes from {file.index}, although the inputs' index {first} has it")
+        last_day = self.lock.request.exclude_newer
+        if last_day and file.index == PYPI and file in self.lock.pypi and listed[0].uploaded > last_day:
+            self.problems.add(
+                f"{file.file} is from {listed[0].uploaded}, and the inputs allow nothing after {last_day}"
+            )
         if listed[0].yanked:
             self.context.progress.warn(f"{file.file} was yanked from {file.index}.")
         return listed[0] if self._compare_hash(file, indexes.sha256(listed[0])) else None

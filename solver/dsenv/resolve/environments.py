@@ -34,6 +34,7 @@ class Wish:
     target: Target
     request: Request
     previous: Lock | None = None
+    beside: tuple[Lock, ...] = ()  # all environments of the previous file
 
 
 @dataclass(frozen=True)
@@ -79,10 +80,10 @@ def _solve_one(context: Context, wish: Wish, others: list[Lock], base: Path, upg
         pins = PreviousPins(wish.previous, upgrade.packages, {key: shared[key] for key in shared.keys() - own})
     elif others:
         pins = PreviousPins(others[0], (), shared, is_own=False)
+    sources = KeptSources.of(wish.previous, upgrade.change_source, wish.beside)
     if with_fixes := wish.previous or next(iter(others), None):
-        released = (upgrade.packages, upgrade.change_source)
-        return solve_again(context, wish.target, wish.request, base, with_fixes, pins, *released)
-    return solve_lock(context, wish.target, wish.request, base, pins, NO_FIXES, KeptSources())
+        return solve_again(context, wish.target, wish.request, base, with_fixes, pins, upgrade.packages, sources)
+    return solve_lock(context, wish.target, wish.request, base, pins, NO_FIXES, sources)
 
 
 def releases(lock: Lock) -> dict[str, Version]:

@@ -30,10 +30,10 @@ def solve_again(
     previous: Lock,
     pins: PreviousPins | None,
     upgrade: Collection[str] = (),
-    change_source: Collection[str] = (),
+    sources: KeptSources | None = None,
 ) -> Lock:
     """Solve with the sources and the fixes of `previous`. A fix goes if it is in `upgrade`, or its cause has left."""
-    sources = KeptSources.of(previous, change_source)
+    sources = sources or KeptSources.of(previous)
     released = set(map(canonicalize_name, upgrade))
     fixes = [fix for fix in fixes_of(previous) if fix.name not in released]
     lock = solve_lock(context, target, request, base, pins, Fixes(tuple(fixes)), sources)

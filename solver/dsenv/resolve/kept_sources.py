@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -31,23 +31,28 @@ class KeptSources:
     of_main_index: tuple[PypiFile, ...] = ()  # a site's mirror of PyPI may serve private packages too
 
     @classmethod
-    def of(cls, lock: Lock, released: Collection[str] = ()) -> KeptSources:
-        """`released` names the packages, indexes and channels that the user lets go."""
+    def of(cls, lock: Lock | None, released: Collection[str] = (), others: Sequence[Lock] = ()) -> KeptSources:
+        """`released` names the packages, indexes and channels that the user lets go.
+
+        A package that `lock` lacks keeps the private source that it has in one of the file's `others`.
+        """
         names = set(map(canonicalize_name, released))
 
         def is_kept(file: PypiFile | CondaFile) -> bool:
             return names.isdisjoint(map(canonicalize_name, (file.name, file.source)))
 
+        own_pypi, own_conda = (lock.pypi_files, lock.conda) if lock else ((), ())
+        own = {package.name for package in (*lock.python_packages, *own_pypi, *own_conda)} if lock else set()
+        pypi = [*own_pypi, *(file for other in others for file in other.pypi_files if file.name not in own)]
+        conda = [*own_conda, *(file for other in others for file in other.conda if file.name not in own)]
         return cls(
-            tuple(file for file in lock.pypi_files if is_kept(file) and is_private(file.index)),
-            tuple(file for file in lock.conda if is_kept(file) and is_private(file.channel)),
-            tuple(file for file in lock.pypi_files if is_kept(file) and file.index == PYPI),
+            tuple(file for file in pypi if is_kept(file) and is_private(file.index)),
+            tuple(file for file in conda if is_kept(file) and is_private(file.channel)),
+            tuple(file for file in own_pypi if is_kept(file) and file.index == PYPI),
         )
 
     def beside(self, request: Request) -> KeptSources:
         """Leave out the packages whose source the request itself names."""
-        if request.default_sources_only:
-            return KeptSources()
         named = {pair.partition("=")[0] for pair in request.pinned_indexes}
         named |= {wanted.name for wanted in request.wanted if wanted.url}
         of_conda = {re.split(r"[^\w.+-]", spec.partition("::")[2])[0] for spec in request.conda}
@@ -74,22 +79,25 @@ class KeptSources:
             message = f"A package of the same name elsewhere may be a stranger's. Nothing was changed:{listed}"
             raise NoFitError(SOURCE_CHANGED, message, _hint([old for old, _ in moves]))
 
-    def check_main_index(self, lock: Lock, indexes: Indexes) -> None:
-        """Refuse to replace a file with one from a project of the same name that does not have that file."""
-        from_pypi = {file.name for file in lock.pypi_files if file.index == PYPI}
-        replaced = [file for file in self.of_main_index if file.name in from_pypi and file not in lock.pypi_files]
+    def check_replaced_files(self, lock: Lock, indexes: Indexes) -> None:
+        """Refuse to replace a file with one from a project of the same name that does not have that file.
+
+        An index's name may stand for another address now.
+        """
+        now = {(file.name, file.index) for file in lock.pypi_files if file.index != FIND_LINKS}
+        before = dict.fromkeys((*self.of_main_index, *self.pypi))
+        replaced = [file for file in before if (file.name, file.index) in now and file not in lock.pypi_files]
 
         def is_listed(file: PypiFile) -> bool:
-            return any(
-                one.name == file.file and one.sha256 in ("", file.sha256) for one in indexes.files(PYPI, file.name)
-            )
+            listed = indexes.files(file.index, file.name)
+            return any(one.name == file.file and one.sha256 in ("", file.sha256) for one in listed)
 
         verdicts = [] if indexes.site.offline else in_parallel(is_listed, replaced)
         if gone := [file for file, listed in zip(replaced, verdicts, strict=False) if not listed]:
             message = (
-                "The main index does not have these locked files here. They were withdrawn, or came from a site's own "
-                f"index, and the packages of those names here may be a stranger's. Nothing was changed:"
-                f"{bullet_list(file.file for file in gone[:_MOST_LISTED])}"
+                "These locked files are not on their index here. They were withdrawn, or the index had another "
+                f"address, and the packages of those names here may be a stranger's. Nothing was changed:"
+                f"{bullet_list(f'{file.file} from {file.index}' for file in gone[:_MOST_LISTED])}"
             )
             raise NoFitError(SOURCE_CHANGED, message, _hint(list(gone)))
 
@@ -110,10 +118,10 @@ class KeptSources:
 
 
 def _has_moved(old: PypiFile | CondaFile | None, new: PypiFile | CondaFile) -> bool:
-    """The very same file on another private source is no stranger's, and the stack decides about the PyTorch index."""
+    """The very same file on another source is no stranger's, and the stack decides about the PyTorch index."""
     if old is None or old.source == new.source or new.source.startswith(f"{PYTORCH}/"):
         return False
-    return not (is_private(new.source) and old.sha256 == new.sha256)
+    return old.sha256 != new.sha256
 
 
 def _hint(files: list[PypiFile | CondaFile]) -> str:

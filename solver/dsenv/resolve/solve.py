@@ -95,7 +95,8 @@ def _lock(prepared: Prepared, previous: PreviousPins | None, fixes: Fixes, sourc
     choose(prepared.problem)  # a refusal comes before any download
     locker = Locker(context, prepared.problem, previous, fixes)
     sources = sources.beside(prepared.problem.request)
-    locker.pypi.indexes.keep(sources.indexes)
+    if not prepared.problem.request.default_sources_only:
+        locker.pypi.indexes.keep(sources.indexes)
 
     held: dict[str, str] = {}
 
@@ -111,7 +112,7 @@ def _lock(prepared: Prepared, previous: PreviousPins | None, fixes: Fixes, sourc
     with sources.explaining(locker.pypi.indexes.lost), _naming_lines(prepared.inputs):
         lock = locker.lock(prepared.inputs, find_limits)
     sources.check(lock)
-    sources.check_main_index(lock, locker.pypi.indexes)
+    sources.check_replaced_files(lock, locker.pypi.indexes)
     lock = replace(lock, held_back=tuple(sorted(held.items())))
     _log_stack(lock.stack)
     # Through its own text, so that no lock is handed out that could not be read again.

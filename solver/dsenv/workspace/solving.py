@@ -76,6 +76,7 @@ def solve_over(
     for wish in wishes.values() if not manifest and not replaces_inputs(flags.request) else ():
         if lock := wish.previous or next(iter(previous.values()), None):
             check_may_solve_from(replace(lock, request=wish.request), base, context.drafts)
+    wishes = {name: replace(wish, beside=tuple(previous.values())) for name, wish in wishes.items()}
     locks = kept | solve_environments(context, wishes, kept, base, upgrade)
     order = [*(manifest.environments if manifest else previous), *locks]
     return {name: locks[name] for name in order if name in locks}
@@ -89,6 +90,8 @@ def wishes_for(
     else:
         wishes = wishes_from_lock(context, previous, flags)
     named = tuple(context.site_flags.indexes) if context.site_flags else ()
+    if manifest:  # for one that it declares, the flag only gives the address
+        named = tuple(name for name in named if not any(name in wish.request.indexes for wish in wishes.values()))
     for name, wish in wishes.items():  # each index that the command line names is searched
         indexes = tuple(dict.fromkeys((*wish.request.indexes, *named)))
         wishes[name] = replace(wish, request=replace(wish.request, indexes=indexes))
