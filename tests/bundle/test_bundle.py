@@ -11,9 +11,10 @@ from pathlib import Path
 import pytest
 
 import dsenv
-from dsenv.bundle import archive, trees
+from dsenv.bundle import archive
 from dsenv.bundle.source import open_bundle
 from dsenv.install.build_cache import BuildCache
+from dsenv.project.folders import project_files
 from dsenv.util.progress import SILENT
 from tests.support.commands import SAMPLES, cli, plain_version, run, write
 from tests.support.packages import Index, source_tree
@@ -100,7 +101,7 @@ def test_a_folder_is_packed_as_git_sees_it():
     write("mine/model.ckpt", "large")
     Path("mine/submodule").mkdir()
     run("git", "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},submodule", cwd="mine")
-    assert sorted(trees.project_files(Path("mine"))) == [".gitignore", "PKG-INFO", "mine/__init__.py", "pyproject.toml"]
+    assert sorted(project_files(Path("mine"))) == [".gitignore", "PKG-INFO", "mine/__init__.py", "pyproject.toml"]
 
 
 def test_spaces_and_accents_work_everywhere_but_in_the_prefix(solve, tmp_path, monkeypatch):

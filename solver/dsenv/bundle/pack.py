@@ -18,6 +18,7 @@ from dsenv.install.package_source import PackageSource, downloading, missing_fil
 from dsenv.lock.locate import Download, downloaded_files
 from dsenv.lock.model import DirectPackage, Lock
 from dsenv.lock.write import dump_lock
+from dsenv.project.folders import all_files, project_files
 from dsenv.project.root import top_of
 from dsenv.util.files import cache_dir, file_digest, replacing
 from dsenv.util.progress import Progress
@@ -115,7 +116,7 @@ def _pack_sources(
                 progress.warn(
                     f"{package.name} asks git for its version, and its history is not packed. Lock its wheel."
                 )
-            names = trees.all_files(path) if package.git else trees.project_files(path)
+            names = all_files(path) if package.git else project_files(path)
             packed = scratch / f"source-{package.name}"
             trees.pack_tree(path, [name for name in names if path / name != output.resolve()], packed)
             path = packed
@@ -134,7 +135,7 @@ def _pack_program(lock: Lock, source: PackageSource, scratch: Path, progress: Pr
     folder = scratch / "program"
     with progress.step("Putting dsenv itself together"):
         assemble(folder, lock, source.downloads)
-        trees.pack_tree(folder, trees.all_files(folder), scratch / PROGRAM, "dsenv-bundled/")
+        trees.pack_tree(folder, all_files(folder), scratch / PROGRAM, "dsenv-bundled/")
     return scratch / PROGRAM
 
 

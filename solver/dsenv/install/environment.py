@@ -11,11 +11,10 @@ from typing import Literal
 
 from dsenv.install.launch import launcher
 from dsenv.runtime.hook import GENERATIONS
-from dsenv.util.files import expand_home, remove, write_atomically
+from dsenv.util.files import MARKER, expand_home, remove, write_atomically
 from dsenv.util.schema import Element
 
 FORMAT = 2  # a folder of generations. In format 1, the packages lie in the folder itself.
-MARKER = ".dsenv-state"  # whatever folder holds it may be emptied, so it has a name that no user would choose
 
 
 @dataclass(frozen=True)

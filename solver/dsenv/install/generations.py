@@ -19,12 +19,12 @@ from pathlib import Path
 from dsenv.errors import InputError, NoFitError
 from dsenv.install import jobs
 from dsenv.install.build_settings import read_settings
-from dsenv.install.environment import MARKER, Environment
+from dsenv.install.environment import Environment
 from dsenv.install.swap import discard, recover, swap
 from dsenv.model.arguments import as_path
 from dsenv.runtime.hook import GENERATIONS
 from dsenv.util.file_locks import exclusive_lock_on_all_nodes
-from dsenv.util.files import remove
+from dsenv.util.files import MARKER, remove
 from dsenv.util.log import log
 from dsenv.util.progress import Progress
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from dsenv.errors import InputError, surroundings_error
 
 PACKAGE = Path(__file__).parents[1]
+MARKER = ".dsenv-state"  # whatever folder holds it may be emptied, so it has a name that no user would choose
 _CHUNK = 1 << 18  # fits the CPU's cache
 
 
