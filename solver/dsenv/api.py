@@ -127,6 +127,7 @@ def create(
     smoke: bool = True,
     ignore_gpu: bool = False,
     cuda_home: PathLike | None = None,
+    layer: str | None = None,
     table: PathLike | None = None,
     site: Site | None = None,
     progress: Progress = SILENT,
@@ -134,7 +135,7 @@ def create(
     """Install the lock at `prefix` and run the smoke build. A failed smoke build is a report, not an exception.
 
     Of several environments, that is `env`, or the one that is at `prefix`, or the one that fits this machine. With
-    `bundle`, the lock and every file come from there.
+    `bundle`, the lock and every file come from there. `layer` is for the recipes of container images.
     """
     from dsenv.install.create import Creator
     from dsenv.install.generations import Generations
@@ -147,6 +148,10 @@ def create(
     with _lock_and_source(context, lock, pick, bundle) as (opened, source):
         lock_file = "" if bundle else _lock_file(lock)
         creator = Creator(context, opened, source, _absolute(cuda_home), smoke, ignore_gpu, lock_file)
+        if layer:
+            from dsenv.install.layers import create_layer
+
+            return diagnosed(context, create_layer(creator, generations, layer))
         return diagnosed(context, creator.create(generations))
 
 
@@ -267,16 +272,33 @@ def check(
 
 
 def export(
-    lock: Lock | PathLike, format: str, *, env: str | None = None, site: Site | None = None, progress: Progress = SILENT
+    lock: Lock | PathLike,
+    format: str,
+    *,
+    env: str | None = None,
+    output: PathLike | None = None,
+    base_image: str = "",
+    site: Site | None = None,
+    progress: Progress = SILENT,
 ) -> str:
-    """Return the lock in another tool's format."""
+    """Return the lock in another tool's format. With `output`, also write it there, with all that a recipe needs."""
     from dsenv.export.exporter import Exporter
+    from dsenv.util.files import write_atomically
 
     lock = _lock_or_path(lock)
     opened, base = _opened(lock, env)
     context = with_addresses_of(opened, base, _context(None, progress, site))
-    name = Path(lock).name if isinstance(lock, str | Path) else DEFAULT_LOCK
-    return Exporter(context, opened, name).export(as_text("format", format))
+    file = Path(lock) if isinstance(lock, str | Path) else None
+    path = Path(as_path("output", output)) if output else None
+    if path and file and path.resolve() == file.resolve():
+        raise InputError("bad-request", f"Writing to {path} would overwrite the lock itself.")
+    is_file = file is not None and (base / file.name).is_file()
+    name = file.name if file else DEFAULT_LOCK
+    exporter = Exporter(context, opened, name, base, is_file, path, as_text("base_image", base_image))
+    text = exporter.export(as_text("format", format))
+    if path:
+        write_atomically(path, text)
+    return text
 
 
 def doctor(

@@ -9,6 +9,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from dsenv.errors import surroundings_error
+from dsenv.export.own_wheel import own_files
 from dsenv.fetch.conda_install import install_from_conda_forge
 from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.uv import install_into
@@ -19,7 +20,6 @@ from dsenv.model.wheel_tags import uv_platform
 from dsenv.resolve.pypi import PypiResolver
 from dsenv.resolve.uv_compile import Query
 from dsenv.stack.toolchain import python_spec
-from dsenv.util.files import PACKAGE, data_file
 from dsenv.util.threads import in_parallel
 
 _OLDEST_PYTHON = Version("3.10")
@@ -35,12 +35,9 @@ def assemble(root: Path, lock: Lock, downloads: DownloadCache) -> None:
     packages = root / f"python/lib/python{python}/site-packages"
     _add_python(root / "python", python, lock, downloads)
     _add_dependencies(packages, python, lock, downloads)
-    skipped = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(PACKAGE, packages / "dsenv", ignore=skipped)
-    shutil.copytree(data_file("compat.toml").parent, packages / "dsenv/data", dirs_exist_ok=True)
-    info = packages / f"dsenv-{metadata.version('dsenv')}.dist-info"
-    info.mkdir()
-    (info / "METADATA").write_text(metadata.distribution("dsenv").read_text("METADATA") or "", encoding="utf-8")
+    for name, content in own_files().items():
+        (packages / name).parent.mkdir(parents=True, exist_ok=True)
+        (packages / name).write_bytes(content)
     (root / "dsenv").write_text(_LAUNCHER)
     (root / "dsenv").chmod(0o755)
 

@@ -41,6 +41,11 @@ def _show(report: Report, as_json: bool) -> int:
 @options.smoke
 @options.ignore_gpu
 @options.cuda_home_here
+@click.option(
+    "--layer",
+    type=click.Choice(["packages", "code"]),
+    help="For a container recipe: install all but the local folders, or then add those.",
+)
 @options.site
 @options.table
 @options.as_json
@@ -52,6 +57,7 @@ def create(
     smoke: bool,
     ignore_gpu: bool,
     cuda_home: str | None,
+    layer: str | None,
     site: Site,
     table: str | None,
     as_json: bool,
@@ -74,6 +80,7 @@ def create(
         smoke=smoke,
         ignore_gpu=ignore_gpu,
         cuda_home=cuda_home,
+        layer=layer,
         table=table,
         site=site,
         progress=Terminal(),

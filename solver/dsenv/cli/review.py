@@ -106,8 +106,9 @@ def diff(old: str, new: str, markdown: bool, env: str | None, table: str | None,
 @options.env
 @click.option("-f", "--format", "name", type=click.Choice(list(FORMATS)), required=True)
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write here, not to stdout.")
+@click.option("--base-image", metavar="IMAGE", default="", help="The image that a container recipe starts from.")
 @options.site
-def export(lock: str, env: str | None, name: str, output: Path | None, site: Site) -> None:
+def export(lock: str, env: str | None, name: str, output: Path | None, base_image: str, site: Site) -> None:
     """Write LOCK in another tool's format, with this site's addresses and no credentials.
 
     \b
@@ -116,12 +117,9 @@ def export(lock: str, env: str | None, name: str, output: Path | None, site: Sit
       dsenv export --format dockerfile -o Dockerfile
     """
     from dsenv import api
-    from dsenv.util.files import write_atomically
 
     if output and output.resolve() == Path(lock).resolve():
         raise click.UsageError(f"-o {output} would overwrite the lock itself.")
-    text = api.export(lock, name, env=env, site=site, progress=Terminal())
-    if output:
-        write_atomically(output, text)
-    else:
+    text = api.export(lock, name, env=env, output=output, base_image=base_image, site=site, progress=Terminal())
+    if not output:
         click.echo(text, nl=False)

@@ -6,6 +6,7 @@ import importlib
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from dsenv.context import Context
 from dsenv.errors import InputError, NoFitError
@@ -25,11 +26,17 @@ class Exporter:
     context: Context
     lock: Lock
     lock_name: str  # the lock's file name
+    base: Path = Path()  # where its paths start
+    is_file: bool = False  # whether it lies there under that name
+    output: Path | None = None  # where the export will be written
+    base_image: str = ""
 
     def export(self, format_name: str) -> str:
         if format_name not in FORMATS:
             raise InputError("unknown-format", f"There is no format {format_name!r}.", f"Known: {', '.join(FORMATS)}.")
         module, function = FORMATS[format_name]
+        if self.base_image and module != "containers":
+            raise InputError("bad-request", "--base-image is only for the formats dockerfile and apptainer.")
         text: str = getattr(importlib.import_module(f"dsenv.export.{module}"), function)(self)
         if variables := sorted(set(re.findall(rf"{VARIABLE}/", text))):
             self.warn(f"Addresses have variables in place of their secrets. Set or replace {', '.join(variables)}.")

@@ -143,7 +143,8 @@ def _read_variables() -> Site:
         releases_url=_first_set("DSENV_RELEASES_URL"),
         find_links=tuple(_first_set("DSENV_FIND_LINKS").split()),
         channel_alias=_first_set("DSENV_CHANNEL_ALIAS", "CONDA_CHANNEL_ALIAS", "MAMBA_CHANNEL_ALIAS"),
-        channels=_channels_by_name(_first_set("CONDA_CHANNELS", "MAMBA_CHANNELS").split(",")),
+        channels=_channels_by_name(_first_set("CONDA_CHANNELS", "MAMBA_CHANNELS").split(","))
+        | named_urls(_first_set("DSENV_CHANNEL_URL").split()),
         cert=_first_set("PIP_CERT")
         or _bundle_in(_first_set("CONDA_SSL_VERIFY", "MAMBA_SSL_VERIFY"))
         or _first_set("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"),

@@ -8,7 +8,8 @@ import os
 import shutil
 from pathlib import Path
 
-from dsenv.install.environment import MARKER, Environment
+from dsenv.install.environment import Environment
+from dsenv.util.files import MARKER
 from dsenv.util.threads import check_stopped, cores, in_parallel
 
 _LARGEST_SCRIPT = 1 << 20

@@ -66,7 +66,7 @@ class Creator:
                 intact = current if current and self._is_intact(current) else None
                 if intact and self._is_from_this_lock(intact):
                     log.debug("decided: the environment is already what the lock says")
-                    report = self._prove(intact)
+                    report = self.prove(intact)
                     if not report.failed:
                         self._put_to_use(generations, intact, commit)
                     return report
@@ -158,7 +158,7 @@ class Creator:
             if is_first and not commit:  # it can then be looked into, whatever becomes of its proof
                 new.note_project(self.source.base)
                 self._put_to_use(generations, new, None)
-            report = self._prove(new, earlier)
+            report = self.prove(new, earlier)
             if report.failed:
                 return replace(report, kept_previous=not is_first)
             self._put_to_use(generations, new, commit)
@@ -171,7 +171,8 @@ class Creator:
         if chosen != generations.current:
             generations.switch_to(chosen, self.context.progress)
 
-    def _prove(self, environment: Environment, earlier: Earlier | None = None) -> Report:
+    def prove(self, environment: Environment, earlier: Earlier | None = None) -> Report:
+        """Run the whole proof, unless `smoke` is off, and note the result."""
         report = Report(prefix=environment.home, stack=self.lock.stack)
         if self.smoke:
             with scratch_folder() as scratch:

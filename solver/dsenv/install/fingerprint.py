@@ -6,8 +6,8 @@ import contextlib
 import os
 
 from dsenv.errors import SurroundingsError
-from dsenv.install.environment import MARKER, Environment
-from dsenv.util.files import text_digest, write_atomically
+from dsenv.install.environment import Environment
+from dsenv.util.files import MARKER, text_digest, write_atomically
 
 
 def note(environment: Environment) -> None:

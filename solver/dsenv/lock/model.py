@@ -172,6 +172,11 @@ class Lock:
 Locks = dict[str, Lock]  # all of one file, by name. The name is "" in a file that names no environments.
 
 
+def own_folders(lock: Lock) -> list[DirectPackage]:
+    """Return the packages in local folders, whose content the lock does not cover. A fork of DeepSpeed is none."""
+    return [one for one in lock.direct if one.path and not one.sha256 and one.name != "deepspeed"]
+
+
 def is_private(source: str) -> bool:
     """Return whether an index or a channel is the user's own choice, and none that dsenv picks for a stack."""
     return source not in (PYPI, "conda-forge") and not source.startswith(
