@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-real test-cluster test-faults test-compiled test-peers lint bench refresh matrix projects clean
+.PHONY: demo test test-real test-cluster test-job test-containers test-toolkits test-faults test-compiled test-peers lint bench refresh matrix projects clean
 
 # Solve, create and prove an environment in build/demo: for this machine's GPU, or else for an example one.
 demo: .venv/installed
@@ -26,6 +26,18 @@ test-real: .venv/installed-dev
 # Real Slurm, sshd, network namespaces and full disks. It needs root, and the Debian packages that .ci/run names.
 test-cluster: .venv/installed-dev
 	$(BIN)/pytest -m cluster -n 2 --dist loadfile --durations=8
+
+# From a login node, over an air gap, to a job in real Slurm. It needs what test-cluster does. Not part of CI.
+test-job: .venv/installed-dev
+	$(BIN)/pytest -m job --durations=8
+
+# Build both container recipes, and train in each image. It needs root, buildah and debootstrap. Not part of CI.
+test-containers: .venv/installed-dev
+	$(BIN)/pytest -m containers --durations=0
+
+# Real toolkits in Debian's layout, conda's and that of PyPI's wheels. It needs root. Not part of CI.
+test-toolkits: .venv/installed-dev
+	$(BIN)/pytest -m toolkits --durations=0
 
 # Real faults in a real environment, for the doctor. Not part of CI.
 test-faults: .venv/installed-dev

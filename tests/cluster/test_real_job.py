@@ -13,7 +13,7 @@ import pytest
 from tests.support.commands import SAMPLES, cli, cli_json, hide_real_gpu, run, write
 from tests.support.daemons import free_ports, wait_until
 
-pytestmark = [pytest.mark.cluster, pytest.mark.registries]
+pytestmark = [pytest.mark.job, pytest.mark.registries]
 
 STEP = """
 import json, os, torch

@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 import dsenv
-from dsenv.install.environment import MARKER, Environment
+from dsenv.install.environment import Environment
 from dsenv.install.generations import Generations
+from dsenv.util.files import MARKER
 from tests.support.commands import DSENV, cli, plain_version, run, write
 from tests.support.packages import Index
 from tests.support.registry import PYTHON

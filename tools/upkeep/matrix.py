@@ -41,8 +41,8 @@ from tools.upkeep.boundaries import BoundaryFinder, read_boundaries
 
 KINDS = ("stack", "forbidden")
 _KEYS = (
-    "gpu", "driver", "glibc", "requirements", "cuda", "gxx", "python", "ops", "site-toolkit", "project", "without",
-    "fails",
+    "gpu", "driver", "glibc", "requirements", "cuda", "gxx", "python", "ops", "site-toolkit", "project", "leads-to",
+    "without", "fails",
 )  # fmt: skip
 _HEADER = "# Written by `make matrix` from real builds. Do not edit.\n"
 
@@ -97,6 +97,7 @@ def read_entries(path: Path, table: Table, cuda_11: str = "/opt/cuda-11.8") -> I
             )
             request = Request(
                 requirements=(*row["requirements"].texts(), *project),
+                constraints=row["leads-to"].texts(),
                 ops=row["ops"].texts(),
                 cuda=row["cuda"].text(""),
                 gxx=row["gxx"].text(""),
@@ -207,7 +208,8 @@ def _lock(context: Context, entry: Entry, base: Path) -> Lock:
     request = entry.problem.request
     if not entry.project:
         return Locker(context, entry.problem).lock(Inputs(request, request, base))
-    lock = solve_lock(context, entry.problem.target, request, base, None, NO_FIXES, KeptSources())
+    unsteered = replace(request, constraints=())
+    lock = solve_lock(context, entry.problem.target, unsteered, base, None, NO_FIXES, KeptSources())
     if not part_versions(lock.stack).items() <= entry.facts().items():
         raise NoFitError("other-stack", f"Its packages lead to another stack: {part_versions(lock.stack)}.")
     return lock

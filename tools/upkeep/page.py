@@ -64,7 +64,13 @@ def builds_page(builds: dict[str, Any]) -> str:
         if "site-toolkit" not in record
     ]
     on_cuda_11 = [
-        [*_parts(record), record["project"], _result(record), "; ".join(record.get("checks", ())), record["date"]]
+        [
+            *_parts(record),
+            record.get("project", ""),
+            _result(record),
+            "; ".join(record.get("checks", ())),
+            record["date"],
+        ]
         for record in records
         if "site-toolkit" in record
     ]
