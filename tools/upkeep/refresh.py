@@ -23,6 +23,7 @@ MARK = "# ==== Everything below is written by `make refresh`. ====\n"
 OLDEST_TORCH = Version("1.12")
 OLDEST_DEEPSPEED = Version("0.6.5")
 OLDEST_EXTENSION = Version("1")
+OLDEST_DAY = "2022-01-01"
 T = TypeVar("T")
 
 
@@ -58,8 +59,20 @@ def refresh(path: Path, reader: ReleaseReader, progress: Progress, *, write: boo
     for name in shipped_rows()["extension"]:
         sdists = {key: file for key, file in reader.sdists(name).items() if key >= OLDEST_EXTENSION}
         after += section(f"sdist.{name}", known.get("sdist", {}).get(name, {}), sdists, reader.extension_row)
+    after += _released(reader, progress)
 
     parse_table(shipped_rows() | parse_toml(after, str(path), "bad-table"), f"the refreshed {path}")
     if write and after != before:
         write_atomically(path, after)
     return "".join(difflib.unified_diff(before.splitlines(True), after.splitlines(True), str(path), str(path), n=0))
+
+
+def _released(reader: ReleaseReader, progress: Progress) -> str:
+    names = shipped_rows()["dated"]["packages"].split()
+    with progress.step("Reading the days of release"):
+        all_days = in_parallel(reader.series_days, names)
+    lines = ["\n[released]\n"]
+    for name, days in zip(names, all_days, strict=True):
+        recent = " ".join(f"{series}:{day}" for series, day in days.items() if day >= OLDEST_DAY)
+        lines.append(f'{name} = "{recent}"\n')
+    return "".join(lines)

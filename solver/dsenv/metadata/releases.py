@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import tempfile
 from pathlib import Path
 
@@ -36,6 +37,15 @@ class ReleaseReader:
 
     def sdists(self, package: str) -> dict[Version, IndexFile]:
         return sdists_by_version(project_files(self.downloads.http, self.site.index(PYPI), package))
+
+    def series_days(self, package: str) -> dict[Version, str]:
+        """Return the day on which each series of a package, such as 4.46, had its first final release."""
+        days: dict[Version, str] = {}
+        for file in project_files(self.downloads.http, self.site.index(PYPI), package):
+            if (found := re.search(r"-(\d+\.\d+)(\.\d+)*(-|\.tar\.gz)", file.name)) and file.uploaded:
+                series = Version(found[1])
+                days[series] = min(days.get(series, file.uploaded), file.uploaded)
+        return dict(sorted(days.items()))
 
     def deepspeed_row(self, sdist: IndexFile) -> dict[str, object]:
         return _with_day(deepspeed_sdist.read_row(deepspeed_sdist.read_sources(self._fetch(sdist))), sdist)

@@ -28,6 +28,7 @@ class PackageRule:
     source: str
     without_gpu: bool = False  # it applies only to a target that has no GPU
     precaution: bool = False  # breaking it fails only for some uses
+    only_for: str = ""  # the work that fails, where that is not every import or training run
 
     def unmet(self, versions: Versions, *, has_gpu: bool) -> list[str]:
         """Return the names in `needs` that break the rule."""
@@ -56,7 +57,7 @@ def is_within(version: Version, wanted: SpecifierSet) -> bool:
 
 
 def read_package_rule(key: Element, row: Element) -> PackageRule:
-    row.only("when", "needs", "reason", "source", "without-gpu", "precaution")
+    row.only("when", "needs", "reason", "source", "without-gpu", "precaution", "only-for")
     if not row["when"].items() or not row["needs"].items():
         row.fail("must have both `when` and `needs`")
     return PackageRule(
@@ -67,6 +68,7 @@ def read_package_rule(key: Element, row: Element) -> PackageRule:
         source=row["source"].text(),
         without_gpu=row["without-gpu"].flag(),
         precaution=row["precaution"].flag(),
+        only_for=row["only-for"].text(""),
     )
 
 

@@ -13,7 +13,19 @@ from packaging.version import Version
 from dsenv.table.package_rules import PackageRule, read_package_rule
 from dsenv.util.schema import Element
 
-SECTIONS = ("backend", "imports", "lazy", "module", "mention", "removed-in-python", "name", "extras", "package-rule")
+SECTIONS = (
+    "backend",
+    "imports",
+    "lazy",
+    "module",
+    "mention",
+    "removed-in-python",
+    "name",
+    "extras",
+    "package-rule",
+    "dated",
+    "released",
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +57,7 @@ class PackageRows:
     names: Mapping[str, Requirement]  # by dotted name: the releases that have it
     extras: Extras
     rules: tuple[PackageRule, ...]
+    released: Mapping[str, Mapping[Version, str]]  # by package: the day on which each series began
 
 
 def read_package_rows(root: Element) -> PackageRows:
@@ -58,6 +71,7 @@ def read_package_rows(root: Element) -> PackageRows:
         names={key.text(): row.parse(_requirement) for key, row in root["name"].items()},
         extras=_extras(root["extras"].only("floors", "caps", "stale-caps")),
         rules=tuple(read_package_rule(key, row) for key, row in root["package-rule"].items()),
+        released={key.text(): dict(row.words(_series_and_day)) for key, row in root["released"].items()},
     )
 
 
@@ -78,3 +92,8 @@ def _requirement(text: str) -> Requirement:
     requirement = Requirement(text)
     requirement.name = canonicalize_name(requirement.name)
     return requirement
+
+
+def _series_and_day(text: str) -> tuple[Version, str]:
+    series, _, day = text.partition(":")
+    return Version(series), day
