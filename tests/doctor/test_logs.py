@@ -12,7 +12,7 @@ import pytest
 
 import dsenv
 from dsenv.doctor.logs.patterns import whole_words
-from dsenv.doctor.logs.signatures import known_patterns
+from dsenv.doctor.logs.signatures import NO_CAUSES, known_patterns
 from dsenv.util.text import parse_toml
 from tests.support.commands import ROOT, cli, cli_json, write
 
@@ -54,8 +54,18 @@ MANGLED = {
 def test_every_case_gets_its_cause_first(way):
     for name, (text, case) in CASES.items():
         found = errors(MANGLED[way](text))
-        assert (found or ["none"])[0] == case["cause"], name
+        assert (found or ["none"])[0] == ("none" if case.get("missed") else case["cause"]), name
         assert set(found) <= {case["cause"], *case["also_ok"]}, name
+
+
+def test_each_finding_names_what_its_case_asks_for():
+    for name, (text, case) in CASES.items():
+        if case.get("missed"):
+            assert findings(text)[0].severity == "warning", name
+            continue
+        for word in case.get("must_mention", ()):
+            first = findings(text)[0]
+            assert word in f"{first.message} {first.fix}".lower(), name
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name.startswith("founding")])
@@ -100,7 +110,7 @@ nvcc version ..................... {nvcc}
         ("deepspeed==0.13.1\n - numpy==2.1.0\n + numpy==1.26.4\n", []),
         ("torch==2.1.0+cu121\n| NVIDIA-SMI 470.82.01  Driver Version: 470.82.01  CUDA Version: 12.2 |\n", []),
         ("bash: nvcc: command not found\nTime to load cpu_adam op: 2.1 seconds\n", []),
-        ('  File "/e/site-packages/timm/x.py", line 1, in <module>\nModuleNotFoundError: No module named \'torch._six\'\n', []),
+        ('  File "/e/site-packages/timm/x.py", line 1, in <module>\nModuleNotFoundError: No module named \'torch._six\'\n', ["package-clash"]),
         ("#error C++17 or later compatible compiler is required\n#error too old version of GCC\n", ["gcc-too-old"]),
         ("torch==2.4.0+cu121\nGPU 0: NVIDIA A100\nCUDA error: no kernel image is available\n", ["stale-extension-cache"]),
         ("torch==2.1.0+cpu\nRuntimeError: Error building extension 'fused_adam'\n", ["torch-cpu-only"]),
@@ -133,7 +143,9 @@ def test_the_data_is_whole(table):
     codes = {signature.code for _, signature in entries} | {
         row.code for row in (*table.rules, *table.caps, *table.defects)
     }
-    assert codes - {"", "symptom", "unrelated", "built"} == known.codes.keys()
+    assert codes - {"", *NO_CAUSES} <= known.codes.keys()
+    rules = {rule.name for rule in (*table.packages.rules, *table.cautions)}
+    assert {signature.rule for _, signature in entries} <= {"", *rules}
     assert all(re.compile(pattern) and "_" not in pattern for pattern, _ in entries)
     assert whole_words(r"cannot find -l(?:curand|cudart) a\w+ (?:long|longer)word") == {b"cannot", b"find"}
 

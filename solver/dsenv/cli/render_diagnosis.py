@@ -27,11 +27,15 @@ def text_lines(diagnosis: Diagnosis) -> Iterator[str]:
     for finding in diagnosis.findings:
         yield from finding_lines(finding)
         yield ""
-    if all(finding.severity == "note" for finding in diagnosis.findings):
+    if not _has_faults(diagnosis):
         yield "No fault of the toolchain was found."
     if diagnosis.known:
         yield "Known:"
         yield from columns([(name, printable(value)) for name, value in diagnosis.known.items()])
+
+
+def _has_faults(diagnosis: Diagnosis) -> bool:
+    return any(finding.severity != "note" for finding in diagnosis.findings)
 
 
 def markdown(diagnosis: Diagnosis) -> str:
@@ -39,7 +43,7 @@ def markdown(diagnosis: Diagnosis) -> str:
     body = _without_secrets(_without_user_names(click.unstyle("\n".join(text_lines(diagnosis)))))
     longest_run = max(map(len, re.findall(r"`+", body)), default=0)
     fence = "`" * max(3, longest_run + 1)
-    cause = f"`{diagnosis.findings[0].code}`" if diagnosis.has_error else "no fault found"
+    cause = f"`{diagnosis.findings[0].code}`" if _has_faults(diagnosis) else "no fault found"
     return f"### dsenv doctor: {cause}\n\n{fence}text\n{body}\n{fence}"
 
 

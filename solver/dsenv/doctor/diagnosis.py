@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from dsenv.context import Context
-from dsenv.doctor.evidence import Evidence
+from dsenv.doctor.evidence import Evidence, PackageFinding, has_error
 from dsenv.doctor.facts import Facts
-from dsenv.doctor.findings import has_error, weigh
+from dsenv.doctor.findings import weigh
+from dsenv.doctor.logs.signatures import known_patterns
 from dsenv.doctor.read_log import read_log, read_output
 from dsenv.doctor.remedy import Remedy, nearest_stack
+from dsenv.doctor.requirements import is_mended_by_solve
 from dsenv.errors import InputError
 from dsenv.model.finding import Finding
 from dsenv.model.machine import Target
@@ -46,7 +49,8 @@ class Diagnosis:
         return has_error(self.findings)
 
     def to_json(self) -> dict[str, Any]:
-        command = self.remedy.command if self.remedy else None
+        is_offered = self.remedy and (not self.has_error or self.remedy.command in self.findings[0].fix)
+        command = self.remedy.command if self.remedy and is_offered else None
         return {"findings": [asdict(finding) for finding in self.findings], "known": self.known, "solve": command}
 
 
@@ -67,20 +71,20 @@ def diagnose(
     elif target:
         evidence.facts.state_machines(target)
 
-    findings = weigh(evidence)
-    faults = [finding.code for finding in findings if finding.severity != "note"]
-    remedy = nearest_stack(evidence.facts, faults, target) if faults or environment else None
-    if remedy and faults:
-        first = next(index for index, finding in enumerate(findings) if finding.severity != "note")
-        findings[first] = _with_remedy(findings[first], remedy)
-    return Diagnosis(tuple(findings), _known(evidence.facts), remedy, environment)
+    findings, facts = weigh(evidence), evidence.facts
+    faults = [finding for finding in findings if finding.severity != "note"]
+    remedy = nearest_stack(facts, faults, target) if faults or environment else None
+    if faults:
+        findings[0] = _with_cures(findings[0], facts, remedy, environment)
+    concerned = [name for one in findings if isinstance(one, PackageFinding) for name in one.packages]
+    return Diagnosis(tuple(map(_plain, findings)), _known(facts, concerned), remedy, environment)
 
 
 def diagnose_output(table: Table, output: str) -> tuple[Finding, ...]:
     """Return the findings in what a failed smoke build printed."""
     evidence = Evidence(Facts(table))
     read_output(evidence, output, with_facts=True)
-    return tuple(weigh(evidence))
+    return tuple(map(_plain, weigh(evidence)))
 
 
 def _read_log_file(evidence: Evidence, path: str | Path) -> None:
@@ -91,17 +95,32 @@ def _read_log_file(evidence: Evidence, path: str | Path) -> None:
         raise InputError("file-not-found", f"Cannot read the log {path}: {error.strerror}.") from error
 
 
-def _with_remedy(finding: Finding, remedy: Remedy) -> Finding:
+def _plain(finding: Finding) -> Finding:
+    return Finding(finding.code, finding.severity, finding.message, finding.evidence, finding.fix)
+
+
+def _with_cures(finding: Finding, facts: Facts, remedy: Remedy | None, environment: LiveEnvironment | None) -> Finding:
+    """Add what dsenv can do to the fix: the smallest cure first."""
+    described = known_patterns().codes.get(finding.code)
+    if facts.platform == "windows" and described and described.on_windows:
+        return replace(finding, fix=described.on_windows)
+    if not remedy or not is_mended_by_solve(facts, finding):
+        return finding
     lines = [finding.fix] if finding.fix else []
-    if remedy.changes:
+    is_of_toolchain = finding.code == "cause-not-shown" or (described and described.cure == "attach")
+    if is_of_toolchain and remedy.keeps_packages and not (environment and environment.is_dsenvs):
+        python = shlex.quote(str(environment.python)) if environment else "python"
+        lines.insert(0, f"Give it a toolchain that fits, with its packages untouched: dsenv attach --python {python}")
+        lines[1:2] = [f"By hand: {line}" if described else line for line in lines[1:2]]
+    if remedy.changes and not isinstance(finding, PackageFinding):
         lines.append(f"With the rest as it is, this fits: {' and '.join(remedy.changes)}.")
     lines.append(f"Or a whole environment that fits: {remedy.command}")
     return replace(finding, fix="\n".join(lines))
 
 
-def _known(facts: Facts) -> dict[str, str]:
+def _known(facts: Facts, packages: list[str]) -> dict[str, str]:
     known = {}
-    for name, title in _TITLES.items():
+    for name, title in (_TITLES | {name: name for name in packages if name not in _TITLES}).items():
         if fact := facts.known.get(name):
             known[title] = fact.shown or fact.value
     if facts.gpus:

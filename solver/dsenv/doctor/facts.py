@@ -13,6 +13,7 @@ from dsenv.table.model import Table
 # Of two statements of one fact, that with the lower rank counts. A pattern in signatures.toml has its position as rank.
 OBSERVED = -1  # seen in the environment itself
 LISTED = 100  # a listing says what is installed, which is less than what a build says that it used
+TYPED = 150
 NO_CUDA = "none"  # the value of `torch_cuda` for a CPU build
 _MOST_GPUS = 16
 
@@ -49,10 +50,25 @@ class Facts:
             self.state("torch_cuda", NO_CUDA if value == "cpu" else f"{value[:-1]}.{value[-1]}", evidence, rank)
         elif name not in self.known or rank < self.known[name].rank:
             self.known[name] = Fact(value, evidence, rank, shown)
+            if name == "torch" and "+rocm" in value:
+                self.state("on_rocm", "yes", evidence)
             if name == "torch" and (variant := re.search(r"\+(?:cu(\d{3})|(cpu))", value)):
                 self.state("torch_variant", variant[1] or variant[2], evidence, rank)
 
+    @property
+    def platform(self) -> str:
+        """One of conda's names for Linux, or "windows", "macos" or "rocm". Without a word on it, it is linux-64."""
+        found = [name for name in ("windows", "macos", "rocm", "aarch64") if f"on_{name}" in self.known]
+        return found[0].replace("aarch64", "linux-aarch64") if found else "linux-64"
+
+    @property
+    def linux_platform(self) -> str:
+        """The platform whose rows of the table are the nearest."""
+        return self.platform if self.platform.startswith("linux") else "linux-64"
+
     def state_machines(self, target: Target) -> None:
+        if target.platform == "linux-aarch64":
+            self.state("on_aarch64", "yes", target.platform)
         for machine in target.machines:
             self.state("glibc", str(machine.glibc), f"glibc {machine.glibc}")
             if machine.driver:

@@ -5,28 +5,42 @@ What was observed or what a tool said outranks what the versions imply, and that
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from dsenv.doctor.clashes import find_clashes
-from dsenv.doctor.evidence import Evidence, known_finding
-from dsenv.doctor.facts import LISTED, NO_CUDA, Facts
-from dsenv.doctor.logs.signatures import OP_WAS_BUILT, OUT_OF_MEMORY, SYMPTOM, Signature
-from dsenv.doctor.possibilities import possible_toolkits, possible_torches, torch_cuda
+from dsenv.doctor.evidence import Evidence, PackageFinding, has_error, known_finding
+from dsenv.doctor.facts import NO_CUDA, Facts
+from dsenv.doctor.logs.package_names import PackageNames
+from dsenv.doctor.logs.signatures import FATAL, LOADING, OP_WAS_BUILT, OUT_OF_MEMORY, PAST_THE_LOCK, SYMPTOM, Signature
+from dsenv.doctor.packages.causes import finding_of_failures, finding_of_signature
+from dsenv.doctor.packages.rules import broken_rules
+from dsenv.doctor.possibilities import possible_torches
+from dsenv.doctor.remarks import admissions, remarks
 from dsenv.model.finding import SEVERITIES, Finding, Severity
 from dsenv.table.comparisons import TORCH_HAS_CODE
 from dsenv.util.log import log
 
 _MOST_EVIDENCE_LINES = 6
+_OF_TRAINING = ("training_step", "inner_training_loop", "compute_loss", "backward", "take_model_step")
 
 
 def weigh(evidence: Evidence) -> list[Finding]:
-    findings = _one_for_each_code([*evidence.observed, *_stated_causes(evidence), *_implied_causes(evidence)])
+    names = PackageNames(evidence.facts.table)
+    stated = list(_stated_causes(evidence, names))
+    of_packages = list(filter(None, [finding_of_failures(evidence, names)]))
+    is_explained = has_error([*evidence.observed, *stated, *of_packages])
+    only_warn = is_explained or _versions_worked(evidence) or bool(evidence.quotes_of(OUT_OF_MEMORY))
+    implied = [*_implied_causes(evidence), *broken_rules(evidence, names, only_warn=only_warn)]
+    if has_error(of_packages) and not evidence.is_live:  # the line that shows a fault outranks what versions imply
+        implied = [replace(finding, severity="warning") for finding in implied]
+    findings = _one_for_each_fault([*evidence.observed, *stated, *of_packages, *implied, *evidence.suspected])
     if not has_error(findings):
-        guesses = [*_ambiguous_causes(evidence), *evidence.unexplained]
-        findings = _one_for_each_code([*guesses[:1], *findings])
+        guesses = [*_ambiguous_causes(evidence, names), *evidence.unexplained]
+        findings = _one_for_each_fault([*guesses[:1], *findings])
+    findings = [*admissions(evidence, findings), *findings]
     findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
-    findings += _remarks(evidence, cause_is_known=has_error(findings))
+    findings += remarks(evidence, cause_is_known=has_error(findings))
     for name, fact in evidence.facts.known.items():
         log.debug("decided: %s is %s, from: %s", name, fact.value, fact.evidence)
     for finding in findings:
@@ -34,65 +48,94 @@ def weigh(evidence: Evidence) -> list[Finding]:
     return findings
 
 
-def has_error(findings: Iterable[Finding]) -> bool:
-    return any(finding.severity == "error" for finding in findings)
-
-
-def _a_build_failed(evidence: Evidence) -> bool:
-    return bool(evidence.quotes_of(SYMPTOM))
-
-
 def _matched_causes(evidence: Evidence) -> list[Signature]:
-    causes = [signature for signature in evidence.matches if signature.names_a_cause]
-    if _a_build_failed(evidence):  # then the log did not end in a hang
+    causes = [one for one in evidence.matches if one.names_a_cause and one.on in ("", evidence.facts.platform)]
+    if evidence.has_failed_build:  # then the log did not end in a hang
         return [signature for signature in causes if not signature.last]
     return causes
 
 
 def _did_no_harm(evidence: Evidence, signature: Signature) -> bool:
     """Return whether an op was built after the signature's last line, in a log in which no build failed."""
-    return not _a_build_failed(evidence) and evidence.last_seen(signature.code) < evidence.last_seen(OP_WAS_BUILT)
+    return not evidence.has_failed_build and evidence.last_seen(signature.code) < evidence.last_seen(OP_WAS_BUILT)
 
 
-def _stated_causes(evidence: Evidence) -> Iterator[Finding]:
+def _stated_causes(evidence: Evidence, names: PackageNames) -> Iterator[Finding]:
     causes = _matched_causes(evidence)
     codes = {signature.code for signature in causes}
+    explained_by_rule = set()  # two rules may have one error
     for signature in causes:
-        if not signature.weak and signature.yields_to not in codes:
-            severity: Severity = "warning" if _did_no_harm(evidence, signature) else "error"
-            yield known_finding(signature.code, severity, evidence.matches[signature])
+        quotes = tuple(evidence.matches[signature])
+        if signature.weak or signature.yields_to in codes or (signature.rule and quotes in explained_by_rule):
+            continue
+        if finding := finding_of_signature(evidence, names, signature):
+            explained_by_rule.add(quotes)
+            is_harmless = not isinstance(finding, PackageFinding) and _did_no_harm(evidence, signature)
+            yield replace(finding, severity="warning") if is_harmless else _with_nccl_told_apart(evidence, finding)
+
+
+def _with_nccl_told_apart(evidence: Evidence, finding: Finding) -> Finding:
+    """A wrong NCCL is another wheel's, and not the system's, where two such wheels are listed."""
+    wheels = [fact.evidence for name, fact in evidence.facts.known.items() if name.startswith("nvidia-nccl-")]
+    if finding.code == "cuda-lib-shadowed" and "symbol: nccl" in finding.evidence and len(wheels) > 1:
+        return known_finding("wheels-overwrite", "error", [finding.evidence, *wheels])
+    return finding
 
 
 def _implied_causes(evidence: Evidence) -> Iterator[Finding]:
     """Yield what the versions imply. A precaution is mentioned only if a build did fail."""
-    build_failed = _a_build_failed(evidence)
+    facts = evidence.facts
+    if facts.platform in ("rocm", "macos"):
+        return
+    build_failed = evidence.has_failed_build
     versions_worked = _versions_worked(evidence)
-    for clash in find_clashes(evidence.facts):
+    for clash in find_clashes(facts):
         if clash.is_certain or build_failed:
             severity: Severity = "error" if clash.is_certain and not versions_worked else "warning"
             yield known_finding(clash.code, severity, clash.evidence, clash.sentence)
-    cuda = evidence.facts.known.get("torch_cuda")
-    if build_failed and cuda and cuda.value == NO_CUDA:
-        yield known_finding("torch-cpu-only", "error", [cuda.evidence])
+    python, is_unexplained = facts.version("python"), not all(failure.is_explained for failure in evidence.failures)
+    if python and is_unexplained and python < min(row.version for row in facts.table.pythons):
+        sentence = f"Python {python} is too old for DeepSpeed"
+        yield known_finding("python-too-old", "error", [facts.known["python"].evidence], sentence)
+    cuda = facts.known.get("torch_cuda")
+    without_cuda = cuda if cuda and cuda.value == NO_CUDA else None
+    # pip gives a CPU build only on request. conda's solver falls back to one without a word.
+    by_conda = "torch_from_conda" in facts.known and (
+        without_cuda or (not cuda and facts.known.get("conda_is_cpu_only"))
+    )
+    if by_conda:
+        sentence = "conda has installed its CPU-only build of pytorch"
+        yield known_finding("torch-cpu-only", "warning" if versions_worked else "error", [by_conda.evidence], sentence)
+    elif build_failed and without_cuda:
+        yield known_finding("torch-cpu-only", "error", [without_cuda.evidence])
 
 
 def _versions_worked(evidence: Evidence) -> bool:
-    """Return whether the run got as far as building an op or running out of memory, with nothing else wrong."""
-    got_far = evidence.quotes_of(OP_WAS_BUILT) or evidence.quotes_of(OUT_OF_MEMORY)
-    if _a_build_failed(evidence) or not got_far:
+    """Return whether the run got as far as an op, a training step or a lack of memory, with nothing else wrong."""
+    has_trained = any(frame.function in _OF_TRAINING for failure in evidence.failures for frame in failure.frames)
+    got_far = has_trained or evidence.quotes_of(OP_WAS_BUILT) or evidence.quotes_of(OUT_OF_MEMORY)
+    if evidence.has_failed_build or not got_far:
         return False
     return all(_did_no_harm(evidence, signature) for signature in _matched_causes(evidence))
 
 
-def _ambiguous_causes(evidence: Evidence) -> Iterator[Finding]:
+def _ambiguous_causes(evidence: Evidence, names: PackageNames) -> Iterator[Finding]:
     """Yield what the weak signatures say where the facts allow it. One that the facts narrow down comes first."""
     facts = evidence.facts
     weak = [signature for signature in _matched_causes(evidence) if signature.weak]
     for signature in sorted(weak, key=lambda signature: not signature.when.ranges):
         if _did_no_harm(evidence, signature) or _table_contradicts(facts, signature):
             continue
+        if signature.code == "stale-build-lock" and not _ends_at_the_lock(evidence):
+            continue
         if not signature.when.ranges or any(signature.when.applies({"gpu": seen.gpu}) for seen in facts.gpus.values()):
-            yield known_finding(signature.code, "error", evidence.matches[signature])
+            yield from filter(None, [finding_of_signature(evidence, names, signature)])
+
+
+def _ends_at_the_lock(evidence: Evidence) -> bool:
+    """Return whether an op began to load, and nothing at all came of that."""
+    later = [evidence.last_seen(code) for code in (PAST_THE_LOCK, OP_WAS_BUILT, SYMPTOM, OUT_OF_MEMORY, FATAL)]
+    return not evidence.failures and evidence.last_seen(LOADING) > max(later) and not evidence.quotes_of(OP_WAS_BUILT)
 
 
 def _table_contradicts(facts: Facts, signature: Signature) -> bool:
@@ -104,44 +147,14 @@ def _table_contradicts(facts: Facts, signature: Signature) -> bool:
     return bool(torches and facts.gpus) and all(torch.has_code_for(gpu) for torch in torches for gpu in facts.gpus)
 
 
-def _one_for_each_code(findings: list[Finding]) -> list[Finding]:
-    """Merge the findings of each code into the first. A later one adds its evidence, and can make it an error."""
-    merged: dict[str, Finding] = {}
+def _one_for_each_fault(findings: list[Finding]) -> list[Finding]:
+    """Merge the findings of each fault into the first. A later one adds its evidence, and can make it an error."""
+    merged: dict[object, Finding] = {}
     for finding in findings:
-        first = merged.get(finding.code, finding)
+        packages = finding.packages if isinstance(finding, PackageFinding) and "package" in finding.code else ()
+        key = (finding.code, frozenset(packages))
+        first = merged.get(key, finding)
         lines = list(dict.fromkeys((*first.evidence.splitlines(), *finding.evidence.splitlines())))
         severity = "error" if finding.severity == "error" else first.severity
-        merged[finding.code] = replace(first, severity=severity, evidence="\n".join(lines[:_MOST_EVIDENCE_LINES]))
+        merged[key] = replace(first, severity=severity, evidence="\n".join(lines[:_MOST_EVIDENCE_LINES]))
     return list(merged.values())
-
-
-def _remarks(evidence: Evidence, *, cause_is_known: bool) -> Iterator[Finding]:
-    """Yield what is worth saying that is no cause."""
-    facts = evidence.facts
-    if symptoms := evidence.quotes_of(SYMPTOM):
-        if not cause_is_known:
-            message = "An op failed to build, and nothing here says why."
-            yield Finding("cause-not-shown", "warning", message, "", "\n".join(_next_steps(facts)))
-        message = "These lines are symptoms: any failed build ends in them."
-        yield Finding("symptom", "note", message, "\n".join(map(str, symptoms)), "")
-    if out_of_memory := evidence.quotes_of(OUT_OF_MEMORY):
-        message = "The run ran out of memory, which is no fault of the toolchain."
-        yield Finding("out-of-memory", "note", message, str(out_of_memory[0]), "")
-    banner, nvcc = facts.known.get("banner"), facts.version("nvcc")
-    if banner and nvcc and banner.value != str(nvcc) and not cause_is_known:
-        message = f"nvidia-smi's CUDA {banner.value} is only the newest that the driver runs, not a toolkit."
-        if nvcc == torch_cuda(facts):
-            message += f" nvcc and torch agree on {nvcc}."
-        yield Finding("driver-ceiling", "note", message, banner.evidence, "")
-
-
-def _next_steps(facts: Facts) -> Iterator[str]:
-    yield "Run `dsenv doctor --build` in that environment, or paste the log from the first `FAILED:` line on."
-    if toolkits := possible_toolkits(facts):
-        if "gxx" not in facts.known:
-            yield f"No g++ is listed: nvcc {toolkits[0]} needs g++ {toolkits[0].gxx} or older."
-        if facts.known["nvcc"].rank == LISTED:
-            yield "conda puts CUDA's libraries in lib, and older DeepSpeeds look only in lib64."
-    commands = {"deepspeed": "ds_report", "nvcc": "nvcc --version", "driver": "nvidia-smi"}
-    if missing := [command for name, command in commands.items() if name not in facts.known]:
-        yield f"The output of {' and '.join(missing)} would help too."

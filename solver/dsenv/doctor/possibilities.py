@@ -38,12 +38,12 @@ def possible_torches(facts: Facts) -> list[Torch]:
     A release that the table lacks is taken to be like its nearest.
     """
     release = facts.version("torch")
-    builds = [row for row in facts.table.torches if row.platform == "linux-64"]
+    builds = [row for row in facts.table.torches if row.platform == facts.linux_platform]
     is_stated = "torch_cuda" in facts.known  # as a version, or as "none"
     cuda = facts.version("torch_cuda") if is_stated else _cuda_of_runtime_wheels(facts, builds)
     if not is_stated and not cuda:
         # Without a word on its CUDA, pip's torch is PyPI's build, and conda's may be any.
-        may_be_any = "torch_from_conda" in facts.known
+        may_be_any = "torch_from_conda" in facts.known or facts.platform != "linux-64"
         return [row for row in builds if row.release == release and (may_be_any or row.index == PYPI)]
 
     builds = [row for row in builds if row.cuda == cuda]

@@ -8,14 +8,17 @@ from collections import deque
 from typing import BinaryIO
 
 from dsenv.doctor.evidence import Evidence, Quote
-from dsenv.doctor.logs.lines import Line, interesting_lines
-from dsenv.doctor.logs.listings import ROW_WORDS, read_row
-from dsenv.doctor.logs.signatures import Signature, known_patterns
+from dsenv.doctor.logs.lines import Line, interesting_lines, words_of
+from dsenv.doctor.logs.listings import ROW_WORDS, ListingReader
+from dsenv.doctor.logs.package_names import PackageNames
+from dsenv.doctor.logs.signatures import OUT_OF_MEMORY, SYMPTOM, Signature, known_patterns
+from dsenv.doctor.logs.tracebacks import WORD_SETS, Failure, TracebackReader
 from dsenv.masking import redact
 
 _ADVICE_REACH = 15  # how many lines belong to advice that ends in a colon
 _CONTEXT = 8  # how many lines back a signature's `after` looks
 _WIDEST_QUOTE = 320
+_WIDEST_LISTING = 3000
 
 
 def read_log(evidence: Evidence, stream: BinaryIO, origin: str) -> None:
@@ -33,21 +36,27 @@ def _read(evidence: Evidence, stream: BinaryIO, origin: str, *, numbered: bool, 
     patterns = known_patterns()
     recent: deque[Line] = deque(maxlen=_CONTEXT)
     advice_until = 0
-    for line in interesting_lines(stream, origin, patterns.word_sets(ROW_WORDS)):
+    names = PackageNames(evidence.facts.table)
+    listings, tracebacks = ListingReader(evidence.facts, names), TracebackReader(evidence.failures)
+    word_sets = [frozenset(words_of(text).split()) for text in (*WORD_SETS, *names.spellings())]
+    for line in interesting_lines(stream, origin, [*patterns.word_sets(ROW_WORDS), *word_sets]):
         starts_advice = bool(patterns.advice.match(line.folded))
         if _introduces_a_block(line):
             advice_until = line.number + _ADVICE_REACH if starts_advice else 0
         # What a commenter suggests is no fact about the environment that failed.
         if not starts_advice and line.number > advice_until:
             quote = Quote(_shortened(line), line.number if numbered else None)
-            _read_signatures(evidence, line, quote, recent)
+            failure = None if line.last else tracebacks.read(line, str(quote))
+            _read_signatures(evidence, line, quote, recent, failure)
             if with_facts:
                 _read_facts(evidence, line, str(quote))
+            if with_facts and len(line.text) < _WIDEST_LISTING and not (failure and failure.quote == str(quote)):
+                listings.read(line.folded, str(quote))
         recent.append(line)
 
 
 def _introduces_a_block(line: Line) -> bool:
-    return line.folded.endswith(":") and line.text[:1].isupper() and not line.folded.startswith("traceback")
+    return line.folded.endswith(":") and line.text[:1].isupper() and not re.match(r"traceback|\S*error:", line.folded)
 
 
 def _shortened(line: Line) -> str:
@@ -55,11 +64,17 @@ def _shortened(line: Line) -> str:
     return text if len(text) <= _WIDEST_QUOTE else f"{text[:120]} ... {text[-190:]}"
 
 
-def _read_signatures(evidence: Evidence, line: Line, quote: Quote, recent: deque[Line]) -> None:
+def _read_signatures(
+    evidence: Evidence, line: Line, quote: Quote, recent: deque[Line], failure: Failure | None
+) -> None:
     matching = [signature for signature, _ in known_patterns().signatures.matches(line)]
     for signature in dict.fromkeys(matching):
         if _fits_context(signature, line, recent):
             evidence.add_match(signature, quote)
+            if failure:
+                evidence.failure_of.setdefault(signature, failure)
+                failure.is_explained |= signature.code == OUT_OF_MEMORY or signature.code == SYMPTOM
+                failure.is_explained |= signature.names_a_cause and not (signature.weak or signature.rule)
 
 
 def _fits_context(signature: Signature, line: Line, recent: deque[Line]) -> bool:
@@ -68,7 +83,7 @@ def _fits_context(signature: Signature, line: Line, recent: deque[Line]) -> bool
         return False
     if signature.unless and re.search(signature.unless, line.folded):
         return False
-    if re.match(r"\W*\d*\W*(raise|assert) ", line.folded):  # source code that a traceback shows
+    if re.match(r"[\W\d]{0,40}(raise|assert) ", line.folded):  # source code that a traceback shows
         return False
     frames = [earlier.folded for earlier in recent if earlier.folded.startswith("file ")]
     if signature.unless_after and frames and re.search(signature.unless_after, frames[-1]):
@@ -84,5 +99,3 @@ def _read_facts(evidence: Evidence, line: Line, quote: str) -> None:
         for name, value in found.groupdict().items():
             if value:
                 evidence.facts.state(name, value.strip(), quote, rank)
-    if len(line.text) < _WIDEST_QUOTE:
-        read_row(evidence.facts, line.folded, quote)

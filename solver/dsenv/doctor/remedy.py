@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
 from dsenv.doctor.facts import Facts
 from dsenv.doctor.possibilities import possible_series, possible_toolkits, relevant_driver, torch_cuda
+from dsenv.doctor.requirements import requirements_against
+from dsenv.model.finding import Finding
 from dsenv.model.machine import Driver, Gpu, Machine, Target
 from dsenv.model.parts import PACKAGE_PARTS, Part
 from dsenv.model.request import PYPI, Request
-from dsenv.stack.describe import describe
+from dsenv.model.requirements import parse_requirement
+from dsenv.stack.check import Check
+from dsenv.stack.describe import describe, stack_versions
 from dsenv.stack.model import Stack
 from dsenv.stack.problem import Problem
 from dsenv.table.combination import Combination
 from dsenv.table.rows import Row
 
 _USUAL_GLIBC = Version("2.28")
+_OF_THE_GPU = {"torch-too-old-for-gpu", "torch-too-new-for-gpu", "nvcc-too-new-for-gpu", "nvcc-too-old-for-gpu"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class Remedy:
     request: Request
     stack: Stack
     changes: tuple[str, ...]  # what to install in place of what is there
+    keeps_packages: bool  # the installed torch and DeepSpeed can stay
 
     @property
     def command(self) -> str:
@@ -45,38 +51,71 @@ def _target_options(target: Target | None) -> list[str]:
         return ["--gpu", "auto"]
     machine = target.machines[0]
     words = []
-    for name in [str(gpu.capability) for gpu in machine.gpus] or ["none"]:
+    for name in [gpu.name if gpu.name.isalnum() else str(gpu.capability) for gpu in machine.gpus] or ["none"]:
         words += ["--gpu", name]
     if machine.driver:
         words += ["--driver", str(machine.driver)]
+    if machine.platform != "linux-64":
+        words += ["--platform", machine.platform]
     if machine.glibc < _USUAL_GLIBC:
         words += ["--glibc", str(machine.glibc)]
     return words
 
 
-def nearest_stack(facts: Facts, codes: Collection[str], target: Target | None = None) -> Remedy | None:
-    """Return a stack without the faults `codes`.
+def nearest_stack(facts: Facts, faults: Sequence[Finding], target: Target | None = None) -> Remedy | None:
+    """Return a stack without the faults.
 
     It keeps torch's release if it can, then DeepSpeed's, CUDA and Python.
     """
+    codes = {fault.code for fault in faults}
     machines = target or _target_from_facts(facts)
     ops = ("async_io",) if "libaio-missing" in codes else ()
-    problem = _without_defects(Problem.of(facts.table, machines, Request(ops=ops)), codes)
-    for part in PACKAGE_PARTS:
+    wanted = requirements_against(facts, faults)
+    python = next((need.removeprefix("python") for need in wanted if _name(need) == "python"), "")
+    others = tuple(need for need in wanted if _name(need) != "python")
+    problem = Problem.of(facts.table, machines, Request(requirements=others, python=python, ops=ops))
+    problem = _keeping_package_rules(facts, _without_defects(problem, codes), others)
+    # Where the GPU or the driver at fault is not known, only `--gpu auto` can tell which torch fits.
+    is_blind = (codes & _OF_THE_GPU and not facts.gpus) or ("driver-too-old" in codes and not relevant_driver(facts))
+    is_blind = is_blind and "driver_cuda" not in facts.known
+    for part in () if is_blind else PACKAGE_PARTS:
         if installed := facts.version(part):
             problem = _at_nearest_release(problem, part, installed)
-    if cuda := torch_cuda(facts):
+    if (cuda := torch_cuda(facts)) and not is_blind and "package-unfit-for-gpu" not in codes:
         problem = _preferring(problem, "torch", [row for row in problem.torches if row.cuda == cuda])
     problem = _preferring(problem, "python", [row for row in problem.pythons if row.version == facts.version("python")])
     answer = problem.best_answer()
     if answer is None:
         return None
+    stack = describe(problem, answer)
+    pinned = Request(ops=ops) if is_blind else _request_for(facts, answer, ops)
+    covered = {*stack.constraints, *(need for need in others if _name(need) in map(_name, pinned.requirements))}
+    requirements = (*pinned.requirements, *(need for need in others if need not in covered))
+    of_packages = () if is_blind else tuple(_package_changes(facts, answer))
     return Remedy(
         target=machines if target or facts.gpus else None,
-        request=_request_for(facts, answer, ops),
-        stack=describe(problem, answer),
-        changes=(*_package_changes(facts, answer), *_compiler_changes(facts, problem, answer)),
+        request=replace(pinned, requirements=requirements, python=pinned.python or python),
+        stack=stack,
+        changes=() if is_blind else (*of_packages, *_compiler_changes(facts, problem, answer)),
+        keeps_packages=not of_packages,
     )
+
+
+def _name(requirement: str) -> str:
+    return parse_requirement(requirement).name
+
+
+def _keeping_package_rules(facts: Facts, problem: Problem, requirements: Sequence[str]) -> Problem:
+    """Hold torch and DeepSpeed to the rules about each other and about the pinned packages, if that leaves a stack."""
+    pins = [parse_requirement(text) for text in requirements]
+    exact = {pin.name: version for pin in pins if (version := facts.version(pin.name)) and version in pin.specifier}
+    rules = [rule for rule in facts.table.packages.rules if not rule.precaution and not rule.only_for]
+
+    def holds(stack: Combination) -> bool:
+        return not any(rule.unmet(exact | stack_versions(stack), has_gpu=True) for rule in rules)
+
+    narrowed = problem.adding(Check("package rules", frozenset(PACKAGE_PARTS), holds))
+    return narrowed if exact and narrowed.any_answer() else problem
 
 
 def _target_from_facts(facts: Facts) -> Target:
@@ -85,7 +124,7 @@ def _target_from_facts(facts: Facts) -> Target:
     if not gpus and (a100 := facts.table.find_gpu("a100")):
         gpus = (a100,)
     glibc = min(facts.version("glibc") or _USUAL_GLIBC, _USUAL_GLIBC)
-    return Target((Machine("linux-64", glibc, relevant_driver(facts) or _assumed_driver(facts, gpus), gpus),))
+    return Target((Machine(facts.linux_platform, glibc, relevant_driver(facts) or _assumed_driver(facts, gpus), gpus),))
 
 
 def _assumed_driver(facts: Facts, gpus: Sequence[Gpu]) -> Driver:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import Distribution, distributions
@@ -13,7 +14,7 @@ from packaging.version import Version
 
 from dsenv.metadata.wheel import main_modules
 
-_IN_SITE_PACKAGES = re.compile(r"site-packages/(.+)")
+_IN_SITE_PACKAGES = re.compile(r"(?:site|dist)-packages/(.+)")
 
 
 @dataclass(frozen=True)
@@ -23,18 +24,21 @@ class Package:
     files: tuple[str, ...]  # of code, from site-packages
     top_level: tuple[str, ...]  # as its build listed them. For an editable package, nothing else tells.
     libraries: tuple[str, ...] = ()  # from site-packages
+    site_packages: Path = Path()
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
 
 
 class Installed:
-    def __init__(self, prefix: Path, python: str) -> None:
+    def __init__(self, prefix: Path, python: str, path: Sequence[str] = ()) -> None:
+        """`path` is the sys.path of an environment that dsenv did not make."""
         self.prefix = prefix
         self.python = Version(python)
-        self.site_packages = prefix / f"lib/python{python}/site-packages"
-        found = [_read(one) for one in distributions(path=[str(self.site_packages)])]
-        self.packages = {package.name: package for package in found if package.name}
+        found = map(_read, distributions(path=list(path) or [str(prefix / f"lib/python{python}/site-packages")]))
+        self.packages: dict[str, Package] = {}
+        for package in (package for package in found if package.name):
+            self.packages.setdefault(package.name, package)
 
     def modules_of(self, name: str) -> list[str]:
         """Return what a user of the package imports. A package of data or programs has nothing."""
@@ -80,6 +84,7 @@ def _read(distribution: Distribution) -> Package:
         files=files,
         top_level=tuple(top_level),
         libraries=tuple(re.findall(r"(?m)^(\w[^,\n]*\.so(?:\.[\d.]+)?),", record)),
+        site_packages=Path(str(distribution.locate_file(""))),
     )
 
 

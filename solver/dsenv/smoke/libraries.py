@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from dsenv.lock.model import Lock
 from dsenv.metadata.elf import gpu_code, needed_libraries
-from dsenv.model.machine import Capability
+from dsenv.model.machine import Capability, Gpu
 from dsenv.smoke.installed import Installed
 from dsenv.table.binaries import BinaryRows
 from dsenv.util import process
@@ -27,9 +26,11 @@ class Fault:
 
 
 class Libraries:
-    def __init__(self, installed: Installed, lock: Lock, rows: BinaryRows) -> None:
+    def __init__(self, installed: Installed, gpus: Sequence[Gpu], rows: BinaryRows, *, only_here: bool = False) -> None:
+        """With `only_here`, the environment need not run on other nodes, and so may use this machine's CUDA."""
         self.installed = installed
-        self.lock = lock
+        self.gpus = gpus
+        self.only_here = only_here
         self.rows = rows
         self.with_gpu_code: list[str] = []  # the packages in which `faults` has found code for each target GPU
 
@@ -44,7 +45,7 @@ class Libraries:
         """Libraries whose paths differ only in numbers are alternatives, of which the package loads one."""
         alternatives: dict[str, dict[str, list[str]]] = defaultdict(dict)
         for path in self.installed.packages[name].libraries:
-            needs = self._needs(path)
+            needs = self._needs(self.installed.packages[name].site_packages / path)
             if not any(map(self.rows.optional.match, needs)):
                 alternatives[re.sub(r"\d+", "", path)][path] = [need for need in needs if not self._is_met(need)]
         broken = [max(group.items()) for group in alternatives.values() if all(group.values())]
@@ -54,8 +55,7 @@ class Libraries:
             text = f"{path} needs {short_list(unmet)}, which the environment does not have"
             yield Fault(name, text, is_grave=bool(essential) or len(broken) == len(alternatives))
 
-    def _needs(self, path: str) -> list[str]:
-        file = self.installed.site_packages / path
+    def _needs(self, file: Path) -> list[str]:
         if not file.is_file():  # the comparison with the lock reports that
             return []
         with file.open("rb") as stream:
@@ -65,7 +65,7 @@ class Libraries:
         """This machine's own CUDA does not count, as other nodes need not have it."""
         if need in self._in_environment or self.rows.driver.match(need):
             return True
-        return not self.rows.essential.match(need) and need in self._on_host
+        return (self.only_here or not self.rows.essential.match(need)) and need in self._on_host
 
     @cached_property
     def _in_environment(self) -> set[str]:
@@ -85,12 +85,12 @@ class Libraries:
 
     def _missing_gpu_code(self, name: str) -> Iterator[Fault]:
         """The smoke build has a step for torch's own code, and NVIDIA's libraries come with torch."""
-        if name == "torch" or name.startswith("nvidia-") or not self.lock.target.gpus:
+        if name == "torch" or name.startswith("nvidia-") or not self.gpus:
             return
         machine_code, ptx = self._gpu_code(name)
         if not machine_code and not ptx:
             return
-        lacking = [gpu for gpu in self.lock.target.gpus if not any(one.runs_on(gpu.capability) for one in machine_code)]
+        lacking = [gpu for gpu in self.gpus if not any(one.runs_on(gpu.capability) for one in machine_code)]
         if not lacking:
             self.with_gpu_code.append(name)
         for gpu in lacking:
@@ -104,7 +104,7 @@ class Libraries:
         machine_code: set[Capability] = set()
         ptx: set[Capability] = set()
         for path in self.installed.packages[name].libraries:
-            file = self.installed.site_packages / path
+            file = self.installed.packages[name].site_packages / path
             if ".libs/" not in path and file.is_file():  # those are copies of other projects' libraries
                 with file.open("rb") as stream:
                     code = gpu_code(stream)

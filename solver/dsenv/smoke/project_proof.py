@@ -123,7 +123,7 @@ class ProjectProof:
 
     def check_libraries(self) -> list[Outcome]:
         """Read every library. A grave fault is a failure in a package that was asked for or built, and else a gap."""
-        libraries = Libraries(self.installed, self.lock, self.context.table.binaries)
+        libraries = Libraries(self.installed, self.lock.target.gpus, self.context.table.binaries)
         if not libraries.count:
             return []
         with_libraries = {name for name, package in self.installed.packages.items() if package.libraries}

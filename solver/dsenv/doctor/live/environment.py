@@ -16,6 +16,7 @@ from packaging.utils import canonicalize_name
 from dsenv.doctor.facts import NO_CUDA
 from dsenv.errors import InputError
 from dsenv.util import process
+from dsenv.util.files import MARKER
 
 INSPECT_PYTHON = Path(__file__).with_name("inspect_python.py")
 
@@ -64,6 +65,10 @@ class LiveEnvironment:
             if name := package.metadata.get_all("Name", [""])[0]:
                 packages[canonicalize_name(name)] = package
         return packages
+
+    @property
+    def is_dsenvs(self) -> bool:
+        return (self.prefix / MARKER).is_file()
 
     def folder(self, module: str) -> Path | None:
         """Return the folder that `import module` would use."""

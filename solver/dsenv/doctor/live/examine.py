@@ -8,8 +8,8 @@ from dsenv.doctor.evidence import Evidence, known_finding
 from dsenv.doctor.facts import NO_CUDA, Facts
 from dsenv.doctor.live import compilers, files, imports
 from dsenv.doctor.live.environment import LiveEnvironment, TorchBuild
+from dsenv.doctor.live.packages import PackageChecks
 from dsenv.doctor.live.trial import Trial
-from dsenv.doctor.logs.listings import state_package
 from dsenv.doctor.read_log import read_output
 from dsenv.errors import DsenvError
 from dsenv.install.environment import Environment
@@ -25,14 +25,18 @@ from dsenv.stack.request_checks import ALWAYS_BUILT
 from dsenv.util.first_error import first_error
 from dsenv.util.progress import Progress
 
+# These facts are about other things than the packages of the same names.
+_NO_PACKAGES = ("python", "nvcc", "gxx", "driver", "glibc", "banner", "gpu", "capability", "colossalai")
+
 
 def examine(
     evidence: Evidence, python: str | None, target: Target | None, progress: Progress, *, build: bool
 ) -> tuple[LiveEnvironment, Target | None]:
     """Add what the environment shows to the evidence. Return the environment, and the target that it was judged for."""
     environment = LiveEnvironment.of(python or shutil.which("python") or "python3")
+    evidence.is_live = True
     target = target or _default_target(evidence, environment)
-    _state_packages(evidence.facts, environment)
+    state_packages(evidence.facts, environment)
     if target:
         evidence.facts.state_machines(target)
     if environment.torch is None:
@@ -56,8 +60,14 @@ def _run_checks(trial: Trial, torch: TorchBuild, progress: Progress) -> None:
         library = compilers.check_gxx(trial)
         if torch.cuda != NO_CUDA:
             compilers.check_toolkit(trial)
+    packages = PackageChecks(trial)
+    packages.check_requirements()
+    with progress.step("Reading the packages' libraries"):
+        packages.check_libraries()
     with progress.step("Importing torch and DeepSpeed"):
-        imports.check_imports(trial, library)
+        has_torch = imports.check_imports(trial, library)
+    if has_torch:
+        packages.check_imports(progress)
 
 
 def _default_target(evidence: Evidence, environment: LiveEnvironment) -> Target | None:
@@ -74,16 +84,16 @@ def _default_target(evidence: Evidence, environment: LiveEnvironment) -> Target 
     return read_lock(ours.lock).target if ours.is_installed else None
 
 
-def _state_packages(facts: Facts, environment: LiveEnvironment) -> None:
+def state_packages(facts: Facts, environment: LiveEnvironment) -> None:
     found = f"{environment.version} at {environment.python}"
     facts.state("python", environment.version, f"Python {found}", shown=found)
     if torch := environment.torch:
         line = f"torch {torch.version} is built with CUDA {torch.cuda}"
         facts.state("torch_cuda", torch.cuda, line)
         facts.state("torch", torch.version, line)
-    for name in ("deepspeed", "numpy", "pydantic", "setuptools"):
-        if package := environment.packages.get(name):
-            state_package(facts, name, package.version, f"{name} {package.version} is installed")
+    for name, package in environment.packages.items():
+        if name not in _NO_PACKAGES and package.version:
+            facts.state(name, package.version, f"{name} {package.version} is installed")
     if foreign := environment.folder("op_builder"):  # colossalai is the package that is known to install one
         facts.state("colossalai", "0", f"{foreign} is importable as op_builder")
 

@@ -11,8 +11,8 @@ from dsenv.model.finding import Finding
 IMPORT_SECONDS = 180
 
 
-def check_imports(trial: Trial, library: Path | None) -> None:
-    """`library` was built by the environment's g++. It is loaded beside torch, which tests libstdc++."""
+def check_imports(trial: Trial, library: Path | None) -> bool:
+    """Return whether torch imports. `library` is by the environment's g++, and tests libstdc++ beside torch."""
     python = (trial.environment.python, "-B")
     libraries = [library] if library else []
     result = trial.attempt("Importing torch", *python, INSPECT_PYTHON, "torch", *libraries, timeout=IMPORT_SECONDS)
@@ -23,6 +23,7 @@ def check_imports(trial: Trial, library: Path | None) -> None:
         trial.evidence.observed.append(Finding("not-installed", "warning", message, "", ""))
     elif result.ok:
         trial.attempt("Importing DeepSpeed", *python, "-c", "import deepspeed", timeout=IMPORT_SECONDS)
+    return result.ok
 
 
 def _check_loaded_library(trial: Trial, loaded: Path) -> None:

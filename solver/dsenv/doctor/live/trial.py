@@ -30,9 +30,15 @@ class Trial:
         """Record a finding whose code signatures.toml describes."""
         self.evidence.observed.append(known_finding(code, severity, [evidence]))
 
+    @property
+    def own_variables(self) -> dict[str, str]:
+        """These keep a program from writing to the environment or to the user's caches."""
+        caches = ("TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "XDG_CACHE_HOME", "MPLCONFIGDIR", "NUMBA_CACHE_DIR")
+        return dict.fromkeys(caches, str(self.scratch)) | {"PYTHONDONTWRITEBYTECODE": "1"}
+
     def run(self, *command: str | Path, timeout: float = 120) -> process.Result:
-        own = {"TRITON_CACHE_DIR": str(self.scratch), "TORCH_EXTENSIONS_DIR": str(self.scratch), "LC_ALL": "C"}
-        return process.run(command, env=self.environment.environ | own, cwd=self.scratch, timeout=timeout, merge=True)
+        variables = self.environment.environ | self.own_variables | {"LC_ALL": "C"}
+        return process.run(command, env=variables, cwd=self.scratch, timeout=timeout, merge=True)
 
     def attempt(self, what: str, *command: str | Path, timeout: float = 120) -> process.Result:
         """Run a command.

@@ -26,7 +26,8 @@ _PREFIX = re.compile(
     r"|\d{1,5}: "
     r"|\[?\d{4}[-/]\d\d[-/]\d\d[ t]\d\d:\d\d:\d\d[\d.,:+z-]{0,16}\]?|\[\d\d:\d\d:\d\d\]"
     r"|\([\w ]{1,40}pid=\d+[^)]{0,60}\)"
-    r"|(?:node|worker|gpu|host|localhost)[\w.-]{0,40}: (?=\S)|\d+\.\d+\.\d+\.\d+: ){0,12}"
+    r"|(?:node|worker|gpu(?!s?:)|host|localhost)[\w.-]{0,40}: (?=\S)|\d+\.\d+\.\d+\.\d+: ){0,12}",
+    re.IGNORECASE,
 )
 _IS_OUTPUT = re.compile(r"\w\w|^\W*\d")  # not a closing fence, nor ^C
 _NOT_TEXT = re.compile("[\0-\x06\x0e-\x19\ufffd]")
@@ -45,6 +46,12 @@ class Line:
     folded: str  # what patterns are matched against: lower case, single spaces, no prefix
     words: frozenset[bytes]
     last: bool = False
+    prefix: str = ""  # what a launcher or a logger has put before it
+
+    @property
+    def bare(self) -> str:
+        """The line in its own case, without its prefix, and without what Markdown or a box has added."""
+        return self.text[len(self.prefix) :].replace("\\_", "_").strip("│ *`")
 
 
 def words_of(text: str) -> bytes:
@@ -53,7 +60,8 @@ def words_of(text: str) -> bytes:
 
 
 def interesting_lines(stream: BinaryIO, origin: str, word_sets: Collection[frozenset[bytes]]) -> Iterator[Line]:
-    """Yield the lines that hold all the words of one of `word_sets`, end in a colon, or closely follow such a line.
+    """Yield the lines that hold all the words of one of `word_sets`, state an error or end in a colon, and those
+    that closely follow such a line.
 
     The last line of output comes once more at the end, marked as `last`.
     """
@@ -77,9 +85,10 @@ def interesting_lines(stream: BinaryIO, origin: str, word_sets: Collection[froze
 
 
 def _line(number: int, text: str, *, last: bool = False) -> Line:
-    without_prefix = _PREFIX.sub("", text.lower(), count=1)
-    folded = " ".join(without_prefix.translate(_FOLD).split())
-    return Line(number, text.strip(), folded, frozenset(words_of(text).split()), last)
+    text = text.strip()
+    prefix = found[0] if (found := _PREFIX.match(text + " ")) else ""
+    folded = " ".join(text[len(prefix) :].lower().translate(_FOLD).split())
+    return Line(number, text, folded, frozenset(words_of(text).split()), last, prefix)
 
 
 class _Sieve:
@@ -97,7 +106,7 @@ class _Sieve:
         """Yield the indexes of the lines to look at, given each line's text and `words_of` it."""
         for index, of_line in enumerate(words):
             is_fresh = self._repeats.get(hash(of_line), 0) < _MOST_REPEATS
-            if is_fresh and (self._has_a_word_set(of_line.split()) or texts[index].endswith(":")):
+            if is_fresh and (self._has_a_word_set(of_line.split()) or _is_error_or_heading(texts[index], of_line)):
                 self._repeats[hash(of_line)] += 1
                 self._still_following = _FOLLOWING
                 yield index
@@ -113,6 +122,10 @@ class _Sieve:
                 if word_set.issubset(words):
                     return True
         return False
+
+
+def _is_error_or_heading(text: str, words: bytes) -> bool:
+    return text.endswith(":") or b"error: " in words or b"exception: " in words or "Error\uff1a" in text
 
 
 def _blocks(stream: BinaryIO, origin: str) -> Iterator[str]:

@@ -6,6 +6,8 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
+from packaging.requirements import Requirement
+
 from dsenv.doctor.logs.lines import words_of
 from dsenv.doctor.logs.patterns import Patterns
 from dsenv.table.conditions import Condition, read_condition
@@ -16,6 +18,10 @@ from dsenv.util.schema import Element
 SYMPTOM = "symptom"  # any failed build ends in such a line
 OUT_OF_MEMORY = "unrelated"
 OP_WAS_BUILT = "built"
+FATAL = "fatal"  # a process has died, or a tool has failed
+LOADING = "loading"  # torch has begun to load an op
+PAST_THE_LOCK = "past-the-lock"  # and has got past that op's lock file
+NO_CAUSES = (SYMPTOM, OUT_OF_MEMORY, OP_WAS_BUILT, FATAL, LOADING, PAST_THE_LOCK)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,16 +34,23 @@ class Signature:
     weak: bool
     yields_to: str
     when: Condition
+    rule: str
+    means: str
+    needs: str
+    on: str
 
     @property
     def names_a_cause(self) -> bool:
-        return self.code not in (SYMPTOM, OUT_OF_MEMORY, OP_WAS_BUILT)
+        return self.code not in NO_CAUSES
 
 
 @dataclass(frozen=True)
 class CodeDescription:
     means: str
     fix: str
+    cure: str  # "attach", "solve" or "neither": the least of dsenv that mends it
+    needs: str
+    on_windows: str
 
 
 @dataclass(frozen=True)
@@ -47,6 +60,11 @@ class KnownPatterns:
     codes: dict[str, CodeDescription]
     advice: re.Pattern[str]
     lone_words: str
+    other_packages: tuple[str, ...]
+    aliases: dict[str, str]
+    modules: dict[str, str]
+    classes: dict[str, re.Pattern[str]]  # by package
+    moved: dict[str, Requirement]  # by a dotted name, CLASS.attribute or CALLEE(argument): the releases that have it
 
     def word_sets(self, more_lone_words: str) -> list[frozenset[bytes]]:
         """Return sets of words. A line is worth a look if it holds all the words of one set."""
@@ -64,16 +82,41 @@ def known_patterns() -> KnownPatterns:
     return KnownPatterns(
         signatures=Patterns(signatures),
         facts=Patterns((pattern, rank) for rank, pattern in enumerate(root["facts"]["lines"].texts())),
-        codes={
-            key.text(): CodeDescription(row["means"].text(), row["fix"].text()) for key, row in root["code"].items()
-        },
+        codes={key.text(): _read_code(row) for key, row in root["code"].items()},
+        other_packages=root["packages"]["others"].words(str),
+        aliases={key.text(): name.text() for key, name in root["packages"]["aliases"].items()},
+        modules={key.text(): name.text() for key, name in root["packages"]["modules"].items()},
+        classes={key.text(): pattern.pattern() for key, pattern in root["packages"]["classes"].items()},
+        moved={key.text(): requirement.parse(Requirement) for key, requirement in root["moved"].items()},
         advice=re.compile(root["facts"]["advice"].text()),
         lone_words=root["facts"]["words"].text(),
     )
 
 
+def _read_code(row: Element) -> CodeDescription:
+    row.only("means", "fix", "cure", "needs", "on-windows")
+    cure = row["cure"].choice(("attach", "neither")) if row["cure"] else "solve"
+    return CodeDescription(
+        row["means"].text(), row["fix"].text(), cure, row["needs"].text(""), row["on-windows"].text("")
+    )
+
+
 def _read_signature(row: Element) -> Signature:
-    row.only("code", "lines", "unless", "after", "unless-after", "last", "weak", "yields-to", "when")
+    row.only(
+        "code",
+        "lines",
+        "unless",
+        "after",
+        "unless-after",
+        "last",
+        "weak",
+        "yields-to",
+        "when",
+        "rule",
+        "means",
+        "needs",
+        "on",
+    )
     return Signature(
         code=row["code"].text(),
         unless=row["unless"].text(""),
@@ -83,4 +126,8 @@ def _read_signature(row: Element) -> Signature:
         weak=row["weak"].flag(),
         yields_to=row["yields-to"].text(""),
         when=read_condition(row["when"]),
+        rule=row["rule"].text(""),
+        means=row["means"].text(""),
+        needs=row["needs"].text(""),
+        on=row["on"].text(""),
     )
