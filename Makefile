@@ -21,7 +21,7 @@ test: .venv/installed-dev
 
 # One real environment from the real registries, and real faults in it.
 test-real: .venv/installed-dev
-	$(BIN)/pytest -m real --durations=5
+	$(BIN)/pytest -m "real and not faults" --durations=5
 
 # Real Slurm, sshd, network namespaces and full disks. It needs root, and the Debian packages that .ci/run names.
 test-cluster: .venv/installed-dev
@@ -39,7 +39,7 @@ test-containers: .venv/installed-dev
 test-toolkits: .venv/installed-dev
 	$(BIN)/pytest -m toolkits --durations=0
 
-# Real faults in a real environment, for the doctor. Not part of CI.
+# Real faults in real environments, for the doctor, attach and fix. It needs root. Not part of CI.
 test-faults: .venv/installed-dev
 	$(BIN)/pytest -m faults
 

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dsenv.api import (
+        attach,
         check,
         create,
+        detach,
         detect,
         doctor,
         export,
@@ -53,8 +55,10 @@ __all__ = [
     "Stack",
     "SurroundingsError",
     "Target",
+    "attach",
     "check",
     "create",
+    "detach",
     "detect",
     "doctor",
     "export",

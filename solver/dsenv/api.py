@@ -321,6 +321,36 @@ def doctor(
     return diagnose(_context(table, progress), log, program, _as_target(target) if target else None, build=build)
 
 
+def attach(
+    python: PathLike,
+    target: Target | None = None,
+    *,
+    prefix: PathLike | None = None,
+    smoke: bool = True,
+    table: PathLike | None = None,
+    site: Site | None = None,
+    progress: Progress = SILENT,
+) -> Report:
+    """Give the environment of `python` a toolchain that fits its torch and DeepSpeed, and run the smoke build.
+
+    The toolchain goes to `prefix`, or into a folder of the environment. Without a `target`, it is for this machine.
+    """
+    from dsenv.attachment.attach import attach
+    from dsenv.machine.target import make_target
+
+    context = _context(table, progress, site)
+    machines = _as_target(target) if target else make_target(context.table)
+    folder = Path(as_path("prefix", prefix)).expanduser() if prefix else None
+    return attach(context, as_path("python", python), machines, folder, smoke=smoke)
+
+
+def detach(python: PathLike) -> Path | None:
+    """Take away what `attach` added. Return the toolchain's folder, or None if there was none."""
+    from dsenv.attachment.attach import detach
+
+    return detach(as_path("python", python))
+
+
 def solve_remedy(
     diagnosis: Diagnosis, *, base: PathLike, table: PathLike | None, site: Site, progress: Progress
 ) -> Lock:

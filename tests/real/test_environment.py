@@ -180,6 +180,7 @@ def test_another_environment_reuses_the_ops_and_still_checks_them(project):
     assert "a-header-that-was-edited.h" in run("other/bin/python", "-c", load, status=1).stderr
 
 
+@pytest.mark.faults
 def test_a_project_is_steered_proven_and_repaired(project, monkeypatch):
     """Lightning 1.9 needs a setuptools that a rule knows of. No rule knows that Flask 2.0 needs Werkzeug 2."""
     write("app/requirements.txt", "pytorch-lightning==1.9.5\ntransformers\naccelerate\npeft\nflask==2.0.3\n")

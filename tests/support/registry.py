@@ -71,7 +71,7 @@ def conda_forge(root, pip_files=None):
     channel.add("libxcrypt", "4.4.36")
     channel.add("placed", "1.0", {"etc/placed.conf": f"root = {PLACEHOLDER}/share"})
     channel.add("libaio", "0.3.113")
-    for name in ("mpich", "openmpi", "pkg-config", "rust"):
+    for name in ("mpich", "openmpi", "pkg-config", "rust", "ninja"):
         channel.add(name, "1.0")
     for version in ("6.1", "7.1", "8.0", "9.0"):
         channel.add("ffmpeg", version)

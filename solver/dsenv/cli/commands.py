@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from dsenv.cli import doctor, environment, fix, inspecting, project, review, solving, storage
+from dsenv.cli import attach, doctor, environment, fix, inspecting, project, review, solving, storage
 from dsenv.cli.verbose import add_verbose_option
 
 
@@ -43,6 +43,8 @@ for command in (
     review.diff,
     review.export,
     doctor.doctor,
+    attach.attach,
+    attach.detach,
     storage.pack,
     storage.cache,
 ):

@@ -13,12 +13,11 @@ from pathlib import Path
 
 from dsenv.install.environment import Environment
 from dsenv.install.site_toolkit import SiteToolkit
-from dsenv.lock.model import Lock
 
 
-def link_cuda(environment: Environment, lock: Lock, cuda_home: str) -> None:
+def link_cuda(environment: Environment, site_packages: Path, cuda_home: str) -> None:
     """Fill `dsenv/include` and `dsenv/lib`, and add to `lib`. `cuda_home` names a site's own toolkit, if any."""
-    wheels = sorted(environment.site_packages(lock.stack.python).glob("nvidia/*"))
+    wheels = sorted(site_packages.glob("nvidia/*"))
     to_load = _find(wheels, "lib/lib*.so.*")
     if cuda_home:
         site = SiteToolkit(Path(cuda_home))
@@ -52,9 +51,14 @@ def _link_cuda_home(environment: Environment, site: SiteToolkit) -> None:
     link_all(environment, home / "lib64", [*_named(libraries), *_unversioned(libraries)])
     link_all(environment, home / "lib64/stubs", _named(site.driver_stubs()))
     link_all(environment, home / "bin", _named(site.programs()))
-    nvcc = home / "bin/nvcc"  # a script, as nvcc would look for its parts beside a link
-    nvcc.write_text(f'#!/bin/sh\nexec {shlex.quote(str(site.home / "bin/nvcc"))} "$@"\n', encoding="utf-8")
-    nvcc.chmod(0o755)
+    write_nvcc_script(home / "bin", site.home)
+
+
+def write_nvcc_script(folder: Path, cuda_home: Path) -> None:
+    """Put a script that starts nvcc into `folder`. Started through a link, nvcc would look for its parts there."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "nvcc").write_text(f'#!/bin/sh\nexec {shlex.quote(str(cuda_home / "bin/nvcc"))} "$@"\n', encoding="utf-8")
+    (folder / "nvcc").chmod(0o755)
 
 
 def _named(paths: Iterable[Path]) -> list[tuple[str, Path]]:

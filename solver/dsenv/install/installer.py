@@ -44,7 +44,7 @@ class Installer:
 
         self.environment.start_installing()
         self._install_packages(missing, settings)
-        cuda_links.link_cuda(self.environment, lock, settings["cuda_home"])
+        cuda_links.link_cuda(self.environment, self.environment.site_packages(lock.stack.python), settings["cuda_home"])
         triton_ptxas.link_ptxas(self.environment, lock, settings["cuda_home"])
         self.builder.build_and_install(self.late_recipes)
         self.environment.lock.write_text(dump_lock(lock), encoding="utf-8")

@@ -16,7 +16,7 @@ from dsenv.machine.detect import detect_machine
 from dsenv.machine.forward_compat import as_cuda_sees_it
 from dsenv.machine.host import host_glibc, host_platform
 from dsenv.metadata.nvcc import nvcc_version
-from dsenv.model.machine import Machine
+from dsenv.model.machine import Machine, Target
 from dsenv.stack.cautions import Cautions
 from dsenv.table.model import Table
 from dsenv.util.text import bullet_list
@@ -53,6 +53,11 @@ def check_replaceable(environment: Environment) -> None:
     if os.path.ismount(environment.prefix):
         message = f"{environment.prefix} is a mount point, so a successor cannot take its place. Nothing was changed."
         raise InputError("bad-prefix", message, f"Use a folder inside it, such as -p {environment.prefix}/env.")
+
+
+def check_platform(target: Target) -> None:
+    if target.platform != host_platform():
+        raise NoFitError("wrong-machine", f"The target is {target.platform}, which this machine is not.")
 
 
 def check_machine(lock: Lock, table: Table, lock_file: str, *, ignore_gpu: bool) -> Machine:

@@ -37,11 +37,19 @@ class CondaResolver:
         self.prefer = prefer
 
     def resolve(
-        self, problem: Problem, stack: Stack, pypi_names: Collection[str], native: Sequence[str] = ()
+        self,
+        problem: Problem,
+        stack: Stack,
+        pypi_names: Collection[str],
+        native: Sequence[str] = (),
+        base: Sequence[str] = (),
     ) -> CondaPins:
-        """Return the files for the stack and the `native` specs. A CUDA library among `pypi_names` is not taken."""
+        """Return the files for the stack and the `native` specs. A CUDA library among `pypi_names` is not taken.
+
+        `base` replaces the specs for Python and g++.
+        """
         target = problem.target
-        specs = toolchain.base_specs(target, stack)
+        specs = list(base) or toolchain.base_specs(target, stack)
         specs += self._toolkit_specs(problem, stack, pypi_names)
         specs += [package for op in problem.ops for package in op.conda]
         specs += [*problem.request.conda, *native]

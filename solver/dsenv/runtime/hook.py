@@ -212,11 +212,7 @@ def apply() -> None:
     values = settings()
     restarted = os.environ.pop(_RESTARTED, "")
     searched = _entries("LD_LIBRARY_PATH")
-    for name, value in values.items():
-        if value:
-            os.environ[name] = value
-        else:
-            os.environ.pop(name, None)
+    set_variables(values)
     # Started through HOME, this Python would import from whichever generation is the current one by then.
     folder, name = os.path.split(sys.executable)
     own_python = f"{PREFIX}/bin/{name}" if os.path.realpath(folder) == f"{PREFIX}/bin" else sys.executable
@@ -225,9 +221,21 @@ def apply() -> None:
     _note_job(os.getpid())
     if "PYTHONNOUSERSITE" in values:
         _drop_user_site()
-    _load_own_libstdcxx()
     if values:
-        sys.meta_path.insert(0, _AfterImport())
+        prepare_for_builds()
+
+
+def set_variables(values: dict[str, str]) -> None:
+    for name, value in values.items():
+        if value:
+            os.environ[name] = value
+        else:
+            os.environ.pop(name, None)
+
+
+def prepare_for_builds() -> None:
+    _load_own_libstdcxx()
+    sys.meta_path.insert(0, _AfterImport())
 
 
 class _AfterImport:

@@ -35,10 +35,14 @@ def sysroot_for(target: Target) -> Version:
 
 def base_specs(target: Target, stack: Stack) -> list[str]:
     """Return the specs for Python and g++."""
-    specs = [python_spec(Version(stack.python))]
+    return [python_spec(Version(stack.python)), *compiler_specs(target, stack)]
+
+
+def compiler_specs(target: Target, stack: Stack) -> list[str]:
+    specs = [f"gxx {stack.gxx}.*", f"sysroot_{target.platform} {sysroot_for(target)}.*"]
     if Version(stack.python) < Version("3.9"):
-        specs.append("libxcrypt")  # Python.h includes crypt.h, which the sysroot lacks
-    return [*specs, f"gxx {stack.gxx}.*", f"sysroot_{target.platform} {sysroot_for(target)}.*"]
+        specs.insert(0, "libxcrypt")  # Python.h includes crypt.h, which the sysroot lacks
+    return specs
 
 
 def libraries_beyond(table: Table, pypi_names: Collection[str]) -> list[str]:
