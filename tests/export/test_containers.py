@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -141,6 +142,7 @@ def test_two_layers_give_what_one_create_gives_in_one_generation(solve):
     cli("create", "--no-smoke", "--layer", "packages")
     run(".dsenv/bin/python", "-I", "-c", "import helper", status=1)
     os.rename("away", "helper")
+    shutil.rmtree(os.environ["DSENV_CACHE_DIR"])
     cli("create", "--no-smoke", "--layer", "code")
     run(".dsenv/bin/python", "-I", "-c", "import helper, plain; print(helper.__version__)")
     assert sorted(os.listdir(".dsenv/.generations")) == ["00001", "current"]

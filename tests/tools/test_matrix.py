@@ -7,8 +7,9 @@ import pytest
 import dsenv
 from dsenv.table.load import read_data
 from dsenv.util.files import data_file
-from tests.support.commands import ROOT
+from tests.support.commands import ROOT, write
 from tools.projects.page import outcomes_page
+from tools.upkeep import matrix
 from tools.upkeep.boundaries import read_boundaries
 from tools.upkeep.matrix import read_entries
 from tools.upkeep.page import builds_page
@@ -42,3 +43,16 @@ def test_the_solver_refuses_each_forbidden_stack(table):
             request = replace(request, cuda_home="", cuda="11.8") if request.cuda_home else request
             with pytest.raises(dsenv.NoFitError):
                 dsenv.plan(entry.problem.target, request)
+
+
+def test_a_stack_stays_built_when_its_entry_moves_on(tmp_path):
+    write(tmp_path / "matrix.toml", 'format = 1\n[stack]\none = { gpu = "none" }\n')
+    write(tmp_path / "builds.toml", "format = 1\n")
+    first = {"platform": "linux-64", "torch": "2.5.1", "deepspeed": "0.1", "cuda": "", "gxx": "14", "python": "3.12"}
+    for deepspeed in ("0.1", "0.1", "0.2", "0.2"):
+        matrix._save(tmp_path, "stack", "one", first | {"deepspeed": deepspeed, "passed": True})
+    assert read_data(tmp_path / "builds.toml")["earlier"] == [first]
+
+
+def test_the_example_locks_still_pass_check():
+    assert [problem for lock in ROOT.glob("envs/*.lock") for problem in dsenv.check(lock)] == []

@@ -22,6 +22,7 @@ from dsenv.install.environment import Environment
 from dsenv.install.package_source import PackageSource
 from dsenv.lock.model import Lock
 from dsenv.machine.target import make_target
+from dsenv.model.parts import PARTS
 from dsenv.model.request import PYPI, Request
 from dsenv.project.inputs import Inputs
 from dsenv.resolve.kept_sources import KeptSources
@@ -218,9 +219,20 @@ def _lock(context: Context, entry: Entry, base: Path) -> Lock:
 def _save(data: Path, kind: str, name: str, record: dict[str, Any]) -> None:
     """Add a record. All are written in the order of `matrix.toml`, and without those whose entry is gone."""
     entries, before = read_data(data / "matrix.toml"), read_data(data / "builds.toml")
-    before.setdefault(kind, {})[name] = record
+    replaced = before.setdefault(kind, {}).get(name, {})
+    before[kind][name] = record
     after: dict[str, Any] = {"format": FORMAT}
+    if earlier := _earlier(before.get("earlier", []), replaced if kind == "stack" else {}, record):
+        after["earlier"] = earlier
     for section in (*KINDS, "boundary"):
         if records := {key: before[section][key] for key in entries.get(section, ()) if key in before.get(section, ())}:
             after[section] = records
     write_atomically(data / "builds.toml", _HEADER + tomli_w.dumps(after))
+
+
+def _earlier(stacks: list[dict[str, str]], replaced: dict[str, Any], record: dict[str, Any]) -> list[dict[str, str]]:
+    """Remember a stack whose entry has moved on to newer releases. Locks that call it `built` are still right."""
+    if not replaced.get("passed") or "site-toolkit" in replaced:
+        return stacks
+    old, new = ({key: one[key] for key in ("platform", *PARTS)} for one in (replaced, record))
+    return stacks if old == new or old in stacks else [*stacks, old]

@@ -13,6 +13,7 @@ from dsenv.fetch import cache
 from dsenv.install import build_settings, permissions
 from dsenv.install.create import Creator
 from dsenv.install.generations import Generations
+from dsenv.install.package_source import downloading, missing_files
 from dsenv.install.source_builds import SourceBuilder
 from dsenv.install.wheels import WheelInstaller
 from dsenv.lock.model import Lock, own_folders
@@ -39,6 +40,8 @@ def _packages(creator: Creator, generations: Generations) -> Report:
         return report
     with scratch_folder() as scratch:
         proof, build = first.build_ops(generations.require_current(), LocalRunner(scratch))
+        if creator.lock.request.ds_configs and not build.real_gpu:  # most load it, and they come with the code
+            build.prepare_cpu({"cpu_adam": creator.lock.stack.ops["cpu_adam"]})
         return replace(proof.report(build, gaps=["your project: that is left to --layer code"]), prefix=report.prefix)
 
 
@@ -51,6 +54,9 @@ def _code(creator: Creator, generations: Generations) -> Report:
             raise InputError("bad-request", f"{generations.prefix} is not what --layer packages made of this lock.")
         names = {package.name for package in own_folders(lock)}
         recipes = [replace(recipe, with_environment=True) for recipe in lock.recipes if recipe.package in names]
+        tools = [tool for recipe in recipes for tool in recipe.tools]
+        with downloading(creator.source, missing_files(creator.source, list(dict.fromkeys(tools)), progress), progress):
+            pass
         build_settings.write(environment, lock, creator.settings(environment))
         wheels = WheelInstaller(environment, lock, creator.source)
         SourceBuilder(creator.context, lock, creator.source, environment, wheels).build_and_install(recipes)

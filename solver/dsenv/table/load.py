@@ -132,9 +132,10 @@ def _retired_toolkits(table: Table, root: Element) -> tuple[Toolkit, ...]:
 
 @cache
 def _recorded_builds() -> tuple[RecordedBuild, ...]:
-    builds = []
-    for _, row in Element(shipped_data("builds.toml"), "builds.toml", _CODE)["stack"].items():
-        if row["passed"].flag() and not row["site-toolkit"]:  # another site's toolkit may have other files
-            versions = {part: row[part].parse(Version) for part in PARTS if row[part].text("")}
-            builds.append(RecordedBuild(row["platform"].text(), versions))
-    return tuple(builds)
+    root = Element(shipped_data("builds.toml"), "builds.toml", _CODE)
+    # Another site's toolkit may have other files.
+    rows = [row for _, row in root["stack"].items() if row["passed"].flag() and not row["site-toolkit"]]
+    return tuple(
+        RecordedBuild(row["platform"].text(), {part: row[part].parse(Version) for part in PARTS if row[part].text("")})
+        for row in (*rows, *root["earlier"])
+    )
