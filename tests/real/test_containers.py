@@ -152,6 +152,7 @@ def test_the_apptainer_recipe(root):
     # apt cannot install as a user who has no range of ids of their own.
     run("cp", "-a", root / "base", work / "base")
     run("chroot", work / "base", "sh", "-c", "apt-get update && apt-get install -y python3-venv && apt-get clean")
+    run("find", work / "base/dev", "-mindepth", "1", "-delete")  # nor can that user make devices
     cli("export", "-f", "apptainer", "--base-image", work / "base", "-o", work / "env.def")
     assert not files_with(SECRET, work / "env.def.files")
     run("chown", "-R", "65534:65534", work)

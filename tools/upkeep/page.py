@@ -15,8 +15,8 @@ linked and loaded for that compute capability; nothing here ran on a GPU.
 
 ## Stacks
 
-These are the stacks that `dsenv plan` calls `built`, and prefers. So are those that a row had before it moved on to a newer
-release, which `builds.toml` lists under `earlier`.
+These are the stacks that `dsenv plan` calls `built`, and prefers. So are those that a row had before it moved on to
+a newer release, which `builds.toml` lists under `earlier`.
 """
 _CUDA_11 = """\
 ## Stacks on CUDA 11

@@ -59,7 +59,10 @@ def apptainer(exporter: Exporter) -> str:
     agent, image = _bootstrap(_base_image(exporter))
     files = _prepared(exporter)
     names = dict.fromkeys((wheel_name(), *files.fixed, *files.code))
-    variables = [f'export {name}="${{{name}:-{value}}}"' for name, value in _variables(exporter, files).items()]
+    # Apptainer prints each command with its variables filled in, and one from outside may hold a password.
+    variables = [
+        f'[ "${{{name}+set}}" ] || export {name}="{value}"' for name, value in _variables(exporter, files).items()
+    ]
     sections = {
         "files": [f"{files.place}{name} {_PROJECT}/{name}" for name in names],
         "post": ["set -e", *variables, _DROP_HIDDEN, *_install_dsenv(exporter), *_create(exporter, "")],
