@@ -57,8 +57,7 @@ def venv(root):
 
 
 def pip(prefix, *requirements):
-    command = (prefix / "bin/python", "-m", "pip", "install", "--no-cache-dir", "--no-compile", *requirements)
-    run(*command, env={"DS_ACCELERATOR": "cpu"})
+    run(prefix / "bin/python", "-m", "pip", "install", "--no-cache-dir", "--no-compile", *requirements)
 
 
 def on_machine(folder, *steps, **variables):
@@ -110,10 +109,10 @@ def test_a_venv_with_an_nvcc_of_another_major_version(venv, tmp_path):
 def test_condas_pytorch_on_a_machine_without_gxx(root, tmp_path):
     install_from_conda_forge(DownloadCache(load_site()), "linux-64", ["micromamba"], Version("2.28"), root / "tools")
     create = ("create", "-y", "-r", root / "mamba", "-p", root / "conda", "--override-channels", "-c", "conda-forge")
-    specs = ("python=3.11", "pip", "pytorch=2.6.*=cuda126_generic*", "cuda-version=12.6")
+    specs = ("python=3.11", "pip", "pytorch=2.5.1=cuda126_generic*", "cuda-version=12.6")
     run(root / "tools/bin/micromamba", *create, *specs, env={"CONDA_OVERRIDE_CUDA": "12.6"})
     shutil.rmtree(root / "mamba")
-    pip(root / "conda", "deepspeed==0.16.9")
+    pip(root / "conda", "--use-pep517", "deepspeed==0.15.4")
     mend(root / "conda", on_machine(tmp_path, HIDE_CUDA, HIDE_GXX), tmp_path, "cxx-missing")
     shutil.rmtree(root / "conda")
 
