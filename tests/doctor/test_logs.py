@@ -45,6 +45,7 @@ MANGLED = {
     "quoted": each_line("> {}\n"),
     "utf-16": lambda text: text.encode("utf-16"),
     "squeezed": lambda text: re.sub(r" +", " ", text),
+    "no-break spaces": lambda text: text.replace(" ", "\xa0"),
     "markdown": lambda text: text.replace("__", "").replace("`", ""),
     "escaped": lambda text: text.replace("_", r"\_"),
 }

@@ -51,7 +51,7 @@ class Line:
     @property
     def bare(self) -> str:
         """The line in its own case, without its prefix, and without what Markdown or a box has added."""
-        return self.text[len(self.prefix) :].replace("\\_", "_").strip("│ *`")
+        return " ".join(self.text[len(self.prefix) :].split()).replace("\\_", "_").strip("│ *`")
 
 
 def words_of(text: str) -> bytes:
@@ -143,7 +143,7 @@ def _blocks(stream: BinaryIO, origin: str) -> Iterator[str]:
 
 
 def _cleaned(text: str) -> str:
-    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "").removesuffix("\n")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "").replace("\xa0", " ").removesuffix("\n")
     return _COLOUR.sub("", text) if "[" in text else text
 
 
