@@ -337,10 +337,11 @@ def attach(
     """
     from dsenv.attachment.attach import attach
     from dsenv.machine.target import make_target
+    from dsenv.util.files import expand_home
 
     context = _context(table, progress, site)
     machines = _as_target(target) if target else make_target(context.table)
-    folder = Path(as_path("prefix", prefix)).expanduser() if prefix else None
+    folder = Path(expand_home(as_path("prefix", prefix))) if prefix else None
     return attach(context, as_path("python", python), machines, folder, smoke=smoke)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import shutil
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -104,7 +105,6 @@ class Toolchain:
         return folder
 
     def _settings(self) -> str:
-        assert self.environment.torch
         settings = {
             "identity": text_digest(self.lock_text),
             "runtime": text_digest(" ".join(map(file_digest, _RUNTIME.values()))),
@@ -112,7 +112,7 @@ class Toolchain:
             "arch_list": ";".join(self.stack.arch_list),
             "cuda_home": "",
             "toolchain": text_digest(self.lock_text),
-            "torch": self.environment.torch.version,
+            "torch_checksum": zlib.crc32((self._torch / "version.py").read_bytes()),
             "torch_file": self._torch / "version.py",
         }
         return "".join(f"{key}={value}\n" for key, value in settings.items())

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import sys
+import zlib
 
 hook = __import__("_dsenv_hook")
 _NOT_FOR_BUILDS = ("DSENV_PREFIX", "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONNOUSERSITE")
@@ -23,8 +24,8 @@ def settings() -> dict[str, str]:
 
 def _has_same_torch(fixed: dict[str, str]) -> bool:
     try:
-        with open(fixed["torch_file"], encoding="utf-8") as stream:
-            return f"'{fixed['torch']}'" in stream.read().replace('"', "'")
+        with open(fixed["torch_file"], "rb") as stream:
+            return str(zlib.crc32(stream.read())) == fixed["torch_checksum"]
     except (KeyError, OSError):
         return False
 
