@@ -293,3 +293,66 @@ def test_damaged_logs_never_crash_it():
         lines = [line[: dice.randrange(len(line) + 1)] if dice.random() < 0.15 else line for line in lines]
         for finding in findings("\n".join(["a log", *lines])):
             assert finding.message and "{package}" not in finding.message + finding.fix
+
+
+LIGHTNING = "pytorch_lightning/loops/loop.py run"
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        "transformers==4.45.0\n" + traceback("ImportError: This requires transformers>=4.41.0", "trl/x.py"),
+        "numpy==1.19.5\n" + traceback("ValueError: numpy.dtype size changed, may indicate binary incompatibility", "h5py/x.py"),
+        "Python version: 3.11.4\n" + traceback("TypeError: 'type' object is not subscriptable", "trl/x.py"),
+        traceback("AttributeError: 'FeatureCache' object has no attribute 'size'", "/w/train.py", "datasets/x.py f"),
+        traceback("TypeError: Model.training_step() takes 2 positional arguments but 3 were given", "/w/train.py", LIGHTNING),
+        traceback("TypeError: Trainer.__init__() got an unexpected keyword argument 'tokenizer'", "/w/train.py", LIGHTNING),
+        traceback("TypeError: TrainingArguments.__init__() got an unexpected keyword argument 'lr'", "/w/train.py", "hydra/_internal/x.py call"),
+        traceback("AttributeError: module 'torch.optim' has no attribute 'Adamw'", "/w/train.py", "/w/build.py f").replace("code()", "getattr(torch.optim, name)"),
+        traceback("ModuleNotFoundError: No module named 'parser'", "/w/train.py", "/w/options.py"),
+        traceback("ValueError: mutable default <class 'list'> for field x is not allowed: use default_factory", "/w/train.py", "/w/options.py"),
+        traceback("ImportError: Please install from source, or install additional dependencies", "trl/x.py"),
+        traceback("ImportError: Run pip install git+https://example.org/x.git, or pip install -r extra.txt", "trl/x.py"),
+        traceback("ImportError: Please run pip install 数据", "trl/x.py"),
+        "[3/100] step 30\nKilled\n",
+        "run.sh: line 3: 4711 Killed   python train.py\n",
+        "Bus error\n",
+        "Aborted\n",
+        "Fatal Python error: Aborted\n",
+        "CUDA error: an illegal memory access was encountered\n",
+        "srun: error: gpu01: task 0: Exited with exit code 1\n",
+        "CUDA out of memory. Trying a smaller batch\n" + traceback("KeyError: 'labels'", "/w/train.py"),
+    ],
+)  # fmt: skip
+def test_a_failure_that_shows_no_fault_of_the_environment_is_a_warning(log):
+    assert findings(log)[0].severity == "warning"
+
+
+@pytest.mark.parametrize(
+    ("log", "said", "never"),
+    [
+        (traceback("ModuleNotFoundError: No module named 'amp_C'", "megatron/x.py"), "not on PyPI", "pip install apex"),
+        (traceback("ImportError: Please run pip install cupy-<your CUDA>", "trl/x.py"), "pip install cupy", "cupy-"),
+        (f"transformers==4.40.\ntrl==0.19.1\n{NO_RULE}", "'transformers>=4.52'", "4.40.'"),
+        ("Exception: data did not match any variant of untagged enum ModelWrapper\n", "'transformers>=4.45'", "tokenizers>"),
+        ("flash_attn==2.5.8\n" + traceback("ImportError: It requires the flash_attn package", "trl/x.py"), "dsenv doctor", "pip install"),
+        (f"x.h:3:1: note: in {SITE}/torch/a.h\nc++: not found\n", "dsenv attach", "Visual Studio"),
+        ("torch==1.13.1\nGPU: RTX 4090\nRuntimeError: cuFFT error: CUFFT_INTERNAL_ERROR\n", "another CUDA", "torch==1.13.1"),
+    ],
+)  # fmt: skip
+def test_advice_that_can_be_followed(log, said, never):
+    first = findings(log)[0]
+    assert first.severity == "error" and said in first.fix and never not in first.fix
+
+
+@pytest.mark.parametrize(
+    ("log", "codes"),
+    [
+        ("slurmstepd: error: Detected 1 oom-kill event(s) in step 7.0\n", ["out-of-memory"]),
+        ("CUDA out of memory\n" + traceback("RuntimeError: NCCL communicator was aborted", "/w/t.py"), ["out-of-memory"]),
+        ("Using /c as PyTorch extensions root...\n{'loss': 2.31, 'epoch': 0.1}\n", []),
+        ("Using /c as PyTorch extensions root...\nstep 1 loss: 2.31\n", []),
+    ],
+)  # fmt: skip
+def test_what_is_no_fault_at_all(log, codes):
+    assert [finding.code for finding in findings(log)] == codes

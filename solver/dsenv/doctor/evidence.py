@@ -30,6 +30,7 @@ class PackageFinding(Finding):
 
     packages: tuple[str, ...] = ()  # all that have a part in it
     needs: tuple[str, ...] = ()  # each of these requirements would mend it. The first is the best.
+    is_avoided: bool = False  # by the solver, with no requirement
 
 
 @dataclass

@@ -99,13 +99,11 @@ def _implied_causes(evidence: Evidence) -> Iterator[Finding]:
         yield known_finding("python-too-old", "error", [facts.known["python"].evidence], sentence)
     cuda = facts.known.get("torch_cuda")
     without_cuda = cuda if cuda and cuda.value == NO_CUDA else None
+    sign = without_cuda if cuda else facts.known.get("conda_is_cpu_only")
     # pip gives a CPU build only on request. conda's solver falls back to one without a word.
-    by_conda = "torch_from_conda" in facts.known and (
-        without_cuda or (not cuda and facts.known.get("conda_is_cpu_only"))
-    )
-    if by_conda:
+    if sign and "torch_from_conda" in facts.known:
         sentence = "conda has installed its CPU-only build of pytorch"
-        yield known_finding("torch-cpu-only", "warning" if versions_worked else "error", [by_conda.evidence], sentence)
+        yield known_finding("torch-cpu-only", "warning" if versions_worked else "error", [sign.evidence], sentence)
     elif build_failed and without_cuda:
         yield known_finding("torch-cpu-only", "error", [without_cuda.evidence])
 

@@ -11,6 +11,8 @@ from dsenv.doctor.logs.signatures import FATAL, OUT_OF_MEMORY, SYMPTOM
 from dsenv.doctor.possibilities import possible_toolkits, torch_cuda
 from dsenv.model.finding import Finding
 
+_AFTER_A_DEATH = re.compile(r"nccl|gloo|connection|socket|timed? ?out|memory|alloc|killed|signal|died", re.IGNORECASE)
+
 
 def admissions(evidence: Evidence, findings: list[Finding]) -> Iterator[Finding]:
     """Say so if something has failed, and no finding tells why."""
@@ -20,7 +22,7 @@ def admissions(evidence: Evidence, findings: list[Finding]) -> Iterator[Finding]
     if evidence.has_failed_build:
         message = "An op failed to build, and nothing here says why."
         yield Finding("cause-not-shown", "warning", message, first, "\n".join(_next_steps(evidence.facts)))
-    elif first and not evidence.quotes_of(OUT_OF_MEMORY) and not any(first in one.evidence for one in findings):
+    elif first and not _ended_for_memory(evidence) and not any(first in one.evidence for one in findings):
         message = (
             "The run failed, and the doctor does not know why. The cause may lie in the code, its config or its data."
         )
@@ -28,6 +30,12 @@ def admissions(evidence: Evidence, findings: list[Finding]) -> Iterator[Finding]
         if all(failure.is_wrapper for failure in evidence.failures):
             fix = f"No exception is in this log. See what the failing process printed first.\n{fix}"
         yield Finding("cause-unknown", "warning", message, first, fix)
+
+
+def _ended_for_memory(evidence: Evidence) -> bool:
+    """Return whether memory ran out, and every other error may follow from that."""
+    others = [one for one in evidence.failures if not (one.is_wrapper or one.is_explained or one.was_handled)]
+    return bool(evidence.quotes_of(OUT_OF_MEMORY)) and all(_AFTER_A_DEATH.search(one.message) for one in others)
 
 
 def _first_real_error(evidence: Evidence) -> str:

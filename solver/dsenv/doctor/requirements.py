@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 from dsenv.doctor.clashes import find_clashes
@@ -21,9 +22,15 @@ def requirements_against(facts: Facts, faults: Sequence[Finding]) -> list[str]:
     for fault in (fault for fault in faults if isinstance(fault, PackageFinding)):
         for name in (name for name in fault.packages if name not in PACKAGE_PARTS):
             version = facts.known[name].value if name in facts.known and fault.needs else ""
-            is_released = version.replace(".", "").isdigit()
-            needs.setdefault(name, f"{name}=={version}{'.*' * (version.count('.') == 1)}" if is_released else name)
+            needs.setdefault(name, _pin(name, version))
     return list(needs.values())
+
+
+def _pin(name: str, version: str) -> str:
+    """People type only a series, and a version from git is on no index."""
+    if not re.fullmatch(r"\d+(\.\d+)*", version, re.ASCII):
+        return name
+    return f"{name}=={version}.*" if version.count(".") == 1 else f"{name}=={version}"
 
 
 def is_mended_by_solve(facts: Facts, fault: Finding) -> bool:
@@ -32,14 +39,14 @@ def is_mended_by_solve(facts: Facts, fault: Finding) -> bool:
     if not facts.platform.startswith("linux") or fault.code == "cause-unknown":
         return False
     if fault.code.startswith("package-") and fault.code != "package-damaged":
-        return isinstance(fault, PackageFinding) and bool(fault.needs or fault.code == "package-unfit-for-gpu")
+        return isinstance(fault, PackageFinding) and bool(fault.needs or fault.is_avoided)
     return described is None or described.cure != "neither"
 
 
 def _needs(facts: Facts, fault: Finding) -> Iterator[str]:
     described = known_patterns().codes.get(fault.code)
     if isinstance(fault, PackageFinding) and fault.needs:
-        if fault.code != "package-unfit-for-gpu":  # the solver avoids that build of torch
+        if not fault.is_avoided:
             yield fault.needs[0]
     elif described and described.needs:
         yield described.needs

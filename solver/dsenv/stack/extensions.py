@@ -77,13 +77,13 @@ class WantedExtension:
         newest = self.sdists[0]
         which = f"your {self.name}" if self.is_direct else f"{self.name} {newest.version}"
         sentence = f"{which} {self.obstacle(newest, stack)}"
-        if self.may_be_prebuilt and not self._gpu_without_code(newest.archs):
+        if self.may_be_prebuilt and not self.gpu_without_code(newest.archs):
             sentence += f"; it has no prebuilt wheel for torch {stack['torch']} and glibc {self.target.glibc}"
         return sentence
 
     def obstacle(self, sdist: Sdist, stack: Combination) -> str:
         """Return why the release cannot be compiled on the stack, as the end of a sentence. "" if it can."""
-        if gpu := self._gpu_without_code(sdist.archs):
+        if gpu := self.gpu_without_code(sdist.archs):
             return f"cannot run on {gpu}: it has code only for compute capability {comma_list(sdist.archs)}"
         if not sdist.files:
             return "cannot be compiled, as its sdist lacks the sources"
@@ -92,7 +92,7 @@ class WantedExtension:
         if toolkit := stack.get("cuda"):
             if sdist.nvcc and toolkit.version < sdist.nvcc:
                 return f"needs nvcc {sdist.nvcc} or newer, not {toolkit}"
-            if sdist.archs and (gpu := self._gpu_without_code(_compilable(sdist, toolkit))):
+            if sdist.archs and (gpu := self.gpu_without_code(_compilable(sdist, toolkit))):
                 return f"has no code for {gpu} that nvcc {toolkit} can compile"
         for rule in self.extension.rules:
             if rule.concerns(sdist) and rule.needs.subjects <= stack.keys() and not rule.needs.matches(stack):
@@ -115,7 +115,7 @@ class WantedExtension:
             nvcc = self._builder(row, torch)
             if nvcc is None or (python and python.version not in row.python):
                 continue
-            if self._gpu_without_code(_compilable(sdist, nvcc)):
+            if self.gpu_without_code(_compilable(sdist, nvcc)):
                 continue
             file = self._file_name(sdist, torch, nvcc.version, python.version) if python else ""
             return PrebuiltWheel(file, row.tag or f"v{sdist.version}", row.glibc)
@@ -143,7 +143,7 @@ class WantedExtension:
         tags = f"{tag}-{tag}-linux_{PLATFORMS[self.target.platform]}"
         return f"{self.name.replace('-', '_')}-{sdist.version}+{local}-{tags}.whl"
 
-    def _gpu_without_code(self, archs: tuple[Capability, ...]) -> Gpu | None:
+    def gpu_without_code(self, archs: tuple[Capability, ...]) -> Gpu | None:
         lacking = [gpu for gpu in self.target.gpus if not any(arch.runs_on(gpu.capability) for arch in archs)]
         return lacking[0] if archs and lacking else None
 

@@ -52,14 +52,14 @@ class ListingReader:
             return False
         if name != "pytorch":
             name = self.names.known(name) or name
-        known = self.facts.known
+        known, version = self.facts.known, row["version"].rstrip(".+")
         # uv lists what it removed, with a minus, just before what it added.
         if folded.startswith("+ ") and name in known and known[name].rank == LISTED:
             del known[name]
         if self.names.known(name):
-            state_package(self.facts, name, row["version"], evidence, build)
+            state_package(self.facts, name, version, evidence, build)
         else:
-            _state_other_row(self.facts, name, row["version"], evidence, build)
+            _state_other_row(self.facts, name, version, evidence, build)
         return True
 
     def _read_typed(self, folded: str, evidence: str) -> None:

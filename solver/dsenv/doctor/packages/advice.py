@@ -21,6 +21,12 @@ def with_version(facts: Facts, package: str) -> str:
     return f"{package} {facts.known[package].value}" if package in facts.known else package
 
 
+def is_met(facts: Facts, requirement: Requirement) -> bool:
+    """Return whether the installed version is known to meet it. A version from git says too little."""
+    version = facts.version(requirement.name)
+    return version is not None and "dev" not in facts.known[requirement.name].value and version in requirement.specifier
+
+
 def package_finding(
     facts: Facts,
     message: str,
@@ -35,6 +41,9 @@ def package_finding(
     """Return a finding whose fix installs one of `needs`. The lines that state the versions join the evidence."""
     packages = [name for name in dict.fromkeys(packages) if name]
     lines = dict.fromkeys((*quotes, *(facts.known[name].evidence for name in packages if name in facts.known)))
+    namesakes = facts.table.binaries.namesakes
+    if needs and (name := Requirement(needs[0]).name) in namesakes:
+        code, needs, fix = code or CLASH, [], f"{namesakes[name]}."
     commands = [pip_install(facts, need) for need in needs]
     fix = "\n".join(filter(None, ("\nOr: ".join(commands), fix)))
     code = code or _code(packages, needs)
@@ -44,8 +53,9 @@ def package_finding(
 def pip_install(facts: Facts, requirement: str) -> str:
     """Windows' shell knows only double quotes. An extension is built against the torch that is there."""
     quoted = f'"{requirement}"' if facts.platform == "windows" else shlex.quote(requirement)
-    is_extension = Requirement(requirement).name in facts.table.extensions
-    return f"pip install {quoted}" + " --no-build-isolation" * is_extension
+    if Requirement(requirement).name in facts.table.extensions:
+        return f"pip install {quoted} --no-build-isolation"
+    return f"pip install {quoted}"
 
 
 def _code(packages: Sequence[str], needs: Sequence[str]) -> str:

@@ -11,7 +11,7 @@ from dsenv.doctor.evidence import Evidence, PackageFinding, known_finding
 from dsenv.doctor.logs.package_names import PackageNames
 from dsenv.doctor.logs.signatures import Signature, known_patterns
 from dsenv.doctor.logs.tracebacks import Failure
-from dsenv.doctor.packages.advice import package_finding, pip_install
+from dsenv.doctor.packages.advice import is_met, package_finding, pip_install
 from dsenv.doctor.packages.owners import IN_SITE_PACKAGES, caller_in
 from dsenv.doctor.packages.rules import finding_of_rule, release_that_fits
 from dsenv.doctor.packages.shapes import Shapes
@@ -19,6 +19,7 @@ from dsenv.doctor.packages.stated import stated_requirement
 from dsenv.doctor.possibilities import torch_cuda
 from dsenv.model.finding import Finding
 
+_COMPANIONS = ("torchvision", "torchaudio")
 _CUDA_LIBRARY = re.compile(r"lib(?:cudart|cublas|cublasLt|nvrtc|cusparse)\.so\.(\d+)[.\d]*: cannot open shared")
 
 
@@ -28,6 +29,11 @@ def finding_of_signature(evidence: Evidence, names: PackageNames, signature: Sig
     if signature.rule:
         return finding_of_rule(evidence, signature)
     package = _package_with_the_binary(names, quotes[0], evidence.failure_of.get(signature))
+    if signature.needs and is_met(facts, Requirement(signature.needs)):
+        return None
+    if signature.needs.startswith("python"):
+        finding = known_finding(signature.code, "error", quotes, signature.means)
+        return PackageFinding(**vars(finding), needs=(signature.needs,))
     if signature.needs:
         packages = (Requirement(signature.needs).name, package)
         return package_finding(facts, f"{signature.means}.", quotes, packages, [signature.needs], code=signature.code)
@@ -91,6 +97,8 @@ def _with_a_release(evidence: Evidence, finding: Finding, package: str) -> Findi
         pin := release_that_fits(facts, package) or _companion(evidence, package)
     ):
         command = f"{pip_install(facts, pin)} --force-reinstall --no-deps --no-cache-dir"
+        if package in _COMPANIONS:
+            command += "\nAdd the --index-url that your torch came from, if that was not PyPI."
         return replace(finding, fix=f"{command}\nOr: {finding.fix}", needs=(pin,))
     return finding
 
@@ -98,7 +106,7 @@ def _with_a_release(evidence: Evidence, finding: Finding, package: str) -> Findi
 def _companion(evidence: Evidence, package: str) -> str:
     """Return the torchvision or torchaudio that was released with this torch. Their numbers follow torch's."""
     torch = evidence.facts.version("torch")
-    if not torch or torch.major != 2 or package not in ("torchvision", "torchaudio"):
+    if not torch or torch.major != 2 or package not in _COMPANIONS:
         return ""
     if package == "torchvision":
         return f"torchvision==0.{torch.minor + 15}.*"

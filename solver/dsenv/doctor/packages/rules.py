@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 
 from packaging.version import Version
 
@@ -30,7 +31,7 @@ from dsenv.util.text import comma_list
 def finding_of_rule(evidence: Evidence, signature: Signature) -> Finding | None:
     """Return the finding for a rule whose error line shows, unless the versions speak against that rule."""
     facts, quotes = evidence.facts, list(map(str, evidence.matches[signature]))
-    for caution in (one for one in facts.table.cautions if one.name == signature.rule):
+    if caution := next((one for one in facts.table.cautions if one.name == signature.rule), None):
         return _finding_of_caution(facts, caution, quotes)
     rule = next(rule for rule in facts.table.packages.rules if rule.name == signature.rule)
     versions = _versions(facts)
@@ -124,7 +125,7 @@ def _unfit_extension(facts: Facts, package: str) -> Iterator[Finding]:
         if stacks and all(wanted.obstacle(sdist, stack) and not wanted.prebuilt(sdist, stack) for stack in stacks):
             usable = wanted.usable(stacks[0])
             message = f"{package} {spelt} {wanted.obstacle(sdist, stacks[0])}."
-            is_of_gpu = "cannot run on" in message
+            is_of_gpu = bool(wanted.gpu_without_code(sdist.archs))
             needs = [f"{package}=={one.version}" for one in usable[:1]]
             fix = (
                 ""
@@ -167,4 +168,5 @@ def _caution_finding(facts: Facts, caution: Caution, reason: str, quotes: list[s
     needs = [str(caution.cure)] if caution.cure else []
     fix = f"{'Or install' if needs else 'Install'} a build of torch for another CUDA."
     message = f"{reason[0].upper()}{reason[1:]}."
-    return package_finding(facts, message, quotes, ["torch"], needs, code=caution.code, severity=severity, fix=fix)
+    finding = package_finding(facts, message, quotes, ["torch"], needs, code=caution.code, severity=severity, fix=fix)
+    return replace(finding, is_avoided=caution.avoid)

@@ -9,13 +9,12 @@ import re
 from dataclasses import dataclass
 
 from packaging.requirements import Requirement
-from packaging.version import Version
 
 from dsenv.doctor.evidence import Evidence, PackageFinding, known_finding
 from dsenv.doctor.logs.package_names import PackageNames
 from dsenv.doctor.logs.signatures import known_patterns
 from dsenv.doctor.logs.tracebacks import Failure
-from dsenv.doctor.packages.advice import MISSING, by_their_dates, package_finding, with_version
+from dsenv.doctor.packages.advice import MISSING, by_their_dates, is_met, package_finding, with_version
 from dsenv.doctor.packages.owners import Owner, caller_in, package_before, package_of_file, packages_in
 from dsenv.model.finding import Finding, Severity
 
@@ -27,6 +26,9 @@ _KEYWORD = re.compile(r"([\w.<>]{1,120})\(\) got an unexpected keyword argument 
 _COUNT = re.compile(r"([\w.<>]{1,120})\(\) (?:missing \d+ required|takes (?:from )?\d[\w ]{0,12} positional)")
 _PASS_THEIR_OWN = ("trl", "openrlhf", "llamafactory", "ms-swift", "verl")  # and not only the user's keywords
 _NAMES_OF_FOLDERS = ("datasets", "evaluate", "google", "attr", "git")  # projects have folders of these names too
+_ONCE_OF_PYTHON = re.compile(r"named '(?:parser|formatter|chunk)'")  # and modules of these
+_CALL_AS_CONFIGURED = ("hydra", "hydra-core", "fire", "jsonargparse", "mmengine", "mmcv", "gin", "click", "typer")
+_OTHER_TRAINERS = ("pytorch-lightning", "lightning")  # their classes and methods have transformers' names
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ class Shapes:
 
     def _removed_from_python(self) -> Finding | None:
         caller, installed = caller_in(self.failure, self.names), self.facts.version("python")
+        if not caller.package and _ONCE_OF_PYTHON.search(self.message):
+            return None
         for python, pattern in self.facts.table.packages.removals.items():
             if pattern.search(self.message) and caller.kind != "script" and (installed or python) >= python:
                 fix = f"Use a Python before {python}" + (f", or a newer {caller.name}." if caller.package else ".")
@@ -129,7 +133,9 @@ class Shapes:
     def _clash(self, use: _Use) -> Finding | None:
         facts = self.facts
         caller = caller_in(self.failure, self.names, use.provider, is_call=use.is_call)
-        if use.moved and not self._is_met(use.moved):
+        if self._is_of_another_trainer(use):
+            return None
+        if use.moved and not is_met(facts, use.moved):
             return self._known_clash(use, use.moved, caller)
         if not use.provider:
             return None
@@ -142,23 +148,33 @@ class Shapes:
             return self._within_one_package(use, caller)
         is_doubtful = caller.kind == "script" or (caller.kind != "package" and use.is_of_object)
         is_doubtful |= caller.kind == "unknown" and use.is_call
+        is_configured = caller.package in _CALL_AS_CONFIGURED or bool(
+            re.search(r"getattr\([\w.]+, [^'\"]", caller.source)
+        )
         message = f"{self._title(caller)} uses {use.what}, which {with_version(facts, use.provider)} does not have."
         if declared := self.evidence.declared.get((caller.package, use.provider)):
             why, needs = f"It requires {declared}.", [declared]
         else:
             why, needs = by_their_dates(facts, caller.package, use.provider)
-        if is_doubtful:
+        if is_configured:
+            why, needs = f"That name may be wrong in your config, or be of another release of {use.provider}.", []
+        elif is_doubtful:
             why = f"That is a mistake in this code, or it was written for another release of {use.provider}."
-        severity: Severity = "warning" if is_doubtful else "error"
+        severity: Severity = "warning" if is_doubtful or is_configured else "error"
         fix = "" if needs else self._without_versions(caller, use.provider)
         packages = (use.provider, caller.package)
         quotes = [self.failure.quote]
         return package_finding(facts, f"{message} {why}".strip(), quotes, packages, needs, severity=severity, fix=fix)
 
-    def _is_met(self, requirement: Requirement) -> bool:
-        version = self.facts.version(requirement.name)
-        is_from_git = version and "dev" in self.facts.known[requirement.name].value
-        return isinstance(version, Version) and not is_from_git and version in requirement.specifier
+    def _is_of_another_trainer(self, use: _Use) -> bool:
+        """Return whether a name that transformers has is that of Lightning, or of the project's own trainer."""
+        if "transformers" not in (use.provider, use.moved and use.moved.name):
+            return False
+        in_frames = packages_in(self.failure, self.names)
+        if not self.failure.frames or "transformers" in in_frames:
+            return False
+        is_method = use.is_call and not use.provider and not _KEYWORD.search(self.message)
+        return is_method or ("Trainer" in use.what and not in_frames.isdisjoint(_OTHER_TRAINERS))
 
     def _known_clash(self, use: _Use, moved: Requirement, caller: Owner) -> Finding:
         user = caller.package if caller.package != moved.name else ""

@@ -12,10 +12,11 @@ from dsenv.doctor.evidence import PackageFinding
 from dsenv.doctor.facts import Facts
 from dsenv.doctor.logs.package_names import PackageNames
 from dsenv.doctor.logs.tracebacks import Failure
-from dsenv.doctor.packages.advice import CLASH, MISSING, package_finding, with_version
+from dsenv.doctor.packages.advice import CLASH, MISSING, is_met, package_finding, with_version
 from dsenv.doctor.packages.owners import caller_in
 
-_NAME = r"(?<![\w./-])(?P<name>[a-z][\w-]{1,40})(?:\[[\w,-]{1,40}\])?"
+_NAME = r"(?<![\w./-])(?P<name>[a-z][a-z0-9_-]{0,39}[a-z0-9])(?![a-z0-9_+/]|://)(?:\[[\w,-]{1,40}\])?"
+_PIP_INSTALL = r"pip3? install (?:-[uqv]+ |--(?:upgrade|user|quiet|pre|force-reinstall|no-[\w-]+) )*"
 _VERSION = r"v?\d+(?:\.\d+)+\w{0,8}"
 _CLAUSE = rf"(?:[<>=!~]=|[<>]) ?{_VERSION}(?:\.\*)?"
 _LINK = r"(?: (?:version|library|package|of|to|must|should|needs|be|is|has)){0,4}:? ?"
@@ -39,13 +40,30 @@ _ABSENT = [
         rf"(?:no package metadata was found for|requires the|need to (?:have|install)|please install) {_NAME}",
         rf"{_NAME}(?: library| package| distribution| module)? (?:is|was|seems to be|must be|needs to be|to be|has)"
         r"(?: not)? (?:installed|available|found|been installed)",
-        rf"pip3? install (?:-[\w-]+ )*{_NAME}",
+        rf"{_PIP_INSTALL}{_NAME}",
     )
 ]
 _DEMANDS = re.compile(r"requir|need|must|should|upgrad|install|support|compatib|at least|minimum")
 _SAYS_IT_IS_ABSENT = re.compile(r"not (?:been )?installed|no package metadata|not found|not available|no module named")
 _OF_IMPORTS = ("ImportError", "ModuleNotFoundError", "PackageNotFoundError", "DistributionNotFound", "VersionConflict")
-_NO_PACKAGES = ("python", "cuda", "version", "pip", "it", "them", "the", "and", "found", "nvcc", "gcc", "glibc", "is")
+_NO_PACKAGES = (
+    "python",
+    "cuda",
+    "version",
+    "pip",
+    "it",
+    "them",
+    "the",
+    "and",
+    "found",
+    "nvcc",
+    "gcc",
+    "glibc",
+    "is",
+    "this",
+    "requirements",
+    "dependencies",
+)
 
 
 def stated_requirement(failure: Failure, facts: Facts, names: PackageNames) -> PackageFinding | None:
@@ -57,7 +75,8 @@ def stated_requirement(failure: Failure, facts: Facts, names: PackageNames) -> P
     def package(found: re.Match[str]) -> str:
         """Any word may be a package where an import failed, or where pip is to install it."""
         word = found["name"]
-        is_surely_one = failure.kind in _OF_IMPORTS and (found.groupdict().get("range") or f"install {word}" in text)
+        is_to_install = re.search(rf"{_PIP_INSTALL}{word}\b|install {word}(?:[.,!]|$| (?:to|first|with|via)\b)", text)
+        is_surely_one = failure.kind in _OF_IMPORTS and (found.groupdict().get("range") or is_to_install)
         return names.known(word) or (canonicalize_name(word) if is_surely_one and word not in _NO_PACKAGES else "")
 
     def finding(name: str, requirement: str, code: str, what: str, fix: str = "") -> PackageFinding:
@@ -68,6 +87,8 @@ def stated_requirement(failure: Failure, facts: Facts, names: PackageNames) -> P
 
     for found, versions in _ranges(text):
         if name := package(found):
+            if is_met(facts, Requirement(name + versions)):
+                return None  # it is not this package's version that the run stumbled on
             is_absent = name not in facts.known and _SAYS_IT_IS_ABSENT.search(text)
             here = f", and this is {with_version(facts, name)}" if name in facts.known else ""
             return finding(name, name + versions, MISSING if is_absent else "", f"{name}{versions} is needed{here}")
@@ -80,6 +101,9 @@ def stated_requirement(failure: Failure, facts: Facts, names: PackageNames) -> P
     says_so = failure.kind in _OF_IMPORTS or re.search(r"install|metadata", text)
     for found in (found for pattern in _ABSENT if says_so for found in pattern.finditer(text)):
         if (name := package(found)) and name != caller:
+            if name in facts.known:
+                what = f"{name} is needed. {with_version(facts, name)} is listed, so it is broken or in another Python"
+                return finding(name, "", MISSING, what, "Run `dsenv doctor` with the Python that failed.")
             return finding(name, name, MISSING, f"{name} is needed, and is not installed")
     return None
 
