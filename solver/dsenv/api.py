@@ -132,7 +132,7 @@ def create(
     site: Site | None = None,
     progress: Progress = SILENT,
 ) -> Report:
-    """Install the lock at `prefix` and run the smoke build. A failed smoke build is a report, not an exception.
+    """Install the lock at `prefix` and prove it. A failed proof is a report, not an exception.
 
     Of several environments, that is `env`, or the one that is at `prefix`, or the one that fits this machine. With
     `bundle`, the lock and every file come from there. `layer` is for the recipes of container images.
@@ -218,7 +218,7 @@ def verify(
     table: PathLike | None = None,
     progress: Progress = SILENT,
 ) -> Report:
-    """Run the smoke build from an empty cache, and compare the packages with the lock. `gpu` replaces its targets."""
+    """Run the proof from an empty cache, and compare the packages with the lock. `gpu` replaces its targets."""
     from dsenv.install.generations import Generations
     from dsenv.install.verify import verify_environment
     from dsenv.machine.target import parse_gpu
@@ -294,7 +294,10 @@ def export(
         raise InputError("bad-request", f"Writing to {path} would overwrite the lock itself.")
     is_file = file is not None and (base / file.name).is_file()
     name = file.name if file else DEFAULT_LOCK
-    exporter = Exporter(context, opened, name, base, is_file, path, as_text("base_image", base_image))
+    # Nothing can lie beside a stream.
+    is_stream = path is not None and (path.parent in (Path("/dev"), Path("/dev/fd")) or path.is_fifo())
+    recipe = None if is_stream else path
+    exporter = Exporter(context, opened, name, base, is_file, recipe, as_text("base_image", base_image))
     text = exporter.export(as_text("format", format))
     if path:
         write_atomically(path, text)

@@ -149,3 +149,23 @@ def test_two_layers_give_what_one_create_gives_in_one_generation(solve):
     assert Path(".dsenv/dsenv/env.lock").read_text() == Path("env.lock").read_text()
     for layer in ("packages", "code"):
         assert "--layer" in cli("create", "--no-smoke", "--layer", layer, status=2).stderr
+
+
+def test_a_recipe_that_goes_to_a_stream_has_no_files_beside_it(project):
+    result = cli("export", "-f", "dockerfile", "-o", "/dev/stdout")
+    assert "FROM " in result.stdout and "With -o FILE" in result.stderr and not Path("/dev/stdout.files").exists()
+
+
+def test_hidden_names_that_the_lock_needs_stay_in_the_image(solve):
+    for name, text in (source_tree("helper", "1.0") | {".env": SECRET}).items():
+        write(f"image/.vendor/{name}", text)
+    dsenv.write_lock(solve("./image/.vendor"), "env.lock")
+    write("image/.env.lock", "")
+    for kind in ("dockerfile", "apptainer"):
+        write("image/.vendor/.env", SECRET)
+        cleaning = re.search(r"find /opt/project.*", dsenv.export("env.lock", kind))[0]
+        run(
+            "sh", "-c", cleaning.replace("/opt/project/image/.vendor", "image/.vendor").replace("/opt/project", "image")
+        )
+        assert Path("image/.env.lock").exists() and Path("image/.vendor/pyproject.toml").exists()
+        assert not Path("image/.vendor/.env").exists()

@@ -20,7 +20,6 @@ _PREFIX = "/opt/env"
 _PROJECT = "/opt/project"
 _CACHE = "/opt/dsenv-cache"
 _SECRET = "/run/secrets/dsenv"
-_DROP_HIDDEN = f"find {_PROJECT} -mindepth 1 \\( -name '.*' -o -name __pycache__ \\) -prune -exec rm -rf {{}} +"
 _ACTIVATED = f'. {_PREFIX}/bin/activate && exec "$@"'
 
 
@@ -37,7 +36,7 @@ def dockerfile(exporter: Exporter) -> str:
     lines = [f"# {exporter.lock.stack}", "# Build it in this file's folder: docker build ."]
     if files.code:
         lines += ["", "# Your code, without hidden files such as .git and .env.", f"FROM {base} AS code"]
-        lines += [*copy(files.code), f"RUN {_DROP_HIDDEN}"]
+        lines += [*copy(files.code), f"RUN {_drop_hidden(files)}"]
     lines += ["", f"FROM {base}", *(f'ARG {name}="{value}"' for name, value in _variables(exporter, files).items())]
     lines += [*copy([wheel_name()]), run(_install_dsenv(exporter))]
     lines += ["", "# `dsenv create` ends with its proof, so an image whose ops do not compile is never made."]
@@ -63,9 +62,10 @@ def apptainer(exporter: Exporter) -> str:
     variables = [
         f'[ "${{{name}+set}}" ] || export {name}="{value}"' for name, value in _variables(exporter, files).items()
     ]
+    cleaning = [_drop_hidden(files)] if files.code else []
     sections = {
         "files": [f"{files.place}{name} {_PROJECT}/{name}" for name in names],
-        "post": ["set -e", *variables, _DROP_HIDDEN, *_install_dsenv(exporter), *_create(exporter, "")],
+        "post": ["set -e", *variables, *cleaning, *_install_dsenv(exporter), *_create(exporter, "")],
         "environment": [f"export PATH={_PREFIX}/bin:$PATH"],
         "runscript": [f"exec bash -c '{_ACTIVATED}' dsenv \"${{@:-bash}}\""],
     }
@@ -74,6 +74,12 @@ def apptainer(exporter: Exporter) -> str:
     for name, body in sections.items():
         lines += ["", f"%{name}", *(f"    {line}" for line in body)]
     return "\n".join(lines) + "\n"
+
+
+def _drop_hidden(files: ImageFiles) -> str:
+    """What the lock names stays, even if its own name is hidden."""
+    folders = " ".join(f"{_PROJECT}/{name}" for name in files.code)
+    return f"find {folders} -mindepth 1 \\( -name '.*' -o -name __pycache__ \\) -prune -exec rm -rf {{}} +"
 
 
 def _prepared(exporter: Exporter) -> ImageFiles:
