@@ -70,7 +70,8 @@ def missing_in_label(present: Collection[str], ops: Sequence[Op], libraries: Seq
     The oldest labels have each library whole. In the others, its headers are in a -dev package.
     """
     is_split = any(name.endswith("-dev") and name != "cuda-driver-dev" for name in present)
-    needed = ["cuda-nvcc", "cuda-cccl", *(name + "-dev" * is_split for name in ("cuda-cudart", *libraries))]
+    suffix = "-dev" if is_split else ""
+    needed = ["cuda-nvcc", "cuda-cccl", *(name + suffix for name in ("cuda-cudart", *libraries))]
     if is_split:
         needed += [name for op in ops for name in op.toolkit]
     return [name for name in dict.fromkeys(needed) if name not in present and _OTHER_NAMES.get(name) not in present]
