@@ -16,7 +16,7 @@ flash-attn and with nothing from git, and runs `dsenv solve` with no other optio
 environment, as a second opinion. The lists are in `tools/projects/projects.toml`, each with its repository and commit.
 
 The machine had no GPU. So the ops were compiled for the GPU and loaded, and all training ran on the CPU. The projects'
-own code was not run. A project of the CUDA 11 years has the GPU `none`, as its nvcc comes only from nvidia's channel.
+own code was not run. A project of the CUDA 11 years has the GPU `none`, as this run had no nvcc 11.
 
 These outcomes are no score on unseen projects. Where a project showed a fault in dsenv, dsenv was mended and that
 project was run again. Expect a new project to need `fix` more often than the table suggests, above all an old one.

@@ -107,7 +107,7 @@ def create(
 def verify(
     prefix: str, gpu: tuple[str, ...], ignore_gpu: bool, cluster: Cluster | None, table: str | None, as_json: bool
 ) -> int:
-    """Run the smoke build again from an empty cache, and compare the packages with the lock.
+    """Run the proof again from an empty cache, and compare the packages with the lock.
 
     \b
     Examples, on a GPU node and on a login node:

@@ -60,7 +60,7 @@ lock_option = click.option(
     help="The lock. The default is the one that the environment was made from, or else the project's env.lock.",
 )
 env = click.option("--env", metavar="NAME", help="One of the lock's environments.")
-smoke = click.option("--smoke/--no-smoke", default=True, help="Run the smoke build (the default), or prove nothing.")
+smoke = click.option("--smoke/--no-smoke", default=True, help="Run the proof (the default), or prove nothing.")
 table = click.option("--table", type=click.Path(), envvar="DSENV_TABLE", help="Your own rows, laid over the table.")
 ignore_gpu = click.option(
     "--ignore-gpu", is_flag=True, help="Leave this machine's GPU out: the environment is for other nodes."
