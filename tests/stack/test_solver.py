@@ -112,7 +112,8 @@ def test_every_real_pair_of_gpu_and_driver_gets_a_sound_stack(table):
     for generation in table.generations:
         for capability in (one for one in generation.models if one >= Capability(3, 7) and not one.is_embedded):
             for branch in (branch for branch in table.branches if generation.runs_on(Driver(str(branch)))):
-                stack = dsenv.plan(dsenv.target(str(capability), driver=str(branch))).stack
+                platform = "linux-aarch64" if capability == Capability(11, 0) else "linux-64"  # Thor is Arm's alone
+                stack = dsenv.plan(dsenv.target(str(capability), driver=str(branch), platform=platform)).stack
                 cuda, variant = Version(stack.cuda), stack.torch.partition("+cu")[2]
                 context = f"{capability} on {branch}: {stack}"
                 assert int(variant[:-1]) == cuda.major, context
@@ -125,7 +126,7 @@ def test_every_real_pair_of_gpu_and_driver_gets_a_sound_stack(table):
                 ), context
                 assert int(stack.gxx) <= NEWEST_GXX[stack.cuda], context
                 assert stack.cuda_label.startswith(f"nvidia/label/cuda-{stack.cuda}."), context
-                if (stack.torch_index, stack.cuda_channel) == ("pypi", "conda-forge"):
+                if (platform, stack.torch_index, stack.cuda_channel) == ("linux-64", "pypi", "conda-forge"):
                     assert stack.evidence == "built", context
                 pairs += 1
     assert pairs > 200

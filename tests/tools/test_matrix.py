@@ -40,7 +40,9 @@ def test_the_solver_refuses_each_forbidden_stack(table):
     for entry in read_entries(data_file("matrix.toml"), table):
         if entry.kind == "forbidden" and entry.problem.table.rules != table.rules:
             request = entry.problem.request
-            request = replace(request, cuda_home="", cuda="11.8") if request.cuda_home else request
+            if request.cuda_home:  # The same torch build, or the solver would take the one that fits nvcc 11.8.
+                torch = f"torch=={entry.facts()['torch']}"
+                request = replace(request, cuda_home="", cuda="11.8", constraints=(*request.constraints, torch))
             with pytest.raises(dsenv.NoFitError):
                 dsenv.plan(entry.problem.target, request)
 

@@ -58,7 +58,7 @@ def test_they_share_versions_and_lines(team):
 
     said = cli("export", "-f", "dockerfile", status=2).stderr
     command = shlex.split(said.splitlines()[-1])
-    assert "--env desktop -p" in cli(*command[1:]).stdout
+    assert "--ignore-gpu --env desktop" in cli(*command[1:]).stdout
     cli("pack", "--env", "ci", "--no-dsenv", "-o", "ci.bundle")
     cli("create", "--from", "ci.bundle", "--no-smoke")
     assert dump_lock(dsenv.read_lock(".dsenv/dsenv/env.lock")) == dump_lock(team["ci"])
