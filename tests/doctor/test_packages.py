@@ -202,6 +202,14 @@ def test_an_extension_gets_a_release_that_is_prebuilt_for_this_torch():
     assert "pip install flash-attn==2.7.4.post1" in findings(CASES["flash-attn-280-torch26"][0])[0].fix
 
 
+@pytest.mark.parametrize("torch", ["2.5.1+cu126", "2.4.0+cu125"])
+def test_a_torch_that_the_table_lacks_stays_where_only_the_toolchain_is_at_fault(torch):
+    log = f"c++: not found\ntorch=={torch}\ndeepspeed==0.15.4\n"
+    fix = findings(f"{log}GPU 0: NVIDIA A100\n")[0].fix
+    assert "dsenv attach" in fix and f"this fits: nvcc 12.{torch[-1]} " in fix
+    assert "dsenv attach" not in findings(f"{log}GPU 0: NVIDIA A100\nNvidia driver version: 470.82.01\n")[0].fix
+
+
 def test_advice_suits_the_platform():
     missing = "c++: not found\ntorch==2.5.1\n"
     assert "dsenv attach" in findings(missing)[0].fix

@@ -2,31 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import cast
-
 from dsenv.context import Context
 from dsenv.doctor.clashes import find_clashes
 from dsenv.doctor.evidence import known_finding
 from dsenv.doctor.facts import NO_CUDA, Facts
 from dsenv.doctor.live.environment import LiveEnvironment
 from dsenv.doctor.live.examine import state_packages
-from dsenv.doctor.possibilities import possibilities
-from dsenv.doctor.remedy import nearest_stack
+from dsenv.doctor.remedy import around_installed, nearest_stack
 from dsenv.errors import InputError, NoFitError
 from dsenv.model.finding import Finding
 from dsenv.model.machine import Target
-from dsenv.model.parts import PACKAGE_PARTS, Part
-from dsenv.model.request import Request
+from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.stack.clash import broken_rule_sentences, smallest_clash
 from dsenv.stack.problem import Problem
 from dsenv.stack.refusal import check_machines
 from dsenv.table.combination import Combination
-from dsenv.table.rows import Row
 from dsenv.util.text import bullet_list
 
 _CANNOT_ATTACH = "cannot-attach"
-_GIVEN: tuple[Part, ...] = ("torch", "deepspeed", "python")
 
 
 def fit_toolchain(context: Context, environment: LiveEnvironment, target: Target) -> tuple[Problem, Combination]:
@@ -43,12 +36,7 @@ def fit_toolchain(context: Context, environment: LiveEnvironment, target: Target
     if clashes := [clash for clash in find_clashes(facts) if clash.is_certain]:
         raise _refusal(facts, target, [known_finding(one.code, "error", [], one.sentence) for one in clashes])
 
-    problem = Problem.of(context.table, target, Request())
-    possible = possibilities(facts)
-    for part in _GIVEN:
-        problem = problem.among(part, cast(Sequence[Row], possible[part][:1]))
-    # What is installed has passed the rules that are certain. A build that the table lacks is left to the smoke build.
-    problem = problem.with_checks(check for check in problem.checks if not check.parts <= set(_GIVEN))
+    problem = around_installed(facts, target)  # a build that the table lacks is left to the smoke build
     if answer := problem.any_answer():
         return problem, answer
     sentences = broken_rule_sentences(smallest_clash(problem)) if problem.torches else []

@@ -13,7 +13,7 @@ from dsenv.doctor.facts import Facts
 from dsenv.doctor.findings import weigh
 from dsenv.doctor.logs.signatures import known_patterns
 from dsenv.doctor.read_log import read_log, read_output
-from dsenv.doctor.remedy import Remedy, nearest_stack
+from dsenv.doctor.remedy import Remedy, is_of_toolchain, nearest_stack
 from dsenv.doctor.requirements import is_mended_by_solve
 from dsenv.errors import InputError
 from dsenv.model.finding import Finding
@@ -107,8 +107,7 @@ def _with_cures(finding: Finding, facts: Facts, remedy: Remedy | None, environme
     if not remedy or not is_mended_by_solve(facts, finding):
         return finding
     lines = [finding.fix] if finding.fix else []
-    is_of_toolchain = finding.code == "cause-not-shown" or (described and described.cure == "attach")
-    if is_of_toolchain and remedy.keeps_packages and not (environment and environment.is_dsenvs):
+    if is_of_toolchain(finding) and remedy.keeps_packages and not (environment and environment.is_dsenvs):
         python = shlex.quote(str(environment.python)) if environment else "python"
         lines.insert(0, f"Give it a toolchain that fits, with its packages untouched: dsenv attach --python {python}")
         lines[1:2] = [f"By hand: {line}" if described else line for line in lines[1:2]]

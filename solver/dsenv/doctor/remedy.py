@@ -5,11 +5,21 @@ from __future__ import annotations
 import shlex
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 from packaging.version import Version
 
+from dsenv.doctor.clashes import find_clashes
 from dsenv.doctor.facts import Facts
-from dsenv.doctor.possibilities import possible_series, possible_toolkits, relevant_driver, torch_cuda
+from dsenv.doctor.logs.signatures import known_patterns
+from dsenv.doctor.possibilities import (
+    possibilities,
+    possible_series,
+    possible_toolkits,
+    possible_torches,
+    relevant_driver,
+    torch_cuda,
+)
 from dsenv.doctor.requirements import requirements_against
 from dsenv.model.finding import Finding
 from dsenv.model.machine import Driver, Gpu, Machine, Target
@@ -24,6 +34,7 @@ from dsenv.table.combination import Combination
 from dsenv.table.rows import Row
 
 _USUAL_GLIBC = Version("2.28")
+_INSTALLED: tuple[Part, ...] = ("torch", "deepspeed", "python")
 _OF_THE_GPU = {"torch-too-old-for-gpu", "torch-too-new-for-gpu", "nvcc-too-new-for-gpu", "nvcc-too-old-for-gpu"}
 
 
@@ -92,6 +103,10 @@ def nearest_stack(facts: Facts, faults: Sequence[Finding], target: Target | None
     covered = {*stack.constraints, *(need for need in others if _name(need) in map(_name, pinned.requirements))}
     requirements = (*pinned.requirements, *(need for need in others if need not in covered))
     of_packages = () if is_blind else tuple(_package_changes(facts, answer))
+    if _keeps_unlisted_torch(facts, faults):
+        as_installed = around_installed(facts, machines)
+        if toolchain := as_installed.any_answer():
+            problem, answer, of_packages = as_installed, toolchain, ()
     return Remedy(
         target=machines if target or facts.gpus else None,
         request=replace(pinned, requirements=requirements, python=pinned.python or python),
@@ -99,6 +114,34 @@ def nearest_stack(facts: Facts, faults: Sequence[Finding], target: Target | None
         changes=() if is_blind else (*of_packages, *_compiler_changes(facts, problem, answer)),
         keeps_packages=not of_packages,
     )
+
+
+def around_installed(facts: Facts, target: Target) -> Problem:
+    """Return the problem of a toolkit and a g++ for the torch, the DeepSpeed and the Python that are there.
+
+    The rules among those three are left out: `find_clashes` judges them, as far as the table knows the builds.
+    """
+    problem, possible = Problem.of(facts.table, target, Request()), possibilities(facts)
+    for part in _INSTALLED:
+        if part in facts.known:
+            problem = problem.among(part, cast(Sequence[Row], possible[part][:1]))
+    return problem.with_checks(check for check in problem.checks if not check.parts <= set(_INSTALLED))
+
+
+def is_of_toolchain(fault: Finding) -> bool:
+    """Return whether another toolkit or g++ may be all that the fault needs."""
+    described = known_patterns().codes.get(fault.code)
+    return fault.code == "cause-not-shown" or bool(described and described.cure == "attach")
+
+
+def _keeps_unlisted_torch(facts: Facts, faults: Sequence[Finding]) -> bool:
+    """A build that the table lacks, as conda's and NVIDIA's often are, need not go for a fault of the toolchain."""
+    torches = possible_torches(facts)
+    if "torch" not in facts.known or not torches or torches[0] in facts.table.torches:
+        return False
+    packages = replace(facts, known={name: fact for name, fact in facts.known.items() if name not in ("nvcc", "gxx")})
+    errors = [fault for fault in faults if fault.severity == "error"]
+    return all(map(is_of_toolchain, errors)) and not any(clash.is_certain for clash in find_clashes(packages))
 
 
 def _name(requirement: str) -> str:
