@@ -72,6 +72,16 @@ def test_its_own_python_gets_the_toolchain_and_detach_leaves_no_trace(venv, monk
     assert "Nothing is attached" in cli("detach", "--python", venv.python).stdout
 
 
+def test_builds_find_the_headers_that_condas_torch_leaves_to_other_packages(venv):
+    for header in ("include/pybind11/pybind11.h", "include/fmt/core.h", "include/cuda.h"):
+        write(venv.prefix / header, "the environment's")
+    write(venv.packages / "torch/include/fmt/core.h", "torch's")
+    venv.attach()
+    first = Path(venv.sees("os.environ['CPATH']").split(":")[0])
+    assert (first / "pybind11/pybind11.h").read_text() == "the environment's"
+    assert not (first / "fmt").exists() and not (first / "cuda.h").exists()
+
+
 def test_a_toolchain_for_another_torch_is_not_used_until_it_is_attached_again(venv, mirror):
     venv.attach()
     mirror.log.clear()

@@ -25,6 +25,7 @@ from dsenv.stack.toolchain import compiler_specs, python_spec
 from dsenv.util.files import PACKAGE, file_digest, text_digest
 
 FORMAT = 1
+_UNBUNDLED_HEADERS = ("pybind11", "fmt")
 _RUNTIME = {
     f"_dsenv_{name}.py": PACKAGE / f"runtime/{name}.py" for name in ("hook", "attached", "build_lock", "op_reuse")
 }
@@ -87,6 +88,7 @@ class Toolchain:
         link_cuda(place, self._torch.parent, "")
         self._link_programs(place)
         self._link_headers(place)
+        self._link_headers_of_condas_torch(place)
         ours = place.prefix / "lib/libstdc++.so.6"
         if ours.exists() and _release_of(ours) > _release_of(loaded_libstdcxx):  # an op needs that of its g++
             link_all(place, place.own / "runtime", [(ours.name, ours)])
@@ -130,6 +132,13 @@ class Toolchain:
         link_all(place, place.own / "include", [(path.name, path) for path in own])
         for part in () if own else include.parent.glob(f"*-linux-gnu/{include.name}"):
             link_all(place, place.own / "include" / part.parent.name, [(part.name, part)])
+
+    def _link_headers_of_condas_torch(self, place: Environment) -> None:
+        """conda-forge's torch leaves some headers to other packages, where only the environment's own g++ looks."""
+        for name in _UNBUNDLED_HEADERS:
+            headers = Path(self.environment.prefix, "include", name)
+            if headers.is_dir() and not (self._torch / "include" / name).exists():
+                link_all(place, place.own / "include", [(name, headers)])
 
 
 def _release_of(library: Path | None) -> list[int]:
