@@ -210,7 +210,7 @@ def test_a_torch_that_the_table_lacks_stays_where_only_the_toolchain_is_at_fault
     assert "dsenv attach" not in findings(f"{log}GPU 0: NVIDIA A100\nNvidia driver version: 470.82.01\n")[0].fix
 
 
-@pytest.mark.parametrize(("torch", "advice"), [("2.3.1", "deepspeed<0.18.3"), ("2.4.1", "deepspeed!=0.18.3,")])
+@pytest.mark.parametrize(("torch", "advice"), [("2.3.1", "deepspeed<0.18.3"), ("2.4.0", "deepspeed!=0.18.3,")])
 def test_one_error_gets_the_advice_that_works_with_this_torch(torch, advice):
     frames = ("deepspeed/runtime/utils.py count_used_parameters_in_backward", "torch/autograd/graph.py")
     error = traceback("AttributeError: 'NoneType' object has no attribute 'next_functions'", *frames)
