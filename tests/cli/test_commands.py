@@ -35,7 +35,7 @@ def test_plan_json_keeps_its_contract():
         "cuda": "12.8",
         "cuda_label": "nvidia/label/cuda-12.8.1",
         "gxx": "13",
-        "deepspeed": "0.20.3",
+        "deepspeed": "0.20.4",
         "constraints": [],
         "evidence": "built",
     }.items() <= plan.items()
