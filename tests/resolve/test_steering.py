@@ -88,7 +88,7 @@ class TestRules:
 class TestExtras:
     def test_a_floor_picks_the_newest_release_that_takes_the_pinned_torch(self):
         versions, added, _ = solved("trainer-lib", "torch==2.3.1")
-        assert (versions["trainer-lib"], added) == ("1.1", ["trainer-lib<2.0"])
+        assert (versions["trainer-lib"], added) == ("1.1", ["deepspeed<0.18.3", "trainer-lib<2.0"])
 
     def test_neither_a_cap_on_torch_nor_an_unrelated_extra_counts(self):
         versions, added, warnings = solved("trainer-lib")
