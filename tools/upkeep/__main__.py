@@ -12,8 +12,9 @@ from dsenv.cli.terminal import Terminal
 from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.settings import load_site
 from dsenv.metadata.releases import ReleaseReader
-from dsenv.table.load import FILES, parse_table, read_data
+from dsenv.table.load import FILES, load_table, parse_table, read_data
 from dsenv.util.files import write_atomically
+from tools.upkeep.arithmetic import run_sweep
 from tools.upkeep.matrix import run_matrix
 from tools.upkeep.page import builds_page
 from tools.upkeep.refresh import refresh as refresh_table
@@ -53,6 +54,15 @@ def matrix(names: tuple[str, ...], data: Path, page: Path, work: Path, since: da
         return int(bool(run_matrix(data, table, work.resolve(), names, Terminal(), f"{since:%F}" if since else "")))
     finally:
         write_atomically(page, builds_page(read_data(data / "builds.toml")))
+
+
+@upkeep.command()
+@click.argument("releases", nargs=-1)
+@click.option("--file", type=_PATH, default="tools/upkeep/arithmetic.toml", show_default=True)
+@click.option("--work", type=_PATH, default="build/arithmetic", show_default=True, help="Needs about 20 GB.")
+def arithmetic(releases: tuple[str, ...], file: Path, work: Path) -> None:
+    """Compare with plain PyTorch each DeepSpeed that has no result yet, or those that match the patterns RELEASES."""
+    run_sweep(file, load_table(), work.resolve(), releases, Terminal())
 
 
 run_guarded(upkeep, "python -m tools.upkeep")

@@ -25,9 +25,12 @@ class Blame:
     config_file: str = ""  # the user's DeepSpeed config, if the check passes without it
     too_new_python: str = ""  # the first Python that lacks what the importer uses
     advised: str = ""  # a package that is not there, and that the error tells the user to install
+    is_wrong_result: bool = False
 
     @property
     def sentence(self) -> str:
+        if self.is_wrong_result:
+            return f"Training with {' and '.join(self.at_odds)} gives wrong results."
         if self.too_new_python:
             return f"{self.at_odds[0]} does not work with Python {self.too_new_python} or newer."
         if self.missing and self.importer:
@@ -47,6 +50,9 @@ class Blame:
 def blame(result: Result, subjects: Sequence[str], installed: Installed, rows: PackageRows) -> Blame:
     """`subjects` are the packages that the check is about."""
     error = result.errors[0]
+    if result.is_wrong_result:  # no traceback tells who computed it
+        named = tuple(str(installed.packages[name]) for name in subjects[:_MOST_AT_ODDS])
+        return Blame(error, tuple(subjects), named, "", "", is_wrong_result=True)
     in_frames = [owner for owner in map(installed.owner_of_file, result.files) if owner]
     concerned = [owner for owner in map(installed.owner_of_module, result.modules) if owner]
     missing = result.missing.partition(".")[0]

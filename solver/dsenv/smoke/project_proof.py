@@ -27,13 +27,12 @@ from dsenv.smoke.libraries import Fault, Libraries
 from dsenv.smoke.project import Project
 from dsenv.smoke.report import Status
 from dsenv.smoke.runner import Runner
-from dsenv.smoke.scale_down import Scaled, default_config, scale_down, without_zero_3
+from dsenv.smoke.scale_down import default_configs, scale_down
 from dsenv.table.settings import DsConfig
 from dsenv.util.threads import cores, in_parallel
 
 _LIBRARIES = "libraries"
 _MOST_AT_ONCE = 4  # each takes about 1 GB
-_FIRST_TORCH_WITH_ZERO_3_ON_CPU = Version("2.2")  # before it, Gloo cannot gather into one tensor
 
 
 @dataclass(frozen=True)
@@ -129,7 +128,7 @@ class ProjectProof:
         with_libraries = {name for name, package in self.installed.packages.items() if package.libraries}
         # Its result depends on which packages with libraries are asked for, and which are skipped.
         roles = [sorted(with_libraries.intersection(names)) for names in (self.project.asked, self.project.skipped)]
-        check = Check(_LIBRARIES, config={"roles": roles})
+        check = Check(_LIBRARIES, configs=[{"roles": roles}])
         if self.earlier and not self.earlier.change.has_libraries and (kept := self._carried_over(_Planned(check, ()))):
             return [kept]
         start = time.monotonic()
@@ -206,27 +205,31 @@ class ProjectProof:
             subjects = tuple(name for name in (*run.needs, *run.uses) if name in self.installed.packages)
             check = Check(f"training with {run.title}", framework=framework, function=run.function)
             if not self.device.runs_deepspeed or "deepspeed" in self.project.skipped:
-                if not run.only_with_deepspeed:
+                if not run.is_deepspeed:
                     yield _Planned(check, subjects)
                 continue
-            subjects = (*subjects, "deepspeed")
-            offload = run.only_with_deepspeed and "cpu_adam" in self.device.ops
-            plain = self._scale_down(default_config(run.zero_stage, offload=offload))
-            control = replace(check, config=plain.config)
+            subjects = tuple(dict.fromkeys(("deepspeed", *subjects)))
+            configs, left_out = self._scale_down(default_configs(run, self.device.ops), run)
+            control = replace(check, configs=configs)
             if not self.project.configs:
-                self._config_gaps += plain.left_out
+                self._config_gaps += left_out
                 yield _Planned(control, subjects)
             for file, config in self.project.configs.items():
-                scaled = self._scale_down(config)
-                self._config_gaps += [f"{file}'s {setting}" for setting in scaled.left_out]
-                with_file = replace(check, name=f"{check.name} and {file}", config=scaled.config)
+                configs, left_out = self._scale_down([config], run)
+                self._config_gaps += [f"{file}'s {setting}" for setting in left_out]
+                with_file = replace(check, name=f"{check.name} and {file}", configs=configs)
                 yield _Planned(with_file, subjects, file, control)
 
-    def _scale_down(self, config: DsConfig) -> Scaled:
-        scaled = scale_down(config, self.context.table, self.device.ops, on_gpu=self.device.is_gpu)
-        if self.device.is_gpu or Version(self.lock.stack.torch) >= _FIRST_TORCH_WITH_ZERO_3_ON_CPU:
-            return scaled
-        return without_zero_3(scaled)
+    def _scale_down(self, originals: Sequence[DsConfig], run: Run) -> tuple[list[DsConfig], list[str]]:
+        """Return the configs that a run trains with, and each setting that they leave out."""
+        torch = Version(self.lock.stack.torch)
+        configs: list[DsConfig] = []
+        left_out: list[str] = []
+        for original in originals:
+            scaled = scale_down(original, self.context.table, run, self.device, torch)
+            configs += [config for config in scaled.configs if config not in configs]
+            left_out += scaled.left_out
+        return configs, left_out
 
     def _runs(self) -> Iterator[tuple[str, Run]]:
         """Yield the runs of every file in frameworks/ whose packages are there, and are not skipped."""
@@ -243,7 +246,7 @@ class ProjectProof:
 
     def _with_config_blamed(self, planned: _Planned, outcome: Outcome) -> Outcome:
         """Name the user's config in a failure, if the same run passes without it."""
-        if not outcome.blame or not planned.control:
+        if not outcome.blame or outcome.blame.is_wrong_result or not planned.control:
             return outcome
         [(control, _)] = self.jobs.run([planned.control])
         if control.status != "passed":
@@ -262,6 +265,8 @@ class ProjectProof:
         if result.status == "passed":
             gaps = tuple(f"{check.name}: {gap}" for gap in result.gaps)
             return Outcome(check, "passed", result.detail, result.seconds, gaps, output=output)
+        if result.status == "skipped":
+            return replace(_skipped(check, result.detail), output=output)
         if reason := self._why_not_here(check, result):
             return replace(_skipped(check, f"{reason} ({result.errors[0][:150]})"), output=output)
         found = blame(result, planned.subjects, self.installed, self.context.table.packages)
@@ -275,8 +280,7 @@ class ProjectProof:
             return "it needs a GPU"
         if self.device.hides_triton and "triton" in errors:
             return "it needs triton, which needs a GPU"
-        # An import that went on after a refused connection, and failed for another reason, has failed.
-        if result.tried_network and check.imports and not errors.startswith(("ImportError", "ModuleNotFoundError")):
+        if result.needs_network and check.imports:
             return "it needs the network"
         return ""
 

@@ -6,7 +6,10 @@ import copy
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from dsenv.smoke.checks.training import RATE, STEPS
+from packaging.version import Version
+
+from dsenv.smoke.checks.training import INEXACT, STEPS, Run, Trial
+from dsenv.smoke.jobs import Device
 from dsenv.table.model import Table
 from dsenv.table.settings import DsConfig, value_at
 
@@ -31,36 +34,40 @@ _NOT_FOR_A_TINY_JOB = (
 # DeepSpeed's defaults are for large models too, so these are set even where the config has none.
 _BUCKETS = ("reduce_bucket_size", "allgather_bucket_size", "stage3_prefetch_bucket_size")
 _SMALL = 1 << 16
-_WARM_UP = {"warmup_min_lr": "auto", "warmup_max_lr": "auto", "warmup_num_steps": "auto"}
-_SCHEDULERS: dict[str, DsConfig] = {
-    "WarmupLR": _WARM_UP,
-    "WarmupDecayLR": {**_WARM_UP, "total_num_steps": "auto"},
-    "WarmupCosineLR": {"warmup_num_steps": "auto", "total_num_steps": "auto"},
-    "OneCycle": {"cycle_min_lr": RATE / 2, "cycle_max_lr": RATE, "cycle_first_step_size": STEPS},
-    "LRRangeTest": {"lr_range_test_min_lr": RATE},
-}
+_FIRST_TORCH_WITH_ZERO_3_ON_CPU = Version("2.2")  # before it, Gloo cannot gather into one tensor
+_ADAMS_OWN = ("torch_adam", "adam_w_mode")  # these choose the code that takes the step
 
 
 @dataclass(frozen=True)
 class Scaled:
-    config: DsConfig
-    left_out: tuple[str, ...]  # each setting that is not tried, and why
+    configs: list[DsConfig]
+    left_out: list[str]  # each setting that is not tried, and why
 
 
-def default_config(zero_stage: int, *, offload: bool) -> DsConfig:
+def default_configs(run: Run, ops: Collection[str]) -> list[DsConfig]:
+    """Return what a run trains with if the user names no config. `ops` are those that this machine has built."""
+    if not run.is_deepspeed:
+        return [_default_config(run.zero_stage)]
+    configs = []
+    for stage in (2, 1, 3):
+        offloaded = _default_config(stage)
+        offloaded["zero_optimization"]["offload_optimizer"] = {"device": "cpu"}
+        offloaded |= {"optimizer": {"type": "AdamW"}} if "cpu_adam" in ops else {"zero_force_ds_cpu_optimizer": False}
+        configs += [offloaded, _default_config(stage)]
+    return configs
+
+
+def _default_config(stage: int) -> DsConfig:
     """Return a config like those that the frameworks' manuals offer."""
-    zero: DsConfig = {"stage": zero_stage}
-    if zero_stage == 3:
+    zero: DsConfig = {"stage": stage}
+    if stage == 3:
         zero |= dict.fromkeys(("reduce_bucket_size", "stage3_prefetch_bucket_size"), "auto")
         zero |= {"stage3_param_persistence_threshold": "auto", "stage3_gather_16bit_weights_on_model_save": True}
-    if not offload:
-        return {"zero_optimization": zero}
-    zero["offload_optimizer"] = {"device": "cpu"}
-    return {"zero_optimization": zero, "optimizer": {"type": "AdamW"}}
+    return {"zero_optimization": zero, "gradient_clipping": "auto"}
 
 
-def scale_down(original: DsConfig, table: Table, ops: Collection[str], *, on_gpu: bool) -> Scaled:
-    """`ops` are those that this machine has built. A setting that needs another is left out."""
+def scale_down(original: DsConfig, table: Table, run: Run, device: Device, torch: Version) -> Scaled:
+    """Return the config for a tiny job. One that no twin can follow comes after a relative that one can."""
     config = copy.deepcopy(original)
     left_out = []
     for key in _REPORTING:
@@ -68,25 +75,38 @@ def scale_down(original: DsConfig, table: Table, ops: Collection[str], *, on_gpu
     for path in _NOT_FOR_A_TINY_JOB:
         if _is_on(_remove(config, path)):
             left_out.append(f"{path}, which a tiny job cannot use")
-    while setting := next((one for one in table.settings if one.op not in ops and one.is_in(config)), None):
+    while setting := next((one for one in table.settings if one.op not in device.ops and one.is_in(config)), None):
         if _remove(config, setting.drop) is None:
             break
         left_out.append(f"{setting.drop}, as the op {setting.op} was not built for this machine")
-    left_out += _set_precision(config, on_gpu=on_gpu)
-    config |= dict.fromkeys((*_BATCH_KEYS, "gradient_clipping"), "auto")
-    _shorten_schedule(config)
-    _shrink_buffers(config.setdefault("zero_optimization", {"stage": 0}), on_gpu=on_gpu)
-    return Scaled(config, tuple(left_out))
+    left_out += _set_precision(config, run, device)
+    config |= dict.fromkeys(_BATCH_KEYS, "auto")
+    config["gradient_clipping"] = "auto" if config.get("gradient_clipping") else 0.0
+    zero = config.setdefault("zero_optimization", {"stage": 0})
+    if zero.get("stage") == 3 and not device.is_gpu and torch < _FIRST_TORCH_WITH_ZERO_3_ON_CPU:
+        kept = {key: value for key, value in zero.items() if not key.startswith(("stage3_", "offload_param"))}
+        zero = config["zero_optimization"] = kept | {"stage": 2}
+        left_out.append("ZeRO-3, which this torch can run only on a GPU")
+    _shrink_buffers(zero, on_gpu=device.is_gpu)
+    for section in ("optimizer", "scheduler"):
+        if not config.get(section):
+            config.pop(section, None)
+    configs = [config]
+    if not Trial(config).has_twin:
+        configs.insert(0, _with_twin(config))
+        left_out.append("arithmetic with its own optimizer and quantization, which only had to lower the loss")
+    for scaled in configs:
+        _shorten_schedule(scaled)
+    return Scaled(configs, left_out)
 
 
-def without_zero_3(scaled: Scaled) -> Scaled:
-    """Return the same config with ZeRO-2 in place of ZeRO-3."""
-    zero = scaled.config["zero_optimization"]
-    if zero.get("stage") != 3:
-        return scaled
-    kept = {key: value for key, value in zero.items() if not key.startswith(("stage3_", "offload_param"))}
-    config = scaled.config | {"zero_optimization": kept | {"stage": 2}}
-    return Scaled(config, (*scaled.left_out, "ZeRO-3, which this torch can run only on a GPU"))
+def _with_twin(original: DsConfig) -> DsConfig:
+    """Return the config with torch's own AdamW, and without what is inexact on purpose."""
+    config = copy.deepcopy(original) | {"zero_force_ds_cpu_optimizer": False}
+    config.pop("optimizer", None)
+    for key in (*INEXACT, "reflow"):
+        config["zero_optimization"].pop(key, None)
+    return config
 
 
 def _remove(config: DsConfig, path: str) -> object:
@@ -101,16 +121,17 @@ def _is_on(value: object) -> bool:
     return value is True or value not in (None, 0, 1, -1)
 
 
-def _set_precision(config: DsConfig, *, on_gpu: bool) -> list[str]:
-    """Keep half precision only on a GPU, and only where the config itself turns it on. Return what was left out."""
+def _set_precision(config: DsConfig, run: Run, device: Device) -> list[str]:
+    """Keep half precision where the config itself turns it on, and the run can use it. Return what was left out."""
     left_out = []
     if "bfloat16" in config:  # its older name
         config.setdefault("bf16", config.pop("bfloat16"))
     for kind in ("fp16", "bf16", "amp"):
         is_enabled = value_at(config, f"{kind}.enabled") is True
-        if is_enabled and not on_gpu:
-            left_out.append(f"{kind}, which is tried only on a GPU")
-        if not (is_enabled and on_gpu):
+        is_usable = device.is_gpu or (kind == "bf16" and run.is_deepspeed)
+        if is_enabled and not is_usable:
+            left_out.append(f"{kind} with {run.title}, which is tried only on a GPU")
+        if not (is_enabled and is_usable):
             config.pop(kind, None)
     if "fp16" in config:  # a large scale would overflow, and all of the few steps would be skipped
         config["fp16"] |= {"loss_scale": 0, "initial_scale_power": 2}
@@ -118,11 +139,28 @@ def _set_precision(config: DsConfig, *, on_gpu: bool) -> list[str]:
 
 
 def _shorten_schedule(config: DsConfig) -> None:
+    trial = Trial(config)
     if optimizer := config.get("optimizer"):
-        params = optimizer["params"] = optimizer.get("params") or {}
-        params |= {key: "auto" for key in ("betas", "eps", "weight_decay") if key in params} | {"lr": "auto"}
+        params = optimizer.get("params") or {}
+        if trial.has_twin:
+            params = {key: params[key] for key in _ADAMS_OWN if key in params} | {"eps": "auto", "weight_decay": "auto"}
+        params |= {key: "auto" for key in ("betas", "eps", "weight_decay") if key in params}
+        optimizer["params"] = params | {"lr": "auto"}
     if scheduler := config.get("scheduler"):
-        scheduler["params"] = (scheduler.get("params") or {}) | _SCHEDULERS.get(str(scheduler.get("type")), {})
+        short = _short_schedules(trial.rate).get(str(scheduler.get("type")), {})
+        scheduler["params"] = (scheduler.get("params") or {}) | short
+
+
+def _short_schedules(rate: float) -> dict[str, DsConfig]:
+    warm_up = {"warmup_min_lr": "auto", "warmup_max_lr": "auto", "warmup_num_steps": "auto"}
+    cycle = {"cycle_min_lr": rate / 2, "cycle_max_lr": rate, "cycle_first_step_size": STEPS}
+    return {
+        "WarmupLR": warm_up,
+        "WarmupDecayLR": {**warm_up, "total_num_steps": "auto"},
+        "WarmupCosineLR": {"warmup_num_steps": "auto", "total_num_steps": "auto"},
+        "OneCycle": {**cycle, "cycle_momentum": False},
+        "LRRangeTest": {"lr_range_test_min_lr": rate},
+    }
 
 
 def _shrink_buffers(zero: DsConfig, *, on_gpu: bool) -> None:

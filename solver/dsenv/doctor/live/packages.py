@@ -87,7 +87,7 @@ class PackageChecks:
         skipped = sorted(self.others - others)
         for name, (result, output) in results.items():
             needs_gpu = not runner.may_have_gpu and self.table.packages.needs_gpu.search(" ".join(result.errors))
-            if result.status != "passed" and (needs_gpu or result.tried_network):
+            if result.status != "passed" and (needs_gpu or result.needs_network):
                 skipped.append(name)
             elif result.status != "passed":
                 self._record(name, result, output)

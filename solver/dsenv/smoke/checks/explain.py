@@ -8,6 +8,9 @@ import traceback
 import types
 from typing import Any
 
+from . import network
+from .twin import WrongResult
+
 _MODULE_IN_MESSAGE = re.compile(r"(?:module|from|named) '([\w.]+)'")
 _NAME_IN_MESSAGE = re.compile(r"^(\w+)[\w.<>]*\(\) |'(\w+)' (?:object|has no attribute)")
 
@@ -24,6 +27,8 @@ def explain(error: BaseException) -> dict[str, Any]:
         "files": list(dict.fromkeys(frame.f_code.co_filename for frame in frames)),
         "modules": _modules_concerned(root, frames),
         "missing": (root.name or "") if isinstance(root, ModuleNotFoundError) else "",
+        "needs_network": network.is_cause_of(error),
+        "is_wrong_result": isinstance(error, WrongResult),
     }
 
 

@@ -16,36 +16,37 @@ from typing import Any
 from . import network
 from .explain import explain
 from .lookups import Lookups
-from .training import Setup, prepare_process
+from .training import Setup, Skipped, prepare_process
 
 MARK = "dsenv-check: "
 
 
 @dataclass(frozen=True)
 class Check:
-    """Either `imports`, or a function of a framework's file that trains with `config`."""
+    """Either `imports`, or a function of a framework's file that trains with `configs`."""
 
     name: str
     imports: list[str] = field(default_factory=list)  # each is MODULE or MODULE:ATTRIBUTE
     framework: str = ""
     function: str = ""
-    config: dict[str, Any] | None = None  # None trains without DeepSpeed
+    configs: list[dict[str, Any]] = field(default_factory=list)  # without any, it trains without DeepSpeed
 
 
 @dataclass(frozen=True)
 class Result:
     name: str
-    status: str  # "started", "passed" or "failed"
+    status: str  # "started", "passed", "skipped" or "failed"
     detail: str = ""
     seconds: float = 0
     gaps: list[str] = field(default_factory=list)  # what a check that passed had to leave out
-    tried_network: bool = False
     looked_for: list[str] = field(default_factory=list)  # by the process, up to the end of a check
     # The rest describes a failure.
     errors: list[str] = field(default_factory=list)  # the root cause first
     files: list[str] = field(default_factory=list)  # of the traceback, the innermost first
     modules: list[str] = field(default_factory=list)  # that the error is about
     missing: str = ""  # a module that could not be found
+    needs_network: bool = False
+    is_wrong_result: bool = False
 
 
 def main(checks: list[dict[str, Any]], gpu: bool, seconds: int, variables: dict[str, str], hidden: list[str]) -> None:
@@ -70,13 +71,14 @@ def main(checks: list[dict[str, Any]], gpu: bool, seconds: int, variables: dict[
 def _run(check: Check, gpu: bool) -> Result:
     start = time.time()
     network.attempts.clear()
-    setup = Setup(check.config, gpu)
+    setup = Setup(check.configs, gpu)
     try:
         detail = _train(check, setup) if check.framework else _import_all(check.imports)
+    except Skipped as reason:
+        return Result(check.name, "skipped", str(reason))
     except BaseException as error:  # an import may call sys.exit
         traceback.print_exc()
-        seconds = round(time.time() - start, 1)
-        return Result(check.name, "failed", seconds=seconds, tried_network=bool(network.attempts), **explain(error))
+        return Result(check.name, "failed", seconds=round(time.time() - start, 1), **explain(error))
     return Result(check.name, "passed", detail, round(time.time() - start, 1), setup.gaps)
 
 

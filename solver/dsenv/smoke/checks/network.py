@@ -8,6 +8,8 @@ import socket
 from typing import Any
 
 _DEAD_PORT = 9
+_REFUSAL = "dsenv runs its checks without a network"
+_OF_BROKEN_CODE = (ImportError, AttributeError, NameError, TypeError, ValueError)
 _VARIABLES = {
     "HF_HUB_OFFLINE": "1",
     "HF_DATASETS_OFFLINE": "1",
@@ -41,9 +43,21 @@ def cut_off() -> None:
     socket.socket.connect = guarded_connect  # type: ignore[assignment, method-assign]
 
 
+def is_cause_of(error: BaseException) -> bool:
+    """Return whether a refused connection led to the error, and did not merely come before it."""
+    chain: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and link not in chain:
+        chain.append(link)
+        link = link.__cause__ or (None if isinstance(link, _OF_BROKEN_CODE) else link.__context__)
+    # nltk and its like swallow the refusal, and then miss what they were to download.
+    misses_download = attempts and type(error) in (FileNotFoundError, LookupError)
+    return bool(misses_download) or any(_REFUSAL in str(link) for link in chain)
+
+
 def _refuse_unless_local(host: str | bytes | None, port: object) -> None:
     name = os.fsdecode(host or "")
     is_local = name in ("", "localhost", "0.0.0.0", "::", "::1", socket.gethostname()) or name.startswith("127.")
     if not is_local or port == _DEAD_PORT:
         attempts.append(name)
-        raise OSError(errno.ENETUNREACH, "dsenv runs its checks without a network")
+        raise OSError(errno.ENETUNREACH, _REFUSAL)

@@ -1,10 +1,9 @@
-"""What the frameworks' training runs share. Each trains on one batch, saves halfway, and resumes from there."""
+"""What the frameworks' training runs share: their sizes, their settings and the process that they run in."""
 
 from __future__ import annotations
 
 import copy
 import inspect
-import math
 import os
 import socket
 from dataclasses import dataclass, field
@@ -13,28 +12,20 @@ from typing import Any
 STEPS = 6
 SAVED_STEP = 3
 BATCH = 2
-ACCUMULATION = 2
-RATE = 0.01
+ACCUMULATION = 4
 WIDTH = 32
-# What a framework that knows "auto" would fill in.
-_AUTO: dict[str, Any] = {
-    "train_micro_batch_size_per_gpu": BATCH,
-    "gradient_accumulation_steps": ACCUMULATION,
-    "train_batch_size": BATCH * ACCUMULATION,
-    "gradient_clipping": 1.0,
-    "lr": RATE,
-    "betas": [0.9, 0.999],
-    "eps": 1e-8,
-    "weight_decay": 0.0,
-    "warmup_min_lr": 0,
-    "warmup_max_lr": RATE,
-    "warmup_num_steps": 2,
-    "total_num_steps": STEPS,
-    "reduce_bucket_size": WIDTH * WIDTH,
-    "stage3_prefetch_bucket_size": WIDTH * WIDTH,
-    "stage3_param_persistence_threshold": WIDTH,
-}
+# Adam divides each gradient by its own size, and so hides a wrong scale. With an epsilon above every gradient it
+# cannot: a step is then nearly proportional to the gradient. The rate is large, so that steps outweigh rounding.
+EPSILON = 1.0
+RATE = 0.2
+USUAL_RATE = 0.01  # for an optimizer that has no twin
+# These change the arithmetic on purpose.
+INEXACT = ("zenflow", "zero_quantized_weights", "zero_quantized_nontrainable_weights", "zero_quantized_gradients")
 _OF_LAUNCHERS = ("SLURM_", "OMPI_", "PMI_", "PMIX_", "ACCELERATE_", "TORCHELASTIC_", "MASTER_", "LOCAL_", "NODE_RANK")
+
+
+class Skipped(Exception):
+    """Raised by a check that cannot be made here, with the reason."""
 
 
 @dataclass(frozen=True)
@@ -42,57 +33,114 @@ class Run:
     """One training run that a framework's file offers, in its list RUNS."""
 
     title: str
-    function: str  # in that file. It takes a Setup, and returns what `judge` does.
+    function: str  # in that file. It takes a Setup, and returns what `twin.prove` does.
     needs: tuple[str, ...]  # the run is made if one of these packages is installed
     uses: tuple[str, ...] = ()  # further packages that it uses where they are installed
     zero_stage: int = 2  # if the user names no config
-    only_with_deepspeed: bool = False
+    is_deepspeed: bool = False  # it is DeepSpeed alone. If the user names no config, it tries every stage.
 
 
 @dataclass
 class Setup:
-    config: dict[str, Any] | None  # DeepSpeed's, with "auto" values. None trains without DeepSpeed.
+    """What one run trains with."""
+
+    configs: list[dict[str, Any]]  # DeepSpeed's, with "auto" values. Without any, it trains without DeepSpeed.
     gpu: bool
     gaps: list[str] = field(default_factory=list)  # what the run could not try
 
     def without_deepspeed(self, reason: str) -> None:
-        if self.config:
+        if self.configs:
             self.gaps.append(f"running under DeepSpeed: {reason}")
-        self.config = None
+        self.configs = []
 
-    def has(self, section: str) -> bool:
-        return bool(self.config and self.config.get(section))
 
-    def is_enabled(self, section: str) -> bool:
-        return bool(self.config and self.config.get(section, {}).get("enabled") is True)
+@dataclass(frozen=True)
+class Trial:
+    """One training of a model, up to STEPS."""
+
+    config: dict[str, Any]  # empty for training without DeepSpeed
+    clipping: float = 0.0
+    saves: bool = False  # it saves a checkpoint after SAVED_STEP
+    resumes: bool = False  # it starts from that checkpoint
+
+    def __str__(self) -> str:
+        if not self.config:
+            return "no DeepSpeed"
+        features = {"offload": self.is_offloaded, self.precision: self.precision != "fp32", "clipping": self.clipping}
+        used = " and ".join(name for name, is_used in features.items() if is_used)
+        return f"ZeRO-{self.zero.get('stage', 0)}" + (f" with {used}" if used else "")
+
+    @property
+    def zero(self) -> dict[str, Any]:
+        return dict(self.config.get("zero_optimization", {}))
+
+    @property
+    def is_offloaded(self) -> bool:
+        return bool(self.zero.get("offload_optimizer", {}).get("device", "none") != "none")
+
+    @property
+    def precision(self) -> str:
+        for kind in ("fp16", "bf16"):
+            if self.config.get(kind, {}).get("enabled") is True:
+                return kind
+        return "fp32"
+
+    @property
+    def has_twin(self) -> bool:
+        """Whether torch's own AdamW should take the same steps."""
+        optimizer = str(self.config.get("optimizer", {}).get("type", "AdamW")).lower()
+        return optimizer in ("adam", "adamw") and not any(map(self.zero.get, INEXACT))
+
+    @property
+    def rate(self) -> float:
+        return RATE if self.has_twin else USUAL_RATE
+
+    @property
+    def epsilon(self) -> float:
+        return EPSILON if self.has_twin else 1e-8
 
     def filled_config(self) -> dict[str, Any]:
         """Return the config with no "auto" left, for a framework that does not fill those in."""
-        assert self.config
-        return _filled(self.config)
+        values = {
+            "train_micro_batch_size_per_gpu": BATCH,
+            "gradient_accumulation_steps": ACCUMULATION,
+            "train_batch_size": BATCH * ACCUMULATION * rank_count(),
+            "gradient_clipping": self.clipping,
+            "lr": self.rate,
+            "betas": [0.9, 0.999],
+            "eps": self.epsilon,
+            "weight_decay": 0.0,
+            "warmup_min_lr": 0,
+            "warmup_max_lr": self.rate,
+            "warmup_num_steps": 2,
+            "total_num_steps": STEPS,
+            "reduce_bucket_size": WIDTH * WIDTH,
+            "stage3_prefetch_bucket_size": WIDTH * WIDTH,
+            "stage3_param_persistence_threshold": WIDTH,
+        }
+        return _filled(self.config, values)
 
     def optimizer(self, parameters: Any) -> Any:
         """Return the optimizer that a program passes where the config has none."""
         import torch
 
-        zero = self.config.get("zero_optimization", {}) if self.config else {}
-        is_offloaded = zero.get("offload_optimizer", {}).get("device", "none") != "none"
-        if self.config and is_offloaded and self.config.get("zero_force_ds_cpu_optimizer", True):
+        kind = torch.optim.AdamW
+        if self.is_offloaded and self.config.get("zero_force_ds_cpu_optimizer", True):
             from deepspeed.ops.adam import DeepSpeedCPUAdam
 
-            return DeepSpeedCPUAdam(parameters, lr=RATE)
-        return torch.optim.AdamW(parameters, lr=RATE)
+            kind = DeepSpeedCPUAdam
+        return kind(parameters, lr=self.rate, eps=self.epsilon, weight_decay=0.0)
 
 
-def _filled(section: dict[str, Any]) -> dict[str, Any]:
+def _filled(section: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
     filled = {}
     for key, value in section.items():
         if isinstance(value, dict):
-            filled[key] = _filled(value)
+            filled[key] = _filled(value, values)
         elif value != "auto":
             filled[key] = copy.copy(value)
-        elif key in _AUTO:
-            filled[key] = _AUTO[key]
+        elif key in values:
+            filled[key] = values[key]
     return filled
 
 
@@ -118,20 +166,14 @@ def become_rank_0() -> None:
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 
 
-def small_model(seed: int) -> Any:
-    import torch
-
-    torch.manual_seed(seed)
-    return torch.nn.Sequential(torch.nn.Linear(WIDTH, WIDTH), torch.nn.Tanh(), torch.nn.Linear(WIDTH, 1))
+def rank_count() -> int:
+    return int(os.environ.get("WORLD_SIZE", "1"))
 
 
-def small_loss(model: Any) -> Any:
-    """Return the loss of a small model, wrapped or not, on the one batch."""
-    import torch
-
-    weights = next(model.parameters())
-    batch = torch.linspace(-1, 1, BATCH * WIDTH).reshape(BATCH, WIDTH).to(weights.device, weights.dtype)
-    return (model(batch).float() - 10).pow(2).mean()
+def own_batches() -> range:
+    """Return the numbers of the micro-batches that this rank takes in each step."""
+    first = int(os.environ.get("RANK", "0")) * ACCUMULATION
+    return range(first, first + ACCUMULATION)
 
 
 def scheduler_for(optimizer: Any) -> Any:
@@ -144,18 +186,3 @@ def accepted(function: Any, **arguments: Any) -> dict[str, Any]:
     """Return those of the arguments that this release of the function or class takes."""
     names = inspect.signature(function).parameters
     return {name: value for name, value in arguments.items() if name in names}
-
-
-def judge(setup: Setup, losses: list[float], resumed: list[float]) -> str:
-    """Raise unless the loss fell, and the resumed run went on from the checkpoint. Return a line for the report."""
-    if not losses or not resumed or not all(map(math.isfinite, losses + resumed)):
-        raise RuntimeError(f"training gave no finite loss: {losses}, and after resuming {resumed}")
-    if not losses[-1] < losses[0]:
-        raise RuntimeError(f"training did not lower the loss: {losses}")
-    went_on = len(resumed) > 1 and len(resumed) * STEPS == len(losses) * (STEPS - SAVED_STEP)
-    at_checkpoint = losses[len(losses) - len(resumed)] if went_on else math.nan
-    # The first loss after resuming must be nearer to the checkpoint's than to an untrained model's.
-    if not abs(resumed[0] - at_checkpoint) < abs(losses[0] - at_checkpoint) / 2:
-        raise RuntimeError(f"the resumed run did not go on from the checkpoint: {losses}, and then {resumed}")
-    how = f"ZeRO-{setup.config.get('zero_optimization', {}).get('stage', 0)}" if setup.config else "no DeepSpeed"
-    return f"{how}; loss {losses[0]:.3f} to {losses[-1]:.3f}; saved and resumed"

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import os
+from functools import partial
 from typing import Any
 
+from ..small_model import small_exercise, small_loss, small_model
 from ..training import (
     ACCUMULATION,
     BATCH,
-    RATE,
     SAVED_STEP,
     STEPS,
     Run,
     Setup,
+    Trial,
     become_rank_0,
-    judge,
+    own_batches,
     scheduler_for,
-    small_loss,
-    small_model,
 )
+from ..twin import Trained, prove, rate_of, weights_of
 
 RUNS = [Run("accelerate", "train", needs=("accelerate",))]
+
 _FIRST_FOR_CPU = (0, 29)  # earlier releases take DeepSpeed to mean CUDA
 
 
@@ -30,7 +32,7 @@ def start_accelerate(setup: Setup) -> None:
 
     if not setup.gpu and tuple(map(int, accelerate.__version__.split(".")[:2])) < _FIRST_FOR_CPU:
         setup.without_deepspeed(f"accelerate {accelerate.__version__} can do that only on a GPU")
-    if setup.config:
+    if setup.configs:
         become_rank_0()
         _act_as_distributed(True)
 
@@ -46,73 +48,74 @@ def _act_as_distributed(is_distributed: bool) -> None:
 
 def train(setup: Setup) -> str:
     start_accelerate(setup)
-    if setup.config:
+    if setup.configs:
         os.environ["ACCELERATE_USE_DEEPSPEED"] = "true"
-    loop = _Loop(setup, seed=0)
+    return prove(setup, small_exercise(), partial(_fit, setup))
+
+
+def _fit(setup: Setup, trial: Trial) -> Trained:
+    accelerator, model, optimizer, scheduler = _prepare(trial)
     # Most projects use accelerate only through a Trainer, and never call `accumulate` themselves.
-    refusal = loop.why_no_accumulation()
+    refusal = _why_no_accumulation(accelerator, model)
     if refusal:
         setup.gaps.append(f"Accelerator.accumulate on several GPUs: it fails ({refusal})")
         _act_as_distributed(False)
-    losses = loop.steps(SAVED_STEP)
-    loop.accelerator.save_state("checkpoint")
-    losses += loop.steps(STEPS - SAVED_STEP)
-
-    type(loop.accelerator.state)._reset_state()  # as in a new process
-    loop = _Loop(setup, seed=1)
-    loop.accelerator.load_state("checkpoint")
-    return judge(setup, losses, loop.steps(STEPS - SAVED_STEP))
-
-
-class _Loop:
-    def __init__(self, setup: Setup, seed: int) -> None:
-        import accelerate
-        import torch
-        from accelerate.utils import DeepSpeedPlugin, DummyOptim, DummyScheduler
-
-        options: dict[str, Any] = {"gradient_accumulation_steps": ACCUMULATION}
-        if setup.config:
-            options["deepspeed_plugin"] = DeepSpeedPlugin(hf_ds_config=_config(setup))
-            options["mixed_precision"] = next((kind for kind in ("fp16", "bf16") if setup.is_enabled(kind)), "no")
-        self.accelerator = accelerate.Accelerator(**options)
-
-        model = small_model(seed)
-        if setup.has("optimizer"):
-            optimizer = DummyOptim(model.parameters(), lr=RATE)
-            scheduler = DummyScheduler(optimizer, total_num_steps=STEPS, warmup_num_steps=2)
-        else:
-            optimizer = torch.optim.AdamW(model.parameters(), lr=RATE)  # accelerate swaps it for offload
-            scheduler = scheduler_for(optimizer)
-        loader = torch.utils.data.DataLoader(range(STEPS * ACCUMULATION * BATCH), batch_size=BATCH)
-        self.model, self.optimizer, _, self.scheduler = self.accelerator.prepare(model, optimizer, loader, scheduler)
-
-    def why_no_accumulation(self) -> str:
-        """Return DeepSpeed's objection to the way in which this accelerate skips the exchange of gradients, or ""."""
-        try:
-            with self.accelerator.no_sync(self.model):
-                return ""
-        except AssertionError as error:
-            return str(error)
-
-    def steps(self, count: int) -> list[float]:
-        losses = []
-        for _ in range(count * ACCUMULATION):
-            with self.accelerator.accumulate(self.model):
-                loss = small_loss(self.model)
-                losses.append(loss.item())
-                self.accelerator.backward(loss)
-                self.optimizer.step()
-                self.scheduler.step()
-                self.optimizer.zero_grad()
-        return losses
+    if trial.resumes:
+        accelerator.load_state("checkpoint")
+    rates = []
+    for step in range(SAVED_STEP + 1 if trial.resumes else 1, STEPS + 1):
+        rates.append(rate_of(optimizer))
+        for number in own_batches():
+            with accelerator.accumulate(model):
+                accelerator.backward(small_loss(model, number))
+                optimizer.step()
+                scheduler.step()
+                optimizer.zero_grad()
+        if trial.saves and step == SAVED_STEP:
+            accelerator.save_state("checkpoint")
+    weights = weights_of(model)
+    type(accelerator.state)._reset_state()  # the next trial starts as in a new process
+    return Trained(weights, rates)
 
 
-def _config(setup: Setup) -> dict[str, Any]:
+def _prepare(trial: Trial) -> tuple[Any, Any, Any, Any]:
+    """Return the accelerator, and the model, the optimizer and the scheduler as it has prepared them."""
+    import accelerate
+    import torch
+    from accelerate.utils import DeepSpeedPlugin, DummyOptim, DummyScheduler
+
+    options: dict[str, Any] = {"gradient_accumulation_steps": ACCUMULATION}
+    if trial.config:
+        options["deepspeed_plugin"] = DeepSpeedPlugin(hf_ds_config=_config(trial))
+        options["mixed_precision"] = "no" if trial.precision == "fp32" else trial.precision
+    accelerator = accelerate.Accelerator(**options)
+    model = small_model()
+    if "optimizer" in trial.config:
+        optimizer = DummyOptim(model.parameters(), lr=trial.rate)
+        scheduler = DummyScheduler(optimizer, total_num_steps=STEPS, warmup_num_steps=2)
+    else:
+        optimizer = trial.optimizer(model.parameters())
+        scheduler = scheduler_for(optimizer)
+    loader = torch.utils.data.DataLoader(range(STEPS * ACCUMULATION * BATCH), batch_size=BATCH)
+    model, optimizer, _, scheduler = accelerator.prepare(model, optimizer, loader, scheduler)
+    return accelerator, model, optimizer, scheduler
+
+
+def _why_no_accumulation(accelerator: Any, model: Any) -> str:
+    """Return DeepSpeed's objection to the way in which this accelerate skips the exchange of gradients, or ""."""
+    try:
+        with accelerator.no_sync(model):
+            return ""
+    except AssertionError as error:
+        return str(error)
+
+
+def _config(trial: Trial) -> dict[str, Any]:
     """accelerate takes the optimizer and the scheduler both from the config, or both from the program."""
-    config = setup.filled_config()
-    config.setdefault("zero_optimization", {"stage": 0})
-    if setup.has("optimizer"):
-        config.setdefault("scheduler", {"type": "WarmupLR", "params": {"warmup_max_lr": RATE, "warmup_num_steps": 2}})
+    config = trial.filled_config()
+    if "optimizer" in config:
+        warm_up = {"warmup_max_lr": trial.rate, "warmup_num_steps": 2}
+        config.setdefault("scheduler", {"type": "WarmupLR", "params": warm_up})
     else:
         config.pop("scheduler", None)
     return config

@@ -4,53 +4,41 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..training import (
-    ACCUMULATION,
-    SAVED_STEP,
-    STEPS,
-    Run,
-    Setup,
-    become_rank_0,
-    judge,
-    scheduler_for,
-    small_loss,
-    small_model,
-)
+from ..small_model import small_exercise, small_loss, small_model
+from ..training import SAVED_STEP, STEPS, Run, Setup, Trial, become_rank_0, own_batches, scheduler_for
+from ..twin import Trained, prove, rate_of, weights_of
 
-RUNS = [Run("DeepSpeed", "train", needs=("deepspeed",), only_with_deepspeed=True)]
+RUNS = [Run("DeepSpeed", "train", needs=("deepspeed",), is_deepspeed=True)]
 
 
 def train(setup: Setup) -> str:
     become_rank_0()
-    engine = _engine(setup, seed=0)
-    losses = _steps(engine, SAVED_STEP)
-    engine.save_checkpoint("checkpoint")
-    losses += _steps(engine, STEPS - SAVED_STEP)
-
-    engine = _engine(setup, seed=1)
-    engine.load_checkpoint("checkpoint")
-    return judge(setup, losses, _steps(engine, STEPS - engine.global_steps))
+    return prove(setup, small_exercise(), _fit)
 
 
-def _engine(setup: Setup, seed: int) -> Any:
+def start_engine(trial: Trial, model: Any) -> Any:
     import deepspeed
 
-    model = small_model(seed)
     engine, *_ = deepspeed.initialize(
         model=model,
         model_parameters=model.parameters(),
-        optimizer=None if setup.has("optimizer") else setup.optimizer(model.parameters()),
-        lr_scheduler=None if setup.has("scheduler") else scheduler_for,
-        config=setup.filled_config(),
+        optimizer=None if "optimizer" in trial.config else trial.optimizer(model.parameters()),
+        lr_scheduler=None if "scheduler" in trial.config else scheduler_for,
+        config=trial.filled_config(),
     )
     return engine
 
 
-def _steps(engine: Any, count: int) -> list[float]:
-    losses = []
-    for _ in range(count * ACCUMULATION):
-        loss = small_loss(engine)
-        losses.append(loss.item())
-        engine.backward(loss)
-        engine.step()
-    return losses
+def _fit(trial: Trial) -> Trained:
+    engine = start_engine(trial, small_model())
+    if trial.resumes:
+        engine.load_checkpoint("checkpoint")
+    rates = []
+    for step in range(engine.global_steps + 1, STEPS + 1):
+        rates.append(rate_of(engine.optimizer))
+        for number in own_batches():
+            engine.backward(small_loss(engine, number))
+            engine.step()
+        if trial.saves and step == SAVED_STEP:
+            engine.save_checkpoint("checkpoint")
+    return Trained(weights_of(engine.module), rates)

@@ -3,21 +3,12 @@
 from __future__ import annotations
 
 import importlib
+from functools import partial
 from typing import Any
 
-from ..training import (
-    ACCUMULATION,
-    BATCH,
-    SAVED_STEP,
-    STEPS,
-    Run,
-    Setup,
-    become_rank_0,
-    judge,
-    scheduler_for,
-    small_loss,
-    small_model,
-)
+from ..small_model import small_exercise, small_loss, small_model
+from ..training import ACCUMULATION, BATCH, SAVED_STEP, STEPS, Run, Setup, Trial, become_rank_0, scheduler_for
+from ..twin import Trained, prove, rate_of, weights_of
 
 RUNS = [
     Run("Lightning", "train", needs=("lightning",)),
@@ -36,52 +27,52 @@ def train_under_old_name(setup: Setup) -> str:
 def _train(lightning: Any, setup: Setup) -> str:
     if not setup.gpu:
         setup.without_deepspeed("Lightning can do that only on a GPU")
-    if setup.config:
+    if setup.configs:
         become_rank_0()
-    losses = _fit(lightning, setup, seed=0)
-    return judge(setup, losses, _fit(lightning, setup, seed=1, ckpt_path="checkpoints/epoch=0.ckpt"))
+    return prove(setup, small_exercise(), partial(_fit, lightning, setup.gpu))
 
 
-def _fit(lightning: Any, setup: Setup, seed: int, **options: str) -> list[float]:
-    """Train for two epochs, of which the first ends at the step that is saved. Return the losses."""
+def _fit(lightning: Any, gpu: bool, trial: Trial) -> Trained:
+    """Train for two epochs, of which the first ends at the step that is saved."""
     import torch
 
-    losses = []
+    rates = []
 
     class Model(lightning.LightningModule):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
-            self.layers = small_model(seed)
+            self.layers = small_model()
 
         def training_step(self, batch: Any, batch_idx: int) -> Any:
-            loss = small_loss(self.layers)
-            losses.append(loss.item())
-            return loss
+            if batch_idx % ACCUMULATION == 0:
+                rates.append(rate_of(self.trainer.optimizers[0]))
+            return small_loss(self.layers, batch_idx % ACCUMULATION)
 
         def configure_optimizers(self) -> Any:
-            optimizer = setup.optimizer(self.parameters())
+            optimizer = trial.optimizer(self.parameters())
             return [optimizer], [{"scheduler": scheduler_for(optimizer), "interval": "step"}]
 
+    saver = lightning.callbacks.ModelCheckpoint("checkpoints", filename="{epoch}", save_top_k=-1 if trial.saves else 0)
     trainer = lightning.Trainer(
-        accelerator="gpu" if setup.gpu else "cpu",
+        accelerator="gpu" if gpu else "cpu",
         devices=1,
         max_epochs=STEPS // SAVED_STEP,
         accumulate_grad_batches=ACCUMULATION,
         logger=False,
-        callbacks=[lightning.callbacks.ModelCheckpoint("checkpoints", filename="{epoch}", save_top_k=-1)],
-        **_deepspeed_options(lightning, setup),
+        callbacks=[saver],
+        **_deepspeed_options(lightning, trial),
     )
-    trainer.fit(Model(), torch.utils.data.DataLoader(range(SAVED_STEP * ACCUMULATION * BATCH), BATCH), **options)
-    return losses
+    model = Model()
+    loader = torch.utils.data.DataLoader(range(SAVED_STEP * ACCUMULATION * BATCH), BATCH)
+    trainer.fit(model, loader, ckpt_path="checkpoints/epoch=0.ckpt" if trial.resumes else None)
+    return Trained(weights_of(model.layers), rates)
 
 
-def _deepspeed_options(lightning: Any, setup: Setup) -> dict[str, Any]:
-    if not setup.config:
+def _deepspeed_options(lightning: Any, trial: Trial) -> dict[str, Any]:
+    if not trial.config:
         return {}
-    config = setup.filled_config()
+    config = trial.filled_config()
     for lightnings_own in ("gradient_accumulation_steps", "train_batch_size"):
         config.pop(lightnings_own, None)
-    precision = "bf16" if setup.is_enabled("bf16") else 32
-    if setup.is_enabled("fp16"):
-        precision = 16
+    precision = {"fp32": 32, "fp16": 16, "bf16": "bf16"}[trial.precision]
     return {"strategy": lightning.strategies.DeepSpeedStrategy(config=config), "precision": precision}

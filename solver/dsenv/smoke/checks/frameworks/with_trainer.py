@@ -3,81 +3,103 @@
 from __future__ import annotations
 
 import copy
+from functools import partial
 from importlib.util import find_spec
 from typing import Any, Callable
 
-from ..training import ACCUMULATION, BATCH, RATE, SAVED_STEP, STEPS, WIDTH, Run, Setup, accepted, become_rank_0, judge
+from ..training import (
+    ACCUMULATION,
+    BATCH,
+    RATE,
+    SAVED_STEP,
+    STEPS,
+    WIDTH,
+    Run,
+    Setup,
+    Skipped,
+    Trial,
+    accepted,
+    become_rank_0,
+)
+from ..twin import Exercise, Trained, prove, rate_of, train_twin, weights_of
 from .with_accelerate import start_accelerate
 
 RUNS = [
     Run("Trainer", "train", needs=("transformers",), uses=("accelerate", "datasets"), zero_stage=3),
     Run("peft or trl", "fine_tune", needs=("peft", "trl"), uses=("transformers", "accelerate", "datasets")),
 ]
-_WORDS = ["<pad>", "<end>", "one", "two", "three", "four", "five", "six"]
-_TOKENS = [2, 3, 4, 5, 6, 7]
-_ROWS = STEPS * ACCUMULATION * BATCH
+
+_WORDS = ["<pad>", "<end>", *"abcdefghijklmn"]
+_LENGTH = 6
+# One step's rows, no two alike. They are also a whole epoch, so that Trainer may shuffle them.
+_ROWS = [[2 + (row + at * (row % 3 + 1)) % 14 for at in range(_LENGTH)] for row in range(ACCUMULATION * BATCH)]
 _FIRST_ON_ACCELERATE = (4, 29)
 
 
 def train(setup: Setup) -> str:
     """Train all of a model's weights."""
-    if not _start(setup):
-        return _without_trainer(setup, _load_model())
-    import transformers
-
-    def trainer() -> Any:
-        arguments = _arguments(transformers.TrainingArguments, setup)  # these come first, for ZeRO-3 to see the model
-        return transformers.Trainer(model=_load_model(), args=arguments, train_dataset=_token_rows())
-
-    return _train_and_resume(setup, trainer)
+    return _prove(setup, _load_model, partial(_plain_trainer, _load_model))
 
 
 def fine_tune(setup: Setup) -> str:
     """Train LoRA weights with peft, by trl's SFTTrainer. Where one of the two is missing, do without it."""
-    if not _start(setup):
-        return _without_trainer(setup, _with_lora(_load_model()))
-    import transformers
-
-    def plain_trainer() -> Any:
-        arguments = _arguments(transformers.TrainingArguments, setup)
-        return transformers.Trainer(model=_with_lora(_load_model()), args=arguments, train_dataset=_token_rows())
-
-    has_sft = find_spec("trl") and "SFTTrainer" in dir(__import__("trl"))
-    return _train_and_resume(setup, (lambda: _sft_trainer(setup)) if has_sft else plain_trainer)
+    if find_spec("trl") and "SFTTrainer" in dir(__import__("trl")):
+        return _prove(setup, _load_lora_model, _sft_trainer)
+    return _prove(setup, _load_lora_model, partial(_plain_trainer, _load_lora_model))
 
 
-def _start(setup: Setup) -> bool:
-    """Save a tiny model, set the process up, and return whether Trainer can be used."""
+def _prove(setup: Setup, load_model: Callable[[], Any], make_trainer: Callable[[Trial], Any]) -> str:
     import transformers
 
     _save_model()
+    exercise = Exercise(load_model(), _loss)
     if tuple(map(int, transformers.__version__.split(".")[:2])) < _FIRST_ON_ACCELERATE:
         if not setup.gpu:
             setup.without_deepspeed(f"transformers {transformers.__version__} can do that only on a GPU")
-        if setup.config:
+        if setup.configs:
             become_rank_0()
-        return True
-    if find_spec("accelerate"):
+    elif find_spec("accelerate"):
         start_accelerate(setup)
-    return bool(find_spec("accelerate"))
+    else:  # many projects use transformers' models and not its Trainer
+        train_twin(exercise, [RATE], Trial({}))
+        raise Skipped("Trainer needs accelerate, so add that if you use it. Only a model was trained, in a plain loop")
+    return prove(setup, exercise, partial(_fit, make_trainer))
+
+
+def _fit(make_trainer: Callable[[Trial], Any], trial: Trial) -> Trained:
+    import transformers
+
+    rates = []
+    trainer = make_trainer(trial)
+
+    class NoteRate(transformers.TrainerCallback):  # type: ignore[misc]
+        def on_step_begin(self, *arguments: Any, **options: Any) -> None:
+            rates.append(rate_of(trainer.optimizer))
+
+    trainer.add_callback(NoteRate())
+    trainer.train(resume_from_checkpoint=f"output/checkpoint-{SAVED_STEP}" if trial.resumes else None)
+    if trial.config and not (trainer.deepspeed or hasattr(trainer.model_wrapped, "zero_optimization")):
+        raise RuntimeError("Trainer was given a DeepSpeed config, and trained without DeepSpeed")
+    return Trained(weights_of(trainer.model), rates)
 
 
 def _save_model() -> None:
     import torch
     import transformers
 
-    sizes = {"vocab_size": len(_WORDS), "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 1}
+    common = {"vocab_size": len(_WORDS), "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 1}
+    shared: dict[str, Any] = {**common, "initializer_range": 0.1, "tie_word_embeddings": True}
     if "LlamaConfig" in dir(transformers):
         heads = {"num_attention_heads": 2, "num_key_value_heads": 2}
         config = transformers.LlamaConfig(
-            hidden_size=WIDTH, intermediate_size=WIDTH, num_hidden_layers=1, **heads, **sizes
+            hidden_size=WIDTH, intermediate_size=WIDTH, num_hidden_layers=1, **heads, **shared
         )
     else:
         config = transformers.GPT2Config(
-            n_embd=WIDTH, n_layer=1, n_head=2, resid_pdrop=0, embd_pdrop=0, attn_pdrop=0, **sizes
+            n_embd=WIDTH, n_layer=1, n_head=2, resid_pdrop=0, embd_pdrop=0, attn_pdrop=0, **shared
         )
     torch.manual_seed(0)
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained("model")
+    transformers.AutoModelForCausalLM.from_config(config).bfloat16().float().save_pretrained("model")
 
 
 def _load_model() -> Any:
@@ -86,24 +108,45 @@ def _load_model() -> Any:
     return transformers.AutoModelForCausalLM.from_pretrained("model")
 
 
-def _with_lora(model: Any) -> Any:
+def _load_lora_model() -> Any:
+    import torch
+
+    model = _load_model()
     if not find_spec("peft"):
         return model
     import peft
 
     layers = ["c_attn"] if model.config.model_type == "gpt2" else ["q_proj", "v_proj"]
-    config = peft.LoraConfig(task_type="CAUSAL_LM", r=4, lora_alpha=16, lora_dropout=0.0, target_modules=layers)
+    config = peft.LoraConfig(task_type="CAUSAL_LM", r=4, lora_alpha=8, lora_dropout=0.0, target_modules=layers)
+    torch.manual_seed(0)
     return peft.get_peft_model(model, config)
 
 
-def _token_rows() -> Any:
-    rows = [{"input_ids": _TOKENS, "labels": _TOKENS}] * _ROWS
-    if not find_spec("datasets"):
-        return rows
-    import datasets
+def _batch_of(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    """No token predicts the first one. Some Trainers would count it all the same, unless its label is left out."""
+    import torch
 
-    tokens = datasets.Dataset.from_dict({"input_ids": [_TOKENS] * _ROWS})
-    return tokens.map(lambda row: {"labels": row["input_ids"]})
+    tokens = torch.tensor([row["input_ids"][:_LENGTH] for row in rows])
+    labels = tokens.clone()
+    labels[:, 0] = -100
+    return {"input_ids": tokens, "attention_mask": torch.ones_like(tokens), "labels": labels}
+
+
+def _loss(model: Any, number: int) -> Any:
+    rows = _ROWS[number * BATCH : (number + 1) * BATCH]
+    return model(**_batch_of([{"input_ids": row} for row in rows])).loss
+
+
+def _plain_trainer(load_model: Callable[[], Any], trial: Trial) -> Any:
+    import transformers
+
+    rows: Any = [{"input_ids": row} for row in _ROWS]
+    if find_spec("datasets"):
+        import datasets
+
+        rows = datasets.Dataset.from_dict({"row": _ROWS}).map(lambda row: {"input_ids": row["row"]})
+    arguments = _arguments(transformers.TrainingArguments, trial)  # these come first, for ZeRO-3 to see the model
+    return transformers.Trainer(model=load_model(), args=arguments, train_dataset=rows, data_collator=_batch_of)
 
 
 def _tokenizer() -> Any:
@@ -119,75 +162,48 @@ def _tokenizer() -> Any:
     )
 
 
-def _sft_trainer(setup: Setup) -> Any:
+def _sft_trainer(trial: Trial) -> Any:
     import datasets
     import transformers
     import trl
 
     text_options = {"dataset_text_field": "text", "max_seq_length": 16}
     if "SFTConfig" in dir(trl):
-        arguments = _arguments(trl.SFTConfig, setup, **text_options)
+        arguments = _arguments(trl.SFTConfig, trial, **text_options)
         options = {}
     else:
-        arguments = _arguments(transformers.TrainingArguments, setup)
+        arguments = _arguments(transformers.TrainingArguments, trial)
         options = text_options
     tokenizer = _tokenizer()
     by_name = accepted(trl.SFTTrainer.__init__, processing_class=tokenizer) or {"tokenizer": tokenizer}
-    texts = datasets.Dataset.from_dict({"text": [" ".join(_WORDS[2:])] * _ROWS})
-    return trl.SFTTrainer(model=_with_lora(_load_model()), args=arguments, train_dataset=texts, **by_name, **options)
+    texts = datasets.Dataset.from_dict({"text": [" ".join(_WORDS[token] for token in row) for row in _ROWS]})
+    return trl.SFTTrainer(
+        model=_load_lora_model(), args=arguments, train_dataset=texts, data_collator=_batch_of, **by_name, **options
+    )
 
 
-def _arguments(kind: Any, setup: Setup, **more: Any) -> Any:
+def _arguments(kind: Any, trial: Trial, **more: Any) -> Any:
     wanted = accepted(
         kind,
         output_dir="output",
         max_steps=STEPS,
+        save_strategy="steps" if trial.saves else "no",
         save_steps=SAVED_STEP,
         per_device_train_batch_size=BATCH,
         gradient_accumulation_steps=ACCUMULATION,
-        learning_rate=RATE,
+        learning_rate=trial.rate,
+        adam_epsilon=trial.epsilon,
+        optim="adamw_torch",  # the AdamW of old releases adds its epsilon elsewhere
+        max_grad_norm=trial.clipping,
         warmup_steps=2,
         logging_steps=1,
-        logging_nan_inf_filter=False,
         disable_tqdm=True,
         report_to=[],
         gradient_checkpointing=False,
-        fp16=setup.is_enabled("fp16"),
-        bf16=setup.is_enabled("bf16"),
+        fp16=trial.precision == "fp16",
+        bf16=trial.precision == "bf16",
         **more,
     )
-    if setup.config:
-        wanted.update(deepspeed=copy.deepcopy(setup.config), local_rank=0)
+    if trial.config:
+        wanted.update(deepspeed=copy.deepcopy(trial.config), local_rank=0)
     return kind(**wanted)
-
-
-def _train_and_resume(setup: Setup, make_trainer: Callable[[], Any]) -> str:
-    def losses_of(**options: Any) -> list[float]:
-        trainer = make_trainer()
-        trainer.train(**options)
-        if setup.config and not (trainer.deepspeed or hasattr(trainer.model_wrapped, "zero_optimization")):
-            raise RuntimeError("Trainer was given a DeepSpeed config, and trained without DeepSpeed")
-        return [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
-
-    losses = losses_of()
-    resumed = losses_of(resume_from_checkpoint=f"output/checkpoint-{SAVED_STEP}")
-    return judge(setup, losses, resumed[SAVED_STEP:])  # the checkpoint brings the earlier steps' losses along
-
-
-def _without_trainer(setup: Setup, model: Any) -> str:
-    """Train in a loop of our own. Many projects use transformers' models and not its Trainer."""
-    import torch
-
-    setup.gaps.append("transformers' Trainer: it needs accelerate, so add that if you use Trainer")
-    tokens = torch.tensor([_TOKENS])
-    optimizer = torch.optim.AdamW(model.parameters(), lr=RATE)
-    losses = []
-    for _ in range(STEPS):
-        loss = model(input_ids=tokens, labels=tokens).loss
-        losses.append(loss.item())
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-    if not losses[-1] < losses[0]:
-        raise RuntimeError(f"training did not lower the loss: {losses}")
-    return f"only its model, in a plain loop; loss {losses[0]:.3f} to {losses[-1]:.3f}"

@@ -1,0 +1,161 @@
+"""Compare a framework's training with that of a twin: the same model, trained by a loop of plain PyTorch.
+
+Every step accumulates the same few micro-batches, which differ from each other. So their order does not matter, and a
+gradient that is dropped, counted twice or scaled does.
+"""
+
+from __future__ import annotations
+
+import copy
+import gc
+from dataclasses import dataclass, replace
+from typing import Any, Callable
+
+from .training import ACCUMULATION, SAVED_STEP, STEPS, Setup, Trial, rank_count
+
+# How far the weights may end from the twin's, as a share of the way that those went. docs/reference/proof.md has the
+# measurements.
+TOLERANCE = {"fp32": 0.001, "fp16": 0.02, "bf16": 0.08}
+
+
+class WrongResult(Exception):
+    """Training ran, and did not compute what plain PyTorch does."""
+
+
+@dataclass(frozen=True)
+class Exercise:
+    model: Any  # untrained, in fp32 on the CPU. A framework trains a model with the same weights.
+    loss: Callable[[Any, int], Any]  # of such a model, on the micro-batch with this number
+
+
+@dataclass(frozen=True)
+class Trained:
+    weights: Any  # as `weights_of` returns them
+    rates: list[float]  # the learning rate of each step that was taken
+
+
+def prove(setup: Setup, exercise: Exercise, fit: Callable[[Trial], Trained]) -> str:
+    """Train with each config, and raise unless the twin ends at the same weights. Return a line for the report.
+
+    Clipping hides a wrong scale, so a config that clips is also tried without. The first config saves and resumes.
+    """
+    gc.freeze()  # DeepSpeed collects garbage many times for each engine, which is slow among all that is imported
+    trials = []
+    errors = []
+    for number, config in enumerate(setup.configs or [{}]):
+        trial = Trial(config)
+        if config.get("gradient_clipping") and trial.has_twin:
+            errors.append(_judge(trial, exercise, fit(trial)))
+            trial = replace(trial, clipping=gradient_norm(exercise) / 2)
+        trained = fit(replace(trial, saves=number == 0))
+        errors.append(_judge(trial, exercise, trained))
+        if number == 0:
+            errors.append(_resume(replace(trial, resumes=True), exercise, fit, trained))
+        trials.append(trial)
+    what = str(trials[0]) if len(trials) == 1 else f"{len(trials)} configs"
+    return f"{what}; within {max(errors):.0e} of plain PyTorch; saved and resumed"
+
+
+def _resume(trial: Trial, exercise: Exercise, fit: Callable[[Trial], Trained], first: Trained) -> float:
+    resumed = fit(trial)
+    return _judge(trial, exercise, replace(resumed, rates=first.rates[:SAVED_STEP] + resumed.rates))
+
+
+def _judge(trial: Trial, exercise: Exercise, trained: Trained) -> float:
+    """Return how far the weights are from the twin's. Raise if that is too far."""
+    what = f"{trial}, resumed from a checkpoint" if trial.resumes else str(trial)
+    if len(trained.rates) != STEPS:
+        raise WrongResult(f"training ({what}) took {len(trained.rates)} steps in place of {STEPS}")
+    if not trial.has_twin:
+        if not _loss_at(exercise, trained.weights) < _loss_at(exercise, weights_of(exercise.model)):
+            raise WrongResult(f"training ({what}) did not lower the loss")
+        return 0.0
+    error = distance(trial, exercise, trained)
+    if not error <= tolerance(trial):  # NaN fails too
+        raise WrongResult(f"training ({what}) ends {error:.1%} away from plain PyTorch's weights")
+    return error
+
+
+def tolerance(trial: Trial) -> float:
+    """Return what the coarsest number format in the config allows."""
+    config = trial.config
+    formats = [trial.precision, config.get("communication_data_type"), *config.get("data_types", {}).values()]
+    if config.get("torch_autocast", {}).get("enabled") or config.get("amp", {}).get("enabled"):
+        formats.append("bf16")
+    return max(TOLERANCE.get(str(name), 0.0) for name in formats)
+
+
+def distance(trial: Trial, exercise: Exercise, trained: Trained) -> float:
+    """Return how far the weights are from the twin's, as a share of the way that the twin's went."""
+    start = weights_of(exercise.model)
+    twins = [train_twin(exercise, trained.rates, trial, starts_idle=idle) for idle in (False, True)]
+    return min(float((trained.weights - twin).norm() / (twin - start).norm()) for twin in twins)
+
+
+def train_twin(exercise: Exercise, rates: list[float], trial: Trial, *, starts_idle: bool = False) -> Any:
+    """Take a step at each of the rates, and return the weights.
+
+    Some of DeepSpeed's optimizers start with an idle step, to make Adam's state. That shifts only its bias correction.
+    """
+    import torch
+
+    model = copy.deepcopy(exercise.model)
+    optimizer = torch.optim.AdamW(_trainable(model), eps=trial.epsilon, weight_decay=0.0)
+    if starts_idle:
+        for weight in _trainable(model):
+            weight.grad = torch.zeros_like(weight)
+        optimizer.step()
+    for rate in rates:
+        _mean_loss(exercise, model).backward()
+        if trial.clipping:
+            torch.nn.utils.clip_grad_norm_(_trainable(model), trial.clipping)
+        optimizer.param_groups[0]["lr"] = rate
+        optimizer.step()
+        optimizer.zero_grad()
+    return weights_of(model)
+
+
+def weights_of(model: Any) -> Any:
+    """Return the weights that are trained, as one fp32 vector on the CPU."""
+    import torch
+
+    def joined() -> Any:
+        return torch.cat([weight.detach().float().cpu().flatten() for weight in _trainable(model)])
+
+    if not any(hasattr(weight, "ds_id") for weight in model.parameters()):
+        return joined()
+    import deepspeed
+
+    with deepspeed.zero.GatheredParameters(_trainable(model)):  # ZeRO-3 keeps them in pieces
+        return joined()
+
+
+def rate_of(optimizer: Any) -> float:
+    """Return the learning rate that the next step will have."""
+    return float(optimizer.param_groups[0]["lr"])
+
+
+def _trainable(model: Any) -> list[Any]:
+    return [weight for weight in model.parameters() if weight.requires_grad]
+
+
+def _mean_loss(exercise: Exercise, model: Any) -> Any:
+    """Return the mean over one step's micro-batches, those of all ranks."""
+    count = ACCUMULATION * rank_count()
+    return sum(exercise.loss(model, number) for number in range(count)) / count
+
+
+def gradient_norm(exercise: Exercise) -> float:
+    import torch
+
+    model = copy.deepcopy(exercise.model)
+    _mean_loss(exercise, model).backward()
+    return float(torch.cat([weight.grad.flatten() for weight in _trainable(model)]).norm())
+
+
+def _loss_at(exercise: Exercise, weights: Any) -> float:
+    import torch
+
+    model = copy.deepcopy(exercise.model)
+    torch.nn.utils.vector_to_parameters(weights, _trainable(model))
+    return float(_mean_loss(exercise, model).detach())
