@@ -29,9 +29,9 @@ if TYPE_CHECKING:
     from dsenv.cluster.model import Cluster
     from dsenv.errors import DsenvError, InputError, NoFitError, SurroundingsError
     from dsenv.fetch.site import Site
+    from dsenv.lock.file import write_lock
     from dsenv.lock.model import Lock
     from dsenv.lock.read import read_lock
-    from dsenv.lock.write import write_lock
     from dsenv.model.machine import Machine, Target
     from dsenv.model.request import Request
     from dsenv.repair.fix import Repair
@@ -84,7 +84,7 @@ _MODULE_OF = {
     "Site": "fetch.site",
     "Lock": "lock.model",
     "read_lock": "lock.read",
-    "write_lock": "lock.write",
+    "write_lock": "lock.file",
     "Machine": "model.machine",
     "Target": "model.machine",
     "Request": "model.request",

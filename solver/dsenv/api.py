@@ -106,7 +106,7 @@ def solve(
 ) -> Lock:
     """Pick the stack and pin every package.
 
-    The pins of `keep` stay where they still fit, apart from the packages in `upgrade`. A package stays with its private
+    The pins of `keep` stay where they still fit, apart from the packages in `upgrade`. A package stays with its
     source unless that or the package is in `change_source`. `base` is the folder that the lock will lie in: relative
     paths, in `request` and in the lock, start there.
     """
@@ -278,10 +278,14 @@ def export(
     env: str | None = None,
     output: PathLike | None = None,
     base_image: str = "",
+    include: Sequence[PathLike] = (),
     site: Site | None = None,
     progress: Progress = SILENT,
 ) -> str:
-    """Return the lock in another tool's format. With `output`, also write it there, with all that a recipe needs."""
+    """Return the lock in another tool's format. With `output`, also write it there, with all that a recipe needs.
+
+    An image gets the files of local packages that git tracks, and those in `include`.
+    """
     from dsenv.export.exporter import Exporter
     from dsenv.util.files import write_atomically
 
@@ -297,7 +301,8 @@ def export(
     # Nothing can lie beside a stream.
     is_stream = path is not None and (path.parent in (Path("/dev"), Path("/dev/fd")) or path.is_fifo())
     recipe = None if is_stream else path
-    exporter = Exporter(context, opened, name, base, is_file, recipe, as_text("base_image", base_image))
+    included = tuple(Path(os.path.abspath(name)) for name in as_texts("include", include))
+    exporter = Exporter(context, opened, name, base, is_file, recipe, as_text("base_image", base_image), included)
     text = exporter.export(as_text("format", format))
     if path:
         write_atomically(path, text)

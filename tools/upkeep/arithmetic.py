@@ -29,7 +29,7 @@ RANKS = {"one-rank": 1, "two-ranks": 2}
 _CASES = Path(__file__).with_name("arithmetic_cases.py")
 _FIRST_WITH_CPU_CODE = Version("0.9.3")
 _FIRST_FOR_NEW_TORCH = Version("0.15")
-_ENVIRONMENTS = {"old": ("torch==2.3.1", "numpy<2", "pydantic<2"), "new": ("torch==2.6.0",)}
+_ENVIRONMENTS = {"old": ("torch==2.3.1", "numpy<2", "pydantic<2"), "new": ("torch==2.7.1",)}
 _HEADING = "# Written by `make arithmetic`. docs/reference/wrong-results.md says how to read it.\n"
 _SECONDS = 600
 

@@ -42,9 +42,13 @@ def plain_loss(model: Any, number: int) -> Any:
     return model(number)
 
 
+def unwrapped(model: Any) -> Any:
+    return getattr(model, "module", model)
+
+
 USES: dict[str, Loss] = {
     "two-calls": lambda model, number: model(number) + model(number + 100),
-    "inner-call": lambda model, number: model(number) + getattr(model, "module", model)(number + 100),
+    "inner-call": lambda model, number: model(number) + unwrapped(model)(number + 100),
     "two-outputs": lambda model, number: model(number, "two-outputs")[0],
     "idle-layer": lambda model, number: model(number, "idle-layer"),
     "own-scaling": plain_loss,
@@ -55,7 +59,9 @@ def config_of(words: list[str]) -> dict[str, Any]:
     """Return the config for a case's name, such as "zero-2 offload bf16"."""
     zero: dict[str, Any] = {"stage": int(words[0][-1]), "reduce_bucket_size": 1500, "allgather_bucket_size": 1500}
     config: dict[str, Any] = {"zero_optimization": zero, "zero_force_ds_cpu_optimizer": False}
-    config |= dict.fromkeys(("train_micro_batch_size_per_gpu", "gradient_accumulation_steps", "gradient_clipping"), "auto")
+    config |= dict.fromkeys(
+        ("train_micro_batch_size_per_gpu", "gradient_accumulation_steps", "gradient_clipping"), "auto"
+    )
     if "offload" in words:
         zero["offload_optimizer"] = {"device": "cpu"}
     if "bf16" in words:
@@ -102,8 +108,23 @@ def measure(case: str) -> float:
     return float(distance(trial, exercise, Trained(weights_of(engine.module), rates)))
 
 
+def in_order(gather: Callable[..., Any]) -> Callable[..., Any]:
+    """Make one of gloo's gathers behave as NCCL's does: in order, and unseen by autograd. Releases rely on that."""
+
+    def wrapped(*arguments: Any, **options: Any) -> Any:
+        with torch.no_grad():
+            handle = gather(*arguments, **options)
+            if handle:
+                handle.wait()
+        return handle
+
+    return wrapped
+
+
 def main() -> None:
     sys.modules["triton"] = None  # type: ignore[assignment]  # some releases need a GPU to import it
+    for name in ("all_gather", "all_gather_into_tensor"):
+        setattr(torch.distributed, name, in_order(getattr(torch.distributed, name)))
     import deepspeed
 
     accelerator = deepspeed.accelerator.get_accelerator()

@@ -208,7 +208,7 @@ def _build(entry: Entry, environment: Environment, progress: Progress) -> dict[s
 def _lock(context: Context, entry: Entry, base: Path) -> Lock:
     request = entry.problem.request
     if not entry.project:
-        return Locker(context, entry.problem).lock(Inputs(request, request, base))
+        return Locker(context, entry.problem).lock(Inputs(request, request, base), lambda fit: None, lambda lock: None)
     unsteered = replace(request, constraints=())
     lock = solve_lock(context, entry.problem.target, unsteered, base, None, NO_FIXES, KeptSources())
     if not part_versions(lock.stack).items() <= entry.facts().items():

@@ -15,6 +15,7 @@ from dsenv.errors import InputError, NoFitError, reporting_full_disk
 from dsenv.fetch import cache
 from dsenv.install import permissions, preflight
 from dsenv.install.environment import Environment
+from dsenv.install.text_files import files_under, unshare_text
 from dsenv.model.machine import Target
 from dsenv.smoke.build import SmokeBuild
 from dsenv.smoke.probe import Task
@@ -26,8 +27,10 @@ from dsenv.stack.model import Stack
 from dsenv.util import process
 from dsenv.util.file_locks import exclusive_lock_on_all_nodes
 from dsenv.util.first_error import first_error
+from dsenv.util.progress import SILENT
 
 _IMPORT_SECONDS = 300
+_BUSY = ".dsenv-attaching"
 
 
 def attach(context: Context, python: str, target: Target, folder: Path | None, *, smoke: bool) -> Report:
@@ -40,7 +43,7 @@ def attach(context: Context, python: str, target: Target, folder: Path | None, *
     problem, answer = fit_toolchain(context, environment, target)
     stack, places = describe(problem, answer), Places(environment)
     hook = places.hook()
-    with exclusive_lock_on_all_nodes(hook.with_name(".dsenv-attaching"), str(environment.prefix), context.progress):
+    with exclusive_lock_on_all_nodes(hook.with_name(_BUSY), str(environment.prefix), context.progress):
         before = places.attached()
         folder = (folder or (before.prefix.parent if before else places.usual_folder)).resolve()
         place = places.free_place(folder, before)
@@ -49,32 +52,44 @@ def attach(context: Context, python: str, target: Target, folder: Path | None, *
         toolchain = Toolchain.solve(context, environment, problem, stack)
         if before and before.prefix.parent == folder and toolchain.is_in(before):
             return _prove(context, environment, before, stack, target, smoke=smoke)
+        for leftover in places.toolchains(folder):
+            if leftover != before:
+                leftover.remove()
         is_proven = False
-        try:
-            with reporting_full_disk(), cache.in_use(context.progress):
-                toolchain.install(context, place, libstdcxx)
-            permissions.open_up(place.prefix)
-            places.point_at(hook, place)
-            report = _prove(context, environment, place, stack, target, smoke=smoke)
-            is_proven = not report.failed
-        finally:
-            places.point_at(hook, place if is_proven else before)
-            if unused := before if is_proven else place:
-                places.remove(unused)
+        with places.noting(hook, folder):
+            try:
+                with reporting_full_disk(), cache.in_use(context.progress):
+                    toolchain.install(context, place, libstdcxx)
+                unshare_text(files_under(place.prefix))
+                permissions.open_up(place.prefix)
+                places.point_at(hook, place)
+                report = _prove(context, environment, place, stack, target, smoke=smoke)
+                is_proven = not report.failed
+            finally:
+                places.point_at(hook, place if is_proven else before)
+                if unused := before if is_proven else place:
+                    places.remove(unused)
     return report
 
 
 def detach(python: str) -> Path | None:
     """Remove the hook and the toolchain. Return the toolchain's folder, else the hook, or None if neither was there."""
     places = Places(LiveEnvironment.of(python))
-    hooks, attached = places.hooks(), places.attached()
+    attached = places.attached()
     toolchains = places.toolchains(attached.prefix.parent if attached else places.usual_folder)
-    removed = [attached.prefix] if attached else [one.prefix for one in toolchains if one.is_ours] + hooks
-    for hook in hooks:
-        hook.unlink()
-    for toolchain in toolchains:
-        places.remove(toolchain)
-    return removed[0] if removed else None
+    removed = [attached.prefix] if attached else [one.prefix for one in toolchains if one.is_ours]
+    removed += [*places.hooks(), *places.notes()]
+    if not removed:
+        return None
+    # Taking the lock also clears away the one that a killed `attach` has left.
+    with exclusive_lock_on_all_nodes(places.hook().with_name(_BUSY), python, SILENT):
+        for hook in places.hooks():
+            hook.unlink()
+        for toolchain in toolchains:
+            places.remove(toolchain)
+        for note in places.notes():
+            note.unlink()
+    return removed[0]
 
 
 def _libstdcxx_of_torch(context: Context, environment: LiveEnvironment) -> Path | None:

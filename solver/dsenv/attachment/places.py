@@ -10,6 +10,7 @@ import contextlib
 import json
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from dsenv.install.environment import Environment
 from dsenv.util.files import text_digest, write_atomically
 
 _HOOK_FILE = "0-dsenv-attached-{key}.pth"
+_NOTE_FILE = ".dsenv-unfinished-{key}"
 # Other Pythons may read this file too. A toolchain that was deleted by hand must not make every start complain.
 _HOOK = (
     "# Written by `dsenv attach`. `dsenv detach` removes it, and the toolchain.\n"
@@ -61,12 +63,32 @@ class Places:
 
     def free_place(self, folder: Path, taken: Environment | None) -> Environment:
         """Return where to install. A toolchain stays in use until the next one is proven."""
-        first, second = self._pair(folder)
+        first, second = self._pair(folder, self._key)
         return second if first == taken else first
 
     def toolchains(self, folder: Path) -> list[Environment]:
-        """Return all that may be left of its toolchains: in `folder`, and inside the environment."""
-        return [*self._pair(folder), *map(Environment, self.usual_folder.glob("toolchain-*-[ab]"))]
+        """Return all that may be left of its toolchains. Another environment's may lie in the same folders."""
+        places = [*self._pair(folder, self._key), *self._pair(self.usual_folder, self._key)]
+        for hook in self.hooks():  # a copy of an environment has the original's hook, and a copy of its toolchain
+            places += self._pair(self.usual_folder, hook.stem.rpartition("-")[2])
+        for note in self.notes():
+            places += self._pair(Path(note.read_text(encoding="utf-8")), self._key)
+        return places
+
+    def notes(self) -> list[Path]:
+        """Return the notes of where a killed `attach` was installing."""
+        notes = [folder / _NOTE_FILE.format(key=self._key) for folder in (*self._own_folders, *self._user_folders)]
+        return [note for note in notes if note.exists()]
+
+    @contextlib.contextmanager
+    def noting(self, hook: Path, folder: Path) -> Iterator[None]:
+        """Leave word of `folder` for as long as a toolchain there may have no hook."""
+        note = hook.with_name(_NOTE_FILE.format(key=self._key))
+        write_atomically(note, str(folder))
+        try:
+            yield
+        finally:
+            note.unlink()
 
     def point_at(self, hook: Path, place: Environment | None) -> None:
         if place:
@@ -80,8 +102,8 @@ class Places:
         with contextlib.suppress(OSError):  # it holds more, or is gone
             self.usual_folder.rmdir()
 
-    def _pair(self, folder: Path) -> list[Environment]:
-        return [Environment(folder / f"toolchain-{self._key}-{letter}") for letter in "ab"]
+    def _pair(self, folder: Path, key: str) -> list[Environment]:
+        return [Environment(folder / f"toolchain-{key}-{letter}") for letter in "ab"]
 
     @property
     def _prefix(self) -> Path:

@@ -18,6 +18,7 @@ from dsenv.install.package_source import PackageSource, downloading, missing_fil
 from dsenv.lock.locate import Download, downloaded_files
 from dsenv.lock.model import DirectPackage, Lock
 from dsenv.lock.write import dump_lock
+from dsenv.project.credentials import holds_credential
 from dsenv.project.folders import all_files, project_files
 from dsenv.project.root import top_of
 from dsenv.util.files import cache_dir, file_digest, replacing
@@ -116,12 +117,22 @@ def _pack_sources(
                 progress.warn(
                     f"{package.name} asks git for its version, and its history is not packed. Lock its wheel."
                 )
-            names = all_files(path) if package.git else project_files(path)
+            names = list(all_files(path)) if package.git else _without_credentials(path, progress)
             packed = scratch / f"source-{package.name}"
             trees.pack_tree(path, [name for name in names if path / name != output.resolve()], packed)
             path = packed
         members[member_name(package)] = path
     return members
+
+
+def _without_credentials(folder: Path, progress: Progress) -> list[str]:
+    names = []
+    for name in project_files(folder):
+        if not (folder / name).is_symlink() and holds_credential(folder / name):
+            progress.warn(f"{folder / name} has a password or a token, and is not packed.")
+        else:
+            names.append(name)
+    return names
 
 
 def _asks_git_for_version(lock: Lock, package: DirectPackage) -> bool:

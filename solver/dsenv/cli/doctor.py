@@ -11,6 +11,7 @@ import click
 from dsenv.cli import options, render_diagnosis
 from dsenv.cli.machines import TargetOptions, target_options
 from dsenv.cli.terminal import Terminal, print_json
+from dsenv.errors import InputError
 
 if TYPE_CHECKING:
     from dsenv.fetch.site import Site
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
 @click.argument("file", required=False, type=click.Path(allow_dash=True))
 @click.option("--python", metavar="EXE", help="Examine this Python's environment. The default is the `python` on PATH.")
 @click.option("--build", is_flag=True, help="Also run the smoke build there, in a temporary cache.")
-@click.option("--lock", type=click.Path(dir_okay=False, path_type=Path), help="Write a lock for a working replacement.")
+@click.option(
+    "--lock", type=click.Path(dir_okay=False, path_type=Path), help="Write a new lock for a working replacement."
+)
 @click.option("--markdown", is_flag=True, help="Print a report for an issue, without user names or credentials.")
 @target_options
 @options.site
@@ -42,16 +45,18 @@ def doctor(
     \b
     Examples:
       python train.py 2>&1 | dsenv doctor -
-      dsenv doctor --python ~/miniconda3/envs/train/bin/python --lock env.lock
+      dsenv doctor --python ~/miniconda3/envs/train/bin/python --lock new.lock
     """
     from dsenv import api
 
     progress = Terminal()
     if lock:
-        from dsenv.lock.write import write_lock
-        from dsenv.resolve.previous_lock import read_previous_locks
+        from dsenv.lock.file import LockFile
 
-        read_previous_locks(lock, progress)  # refuses to overwrite what is no lock
+        file_for_lock = LockFile(lock, progress)
+        if file_for_lock.text.strip():
+            message = f"{lock} exists, and the doctor replaces no file."
+            raise InputError("file-exists", message, "Give --lock a new name, and compare the two with `dsenv diff`.")
     diagnosis = api.doctor(
         sys.stdin.buffer if file == "-" else file,
         python=python,
@@ -68,6 +73,6 @@ def doctor(
         click.echo("\n".join(render_diagnosis.text_lines(diagnosis)))
     if lock:
         replacement = api.solve_remedy(diagnosis, base=lock.resolve().parent, table=table, site=site, progress=progress)
-        write_lock(replacement, lock)
+        file_for_lock.write({"": replacement})
         click.echo(f"Wrote {lock}: {replacement.stack}. Prove it with `dsenv create {lock}`.", err=True)
     return int(diagnosis.has_error)

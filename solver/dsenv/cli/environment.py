@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shlex
-import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +14,7 @@ from dsenv.cli import options, render, render_solved
 from dsenv.cli.machines import cluster_options
 from dsenv.cli.project import announcing, open_project, outcome_lines
 from dsenv.cli.terminal import Terminal, print_json, say
-from dsenv.errors import InputError
+from dsenv.errors import DsenvError, InputError
 from dsenv.project.root import LOCK
 from dsenv.util.log import log
 
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
     from dsenv.cluster.model import Cluster
     from dsenv.fetch.site import Site
     from dsenv.smoke.report import Report
+    from dsenv.workspace.project import Project
 
 
 def _show(report: Report, as_json: bool) -> int:
@@ -133,57 +133,76 @@ def verify(
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @options.prefix
-@click.option("--sync", is_flag=True, help="First bring the lock and the environment up to date.")
+@click.option(
+    "--sync/--no-sync", default=True, help="First bring the lock and the environment up to date (the default)."
+)
 @options.env
 @options.smoke
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(prefix: str, sync: bool, env: str | None, smoke: bool, command: tuple[str, ...]) -> int:
-    """Run COMMAND in the environment. Signals and the exit status are its own.
+    """Run COMMAND in the environment that the project's files describe. Signals and the exit status are its own.
 
     \b
     Examples:
       dsenv run -- deepspeed train.py --deepspeed ds.json
-      dsenv run --sync -- pytest
+      dsenv run --no-sync -- pytest
     """
     from dsenv.install.generations import Generations
     from dsenv.install.launch import start
     from dsenv.install.origin import read_origin
+    from dsenv.install.swap import recover
     from dsenv.lock.choose import DEFAULT
-    from dsenv.workspace import verdicts
-    from dsenv.workspace.freshness import warning_for
+    from dsenv.lock.manifest_fit import manifest_of
+    from dsenv.table.load import load_table
+    from dsenv.workspace.freshness import note_on, why_behind
 
-    def warning() -> str:
+    generations, table = Generations.at(prefix), os.environ.get("DSENV_TABLE")
+    lock = Path(options.in_project(LOCK))
+    is_project = not options.is_given("prefix") and (lock.exists() or manifest_of(lock))
+    recover(generations.whole)
+    if sync and not generations.current and (is_project or options.is_given("sync")):
+        behind = "There is no environment yet."
+    else:
         current = generations.require_current()
-        saved = verdicts.load(str(current.prefix))
-        return warning_for(current) if saved is None else saved
-
-    generations = Generations.at(prefix)
-    origin = read_origin(generations.current) if generations.current else None
-    is_other = bool(env) and (not origin or (origin.env or DEFAULT) != env)
-    if sync and (not generations.current or is_other or warning()):
-        project = open_project(options.in_project(LOCK), prefix, env, table=os.environ.get("DSENV_TABLE"), smoke=smoke)
-        outcome = announcing(project, on_stderr=True).sync()
-        click.echo("\n".join(outcome_lines(outcome)), err=True)
-        if outcome.report and outcome.report.failed:
-            return 1
-    elif is_other and generations.current:
-        again = shlex.join(["dsenv", "run", "--sync", *sys.argv[sys.argv.index("run") + 1 :]])
-        raise InputError("unknown-env", f"{prefix} does not hold the environment {env}.", f"Switch to it: {again}")
-    if line := warning():
-        say("warning", line)
+        behind = why_behind(current, load_table(table))
+        origin = read_origin(current)
+        if env and (not origin or (origin.env or DEFAULT) != env):
+            behind = f"{prefix} does not hold the environment {env}."
+            if not sync:
+                raise InputError("unknown-env", behind, "Leave --no-sync out, to switch to it.")
+    if behind:
+        say("note" if sync else "warning", behind)
+    if behind and sync and not _sync(open_project(str(lock), prefix, env, table=table, smoke=smoke)):
+        return 1
+    if note := note_on(generations.require_current()):
+        say("note", note)
     environment = generations.require_current()
     log.debug("run: %s", shlex.join([*environment.launcher(), *command]))
     start(str(environment.prefix), list(command))
     return 0
 
 
+def _sync(project: Project) -> bool:
+    """Bring the lock and the environment up to date, and return whether that has passed."""
+    as_it_is = "To run in the environment as it is, pass --no-sync." if project.generations.current else ""
+    try:
+        outcome = announcing(project, on_stderr=True).sync()
+    except DsenvError as error:
+        error.hint = f"{error.hint} {as_it_is}".strip()
+        raise
+    click.echo("\n".join(outcome_lines(outcome)), err=True)
+    if outcome.report and outcome.report.failed:
+        if as_it_is:
+            say("hint", as_it_is)
+        return False
+    return True
+
+
 @click.command()
 @options.prefix
 @options.as_json
 def rollback(prefix: str, as_json: bool) -> None:
-    """Switch back to the environment before the last change. A second rollback undoes the first.
-
-    The project's files and its lock stay as they are.
+    """Undo the last change: in your files, the lock and the environment. A second rollback undoes the first.
 
     \b
     Example:
@@ -191,12 +210,17 @@ def rollback(prefix: str, as_json: bool) -> None:
     """
     from dsenv.install.generations import Generations
     from dsenv.lock.diff import compare
-    from dsenv.lock.read import read_lock
     from dsenv.table.load import load_table
+    from dsenv.workspace.freshness import why_behind
+    from dsenv.workspace.history import History
 
-    left, restored = (read_lock(one.lock) for one in Generations.at(prefix).roll_back(Terminal()))
+    generations, table = Generations.at(prefix), load_table(os.environ.get("DSENV_TABLE"))
+    undone = History(generations).roll_back(Terminal())
+    files = list(map(os.path.relpath, undone.files))
     if as_json:
-        print_json(asdict(compare(left, restored, load_table())))
-        return
-    click.echo("\n".join(render_solved.change_lines({"": left}, {"": restored}, load_table())))
-    click.echo(f"{prefix} is as it was before the last change. The lock and your own files were not touched.")
+        print_json(asdict(compare(undone.left, undone.restored, table)) | {"files": files})
+    else:
+        click.echo("\n".join(render_solved.change_lines({"": undone.left}, {"": undone.restored}, table)))
+        click.echo(f"As before the last change: {', '.join((*files, prefix))}.")
+    if behind := why_behind(generations.require_current(), table):
+        say("warning", f"{behind} dsenv did not make that edit. Undo it, or the next `dsenv run` follows it again.")

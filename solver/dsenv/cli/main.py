@@ -13,6 +13,10 @@ def main() -> None:
     _open_closed_streams()
     os.umask(os.umask(0o077) & 0o077)  # dsenv must be able to use what it has made
     gc.set_threshold(100_000)  # a solve makes millions of small objects, and next to no cycles
+    if "solve" in sys.argv[1:3]:
+        from dsenv.cli.redirect import put_lock_back
+
+        put_lock_back()
     from dsenv.cli.commands import dsenv
     from dsenv.cli.errors import run_guarded
 
@@ -47,5 +51,8 @@ def _run_if_plain(words: list[str]) -> None:
         generation = os.path.realpath(f"{prefix or f'{find_root()}/{PREFIX}'}/.generations/current")
     except OSError:
         return
-    if verdicts.load(generation) == "":
+    note = verdicts.load(generation)
+    if note is not None:
+        if note:
+            print(f"note: {note}", file=sys.stderr, flush=True)
         start(generation, command)

@@ -138,7 +138,9 @@ request = group(
     option("--conda", metavar="SPEC", multiple=True, help="A further conda package."),
     option("--channel", "channels", metavar="NAME", multiple=True, help="A further conda channel."),
     option(
-        "--exclude-newer", metavar="DATE", help="Use only PyPI releases up to this day, torch and DeepSpeed included."
+        "--exclude-newer",
+        metavar="DATE",
+        help="Use only PyPI releases up to this day, or older than a span such as '7 days'.",
     ),
     click.Option(
         ["--default-sources-only"], is_flag=True, help="Leave out, and name, what is not from PyPI or conda-forge."
@@ -169,6 +171,7 @@ request = group(
         multiple=True,
         help="This package need not import. It is listed as not proven. Repeatable.",
     ),
+    option("--accept", metavar="RULE", multiple=True, help="Lock this known fault all the same. Repeatable."),
     option("--cuda", metavar="VERSION", help="The toolkit's version."),
     option("--gxx", metavar="VERSION", help="The g++ major version."),
     option(
@@ -225,6 +228,7 @@ site = group(
     click.Option(["--offline"], is_flag=True, envvar="DSENV_OFFLINE", help="Use only what is cached."),
     click.Option(["--refresh"], is_flag=True, help="Ask again what the registries said in the last ten minutes."),
 )
+CHANGE_SOURCE = "Let this package, or all of this index or channel, change its source. Repeatable."
 cuda_home_here = click.option(
     "--cuda-home", type=click.Path(), help="Where the site's toolkit is here, if the lock was solved around one."
 )

@@ -68,6 +68,7 @@ class _Options:
     conda: bool
     dry_run: bool
     sync: bool
+    change_source: tuple[str, ...]
 
     def section(self) -> Section:
         from dsenv.workspace.editor import Section
@@ -87,6 +88,7 @@ _change_options = options.group(
     click.Option(["--conda"], is_flag=True, help="These are conda packages."),
     click.Option(["--dry-run"], is_flag=True, help="Print what would change, and write nothing."),
     click.Option(["--sync/--no-sync"], default=True, help="Update the environment (the default), or only the lock."),
+    options.option("--change-source", metavar="NAME", multiple=True, help=options.CHANGE_SOURCE),
 )
 
 
@@ -169,7 +171,7 @@ def _change(project: Project, edit: Callable[[Editor], None], how: _Options, as_
     from dsenv.lock.diff import compare_all
 
     project = announcing(project, on_stderr=as_json, dry_run=how.dry_run)
-    outcome = project.change(edit, dry_run=how.dry_run, install=how.sync)
+    outcome = project.change(edit, dry_run=how.dry_run, install=how.sync, moving=how.change_source)
     has_failed = bool(outcome.report and outcome.report.failed)
     if as_json:
         difference = compare_all(outcome.before or outcome.locks, outcome.locks, project.context.table)

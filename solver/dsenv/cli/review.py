@@ -17,6 +17,7 @@ from dsenv.export import FORMATS
 
 if TYPE_CHECKING:
     from dsenv.fetch.site import Site
+    from dsenv.lock.faults import Fault
 
 
 @click.command()
@@ -47,9 +48,14 @@ def check(
     own = read_lock(lock, env=env).target if target.given and not target.names_machines else None
     machines = target.resolve(table, own) if target.given else None
     problems = api.check(lock, machines, env=env, online=online, table=table, site=site, progress=Terminal())
+    faults = _standing_faults(lock, env, table)
     if as_json:
-        print_json({"ok": not problems, "problems": [asdict(problem) for problem in problems]})
-    elif problems:
+        print_json({"ok": not problems, "problems": list(map(asdict, problems)), "faults": list(map(asdict, faults))})
+        return int(bool(problems))
+    for fault in faults:
+        kind = "accepted" if fault.is_accepted else "known fault"
+        click.echo(f"{kind}: {printable(one_line(fault.message))} (the rule {fault.rule})")
+    if problems:
         click.echo("\n".join(f"{problem.code}: {printable(one_line(problem.message))}" for problem in problems))
         solve = shlex.join(["dsenv", "solve", "-o", lock])
         if all(problem.code == "unknown" for problem in problems):
@@ -69,6 +75,17 @@ def check(
         if online:
             click.echo("The registries confirm its hashes and dependency lists.")
     return int(bool(problems))
+
+
+def _standing_faults(lock: str, env: str | None, table: str | None) -> list[Fault]:
+    """Return the known faults that `solve` lets through."""
+    from dsenv.lock.faults import known_faults
+    from dsenv.lock.read import read_locks
+    from dsenv.table.load import load_table
+
+    locks = [one for name, one in read_locks(lock).items() if env in (None, name)]
+    faults = [fault for one in locks for fault in known_faults(one, Path(lock).resolve().parent, load_table(table))]
+    return [fault for fault in dict.fromkeys(faults) if not fault.is_refused]
 
 
 @click.command()
@@ -106,9 +123,18 @@ def diff(old: str, new: str, markdown: bool, env: str | None, table: str | None,
 @options.env
 @click.option("-f", "--format", "name", type=click.Choice(list(FORMATS)), required=True)
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write here, not to stdout.")
+@click.option(
+    "--include",
+    metavar="PATH",
+    multiple=True,
+    type=click.Path(exists=True),
+    help="A file or folder for the image that git does not track. Repeatable.",
+)
 @click.option("--base-image", metavar="IMAGE", default="", help="The image that a container recipe starts from.")
 @options.site
-def export(lock: str, env: str | None, name: str, output: Path | None, base_image: str, site: Site) -> None:
+def export(
+    lock: str, env: str | None, name: str, output: Path | None, base_image: str, include: tuple[str, ...], site: Site
+) -> None:
     """Write LOCK in another tool's format, with this site's addresses and no credentials.
 
     \b
@@ -120,6 +146,8 @@ def export(lock: str, env: str | None, name: str, output: Path | None, base_imag
 
     if output and output.resolve() == Path(lock).resolve():
         raise click.UsageError(f"-o {output} would overwrite the lock itself.")
-    text = api.export(lock, name, env=env, output=output, base_image=base_image, site=site, progress=Terminal())
+    text = api.export(
+        lock, name, env=env, output=output, base_image=base_image, include=include, site=site, progress=Terminal()
+    )
     if not output:
         click.echo(text, nl=False)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import stat
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dsenv.cli import options, render, render_solved
+from dsenv.cli import options, redirect, render, render_solved
 from dsenv.cli.machines import TargetOptions, cluster_options, target_options
 from dsenv.cli.terminal import Terminal, print_json, say
 from dsenv.project.root import LOCK
@@ -120,16 +118,12 @@ def plan(
 @click.option(
     "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write the lock here, not to stdout."
 )
-@click.option("-U", "--upgrade", is_flag=True, help="Keep no pin of the lock at -o.")
+@click.option("-U", "--upgrade", is_flag=True, help="Keep no pin of the earlier lock.")
 @click.option(
     "-P", "--upgrade-package", "packages", metavar="NAME", multiple=True, help="Let this package move. Repeatable."
 )
-@click.option(
-    "--change-source",
-    metavar="NAME",
-    multiple=True,
-    help="Let this package, or all from this index or channel, leave its private source. Repeatable.",
-)
+@click.option("--change-source", metavar="NAME", multiple=True, help=options.CHANGE_SOURCE)
+@click.option("--replace-inputs", is_flag=True, help="Drop the inputs of the earlier lock that are not named again.")
 @click.option("--dry-run", is_flag=True, help="Print what would change in the lock, and write nothing.")
 @options.env
 @_no_manifest
@@ -142,6 +136,7 @@ def solve(
     upgrade: bool,
     packages: tuple[str, ...],
     change_source: tuple[str, ...],
+    replace_inputs: bool,
     dry_run: bool,
     env: str | None,
     no_manifest: bool,
@@ -150,8 +145,9 @@ def solve(
 ) -> None:
     """Pick the stack, and pin every conda and PyPI package in a lock.
 
-    Over an existing lock, -o keeps every pin that still fits, and its target and inputs unless you give new ones. In a
-    project with a manifest, a solve without a target or inputs writes the project's env.lock.
+    Over an existing lock, by -o or by >, it keeps every pin that still fits. Its target stays unless you give another,
+    and the packages and files that you name are added to its inputs. In a project with a manifest, a solve without a
+    target or inputs writes the project's env.lock.
 
     \b
     Examples:
@@ -160,6 +156,7 @@ def solve(
       dsenv solve -o env.lock --upgrade-package transformers
     """
     from dsenv.context import Context
+    from dsenv.lock.file import LockFile
     from dsenv.lock.write import dump_locks
     from dsenv.model.request import Request
     from dsenv.resolve.environments import Upgrade
@@ -169,25 +166,29 @@ def solve(
 
     if output and not output.absolute().parent.is_dir():
         raise click.UsageError(f"The folder of -o {output} does not exist.")
-    manifest = None if no_manifest else manifest_for(output, request.files)
+    redirected = redirect.redirected_lock()
     prints_lock = not output and not dry_run
-    if not output and (dry_run or (manifest and not target.given and request == Request())):
+    output = output or (redirected if prints_lock else None)
+    manifest = None if no_manifest else manifest_for(output, request.files)
+    is_bare = manifest and not target.given and request == Request()
+    is_scratch = prints_lock and redirected and not redirected.stat().st_size
+    if (dry_run and not output) or (is_bare and prints_lock and (not redirected or is_scratch)):
         output = Path(options.in_project(LOCK))
-        prints_lock = prints_lock and _is_redirected_to_file()
+        prints_lock = prints_lock and redirect.is_redirected_to_file()
     if upgrade or packages:  # the newest release may be only minutes old
         site = replace(site, refresh=True)
     context = Context(load_table(table), Terminal(), site)
-    flags = flags_of(target, request, site, env, table, base_of(output))
-    solved = solve_for_file(context, output, manifest, flags, Upgrade(upgrade, packages, change_source))
-    click.echo("\n".join(render_solved.stack_lines(solved.locks, context.table)), err=True)
-    if prints_lock:
-        click.echo(dump_locks(solved.locks), nl=False)
-    if output and not dry_run:
-        write_atomically(output, dump_locks(solved.locks))
-    if output and (solved.before or dry_run):
-        click.echo("\n".join(render_solved.change_lines(solved.before, solved.locks, context.table)), err=not dry_run)
-    click.echo("Nothing was written." if dry_run else render_solved.summary(solved.locks, output), err=True)
-
-
-def _is_redirected_to_file() -> bool:
-    return stat.S_ISREG(os.fstat(1).st_mode)
+    flags = replace(flags_of(target, request, site, env, table, base_of(output)), replaces_inputs=replace_inputs)
+    file = LockFile(output, context.progress) if output else None
+    before = file.locks() if file else {}
+    locks = solve_for_file(context, output, before, manifest, flags, Upgrade(upgrade, packages, change_source))
+    click.echo("\n".join(render_solved.stack_lines(locks, context.table)), err=True)
+    is_stdout = bool(output and redirected and output.resolve() == redirected)
+    if file and not dry_run:
+        file.write(locks, redirect.overwrite_stdout if is_stdout else write_atomically)
+    if prints_lock and not is_stdout:
+        click.echo(dump_locks(locks), nl=False)
+    if before or dry_run:
+        lines = render_solved.change_lines(before, locks, context.table)
+        click.echo("\n".join(lines), err=not dry_run or is_stdout)
+    click.echo("Nothing was written." if dry_run else render_solved.summary(locks, output), err=True)

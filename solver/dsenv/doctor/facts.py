@@ -9,6 +9,8 @@ from packaging.version import InvalidVersion, Version
 
 from dsenv.model.machine import Capability, Gpu, Target
 from dsenv.table.model import Table
+from dsenv.table.package_rules import PackageRule
+from dsenv.table.settings import DsConfig
 
 # Of two statements of one fact, that with the lower rank counts. A pattern in signatures.toml has its position as rank.
 OBSERVED = -1  # seen in the environment itself
@@ -37,6 +39,7 @@ class Facts:
     table: Table
     known: dict[str, Fact] = field(default_factory=dict)  # by the names that signatures.toml's fact patterns use
     gpus: dict[Capability, SeenGpu] = field(default_factory=dict)
+    ds_configs: list[DsConfig] = field(default_factory=list)  # known only for an environment that dsenv made
 
     def state(self, name: str, value: str, evidence: str, rank: int = OBSERVED, shown: str = "") -> None:
         """Record a fact. Of two with one rank the first stays: in a thread, that is the person with the problem."""
@@ -65,6 +68,13 @@ class Facts:
     def linux_platform(self) -> str:
         """The platform whose rows of the table are the nearest."""
         return self.platform if self.platform.startswith("linux") else "linux-64"
+
+    @property
+    def package_rules(self) -> list[PackageRule]:
+        """The rules that may concern the way in which this environment trains."""
+        stage = self.known.get("zero_stage")
+        rules = self.table.for_configs(self.ds_configs).packages.rules
+        return [rule for rule in rules if not stage or rule.concerns_stage(stage.value)]
 
     def state_machines(self, target: Target) -> None:
         if target.platform == "linux-aarch64":

@@ -152,13 +152,13 @@ def _keeping_package_rules(facts: Facts, problem: Problem, requirements: Sequenc
     """Hold torch and DeepSpeed to the rules about each other and about the pinned packages, if that leaves a stack."""
     pins = [parse_requirement(text) for text in requirements]
     exact = {pin.name: version for pin in pins if (version := facts.version(pin.name)) and version in pin.specifier}
-    rules = [rule for rule in facts.table.packages.rules if not rule.precaution and not rule.only_for]
+    rules = [rule for rule in facts.package_rules if rule.is_grave]
 
     def holds(stack: Combination) -> bool:
         return not any(rule.unmet(exact | stack_versions(stack), has_gpu=True) for rule in rules)
 
     narrowed = problem.adding(Check("package rules", frozenset(PACKAGE_PARTS), holds))
-    return narrowed if exact and narrowed.any_answer() else problem
+    return narrowed if narrowed.any_answer() else problem
 
 
 def _target_from_facts(facts: Facts) -> Target:

@@ -6,6 +6,7 @@ The user's code comes last, so that a change of it costs an image only its last 
 from __future__ import annotations
 
 import json
+import os
 import re
 
 from packaging.version import Version
@@ -13,7 +14,7 @@ from packaging.version import Version
 from dsenv.errors import InputError
 from dsenv.export.exporter import Exporter
 from dsenv.export.image_addresses import build_variables
-from dsenv.export.image_files import ImageFiles, image_files, write_beside_recipe
+from dsenv.export.image_files import CODE, ImageFiles, image_files, write_beside_recipe
 from dsenv.export.own_wheel import wheel_name
 
 _PREFIX = "/opt/env"
@@ -35,8 +36,8 @@ def dockerfile(exporter: Exporter) -> str:
 
     lines = [f"# {exporter.lock.stack}", "# Build it in this file's folder: docker build ."]
     if files.code:
-        lines += ["", "# Your code, without hidden files such as .git and .env.", f"FROM {base} AS code"]
-        lines += [*copy(files.code), f"RUN {_drop_hidden(files)}"]
+        lines += ["", "# Your code: only files that git tracks, or that you have named.", f"FROM {base} AS code"]
+        lines += [f"COPY {' '.join(names)} {folder}/" for folder, names in _code_by_folder(files).items()]
     lines += ["", f"FROM {base}", *(f'ARG {name}="{value}"' for name, value in _variables(exporter, files).items())]
     lines += [*copy([wheel_name()]), run(_install_dsenv(exporter))]
     lines += ["", "# `dsenv create` ends with its proof, so an image whose ops do not compile is never made."]
@@ -57,15 +58,18 @@ def dockerfile(exporter: Exporter) -> str:
 def apptainer(exporter: Exporter) -> str:
     agent, image = _bootstrap(_base_image(exporter))
     files = _prepared(exporter)
-    names = dict.fromkeys((wheel_name(), *files.fixed, *files.code))
+    copies = [f"{files.place}{name} {_PROJECT}/{name}" for name in (wheel_name(), *files.fixed)]
+    if files.place and files.code:
+        copies.insert(0, f"{files.place}{CODE} {_PROJECT}")
+    else:
+        copies += [f"{name} {_PROJECT}/{name}" for name in files.code if name not in files.fixed]
     # Apptainer prints each command with its variables filled in, and one from outside may hold a password.
     variables = [
         f'[ "${{{name}+set}}" ] || export {name}="{value}"' for name, value in _variables(exporter, files).items()
     ]
-    cleaning = [_drop_hidden(files)] if files.code else []
     sections = {
-        "files": [f"{files.place}{name} {_PROJECT}/{name}" for name in names],
-        "post": ["set -e", *variables, *cleaning, *_install_dsenv(exporter), *_create(exporter, "")],
+        "files": copies,
+        "post": ["set -e", *variables, *_install_dsenv(exporter), *_create(exporter, "")],
         "environment": [f"export PATH={_PREFIX}/bin:$PATH"],
         "runscript": [f"exec bash -c '{_ACTIVATED}' dsenv \"${{@:-bash}}\""],
     }
@@ -76,10 +80,14 @@ def apptainer(exporter: Exporter) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _drop_hidden(files: ImageFiles) -> str:
-    """What the lock names stays, even if its own name is hidden."""
-    folders = " ".join(f"{_PROJECT}/{name}" for name in files.code)
-    return f"find {folders} -mindepth 1 \\( -name '.*' -o -name __pycache__ \\) -prune -exec rm -rf {{}} +"
+def _code_by_folder(files: ImageFiles) -> dict[str, list[str]]:
+    """Return what to copy into each folder of the image."""
+    if files.place:
+        return {_PROJECT: [f"{files.place}{CODE}"]}
+    folders: dict[str, list[str]] = {}
+    for name in files.code:
+        folders.setdefault(os.path.dirname(f"{_PROJECT}/{name}"), []).append(name)
+    return folders
 
 
 def _prepared(exporter: Exporter) -> ImageFiles:

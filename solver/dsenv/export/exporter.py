@@ -30,13 +30,16 @@ class Exporter:
     is_file: bool = False  # whether it lies there under that name
     output: Path | None = None  # where the export will be written
     base_image: str = ""
+    included: tuple[Path, ...] = ()  # files and folders for an image, beyond those that git tracks
 
     def export(self, format_name: str) -> str:
         if format_name not in FORMATS:
             raise InputError("unknown-format", f"There is no format {format_name!r}.", f"Known: {', '.join(FORMATS)}.")
         module, function = FORMATS[format_name]
-        if self.base_image and module != "containers":
-            raise InputError("bad-request", "--base-image is only for the formats dockerfile and apptainer.")
+        if (self.base_image or self.included) and module != "containers":
+            raise InputError(
+                "bad-request", "--base-image and --include are only for the formats dockerfile and apptainer."
+            )
         text: str = getattr(importlib.import_module(f"dsenv.export.{module}"), function)(self)
         if variables := sorted(set(re.findall(rf"{VARIABLE}/", text))):
             self.warn(f"Addresses have variables in place of their secrets. Set or replace {', '.join(variables)}.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -14,16 +14,20 @@ from dsenv.export.exporter import Exporter
 from dsenv.export.own_wheel import wheel_bytes, wheel_name
 from dsenv.fetch.urls import local_path
 from dsenv.lock.locate import locate
-from dsenv.lock.model import Lock, own_folders
+from dsenv.lock.model import own_folders
 from dsenv.lock.write import dump_lock
-from dsenv.masking import redact
 from dsenv.model.request import FIND_LINKS
-from dsenv.project.folders import project_files
+from dsenv.project.credentials import holds_credential
+from dsenv.project.folders import project_files, tracked_files
+from dsenv.project.root import PYPROJECT
 from dsenv.util.files import remove, replacing
 
 CANNOT_EXPORT = "cannot-export"
+CODE = "code"  # among the copies, the folder of the user's code
+_BUILD_FILES = (PYPROJECT, "setup.py")
 _PLAIN = re.compile(r"(?!-|/)[\w./+-]+", re.ASCII)  # these names go into recipe syntax
 _PRODUCTS = (".sif", ".bundle")
+_MOST_FOLDERS = 50  # each costs a Dockerfile a layer
 # By this file, backup programs and dsenv itself know a folder that can be made again.
 _TAG = "CACHEDIR.TAG"
 _TAG_TEXT = "Signature: 8a477f597d28d172789f06886806bc55\n# Written by `dsenv export`, which replaces this folder.\n"
@@ -35,9 +39,9 @@ class ImageFiles:
 
     fixed: list[str]  # the lock, and the local files whose hashes it has
     wheel_folders: list[str]  # where --find-links found some of those
-    code: list[str]  # what changes from day to day: local packages' folders, and DeepSpeed's configs
-    fork: list[str]  # the part of `code` that is DeepSpeed itself, and so is needed first
-    place: str  # what a recipe puts before each name: "" if it lies beside the lock
+    code: list[str]  # what changes from day to day: the files of local packages, and DeepSpeed's configs
+    fork: list[str]  # the folders in `code` that are DeepSpeed itself, and so are needed first
+    place: str  # the folder with copies of all these, with a slash. It is "" if a recipe takes them where they are.
 
 
 def image_files(exporter: Exporter) -> ImageFiles:
@@ -49,72 +53,96 @@ def image_files(exporter: Exporter) -> ImageFiles:
     on_disk = [local_path(locate(exporter.context.downloads, file).url) for file in linked]
     wheels = [_plain(os.path.relpath(path, exporter.base)) for path in on_disk if path]
     archives = [package.path for package in lock.direct if package.path and package.sha256]
-    folders = {one: _entries(exporter, _plain(one.path)) for one in lock.direct if one.path and not one.sha256}
-    fork = [name for package, names in folders.items() if package not in own_folders(lock) for name in names]
-    code = [name for names in folders.values() for name in names]
-    _refuse_credentials(lock, exporter.base, code)
+    folders = {package: _plain(package.path) for package in lock.direct if package.path and not package.sha256}
+    named = [*_included(exporter), *_configs(exporter)]
+    tracked = [name for folder in folders.values() for name in _tracked(exporter, folder, named)]
+    code = list(_without_credentials(exporter, dict.fromkeys((*tracked, *named)), folders.values()))
     return ImageFiles(
         fixed=list(dict.fromkeys(map(_plain, (exporter.lock_name, *wheels, *archives)))),
         wheel_folders=sorted({os.path.dirname(name) for name in wheels}),
-        code=_outermost([*code, *_configs(exporter)]),
-        fork=fork,
-        place=f"{_plain(folder.name)}/" if (folder := _folder_for_copies(exporter)) else "",
+        code=code,
+        fork=[folder for package, folder in folders.items() if package not in own_folders(lock)],
+        place=_place_for_copies(exporter, code),
     )
 
 
 def write_beside_recipe(exporter: Exporter, files: ImageFiles) -> None:
-    """Write dsenv's wheel. A recipe that lies elsewhere than the lock also gets copies of the user's files."""
+    """Write dsenv's wheel, and the copies of the user's files if the recipe needs those."""
     assert exporter.output
-    folder = _folder_for_copies(exporter)
-    if folder:
+    folder = exporter.output.parent / files.place
+    if files.place:
         _copy(exporter, files, folder)
-    with replacing((folder or exporter.output.parent) / wheel_name()) as draft:
+    with replacing(folder / wheel_name()) as draft:
         draft.write_bytes(wheel_bytes())
 
 
-def _folder_for_copies(exporter: Exporter) -> Path | None:
+def _place_for_copies(exporter: Exporter, code: list[str]) -> str:
+    """A recipe beside the lock names each file, as a folder would bring along whatever else lies in it."""
     output = exporter.output
-    if output is None or (exporter.is_file and output.parent.resolve() == exporter.base.resolve()):
-        return None
-    return output.with_name(f"{output.name}.files")
+    is_beside = output is None or (exporter.is_file and output.parent.resolve() == exporter.base.resolve())
+    are_plain = all(_PLAIN.fullmatch(name) and not (exporter.base / name).is_symlink() for name in code)
+    if is_beside and are_plain and len(set(map(os.path.dirname, code))) <= _MOST_FOLDERS:
+        return ""
+    if output is None:
+        message = "The recipe cannot name each of your files, so it needs a folder with copies of them."
+        raise NoFitError(CANNOT_EXPORT, message, "Write it with -o FILE.")
+    return f"{_plain(f'{output.name}.files')}/"
 
 
 def _copy(exporter: Exporter, files: ImageFiles, folder: Path) -> None:
+    """The code goes into a folder of its own, which a recipe takes whole."""
     base = exporter.base
     if os.path.lexists(folder) and not (folder / _TAG).is_file():
         raise InputError("bad-request", f"{folder} is in the way, and dsenv did not write it.", "Move it.")
-    names = []
-    for name in (*files.fixed[1:], *files.code):
+    for name in files.fixed[1:]:
         if not (base / name).exists():
             raise NoFitError(CANNOT_EXPORT, f"The lock needs {base / name}, which does not exist.")
-        if not (base / name).resolve().is_relative_to(base.resolve()):
-            raise NoFitError(CANNOT_EXPORT, f"{base / name} is a link that leads out of the lock's folder.")
-        inner = [f"{name}/{one}" for one in project_files(base / name) if not _is_hidden(one)]
-        names += inner if (base / name).is_dir() else [name]
+    for path in (*(base / name for name in files.fixed[1:]), *((base / name).parent for name in files.code)):
+        if not path.resolve().is_relative_to(base.resolve()):
+            raise NoFitError(CANNOT_EXPORT, f"{path} is a link that leads out of the lock's folder.")
     remove(folder)
     folder.mkdir(parents=True)
     (folder / _TAG).write_text(_TAG_TEXT)
     lock = (base / exporter.lock_name).read_bytes() if exporter.is_file else dump_lock(exporter.lock).encode()
     (folder / exporter.lock_name).write_bytes(lock)
-    for name in files.code:
-        (folder / name if (base / name).is_dir() else (folder / name).parent).mkdir(parents=True, exist_ok=True)
-    for name in dict.fromkeys(names):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        is_named = name in files.fixed or name in files.code
-        if is_named or (base / name).is_symlink() or not (base / name).is_dir():
-            shutil.copy(base / name, folder / name, follow_symlinks=is_named)
+    copies = {folder / name: name for name in files.fixed[1:]} | {folder / CODE / name: name for name in files.code}
+    for copy, name in copies.items():
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(base / name, copy, follow_symlinks=name in files.fixed)
 
 
-def _entries(exporter: Exporter, folder: str) -> list[str]:
-    """Return what to copy of a package's folder. One that is the lock's own also holds environments and results."""
-    if folder != ".":
-        return [folder]
-    tops = {PurePosixPath(name).parts[0] for name in project_files(exporter.base)}
-    tops -= {exporter.lock_name, wheel_name(), exporter.output.name if exporter.output else ""}
-    wanted = sorted(name for name in tops if not _is_hidden(name) and not name.endswith(_PRODUCTS))
-    for name in (name for name in wanted if not _PLAIN.fullmatch(name)):
-        exporter.warn(f"{name!r} is left out of the image: a recipe cannot hold that name.")
-    return list(filter(_PLAIN.fullmatch, wanted))
+def _tracked(exporter: Exporter, folder: str, named: list[str]) -> list[str]:
+    """Return the files of a package's folder that git tracks. Refuse if it is no package with those."""
+    if not (exporter.base / folder).is_dir():
+        raise NoFitError(CANNOT_EXPORT, f"The lock needs {exporter.base / folder}, which does not exist.")
+    inner = tracked_files(exporter.base / folder) or []
+    names = _code_among(exporter, folder, inner)
+    if {os.path.normpath(f"{folder}/{name}") for name in _BUILD_FILES}.isdisjoint((*names, *named)):
+        message = f"An image gets only files that git tracks, and git does not track the package in {folder}."
+        raise NoFitError(CANNOT_EXPORT, message, f"Run `git add` there, or name it: --include {folder}")
+    return names
+
+
+def _included(exporter: Exporter) -> Iterator[str]:
+    """Of a folder that is named, what git ignores, hidden files and environments are still left out."""
+    for path in exporter.included:
+        name = os.path.relpath(path, exporter.base)
+        if name.startswith(".."):
+            raise NoFitError(
+                CANNOT_EXPORT, f"{path} cannot be copied into an image: it is not under the lock's folder."
+            )
+        if not path.is_dir():
+            yield name
+            continue
+        yield from _code_among(exporter, name, project_files(path))
+
+
+def _code_among(exporter: Exporter, folder: str, inner: Iterable[str]) -> list[str]:
+    """Return these files of a folder, without hidden files, the lock, and what an export or an image's build writes."""
+    own = (exporter.lock_name, wheel_name(), os.path.relpath(exporter.output or "-", exporter.base))
+    names = [os.path.normpath(f"{folder}/{name}") for name in inner if not _is_hidden(name)]
+    files = [name for name in names if (exporter.base / name).is_symlink() or not (exporter.base / name).is_dir()]
+    return [name for name in files if name not in own and not name.endswith(_PRODUCTS)]
 
 
 def _configs(exporter: Exporter) -> Iterator[str]:
@@ -125,22 +153,19 @@ def _configs(exporter: Exporter) -> Iterator[str]:
             exporter.warn(f"{name!r} cannot be copied into the image, so training with it is not proven there.")
 
 
-def _refuse_credentials(lock: Lock, base: Path, code: list[str]) -> None:
-    for name in map(os.path.normpath, (*lock.request.files, *lock.request.constraint_files)):
-        if _is_among(name, code) and (base / name).is_file():
-            text = (base / name).read_text(errors="replace")
-            addresses = [url for url in re.findall(r"https?://[^\s'\"]+", text) if "${" not in url]
-            if any(redact(url) != url for url in addresses):
-                message = f"{name} has an address with a password or a token, and would be copied into the image."
-                raise NoFitError(CANNOT_EXPORT, message, "Put a variable such as ${TOKEN} in its place.")
-
-
-def _outermost(names: list[str]) -> list[str]:
-    return [name for name in dict.fromkeys(names) if not _is_among(os.path.dirname(name), names)]
-
-
-def _is_among(name: str, folders: list[str]) -> bool:
-    return any(PurePosixPath(name).is_relative_to(folder) for folder in folders)
+def _without_credentials(exporter: Exporter, names: Iterable[str], folders: Iterable[str]) -> Iterator[str]:
+    """Leave out each file that has one. Refuse if the image cannot do without that file."""
+    request = exporter.lock.request
+    needed = [*request.files, *request.constraint_files, *request.ds_configs]
+    needed += [f"{folder}/{name}" for folder in folders for name in _BUILD_FILES]
+    for name in names:
+        if (exporter.base / name).is_symlink() or not holds_credential(exporter.base / name):
+            yield name
+        elif name in map(os.path.normpath, needed):
+            message = f"{name} has a password or a token, and would be copied into the image."
+            raise NoFitError(CANNOT_EXPORT, message, "Put a variable such as ${TOKEN} in its place.")
+        else:
+            exporter.warn(f"{name} has a password or a token, and is left out of the image.")
 
 
 def _is_hidden(name: str) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shlex
+
 import tomli_w
 from packaging.markers import Marker
 from packaging.pylock import Package, PackageArchive, PackageDirectory, PackageSdist, PackageVcs, PackageWheel, Pylock
@@ -32,13 +34,14 @@ def pylock(exporter: Exporter) -> str:
 def requirements(exporter: Exporter) -> str:
     _warn_of_toolchain(exporter)
     lock = exporter.lock
-    unhashed = [package.name for package in lock.python_packages if not package.sha256]
-    if unhashed:
-        exporter.warn(f"pip checks every hash or none, and {unhashed[0]} has none. --format pylock keeps the others'.")
     lines = [f"# For Python {lock.stack.python} on {lock.target.platform}. Install with --no-deps."]
-    for package in lock.python_packages:
-        line = exporter.pip_line(package)
-        lines.append(line if unhashed else f"{line} --hash=sha256:{package.sha256}")
+    lines += [f"{exporter.pip_line(one)} --hash=sha256:{one.sha256}" for one in lock.python_packages if one.sha256]
+    unhashed = [exporter.pip_line(package) for package in lock.python_packages if not package.sha256]
+    if unhashed:
+        words = [word for line in unhashed for word in (line.split(" ", 1) if line.startswith("-e ") else [line])]
+        command = f"pip install --no-deps {shlex.join(words)}"
+        lines += ["# pip checks every hash or none, and these have none. Install them afterwards:", f"# {command}"]
+        exporter.warn(f"A folder or a git commit has no hash, so pip must install it apart: {command}")
     return "\n".join(lines) + "\n"
 
 

@@ -9,35 +9,33 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from stat import S_ISDIR
-from typing import Literal
+from typing import Literal, get_args
 
 from packaging.utils import canonicalize_name
 
 from dsenv.fetch import uv
 from dsenv.fetch.downloads import UNPACKED
 from dsenv.util.file_locks import exclusive_lock, shared_lock
-from dsenv.util.files import cache_dir, remove
+from dsenv.util.files import cache_dir, cache_part, remove
 from dsenv.util.log import log
 from dsenv.util.progress import Progress
 
 Section = Literal["downloads", "unpacked", "built", "indexes", "logs"]
+SECTIONS: tuple[Section, ...] = get_args(Section)
 _HEX = "[0-9a-f]"
 _SHA256 = _HEX * 64
-# Each section's entries, which are removed one by one. The patterns are narrow: DSENV_CACHE_DIR may hold other things.
-SECTIONS: dict[Section, tuple[str, ...]] = {
-    "downloads": (f"files/{_SHA256}", "files/incoming-*", "packing-????????", f"git/{_HEX * 16}"),
-    "unpacked": ("uv", "conda/*-*-*/info/.."),
-    # Only the first release wrote to reuse/.
-    "built": (
-        f"built/{_HEX * 32}",
-        f"building/{_HEX * 32}",
-        f"ops/{_SHA256}",
-        f"reuse/{_SHA256}",
-        f"extensions/{_HEX * 16}-*",
-    ),
-    "indexes": ("repodata", f"answers/{_SHA256}"),
-    "logs": ("logs/smoke-*.log", "logs/build-*.log", "logs/doctor-*.log"),
-}
+
+
+def _sections() -> dict[Section, tuple[str, ...]]:
+    """Return each section's entries, which are removed one by one. No pattern may match a file of the user's."""
+    uv_files, conda, repodata, logs = (cache_part(name).name for name in ("uv", "conda", "repodata", "logs"))
+    return {
+        "downloads": (f"files/{_SHA256}", "files/incoming-????????", "packing-????????", f"git/{_HEX * 16}"),
+        "unpacked": (uv_files, f"{conda}/*-*-*/info/.."),
+        "built": (f"built/{_HEX * 32}", f"building/{_HEX * 32}", f"ops/{_SHA256}", f"extensions/{_HEX * 16}-*"),
+        "indexes": (repodata, f"answers/{_SHA256}"),
+        "logs": (f"{logs}/*.log",),
+    }
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,7 @@ def in_use(progress: Progress) -> AbstractContextManager[None]:
 
 def entries() -> list[CacheEntry]:
     found = []
-    for section, patterns in SECTIONS.items():
+    for section, patterns in _sections().items():
         for pattern in patterns:
             found += [_measure(section, Path(os.path.normpath(path))) for path in cache_dir().glob(pattern)]
     return found
@@ -67,7 +65,7 @@ def prune(days: float | None, keep: Collection[str], progress: Progress) -> list
     with exclusive_lock(cache_dir() / "in-use", "the cache", progress):
         gone = [entry for entry in entries() if entry.path.name not in keep and _is_due(entry, days)]
         packages = {package for entry in gone if entry.section != "unpacked" for package in _wheels_in(entry.path)}
-        waste = cache_dir() / "being-pruned"
+        waste = cache_part("being-pruned")
         waste.mkdir(exist_ok=True)
         for entry in gone:
             log.debug("decided: remove %s", entry.path)

@@ -21,7 +21,7 @@ from dsenv.fetch.login_pages import ACCESS_DENIED, LOGIN_HINT, is_web_page, logi
 from dsenv.fetch.site import Site
 from dsenv.fetch.urls import local_path
 from dsenv.fetch.waiting import timeout
-from dsenv.util.files import cache_dir
+from dsenv.util.files import cache_part
 from dsenv.util.log import log
 from dsenv.util.threads import in_parallel
 
@@ -50,7 +50,7 @@ class Channels:
         self.subdirs = [rattler.Subdir(platform), rattler.Subdir("noarch")]
         self._failures: dict[tuple[str, ...], SurroundingsError] = {}  # so that nobody waits twice
         client = make_client(site)
-        folder = cache_dir() / "repodata"
+        folder = cache_part("repodata")
         self._cache_only = rattler.Gateway(folder, rattler.SourceConfig(cache_action="force-cache-only"), client=client)
         self._online = rattler.Gateway(folder, rattler.SourceConfig(), client=client)
 
@@ -175,7 +175,7 @@ def _virtual_packages(glibc: Version, cuda: Version | None) -> list[rattler.Gene
 def _sign_of_life() -> object:
     """Return what changes while py-rattler downloads into its cache, or solves."""
     sizes = []
-    for folder, _, names in os.walk(cache_dir() / "repodata"):
+    for folder, _, names in os.walk(cache_part("repodata")):
         for name in names:
             with contextlib.suppress(OSError):
                 sizes.append(os.stat(f"{folder}/{name}").st_size)

@@ -13,7 +13,7 @@ from dsenv.errors import surroundings_error
 from dsenv.fetch.conda import CONDA_FORGE, Channels
 from dsenv.fetch.conda_client import plain_channel_url, run_async
 from dsenv.fetch.downloads import DownloadCache
-from dsenv.util.files import cache_dir
+from dsenv.util.files import cache_part
 from dsenv.util.progress import Advance, ignore_progress
 from dsenv.util.threads import in_parallel
 
@@ -59,7 +59,7 @@ def link_archives(
             record.channel = plain_channel_url(channel_url) + "/"
             records.append(record)
         # Full validation: these files are hard-linked into environments, where someone may have edited them.
-        unpacked = rattler.PackageCache.new_layered([cache_dir() / "conda"], False, rattler.ValidationMode.full())
+        unpacked = rattler.PackageCache.new_layered([cache_part("conda")], False, rattler.ValidationMode.full())
         await rattler.install(
             records,
             folder,

@@ -91,12 +91,21 @@ def project_files(http: Http, index_url: str, project: str, only: str = "") -> l
     """Return every file of a project, or `only` that one. The list is empty if the index does not have it."""
     page = below(index_url, f"{canonicalize_name(project)}/")
     if folder := local_path(page):
+        require_there(index_url)
         listing = folder / "index.html"
         return parse_page(page, listing.read_text("utf-8", "replace"), only=only) if listing.is_file() else []
     response = http.get(page, {"Accept": f"{_JSON}, text/html;q=0.1"}, allow=(404,))
     if response.status_code == 404:
         return []
     return _files_in(response, page, only, canonicalize_name(project))
+
+
+def require_there(address: str) -> None:
+    """Refuse a local index, folder or page that is missing, as on a share that is not mounted."""
+    path = local_path(address)
+    if path and not path.exists():
+        message = f"{path} is named as a source of packages, and does not exist. They are not looked for elsewhere."
+        raise SurroundingsError("bad-index", message, "Mount it, or take it out of your files and settings.")
 
 
 def _files_in(response: requests.Response, page: str, only: str = "", project: str = "") -> list[IndexFile]:
@@ -126,6 +135,7 @@ def linked_files(http: Http, address: str) -> list[IndexFile]:
     path = local_path(address)
     if path is None:
         return _files_in(http.get(address, {"Accept": "text/html"}), address)
+    require_there(address)
     if path.is_dir():
         return [IndexFile(file.name, file.as_uri()) for file in sorted(path.iterdir()) if file.is_file()]
     return parse_page(address, read_text(path, "page of links"))

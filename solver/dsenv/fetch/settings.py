@@ -30,8 +30,10 @@ def load_site(flags: Site | None = None, project: Site | None = None, *, trust_p
     in_doubt = project.indexes.keys() - site.indexes.keys() if project and not trust_project else ()
     if project:
         site = _overridden(_without_mirrored_channels(project, site), site)
-    if trust_project and not (project and project.indexes):  # as an input, pyproject.toml has been read already
-        site = _overridden(pyproject_settings(), site)
+    if trust_project:
+        own = pyproject_settings()
+        has_indexes = project and project.indexes  # as an input, pyproject.toml has given its own already
+        site = _overridden(Site(integrity=own.integrity, find_links=own.find_links) if has_indexes else own, site)
     for name, url in (*site.indexes.items(), *site.channels.items()):
         if not url:
             raise InputError(BAD_SETTINGS, f"The settings give {name!r} an empty address.")
@@ -86,6 +88,7 @@ def _overridden(site: Site, layer: Site) -> Site:
         releases_url=layer.releases_url or site.releases_url,
         find_links=(*layer.find_links, *site.find_links),
         packages={**site.packages, **layer.packages},
+        integrity=site.integrity.joined(layer.integrity),
     )
 
 

@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from dsenv.errors import InputError
+from dsenv.errors import InputError, NoFitError
 from dsenv.fetch.trust import trust_variables
 from dsenv.fetch.urls import below
 from dsenv.model.arguments import tidy_fields
+from dsenv.model.integrity import NO_LIMITS, Integrity
 from dsenv.model.request import PYPI, PYTORCH
 
 
@@ -31,6 +32,7 @@ class Site:
     releases_url: str = ""  # stands for the host of the projects' releases
     find_links: tuple[str, ...] = ()  # folders and pages of wheels
     packages: Mapping[str, str] = field(default_factory=dict)  # a package's URL with credentials, by the lock's
+    integrity: Integrity = NO_LIMITS
 
     def __post_init__(self) -> None:
         tidy_fields(self)
@@ -39,6 +41,9 @@ class Site:
         """Return the address of the index `pypi`, `pytorch/VARIANT` or a private index's alias."""
         from dsenv.fetch import uv
 
+        if self.integrity.no_index:
+            message = f"The index {name} is needed, and {self.integrity.no_index} forbids every index."
+            raise NoFitError("integrity", message, "Name a folder that has the files with --find-links.")
         if name == PYPI:
             return self.index_url or uv.default_index_url()
         if name.startswith(f"{PYTORCH}/"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import configparser
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
@@ -13,7 +13,8 @@ from urllib.parse import quote
 from dsenv.errors import InputError
 from dsenv.fetch import settings_files
 from dsenv.fetch.site import Site
-from dsenv.fetch.urls import channel_name, index_alias, is_torch_index, local_path, named_urls
+from dsenv.fetch.urls import channel_name, index_alias, is_torch_index, named_urls
+from dsenv.model.integrity import SETTINGS, Integrity
 from dsenv.util.schema import Element
 from dsenv.util.text import parse_toml, read_text
 from dsenv.util.variables import expand_variables
@@ -25,7 +26,7 @@ def tool_settings(*, in_project: bool) -> Iterator[Site]:
     """Yield what each settings file says, and then what the variables say. A later one outranks an earlier one."""
     yield from map(_read_condarc, settings_files.conda_files())
     yield from map(_read_pip_conf, settings_files.pip_files())
-    yield from (_read_uv_table(_toml_in(path)) for path in settings_files.uv_files(in_project=in_project))
+    yield from (_read_uv_table(_toml_in(path), path.parent) for path in settings_files.uv_files(in_project=in_project))
     yield _read_variables()
 
 
@@ -35,9 +36,52 @@ def pyproject_settings() -> Site:
     if not path or path.name != "pyproject.toml":
         return Site()
     try:
-        return _read_uv_table(_toml_in(path)["tool"]["uv"])
+        table = _toml_in(path)["tool"]["uv"]
     except InputError:  # uv passes over it too
         return Site()
+    return _read_uv_table(table, path.parent)
+
+
+def uv_integrity(table: Element) -> Integrity:
+    """Read the limits in uv.toml, or under [tool.uv]."""
+    integrity = Integrity()
+    for element in (section[name] for section in (table, table["pip"]) for name in SETTINGS):
+        if isinstance(element.value, dict):
+            text = " ".join(
+                f"{key.text()}={str(value.value).lower() if value.value is False else value.value}"
+                for key, value in element.items()
+            )
+        else:
+            text = " ".join(element.texts()) if isinstance(element.value, list) else str(element.value)
+        if element:
+            place = f"{element.path} in {os.path.relpath(element.origin)}"
+            integrity = _with_setting(integrity, element.path.rpartition(".")[2], text, place)
+    return integrity
+
+
+def uv_links(table: Element) -> list[str]:
+    return [*table["find-links"].texts(), *table["pip"]["find-links"].texts()]
+
+
+def _with_setting(integrity: Integrity, name: str, value: str, place: str) -> Integrity:
+    try:
+        return integrity.with_setting(name, value, place)
+    except ValueError as error:
+        raise InputError(BAD_SETTINGS, f"{place}: {error}.") from error
+
+
+def _integrity_in(values: Mapping[str, tuple[str, str]]) -> Integrity:
+    """`values` has each setting's value and place."""
+    integrity = Integrity()
+    for name in filter(values.__contains__, SETTINGS):
+        integrity = _with_setting(integrity, name, *values[name])
+    return integrity
+
+
+def _links(places: Iterable[str], folder: Path) -> tuple[str, ...]:
+    """Return the URLs of folders and pages of wheels. The stack decides about the PyTorch index."""
+    urls = [place if "://" in place else (folder / os.path.expanduser(place)).resolve().as_uri() for place in places]
+    return tuple(url for url in urls if not is_torch_index(url))
 
 
 def with_uv_credentials(name: str, url: str) -> str:
@@ -51,18 +95,12 @@ def with_uv_credentials(name: str, url: str) -> str:
 
 
 def _with_extra_indexes(site: Site, entries: Iterable[str]) -> Site:
-    """Add extra indexes, each given as URL or NAME=URL."""
+    """Add extra indexes, each given as URL or NAME=URL. The stack decides about the PyTorch index."""
     named: dict[str, str] = {}
     for entry in entries:
         named |= named_urls([entry]) or {index_alias(entry): entry}
-    usable = {name: url for name, url in named.items() if _is_usable_extra_index(url)}
+    usable = {name: url for name, url in named.items() if not is_torch_index(url)}
     return replace(site, indexes={**site.indexes, **usable}, extra_indexes=tuple(usable))
-
-
-def _is_usable_extra_index(url: str) -> bool:
-    """The stack decides about the PyTorch index, and a missing folder is no index."""
-    folder = local_path(url)
-    return not is_torch_index(url) and (folder is None or folder.exists())
 
 
 def _channels_by_name(entries: Iterable[str]) -> dict[str, str]:
@@ -106,7 +144,13 @@ def _read_pip_conf(path: Path) -> Site:
     for section in filter(parser.has_section, ("global", "install")):
         options |= {key.replace("_", "-"): value.strip() for key, value in parser[section].items()}
     cert = os.path.expanduser(options.get("cert", ""))
-    site = Site(index_url=options.get("index-url", ""), cert=cert, proxy=options.get("proxy", ""))
+    site = Site(
+        index_url=options.get("index-url", ""),
+        cert=cert,
+        proxy=options.get("proxy", ""),
+        find_links=_links(options.get("find-links", "").split(), Path.cwd()),
+        integrity=_integrity_in({name: (value, f"{name} in {path}") for name, value in options.items()}),
+    )
     return _with_extra_indexes(site, options.get("extra-index-url", "").split())
 
 
@@ -114,7 +158,7 @@ def _toml_in(path: Path) -> Element:
     return Element(parse_toml(read_text(path, "uv settings"), str(path), BAD_SETTINGS), str(path), BAD_SETTINGS)
 
 
-def _read_uv_table(root: Element) -> Site:
+def _read_uv_table(root: Element, folder: Path) -> Site:
     default = (root["pip"]["index-url"] or root["index-url"]).text("")
     extras = [*root["extra-index-url"].texts(), *root["pip"]["extra-index-url"].texts()]
     explicit = {}
@@ -126,22 +170,36 @@ def _read_uv_table(root: Element) -> Site:
             explicit[index["name"].text()] = url
         else:
             extras.append(f"{index['name'].text(index_alias(url))}={url}")
-    return _with_extra_indexes(Site(index_url=default, indexes=explicit, proxy=root["https-proxy"].text("")), extras)
+    site = Site(
+        index_url=default,
+        indexes=explicit,
+        proxy=root["https-proxy"].text(""),
+        find_links=_links(uv_links(root), folder),
+        integrity=uv_integrity(root),
+    )
+    return _with_extra_indexes(site, extras)
 
 
 def _first_set(*names: str) -> str:
     return next((os.environ[name] for name in names if os.environ.get(name)), "")
 
 
+def _variables_of(tool: str) -> dict[str, tuple[str, str]]:
+    variables = {name: f"{tool}_{name.upper().replace('-', '_')}" for name in SETTINGS}
+    return {name: (os.environ[variable], variable) for name, variable in variables.items() if variable in os.environ}
+
+
 def _read_variables() -> Site:
     default = _first_set("DSENV_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
     for name, url in named_urls([default]).items():
         default = with_uv_credentials(name, url)
+    of_tools = [*_first_set("PIP_FIND_LINKS").split(), *filter(None, _first_set("UV_FIND_LINKS").split(","))]
     site = Site(
         index_url=default,
         torch_index_url=_first_set("DSENV_TORCH_INDEX_URL"),
         releases_url=_first_set("DSENV_RELEASES_URL"),
-        find_links=tuple(_first_set("DSENV_FIND_LINKS").split()),
+        find_links=(*_first_set("DSENV_FIND_LINKS").split(), *_links(of_tools, Path.cwd())),
+        integrity=_integrity_in(_variables_of("PIP")).joined(_integrity_in(_variables_of("UV"))),
         channel_alias=_first_set("DSENV_CHANNEL_ALIAS", "CONDA_CHANNEL_ALIAS", "MAMBA_CHANNEL_ALIAS"),
         channels=_channels_by_name(_first_set("CONDA_CHANNELS", "MAMBA_CHANNELS").split(","))
         | named_urls(_first_set("DSENV_CHANNEL_URL").split()),

@@ -20,7 +20,7 @@ from dsenv.errors import SurroundingsError
 from dsenv.fetch import query_cache
 from dsenv.fetch.waiting import timeout
 from dsenv.util import process
-from dsenv.util.files import cache_dir
+from dsenv.util.files import cache_part
 from dsenv.util.log import log
 
 LOCAL_ONLY = ("--no-deps", "--no-index", "--offline")
@@ -37,7 +37,7 @@ _ASKING = threading.Lock()
 
 def uv_cache_dir() -> Path:
     """Return the folder of uv's cache. What is inside is uv's own business."""
-    return cache_dir() / "uv"
+    return cache_part("uv")
 
 
 @cache

@@ -24,7 +24,7 @@ from dsenv.lock.model import DirectPackage, PypiFile
 from dsenv.masking import redact
 from dsenv.runtime import source_build
 from dsenv.util import process
-from dsenv.util.files import cache_dir
+from dsenv.util.files import cache_part, remove, unpack_archive
 from dsenv.util.first_error import first_error
 from dsenv.util.log import log
 
@@ -49,14 +49,17 @@ class BuildRunner:
     def install_editable(self, build: Build, objects: Path) -> None:
         assert isinstance(build.package, DirectPackage)
         folder = self.source.path(build.package) / build.package.subdirectory
-        with self._scratch_with_tools(build) as scratch:
-            self._run_uv(build, scratch, objects, ("pip", "install", *LOCAL_ONLY, "-e", folder))
+        # Its tools stay, as some backends build again whenever the package is imported.
+        kept = self.environment.own / "tools" / build.recipe.package
+        remove(kept)
+        with self._scratch_with_tools(build, kept) as (scratch, tools):
+            self._run_uv(build, scratch, tools, objects, ("pip", "install", *LOCAL_ONLY, "-e", folder))
 
     def build_wheel(self, build: Build, objects: Path, output: Path, *, first_files_only: bool) -> Path | None:
         """Build a wheel in `output`, and return it. There is none if the build stopped after its first files."""
-        with self._scratch_with_tools(build) as scratch:
+        with self._scratch_with_tools(build) as (scratch, tools):
             arguments = ("build", "--wheel", "--offline", "-o", output, self._sources(build.package, scratch))
-            self._run_uv(build, scratch, objects, arguments, first_files_only=first_files_only)
+            self._run_uv(build, scratch, tools, objects, arguments, first_files_only=first_files_only)
         return next(output.glob("*.whl"), None)
 
     def _sources(self, package: PypiFile | DirectPackage, scratch: Path) -> Path:
@@ -69,33 +72,33 @@ class BuildRunner:
             shutil.copytree(path, copy, symlinks=True)
             return copy / package.subdirectory
         if path.is_file() and package.subdirectory:
-            _unpack(path, copy)
-            return next(copy.iterdir()) / package.subdirectory
+            return unpack_archive(path, copy) / package.subdirectory
         return path / package.subdirectory
 
     @contextmanager
-    def _scratch_with_tools(self, build: Build) -> Iterator[Path]:
-        """Yield a temporary folder that has the recipe's tools in `tools`."""
+    def _scratch_with_tools(self, build: Build, kept: Path | None = None) -> Iterator[tuple[Path, Path]]:
+        """Yield a temporary folder, and a folder with the recipe's tools: `kept`, or else one inside the first."""
         with tempfile.TemporaryDirectory(prefix="dsenv-build-") as scratch:
-            tools = Path(scratch, "tools")
+            tools = kept or Path(scratch, "tools")
             self.wheels.install(
                 [self.source.path(tool) for tool in build.recipe.tools], "--no-cache", "--target", tools
             )
-            tools.mkdir(exist_ok=True)
+            tools.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source_build.__file__, tools / "_dsenv_source_build.py")
-            yield Path(scratch)
+            yield Path(scratch), tools
 
     def _run_uv(
         self,
         build: Build,
         scratch: Path,
+        tools: Path,
         objects: Path,
         arguments: tuple[str | Path, ...],
         *,
         first_files_only: bool = False,
     ) -> None:
         """Run a build in the activated environment, with the recipe's tools. Raise if it fails."""
-        name, tools = build.recipe.package, scratch / "tools"
+        name = build.recipe.package
         jobs = compilers_at_once(self.context.table.gigabytes_to_compile(name))
         log.debug("decided: build %s with up to %d compilers at once", name, jobs)
         plan = {"archs": build.archs, "first_files_only": first_files_only, "scratch": str(scratch)}
@@ -113,16 +116,19 @@ class BuildRunner:
 
         result = watch_compiling(run, objects, name, self.context.progress)
         if not result.ok and not (first_files_only and source_build.STOPPED in result.output):
-            raise _failure(name, result, jobs)
+            raise _failure(build, result, jobs)
 
 
-def _failure(package: str, result: process.Result, jobs: int) -> DsenvError:
+def _failure(build: Build, result: process.Result, jobs: int) -> DsenvError:
+    package = build.recipe.package
     if mentions_full_disk(result.output):
         return surroundings_error("build-failed", f"{package} could not be built:\n{result.tail(10)}")
-    log_file = cache_dir() / "logs" / f"build-{package}.log"
+    log_file = cache_part("logs") / f"build-{package}.log"
     log_file.parent.mkdir(parents=True, exist_ok=True)
     log_file.write_text(redact(result.output), encoding="utf-8")
     cause, advice = first_error(result.output) or result.tail(10), "`dsenv fix` tries other releases."
+    if isinstance(build.package, DirectPackage):
+        advice = "If it lacks a tool, name that under [build-system] in its pyproject.toml, and solve again."
     if _KILLED.search(result.output):
         cause = f"A compiler was killed, most likely for lack of memory. Up to {jobs} ran at once."
         advice = "Run it again with a lower MAX_JOBS, or on a node with more memory. It resumes."
@@ -131,10 +137,3 @@ def _failure(package: str, result: process.Result, jobs: int) -> DsenvError:
     )
     error.package = package
     return error
-
-
-def _unpack(archive: Path, folder: Path) -> None:
-    if archive.suffix == ".zip":
-        shutil.unpack_archive(archive, folder)
-    else:
-        shutil.unpack_archive(archive, folder, filter="data")

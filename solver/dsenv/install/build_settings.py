@@ -68,6 +68,7 @@ def settings_for(environment: Environment, lock: Lock, cuda_home: str) -> dict[s
         "arch_list": ";".join(lock.stack.arch_list),
         "cuda_home": cuda_home,
         "toolchain": toolchain_digest(lock),
+        "text_files": "own",  # without this, they are hard links into the cache
     }
 
 

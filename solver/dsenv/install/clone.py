@@ -2,30 +2,34 @@
 
 from __future__ import annotations
 
-import errno
+import contextlib
 import json
 import os
 import shutil
+from collections.abc import Collection
 from pathlib import Path
 
 from dsenv.install.environment import Environment
-from dsenv.util.files import MARKER
+from dsenv.util.files import MARKER, link_or_copy
 from dsenv.util.threads import check_stopped, cores, in_parallel
 
 _LARGEST_SCRIPT = 1 << 20
-_NO_LINK = (errno.EPERM, errno.EACCES, errno.EXDEV, errno.EMLINK, errno.ENOSYS, errno.EOPNOTSUPP)
 _SPLIT_AT_DEPTH = 5  # below each package's own folders, where the work is shared out
 
 
-def clone(old: Environment, new: Environment) -> None:
-    """The two paths must be of one length. Of dsenv's own files, only those come along that are never rewritten."""
+def clone(old: Environment, new: Environment, left_out: Collection[str]) -> None:
+    """Link all but the paths in `left_out`, and but those of dsenv's own files that are rewritten.
+
+    The two environments' paths must be of one length.
+    """
     anew = (
         old.prefix / MARKER,
         *(old.lock, old.settings, old.misrecorded, old.own / "project"),
-        *(old.extensions, old.last_report, old.fingerprint, old.jobs, old.predecessor, old.origin),
+        *(old.extensions, old.last_report, old.fingerprint, old.jobs, old.predecessor, old.origin, old.left),
     )
-    with_path = _files_with_own_path(old)
-    linker = _Linker(str(old.prefix), str(new.prefix), {*map(str, anew), *with_path})
+    skipped = {*map(str, anew), *(f"{old.prefix}/{path}" for path in left_out)}
+    with_path = _files_with_own_path(old) - skipped
+    linker = _Linker(str(old.prefix), str(new.prefix), skipped | with_path)
     folders = [str(old.prefix)]
     for _ in range(_SPLIT_AT_DEPTH):
         folders = [inner for folder in folders for inner in linker.link_entries(folder)]
@@ -36,6 +40,16 @@ def clone(old: Environment, new: Environment) -> None:
         shutil.copymode(path, copy)
     if old.misrecorded.exists():
         shutil.copyfile(old.misrecorded, new.misrecorded)
+    _remove_folders_of(new, left_out)
+
+
+def _remove_folders_of(environment: Environment, paths: Collection[str]) -> None:
+    """Remove the folders that held only these paths. Python would take an empty one for a package."""
+    folders = {folder for path in paths for folder in Path(path).parents[:-1]}
+    for folder in sorted(folders, reverse=True):
+        place = environment.prefix / folder
+        if place.is_dir() and set(os.listdir(place)) <= {"__pycache__"}:
+            shutil.rmtree(place)
 
 
 def _files_with_own_path(environment: Environment) -> set[str]:
@@ -81,17 +95,7 @@ class _Linker:
                 elif entry.is_dir():
                     os.mkdir(copy)
                     subfolders.append(entry.path)
-                else:
-                    _link(entry.path, copy)
+                elif entry.is_file():
+                    with contextlib.suppress(FileNotFoundError):  # a job's Python has just renamed a draft of bytecode
+                        link_or_copy(entry.path, copy)
         return subfolders
-
-
-def _link(path: str, copy: str) -> None:
-    try:
-        os.link(path, copy)
-    except FileNotFoundError:  # a running job's Python has just renamed a draft of bytecode
-        pass
-    except OSError as error:
-        if error.errno not in _NO_LINK:
-            raise
-        shutil.copy2(path, copy)

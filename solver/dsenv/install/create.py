@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 from dsenv.context import Context
 from dsenv.errors import InputError, reporting_full_disk
 from dsenv.fetch import cache
 from dsenv.install import build_settings, fingerprint, jobs, last_report, op_cache, permissions, preflight
+from dsenv.install.belongings import Belongings
 from dsenv.install.build_cache import BuildCache, team_folder
 from dsenv.install.clone import clone
 from dsenv.install.drift import find_drift
 from dsenv.install.environment import Environment
-from dsenv.install.generations import Generations
+from dsenv.install.generations import Commit, Generations
 from dsenv.install.origin import Origin, write_origin
 from dsenv.install.package_source import PackageSource
 from dsenv.install.update import Updater, changed_packages, has_same_toolchain, is_copied_folder
 from dsenv.install.wheels import NotInPlace
-from dsenv.lock.model import Lock
+from dsenv.lock.check_integrity import require_integrity
+from dsenv.lock.model import Lock, locked_versions
 from dsenv.lock.read import read_lock
 from dsenv.model.machine import Machine
 from dsenv.runtime.hook import node_key
@@ -30,6 +35,8 @@ from dsenv.smoke.proof import Proof, checks_digest
 from dsenv.smoke.report import Report
 from dsenv.smoke.runner import LocalRunner, Runner, scratch_folder
 from dsenv.util.log import log
+from dsenv.util.signals import uninterrupted
+from dsenv.util.text import read_text
 
 
 @dataclass(frozen=True)
@@ -41,16 +48,17 @@ class Creator:
     smoke: bool = True
     ignore_gpu: bool = False
     lock_file: str = ""  # the absolute path of the lock, if it is a file
+    keeps_packages: bool = False  # those that were installed by hand stay, unless they clash with the lock
 
-    def create(self, generations: Generations, commit: Callable[[], None] | None = None) -> Report:
+    def create(self, generations: Generations, commit: Commit | None = None) -> Report:
         """Make the environment match the lock. One that is there keeps working until its replacement has passed.
 
-        `commit` is called once the proof has passed, just before the switch. With it, not even a first environment is
-        kept that fails.
+        `commit` goes with the switch, once the proof has passed. With it, not even a first environment is kept that
+        fails.
         """
         return replace(self._create(generations, commit), env=self.lock.name)
 
-    def _create(self, generations: Generations, commit: Callable[[], None] | None) -> Report:
+    def _create(self, generations: Generations, commit: Commit | None) -> Report:
         progress = self.context.progress
         self.check(generations)
         for warning in preflight.new_cautions(self.lock, self._machine, self.context.table):
@@ -58,13 +66,13 @@ class Creator:
         with generations.reserved(progress):
             current = generations.current
             for kept in filter(None, (current, generations.previous)):
-                if report := self._repeated_report(kept):
+                if (report := self._repeated_report(kept)) and not self._must_drop_packages(kept):
                     log.debug("decided: nothing has changed since the proof of %s, so that is repeated", kept.prefix)
                     self._put_to_use(generations, kept, commit)
                     return report
             with reporting_full_disk(), cache.in_use(progress):
                 intact = current if current and self._is_intact(current) else None
-                if intact and self._is_from_this_lock(intact):
+                if intact and self._is_from_this_lock(intact) and not self._must_drop_packages(intact):
                     log.debug("decided: the environment is already what the lock says")
                     report = self.prove(intact)
                     if not report.failed:
@@ -77,6 +85,7 @@ class Creator:
         preflight.check_folder(generations.whole)
         team_folder()
         jobs.longest_job_seconds()
+        require_integrity(self.lock, self.source.downloads.site.integrity)
         log.debug("decided: the lock fits this machine: %s", self._machine)
         if self.cuda_home and not self.lock.request.cuda_home:
             raise InputError("bad-request", "This lock has its own toolkit, so --cuda-home does not apply.")
@@ -91,7 +100,9 @@ class Creator:
             last_report.save(environment, self._circumstances(environment), report)
 
     def note_origin(self, environment: Environment) -> None:
-        write_origin(environment, Origin(self.lock_file, self.lock.name, self.ignore_gpu, self.cuda_home))
+        is_there = os.path.isfile(self.lock_file)
+        text = read_text(Path(self.lock_file), "lock") if is_there else ""
+        write_origin(environment, Origin(self.lock_file, self.lock.name, self.ignore_gpu, self.cuda_home, text))
 
     @property
     def build_cache(self) -> BuildCache:
@@ -137,39 +148,56 @@ class Creator:
             op_cache.copy_to_cache(self.build_cache, environment, self.lock)
         return proof, build
 
-    def _make_generation(
-        self, generations: Generations, base: Environment | None, commit: Callable[[], None] | None
-    ) -> Report:
+    def _make_generation(self, generations: Generations, base: Environment | None, commit: Commit | None) -> Report:
         """Install and prove a new generation, and switch to it if it passes. It starts from `base` where it can."""
         progress = self.context.progress
         is_first = generations.current is None
         if generations.is_format_1:
             preflight.check_replaceable(generations.whole)
+        belongings = Belongings(generations.current) if generations.current else None
         with generations.new(progress) as new:
-            earlier = None
-            if base and base.prefix.parent == new.prefix.parent and has_same_toolchain(base, self.settings(new)):
+            old = None
+            is_beside = base and base.prefix.parent == new.prefix.parent
+            if base and belongings and is_beside and has_same_toolchain(base, self.settings(new)):
                 old = read_lock(base.lock)
                 with progress.step("Linking the packages that stay"):
-                    clone(base, new)
+                    clone(base, new, belongings.paths())
                 self.update(new, old)
-                earlier = self._earlier_results(base, old, new)
             else:
                 self.install(new)
+            if belongings:  # now, so that the proof meets what a job will
+                belongings.carry_to(new, progress, with_packages=self.keeps_packages)
             if is_first and not commit:  # it can then be looked into, whatever becomes of its proof
                 new.note_project(self.source.base)
                 self._put_to_use(generations, new, None)
-            report = self.prove(new, earlier)
+            report = self.prove(new, self._earlier_results(base, old, new) if base and old else None)
             if report.failed:
                 return replace(report, kept_previous=not is_first)
             self._put_to_use(generations, new, commit)
             return report
 
-    def _put_to_use(self, generations: Generations, chosen: Environment, commit: Callable[[], None] | None) -> None:
-        self.note_origin(chosen)
-        if commit:
-            commit()
-        if chosen != generations.current:
-            generations.switch_to(chosen, self.context.progress)
+    def _put_to_use(self, generations: Generations, chosen: Environment, commit: Commit | None) -> None:
+        @contextmanager
+        def commit_and_note() -> Iterator[None]:
+            with (commit or nullcontext)():
+                self.note_origin(chosen)
+                yield
+
+        current, progress = generations.current, self.context.progress
+        if chosen == current:
+            with uninterrupted(), commit_and_note():
+                return
+        by_hand = Belongings(current).packages if current else {}
+        dropped = [f"{name} {version}" for name, version in by_hand.items() if name not in locked_versions(self.lock)]
+        generations.switch_to(chosen, progress, commit_and_note, with_packages=self.keeps_packages)
+        if dropped and not self.keeps_packages:
+            progress.warn(
+                f"These packages were installed by hand, and are dropped: {', '.join(dropped)}. "
+                "To keep one, name it to `dsenv add`."
+            )
+
+    def _must_drop_packages(self, environment: Environment) -> bool:
+        return not self.keeps_packages and bool(Belongings(environment).packages)
 
     def prove(self, environment: Environment, earlier: Earlier | None = None) -> Report:
         """Run the whole proof, unless `smoke` is off, and note the result."""
@@ -190,7 +218,7 @@ class Creator:
     def _earlier_results(self, base: Environment, old: Lock, new: Environment) -> Earlier | None:
         """Return what the proof of `base` found, with what has changed since. None means that nothing of it holds."""
         report = last_report.load(base, {"machine": self._circumstances(base)["machine"]}, old)
-        if not report or not self._is_settled_by_lock:
+        if not report or not self._is_settled_by_lock or Belongings(base).packages != Belongings(new).packages:
             return None
         change = change_between(base.prefix, old, new.prefix, self.lock, changed_packages(base, old, self.lock))
         return Earlier(report.results, change) if change else None
@@ -210,7 +238,7 @@ class Creator:
         return read_project(self.lock, self.source.base)
 
     def _is_intact(self, environment: Environment) -> bool:
-        """Return whether the environment still is what its own lock says. If it is not, tell what will be lost."""
+        """Return whether the environment still has what its own lock says. If it has not, tell what will be lost."""
         if fingerprint.is_unchanged(environment):
             return True
         environment.forget_last_report()
@@ -220,16 +248,10 @@ class Creator:
             return False
         with self.context.progress.step("Comparing the packages with their lock"):
             drift = find_drift(environment, lock)
-        warn = self.context.progress.warn
         if drift.changed:
-            warn(f"The environment has drifted from the lock, so it is made anew: {'; '.join(drift.changed[:5])}.")
-        locked = {package.name for package in (*self.lock.python_packages, *self.lock.conda)}
-        if dropped := [entry for entry in drift.added if entry.split()[0] not in locked]:
-            warn(
-                f"These packages were installed by hand, and are dropped: {', '.join(dropped)}. "
-                "To keep one, name it to `dsenv add`."
-            )
-        return environment.activate.exists() and not drift.changed and not drift.added
+            changes = "; ".join(drift.changed[:5])
+            self.context.progress.warn(f"The environment has drifted from the lock, so it is made anew: {changes}.")
+        return environment.activate.exists() and not drift.changed
 
     def _is_from_this_lock(self, environment: Environment) -> bool:
         """Return whether the environment was made from this lock, here, and by this dsenv."""

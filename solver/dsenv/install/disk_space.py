@@ -13,17 +13,18 @@ from dsenv.install.environment import Environment
 from dsenv.install.package_source import PackageSource
 from dsenv.lock.locate import Download
 from dsenv.lock.model import CondaFile, LockedFile
-from dsenv.util.files import cache_dir
+from dsenv.util.files import cache_dir, cache_part
 
 # About how many times its size a file unpacks to.
 _WHEEL_GROWTH = 1.8
 _CONDA_GROWTH = 4.5
+_TEXT_SHARE = 0.1  # of an environment
 
 
 def check_room_to_install(
     files: Sequence[LockedFile], source: PackageSource, missing: Sequence[Download], environment: Environment
 ) -> None:
-    """The cache takes the files and their contents. On the cache's filesystem, an environment is only hard links."""
+    """The cache takes the files and their contents. On the cache's filesystem, an environment shares its binaries."""
     missing_sizes = {download.file: download.size for download in missing}
     for_cache = whole_environment = 0.0
     for file in files:
@@ -35,10 +36,8 @@ def check_room_to_install(
             for_cache += _still_to_fetch(path, size) + unpacked_size
         elif not _is_unpacked(file, path):
             for_cache += unpacked_size
-    needs = [(cache_dir(), for_cache)]
-    if _filesystem(environment.prefix) != _filesystem(cache_dir()):
-        needs.append((environment.prefix, whole_environment))
-    check_space(needs)
+    share = _TEXT_SHARE if _filesystem(environment.prefix) == _filesystem(cache_dir()) else 1
+    check_space([(cache_dir(), for_cache), (environment.prefix, whole_environment * share)])
 
 
 def _still_to_fetch(path: Path, size: int) -> int:
@@ -48,7 +47,7 @@ def _still_to_fetch(path: Path, size: int) -> int:
 
 def _is_unpacked(file: LockedFile, download: Path) -> bool:
     if isinstance(file, CondaFile):
-        return any(cache_dir().glob(f"conda/{file.name}-{file.version}-*/info"))
+        return any(cache_part("conda").glob(f"{file.name}-{file.version}-*/info"))
     return download.with_name(UNPACKED).exists()
 
 

@@ -96,6 +96,11 @@ class Environment:
         return self.own / "predecessor"
 
     @property
+    def left(self) -> Path:
+        """An empty file, touched when another generation takes its place."""
+        return self.own / "left"
+
+    @property
     def origin(self) -> Path:
         """Which lock file it was made from, and with which options."""
         return self.own / "origin.json"

@@ -34,6 +34,7 @@ def _fingerprint(environment: Environment) -> str:
         environment.jobs,
         environment.predecessor,
         environment.origin,
+        environment.left,
     )
     skipped = set(map(str, changing))
     lines = []

@@ -11,25 +11,30 @@ one length, so that a copy's paths can be replaced even inside binaries.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from dsenv.errors import InputError, NoFitError
+from dsenv.errors import InputError
 from dsenv.install import jobs
+from dsenv.install.belongings import Belongings
 from dsenv.install.build_settings import read_settings
 from dsenv.install.environment import Environment
 from dsenv.install.swap import discard, recover, swap
 from dsenv.model.arguments import as_path
+from dsenv.project.folders import all_files
 from dsenv.runtime.hook import GENERATIONS
 from dsenv.util.file_locks import exclusive_lock_on_all_nodes
 from dsenv.util.files import MARKER, remove
 from dsenv.util.log import log
 from dsenv.util.progress import Progress
+from dsenv.util.signals import uninterrupted
 
 CURRENT = "current"
 _OF_FORMAT_1 = "00000"
+# Writes the files that go with a switch, and puts them back if the block that it opens fails.
+Commit = Callable[[], AbstractContextManager[None]]
 
 
 @dataclass(frozen=True)
@@ -99,8 +104,7 @@ class Generations:
         if self.current:
             self._remove_never_used(progress)
         elif not (self.folder / CURRENT).is_symlink():
-            self.whole.start_installing()
-            (self.prefix / ".gitignore").write_text("*\n")
+            self._start()
         self.folder.mkdir(exist_ok=True)
         numbers = [int(name) for name in os.listdir(self.folder) if name.isdecimal()]
         generation = Environment(self.folder / f"{max(numbers, default=0) + 1:05}")
@@ -110,41 +114,59 @@ class Generations:
         finally:
             with suppress(OSError):
                 if not self.whole.is_installed:
-                    self.whole.remove(keep_folder=folder_existed)
+                    self._give_up(keep_folder=folder_existed)
                 elif self.current != generation:
                     discard(generation, progress)
 
-    def switch_to(self, generation: Environment, progress: Progress) -> None:
-        """Make the generation the current one. Then remove those that neither a job nor a rollback needs."""
+    def _start(self) -> None:
+        """Make the folder ours, and clear away the generations that a crash has left. The user's files stay."""
+        self.prefix.mkdir(parents=True, exist_ok=True)
+        (self.prefix / MARKER).touch()
+        remove(self.folder)
+        self.whole.set_state("installing")
+        if not (self.prefix / ".gitignore").exists():
+            (self.prefix / ".gitignore").write_text("*\n")
+
+    def _give_up(self, *, keep_folder: bool) -> None:
+        """Take back what `_start` and a first generation have added."""
+        remove(self.folder)
+        for path in self.prefix.iterdir():
+            if _is_shown(path):
+                path.unlink()
+        if set(os.listdir(self.prefix)) <= {MARKER, ".gitignore"}:
+            self.whole.remove(keep_folder=keep_folder)
+
+    def switch_to(
+        self, generation: Environment, progress: Progress, commit: Commit = nullcontext, *, with_packages: bool = True
+    ) -> None:
+        """Make the generation the current one. Then remove those that neither a job nor a rollback needs.
+
+        The user's files go along, and `with_packages` the packages that were installed by hand.
+        """
         before = self.current
         if before and (before == self.whole or before.prefix.name == _OF_FORMAT_1):
             jobs.refuse_while_used(before)
         jobs.start_noting(generation)
-        if before == self.whole:
-            generation.predecessor.write_text(_OF_FORMAT_1)
-            self._leave_format_1(generation, progress)
-            return
         if before:
-            generation.predecessor.write_text(before.prefix.name)
-        self._show(generation.prefix.name)
+            Belongings(before).carry_to(generation, progress, with_packages=with_packages)
+        with uninterrupted(), commit():
+            if before:
+                generation.predecessor.write_text(_OF_FORMAT_1 if before == self.whole else before.prefix.name)
+                with suppress(OSError):  # it may be damaged
+                    before.left.touch()
+            if before == self.whole:
+                self._leave_format_1(generation, progress)
+            else:
+                self._show(generation.prefix.name, progress)
         self._prune(progress)
 
-    def roll_back(self, progress: Progress) -> tuple[Environment, Environment]:
-        """Switch to the previous generation. Return the one that was left, and that one."""
-        self.require_current()
-        with self.reserved(progress):
-            left, previous = self.require_current(), self.previous
-            if previous is None:
-                message = f"{self.prefix} has no earlier state to go back to."
-                raise NoFitError("nothing-to-roll-back", message, "Restore an earlier lock, and run `dsenv create`.")
-            self.switch_to(previous, progress)
-        return left, previous
-
-    def _show(self, name: str) -> None:
+    def _show(self, name: str, progress: Progress) -> None:
         """The links at the top come first, and lead nowhere until the switch."""
         shown = {entry for entry in os.listdir(self.folder / name) if entry not in (MARKER, ".gitignore")}
-        for entry in shown - set(os.listdir(self.prefix)):
-            (self.prefix / entry).symlink_to(f"{GENERATIONS}/{CURRENT}/{entry}")
+        for entry in sorted(shown):
+            if not _is_shown(self.prefix / entry):
+                self._make_room(entry, Environment(self.folder / name), progress)
+                (self.prefix / entry).symlink_to(f"{GENERATIONS}/{CURRENT}/{entry}")
         draft = self.folder / "next"
         draft.unlink(missing_ok=True)
         draft.symlink_to(name)
@@ -152,8 +174,16 @@ class Generations:
         if not self.whole.is_installed:
             self.whole.set_state("installed")
         for path in self.prefix.iterdir():
-            if path.name not in shown and path.is_symlink() and os.readlink(path).startswith(GENERATIONS):
+            if path.name not in shown and _is_shown(path):
                 path.unlink()
+
+    def _make_room(self, entry: str, generation: Environment, progress: Progress) -> None:
+        """Move into the generation what the user has at the top under the name of one of its folders."""
+        path = self.prefix / entry
+        if os.path.lexists(path):
+            inside = [f"{entry}/{name}" for name in all_files(path)] if path.is_dir() and not path.is_symlink() else []
+            Belongings(self.whole).carry_files(inside or [entry], Belongings(generation), progress)
+            remove(path)
 
     def _leave_format_1(self, generation: Environment, progress: Progress) -> None:
         """Exchange the whole folder for one with generations. The old environment becomes the first of them."""
@@ -161,7 +191,9 @@ class Generations:
         staged.whole.start_installing()
         (staged.prefix / ".gitignore").write_text("*\n")
         self.folder.rename(staged.folder)
-        staged._show(generation.prefix.name)
+        if not (staged.folder / CURRENT).is_symlink():  # `cp -L` has made a copy of it
+            remove(staged.folder / CURRENT)
+        staged._show(generation.prefix.name, progress)
         swap(staged.whole, self.whole).prefix.rename(self.folder / _OF_FORMAT_1)
 
     def _others(self) -> list[Environment]:
@@ -180,10 +212,19 @@ class Generations:
             if user := jobs.possible_user(generation):
                 log.debug("decided: keep %s for %s", generation.prefix, user)
                 continue
+            self._rescue_from(generation, progress)
             self._remove(generation, progress)
             if generation.prefix.name.isdecimal():  # and not what an earlier removal has left
                 with suppress(OSError):  # a notebook's kernel or a queued job may have stored the path
                     generation.prefix.symlink_to(CURRENT)
+
+    def _rescue_from(self, generation: Environment, progress: Progress) -> None:
+        """Give the current generation the files that a job wrote into this one after the switch."""
+        current = self.current
+        if not current or not generation.is_installed:
+            return
+        belongings = Belongings(generation)
+        belongings.carry_files(filter(belongings.is_late, belongings.files()), Belongings(current), progress)
 
     def _remove(self, generation: Environment, progress: Progress) -> None:
         if generation.is_ours:
@@ -191,3 +232,8 @@ class Generations:
         else:  # a crash fell before its marker was written, or after it was removed
             with suppress(OSError):
                 remove(generation.prefix)
+
+
+def _is_shown(path: Path) -> bool:
+    """Return whether this is one of the links at the top of the folder."""
+    return path.is_symlink() and os.readlink(path).startswith(GENERATIONS)

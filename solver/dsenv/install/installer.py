@@ -11,6 +11,7 @@ from dsenv.install import build_settings, cuda_links, disk_space, triton_ptxas
 from dsenv.install.environment import Environment
 from dsenv.install.package_source import PackageSource, downloading, missing_files
 from dsenv.install.source_builds import SourceBuilder
+from dsenv.install.text_files import files_under, unshare_text
 from dsenv.install.wheels import WheelInstaller, unpack
 from dsenv.lock.locate import Download, download_name, downloaded_files
 from dsenv.lock.model import Lock, LockedFile
@@ -47,6 +48,7 @@ class Installer:
         cuda_links.link_cuda(self.environment, self.environment.site_packages(lock.stack.python), settings["cuda_home"])
         triton_ptxas.link_ptxas(self.environment, lock, settings["cuda_home"])
         self.builder.build_and_install(self.late_recipes)
+        unshare_text(files_under(self.environment.prefix))
         self.environment.lock.write_text(dump_lock(lock), encoding="utf-8")
         self.environment.set_state("installed")
 

@@ -30,11 +30,11 @@ def start_noting(generation: Environment) -> None:
 
 def possible_user(generation: Environment) -> str:
     """Return a process or a node that may still use the generation, or "" if there is none."""
-    if process := local_process(generation):
+    if process := local_process(generation) or _process_with_path_to(generation):
         return f"process {process}"
     for note in generation.jobs.glob("*"):
         host = note.name.rpartition(".")[0]
-        if host == host_key() and os.access(note, os.R_OK) and note.is_file():
+        if host == host_key() and os.access(note, os.R_OK) and stat.S_ISREG(note.lstat().st_mode):
             if running := next(filter(_is_running, note.read_text(errors="replace").splitlines()), ""):
                 return f"process {running.split()[0]}"
         elif time.time() - note.lstat().st_mtime < longest_job_seconds():  # whether it has ended cannot be seen
@@ -62,6 +62,16 @@ def local_process(environment: Environment) -> int | None:
         with contextlib.suppress(OSError):
             if os.readlink(link / "exe").startswith(f"{environment.prefix}/"):
                 return int(link.name)
+    return None
+
+
+def _process_with_path_to(generation: Environment) -> int | None:
+    """Return a process on this machine that would start the generation's programs, such as a script between two."""
+    programs = os.fsencode(f"{generation.prefix}/bin")
+    for variables in Path("/proc").glob("[0-9]*/environ"):
+        with contextlib.suppress(OSError):
+            if programs in variables.read_bytes():
+                return int(variables.parent.name)
     return None
 
 

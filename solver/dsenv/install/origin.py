@@ -17,6 +17,7 @@ class Origin:
     env: str = ""  # which of the lock's environments
     ignore_gpu: bool = False
     cuda_home: str = ""
+    lock_text: str = ""  # all of that file, as it was then
 
 
 def write_origin(environment: Environment, origin: Origin) -> None:

@@ -17,6 +17,7 @@ from dsenv.install.environment import Environment
 from dsenv.install.package_source import PackageSource, downloading, missing_files
 from dsenv.install.records import conda_files, installed_wheels, wheel_files
 from dsenv.install.source_builds import SourceBuilder
+from dsenv.install.text_files import unshare_text
 from dsenv.install.wheels import NotInPlace, WheelInstaller
 from dsenv.lock.locate import downloaded_files
 from dsenv.lock.model import BuildRecipe, CondaFile, DirectPackage, Lock
@@ -58,7 +59,7 @@ def has_same_toolchain(environment: Environment, settings: dict[str, str]) -> bo
     """Return whether the environment can be updated to one with these settings."""
     stored = build_settings.read_settings(environment)
     is_where_it_was_made = stored.get("prefix") == str(environment.prefix)
-    keys = ("triplet", "arch_list", "cuda_home", "toolchain")
+    keys = ("triplet", "arch_list", "cuda_home", "toolchain", "text_files")
     return is_where_it_was_made and all(stored.get(key) == settings[key] for key in keys)
 
 
@@ -98,8 +99,15 @@ class Updater:
             remove(self.environment.own / "triton")
             triton_ptxas.link_ptxas(self.environment, new, settings["cuda_home"])
         self.builder.build_and_install([recipe for recipe in recipes if recipe.with_environment])
+        self._unshare_text(changed, coming)
         self.environment.lock.write_text(dump_lock(new), encoding="utf-8")
         self.environment.set_state("installed")
+
+    def _unshare_text(self, changed: Collection[str], of_conda: Sequence[CondaFile]) -> None:
+        prefix = self.environment.prefix
+        paths = [f"{self.site_packages}/{file.path}" for file in wheel_files(self.site_packages, changed)]
+        paths += [f"{prefix}/{file.path}" for package in of_conda for file in conda_files(prefix, package.record_name)]
+        unshare_text(paths)
 
     def _fetch(self, changed: Collection[str], recipes: Sequence[BuildRecipe], of_conda: Sequence[CondaFile]) -> None:
         packages = [package for package in self.new.python_packages if package.name in changed]

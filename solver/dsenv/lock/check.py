@@ -10,6 +10,7 @@ from typing import Literal
 from dsenv.lock.check_inputs import misplaced_packages, staleness
 from dsenv.lock.check_links import unasked_packages, unfounded_natives, unmet_needs
 from dsenv.lock.check_stack import stack_problems, unknown_to_table
+from dsenv.lock.faults import known_faults
 from dsenv.lock.fit import misfits
 from dsenv.lock.manifest_fit import behind_manifest, manifest_of
 from dsenv.lock.model import Lock, Locks
@@ -21,7 +22,7 @@ from dsenv.table.model import Table
 
 @dataclass(frozen=True)
 class LockProblem:
-    code: Literal["stale", "inconsistent", "unknown", "unfit", "unconfirmed"]
+    code: Literal["stale", "inconsistent", "unknown", "unfit", "faulty", "unconfirmed"]
     message: str
 
 
@@ -73,6 +74,8 @@ def check_lock(lock: Lock, base: Path, table: Table, target: Target | None) -> l
     problems = [LockProblem("stale", message) for message in stale]
     problems += [LockProblem("inconsistent", message) for message in dict.fromkeys(inconsistent)]
     problems += [LockProblem("unknown", message) for message in unknown_to_table(lock, table)]
+    refused = [fault for fault in known_faults(lock, base, table) if fault.is_refused]
+    problems += [LockProblem("faulty", f"{fault.message} (the rule {fault.rule})") for fault in refused]
     also = target.machines if target else ()
     for machine in dict.fromkeys((*also, *lock.target.machines)):
         problems += [LockProblem("unfit", f"{machine.label}: {why}") for why in misfits(lock, machine, table)]

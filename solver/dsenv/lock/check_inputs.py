@@ -4,28 +4,40 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from dsenv.errors import DsenvError, InputError
 from dsenv.fetch.addresses import address_for_lock
 from dsenv.fetch.git import GitUrl
 from dsenv.fetch.urls import fragment_options, local_path
+from dsenv.lock.check_integrity import integrity_problems
 from dsenv.lock.check_links import conda_allows
 from dsenv.lock.fit import locked_rows
 from dsenv.lock.graph import name_in, packages_of, provider
-from dsenv.lock.model import DirectPackage, Lock, is_private, locked_versions, python_of
+from dsenv.lock.model import DirectPackage, Lock, is_private, locked_versions, own_folders, python_of
 from dsenv.lock.own_inputs import OwnInputs, read_own_config, read_own_inputs
+from dsenv.metadata.source_package import read_source_package
 from dsenv.model.request import FIND_LINKS, Request, version_ranges
-from dsenv.model.requirements import allows_series, marker_applies, parse_requirement, patch_limits, version_range
+from dsenv.model.requirements import (
+    allows_series,
+    marker_applies,
+    parse_declared,
+    parse_requirement,
+    patch_limits,
+    version_range,
+    without_marker_and_address,
+)
 from dsenv.project.conda_specs import pypi_name
 from dsenv.project.declarations import Declared
 from dsenv.project.ds_config import ops_loaded_by
 from dsenv.project.inputs import Inputs, address_of
 from dsenv.project.requirement import UNNAMED, UNSET_ADDRESS
+from dsenv.project.root import PYPROJECT
 from dsenv.stack.model import part_versions, torch_variant
 from dsenv.stack.request_checks import option_pins, wanted_ops
 from dsenv.table.model import Table
@@ -38,7 +50,10 @@ def staleness(lock: Lock, base: Path, table: Table) -> tuple[list[str], Inputs |
         own = read_own_inputs(lock, base)
     except InputError as error:
         return [f"its inputs can no longer be read: {error.message.rstrip('.')}", *of_configs], None
-    reasons = _unmet(lock, own, table)
+    reasons = _unmet(lock, own, table) or [
+        *integrity_problems(lock, own.inputs.site.integrity),
+        *_unmet_of_folders(lock, base, own.inputs.request),
+    ]
     return [*reasons, *of_configs], None if reasons else own.inputs
 
 
@@ -51,6 +66,39 @@ def _unmet(lock: Lock, own: OwnInputs, table: Table) -> list[str]:
     if lock.inputs_digest != (own.inputs.digest if lock.format > 1 else own.inputs.format_1_digest):
         return [f"the requirements in {files or 'its inputs'} have changed since it was solved"]
     return [f"it does not have all that {files or 'its `inputs`'} ask for"] if unmet else []
+
+
+def _unmet_of_folders(lock: Lock, base: Path, request: Request) -> Iterator[str]:
+    """Yield what a local package, or its build, has come to require. The lock's digest does not cover its files."""
+    recipes = {recipe.package: recipe for recipe in lock.recipes}
+    for package in own_folders(lock):
+        try:
+            source = read_source_package(base / package.path, package.subdirectory)
+        except DsenvError:
+            yield f"the package at {package.path} can no longer be read"
+            continue
+        if not source.name and not (base / package.path / package.subdirectory / PYPROJECT).exists():
+            continue
+        recipe = recipes[package.name]
+        tools = (locked_versions(lock) if recipe.with_environment else {}) | {
+            one.name: one.version for one in recipe.tools
+        }
+        for need in _unmet_by(tools, source.build_requires, [""], lock):
+            yield f"the build of {package.name} now requires {need}"
+        extras = [extra for asked in map(parse_requirement, package.links.asked) for extra in asked.extras]
+        overridden = set(map(name_in, request.overrides))
+        installed = {canonicalize_name(file.name): "" for file in lock.conda} | locked_versions(lock)
+        for need in _unmet_by(installed, source.requires or (), ["", *extras], lock):
+            if name_in(need) not in overridden:
+                yield f"{package.name} now requires {need}"
+
+
+def _unmet_by(versions: Mapping[str, str], requires: Iterable[str], extras: list[str], lock: Lock) -> Iterator[str]:
+    for need in filter(None, map(parse_declared, requires)):
+        if any(marker_applies(need.marker, lock.target.platform, python_of(lock), extra) for extra in extras):
+            version = versions.get(need.name)
+            if version is None or (version and not _satisfies(version, need, torch_variant(lock.stack))):
+                yield without_marker_and_address(need)
 
 
 def _unbuilt_ops(lock: Lock, base: Path, table: Table) -> list[str]:

@@ -78,6 +78,7 @@ def compare(old: Lock, new: Lock, table: Table) -> Difference:
     sections = {
         "stack": _changes(_stack(old), _stack(new)),
         "added requirements": _changes(_added(old), _added(new)),
+        "known faults": _changes(dict(old.faults), dict(new.faults)),
         "held back": _changes(dict(old.held_back), dict(new.held_back)),
         "machines": _changes(_machines(old), _machines(new)),
         "inputs": (*_changes(_inputs(old), _inputs(new)), *_digest_change(old, new)),
@@ -89,7 +90,7 @@ def compare(old: Lock, new: Lock, table: Table) -> Difference:
         "details": _changes(_details(old), _details(new)),
     }
     of_sources = (*_changed_hashes(old, new), *_changed_sources(old, new), *_new_sources(old, new))
-    headlines = (*_changed_needs(old, new, table), *of_sources, *_changed_builders(old, new))
+    headlines = (*_changed_needs(old, new, table), *of_sources, *_new_faults(old, new), *_changed_builders(old, new))
     changed = {title: changes for title, changes in sections.items() if changes}
     return Difference(tuple(dict.fromkeys(headlines)), changed)
 
@@ -308,6 +309,12 @@ def _source_of_each(lock: Lock) -> Mapping[tuple[str, str], str]:
     for role, files in (("pypi", lock.pypi), *((f"for {recipe.package}", recipe.tools) for recipe in lock.recipes)):
         sources |= {(role, file.name): RELEASES if file.is_prebuilt else file.index for file in files}
     return sources | {("pypi", package.name): package.git or package.url or package.path for package in lock.direct}
+
+
+def _new_faults(old: Lock, new: Lock) -> Iterator[str]:
+    for rule in new.request.accept:
+        if rule not in old.request.accept:
+            yield f"now accepts the known fault {rule}"
 
 
 def _changed_builders(old: Lock, new: Lock) -> Iterator[str]:

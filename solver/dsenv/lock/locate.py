@@ -11,7 +11,7 @@ from dsenv.errors import SurroundingsError
 from dsenv.fetch import query_cache
 from dsenv.fetch.addresses import address_to_fetch
 from dsenv.fetch.downloads import DownloadCache
-from dsenv.fetch.urls import below, file_name
+from dsenv.fetch.urls import below, file_name, local_path
 from dsenv.lock.model import CondaFile, DirectPackage, Lock, LockedFile, PypiFile
 from dsenv.model.request import FIND_LINKS, PYPI
 
@@ -44,6 +44,8 @@ def locate(downloads: DownloadCache, file: LockedFile) -> Download:
         return Download(file, f"{site.channel(file.channel)}/{file.subdir}/{file.file}")
     if file.is_prebuilt or file.index == FIND_LINKS:
         return Download(file, _linked_url(downloads, file) or release_url(downloads, file))
+    if site.integrity.no_index and (url := _linked_url(downloads, file)):
+        return Download(file, url)
     index_url = site.index(file.index)
     listed = project_files(downloads.http, index_url, file.name, only=file.file)
     if not listed:
@@ -60,10 +62,12 @@ def _linked_url(downloads: DownloadCache, file: PypiFile) -> str:
     from dsenv.fetch.index import linked_files
 
     for address in downloads.site.find_links:
+        if (path := local_path(address)) and not path.exists():  # the file's hash is known, so any place will do
+            continue
         for linked in linked_files(downloads.http, address):
             if linked.name == file.file:
                 return linked.url
-    if file.is_prebuilt:
+    if file.index != FIND_LINKS:
         return ""
     message = f"{file.file} was locked from --find-links, and no such folder or page here has it."
     raise SurroundingsError("not-on-index", message, "Name the place with --find-links.")

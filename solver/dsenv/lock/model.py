@@ -137,6 +137,7 @@ class BuildRecipe:
     uses: tuple[str, ...] = ()  # the environment's packages that can change what it builds
     archs: tuple[str, ...] = ()  # what an extension is compiled for
     minutes: int = 0  # roughly what one core takes to compile it. 0 if it has nothing to compile.
+    backend_asks: tuple[str, ...] = ()  # what its backend asks for, beyond the package's own `build-system.requires`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,9 +156,12 @@ class Lock:
     pypi: tuple[PypiFile, ...]
     direct: tuple[DirectPackage, ...] = ()
     recipes: tuple[BuildRecipe, ...] = ()
+    faults: tuple[tuple[str, str], ...] = ()  # each rule that it breaks, with what that means
     held_back: tuple[tuple[str, str], ...] = ()  # each package that glibc or the driver keeps old, with the reason
     name: str = field(default="", compare=False)  # of its environment, in a file that holds several
     format: int = FORMAT  # a lock is written in the format in which it was read
+    # The packages, indexes and channels whose source its solve was allowed to change. It is not written down.
+    released: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
 
     @property
     def pypi_files(self) -> tuple[PypiFile, ...]:

@@ -10,13 +10,14 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from dsenv.errors import InputError
 from dsenv.lock.model import Lock, python_of
 from dsenv.lock.schema import INPUT_LISTS
+from dsenv.model.request import Request
 from dsenv.project.ds_config import read_ds_config
 from dsenv.project.inputs import Inputs, read_inputs
 from dsenv.project.root import top_of
@@ -54,19 +55,28 @@ def read_own_config(name: str, base: Path) -> DsConfig:
         return read_ds_config(name, base)
 
 
-def check_may_solve_from(lock: Lock, base: Path, drafts: Mapping[Path, str]) -> None:
+def readable_configs(lock: Lock, base: Path) -> list[DsConfig]:
+    configs = []
+    for name in lock.request.ds_configs:
+        with suppress(InputError):  # the lock is then stale
+            configs.append(read_own_config(name, base))
+    return configs
+
+
+def check_may_solve_from(lock: Lock, base: Path, drafts: Mapping[Path, str], named: Request | None = None) -> None:
     """Refuse to take over a variable, a hidden file or one outside the project, unless it plainly is an input.
 
-    A solve quotes its inputs, and asks the indexes for the names in them.
+    A solve quotes its inputs, and asks the indexes for the names in them. What the user has just `named` is theirs.
     """
+    confirmed = {text for key in INPUT_LISTS for text in getattr(named, key, ())}
     for text in (text for key in INPUT_LISTS for text in getattr(lock.request, key)):
-        if "${" in text and not _STARTS_AN_ADDRESS.fullmatch(text):
+        if "${" in text and text not in confirmed and not _STARTS_AN_ADDRESS.fullmatch(text):
             message = f"The lock's input {text!r} has a variable, whose value would be sent or written down."
-            raise InputError("unconfirmed-input", message, "If it is yours, name all inputs on the command line again.")
+            raise InputError("unconfirmed-input", message, "If it is yours, name it on the command line again.")
     for name in lock.request.ds_configs:
-        if _is_out_of_sight(base / name, base):
+        if _is_out_of_sight(base / name, base) and name not in confirmed:
             read_own_config(name, base)
-    names = (*lock.request.files, *lock.request.constraint_files)
+    names = {*lock.request.files, *lock.request.constraint_files} - confirmed
     unseen = {(base / name).resolve() for name in names if _is_out_of_sight(base / name, base)} - drafts.keys()
     if not unseen:
         return

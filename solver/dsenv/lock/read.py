@@ -17,12 +17,13 @@ from packaging.version import Version
 from dsenv.errors import ChoiceError, InputError
 from dsenv.fetch.urls import file_name
 from dsenv.lock import schema
+from dsenv.lock.copies import keep_copy
 from dsenv.lock.model import BuildRecipe, CondaFile, DirectPackage, Links, Lock, Locks, PypiFile
 from dsenv.lock.sharing import split
 from dsenv.model.arguments import as_path, as_text
 from dsenv.model.machine import Capability, Driver, Target, parse_glibc
 from dsenv.model.profile import read_machine
-from dsenv.model.request import TORCH_INDEXES, Request
+from dsenv.model.request import RULE_NAME, TORCH_INDEXES, Request
 from dsenv.stack.model import EVIDENCES, FINDERS, Added, Stack, with_added
 from dsenv.util.schema import Element
 from dsenv.util.text import read_text
@@ -59,7 +60,10 @@ def read_locks(path: str | Path) -> Locks:
     if not Path(path).exists():
         hint = f"Write one: dsenv solve -o {shlex.quote(str(path))}"
         raise InputError("file-not-found", f"There is no lock at {path}.", hint)
-    return parse_locks(read_text(Path(path), "lock"), str(path))
+    text = read_text(Path(path), "lock")
+    locks = parse_locks(text, str(path))
+    keep_copy(Path(path), text)
+    return locks
 
 
 def named_lock(locks: Locks, env: str | None, origin: str) -> Lock:
@@ -102,6 +106,7 @@ def _lock(root: Element, name: str, lock_format: int) -> Lock:
         pypi=tuple(_pypi_files(root["pypi"])),
         direct=tuple(_direct_package(key, entry) for key, entry in root["direct"].items()),
         recipes=tuple(_recipe(key, entry) for key, entry in root["build"].items()),
+        faults=tuple((key.matching(RULE_NAME, "a rule's name"), why.text()) for key, why in root["faults"].items()),
         held_back=tuple((key.matching(_WORD, "a package name"), why.text()) for key, why in root["held_back"].items()),
         name=name,
         format=lock_format,
@@ -127,6 +132,7 @@ def _in_order(lock: Lock) -> Lock:
         pypi=in_order(lock.pypi),
         direct=tuple(sorted(lock.direct, key=lambda package: package.name)),
         recipes=tuple(sorted(recipes, key=lambda recipe: recipe.package)),
+        faults=tuple(sorted(lock.faults)),
         held_back=tuple(sorted(lock.held_back)),
     )
 
@@ -134,7 +140,7 @@ def _in_order(lock: Lock) -> Lock:
 def _refuse_common_damage(text: str, origin: str) -> None:
     """Name what a shell, git or a copy did to the file, as a YAML error would not."""
     if not text.strip():
-        raise InputError(BAD_LOCK, f"{origin} is empty. A failed `dsenv solve > FILE` leaves it so.", _SOLVE_AGAIN)
+        raise InputError(BAD_LOCK, f"{origin} is empty.", "Solve again with -o. That starts from what it last held.")
     if marker := re.search(r"^(<{7}|>{7})( |$)", text, re.MULTILINE):
         line = text.count("\n", 0, marker.start()) + 1
         message = f"{origin}:{line}: holds merge conflict markers."
@@ -292,6 +298,7 @@ def _recipe(name: Element, entry: Element) -> BuildRecipe:
         package=name.matching(_WORD, "a package name"),
         tools=tools,
         with_environment=entry["with_environment"].flag(),
+        backend_asks=tuple(map(_requirement, entry["backend_asks"])),
         uses=tuple(used.matching(_WORD, "a package name") for used in entry["uses"]),
         archs=_capabilities(entry["archs"]),
         minutes=entry["minutes"].integer() if entry["minutes"] else 0,

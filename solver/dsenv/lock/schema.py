@@ -1,14 +1,14 @@
-"""The keys of a lock. Format 2 has all that format 1 has, apart from `stack.constraints`, which became `added`.
+"""The keys of a lock. Each format has all that the one before has, apart from format 1's `stack.constraints`.
 
 They are spelt out here, and not taken from the classes' fields, so that a new field cannot change the format unseen.
 """
 
 from __future__ import annotations
 
-FORMAT = 2
+FORMAT = 3
 HEADER = "# Written by `dsenv solve`. Install it with `dsenv create`; change it by solving again."
 
-SECTIONS = ("machines", "inputs", "stack", "added", "held_back", "conda", "pypi", "direct", "build")
+SECTIONS = ("machines", "inputs", "stack", "added", "faults", "held_back", "conda", "pypi", "direct", "build")
 # A lock with named environments also has `environments` and `only`.
 TOP_KEYS = ("format", *SECTIONS, "end")
 MOST_ENVIRONMENTS = 100
@@ -32,6 +32,7 @@ INPUT_LISTS = (
     "skip_imports",
     "find_links",
     "use_site",
+    "accept",
 )
 INPUT_TEXTS = ("python", "cuda", "gxx", "torch_variant", "torch_index", "cuda_channel", "cuda_home", "exclude_newer")
 INPUT_FLAGS = ("default_sources_only", "no_prebuilt")
@@ -65,4 +66,4 @@ LINK_KEYS = ("asked", "needs", "native")
 DIRECT_KEYS = ("version", "git", "ref", "commit", "url", "path", "sha256", "subdirectory", "editable")
 
 # Under each package of `build`, followed by `tools`. Each is the field of BuildRecipe with the same name.
-BUILD_KEYS = ("with_environment", "uses", "archs", "minutes")
+BUILD_KEYS = ("with_environment", "backend_asks", "uses", "archs", "minutes")

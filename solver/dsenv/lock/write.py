@@ -6,24 +6,16 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
-from pathlib import Path
 
 from dsenv.lock import schema
 from dsenv.lock.model import CondaFile, Lock, Locks, PypiFile
 from dsenv.lock.sharing import merged_text
-from dsenv.model.arguments import as_path, of_type
 from dsenv.model.parts import PARTS
 from dsenv.model.profile import machine_to_data
-from dsenv.util.files import write_atomically
 
 # A word, or a hash that no YAML reader takes for a number.
 _PLAIN = re.compile(r"[A-Za-z_][\w.+/-]*|(?!0b|\d+(e\d+)?$)[0-9a-f]{40,64}", re.ASCII)
 _RESERVED = ("true", "false", "null", "yes", "no", "on", "off", "y", "n")
-
-
-def write_lock(lock: Lock, path: str | Path) -> None:
-    """Replace the file at `path` whole with this one environment, or leave it as it was."""
-    write_atomically(Path(as_path("path", path)), dump_lock(of_type("lock", lock, Lock)))
 
 
 def dump_locks(locks: Locks) -> str:
@@ -41,6 +33,7 @@ def dump_lock(lock: Lock) -> str:
         _block("inputs", _values(lock.request, schema.INPUT_KEYS) | {"digest": lock.inputs_digest}),
         _stack(lock),
         _added(lock),
+        _block("faults", dict(lock.faults)),
         _block("held_back", dict(lock.held_back)),
         _conda(lock),
         ["pypi:", *_pypi_files(lock.pypi, "  ")],

@@ -33,8 +33,12 @@ class SourcePackage:
 
 def read_source_package(path: Path, subdirectory: str = "") -> SourcePackage:
     """Read a source tree or an sdist."""
-    files = read_files(path, _WANTED, subdirectory)
-    pyproject = _checked_pyproject(files.get("pyproject.toml", ""), f"pyproject.toml of {path.name}")
+    return source_package_of(read_files(path, _WANTED, subdirectory), path.name)
+
+
+def source_package_of(files: Mapping[str, str], origin: str) -> SourcePackage:
+    """Read the texts of a package's files, which are given by their paths."""
+    pyproject = _checked_pyproject(files.get("pyproject.toml", ""), f"pyproject.toml of {origin}")
     project = pyproject.get("project", {})
     info = HeaderParser().parsestr(files.get("PKG-INFO", ""))
     setup_py = files.get("setup.py", "")

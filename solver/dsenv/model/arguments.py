@@ -6,7 +6,7 @@ import datetime
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 from packaging.requirements import Requirement
@@ -87,6 +87,8 @@ def tidy_fields(thing: DataclassInstance) -> None:
             value = bool(value)
         elif isinstance(default, int):
             value = as_number(name, value)
+        elif is_dataclass(default):
+            value = of_type(name, value, type(default))
         else:
             pairs = of_type(name, value or {}, Mapping).items()  # type: ignore[type-abstract]
             value = {as_text(name, key): as_text(name, text) for key, text in pairs}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 from dsenv.errors import InputError
 from dsenv.model.arguments import tidy_fields
+from dsenv.model.cutoff import last_day
 from dsenv.model.parts import Part
 from dsenv.model.requirements import parse_requirement, version_range
 
@@ -23,6 +23,7 @@ PYTORCH: Final = "pytorch"
 RELEASES: Final = "releases"
 FIND_LINKS: Final = "links/found"
 TORCH_INDEXES: tuple[TorchIndex, ...] = (PYPI, PYTORCH)
+RULE_NAME = r"[A-Za-z0-9][\w.-]{0,255}"
 CUDA_CHANNELS = ("conda-forge", "nvidia")
 
 
@@ -50,6 +51,7 @@ class Request:
     skip_imports: tuple[str, ...] = ()  # packages that need not import
     find_links: tuple[str, ...] = ()  # folders or pages of wheels, as pip's --find-links takes them
     use_site: tuple[str, ...] = ()  # native needs, such as "mpi", that the site meets. conda's are then left out.
+    accept: tuple[str, ...] = ()  # the rules that the lock may break
     python: str = ""
     cuda: str = ""  # the toolkit's version
     gxx: str = ""
@@ -57,7 +59,7 @@ class Request:
     torch_index: str = ""  # "pypi" or "pytorch"; by default PyPI where it has a fit
     cuda_channel: str = ""  # "conda-forge" or "nvidia"; by default conda-forge where it has the toolkit
     cuda_home: str = ""  # a site's own toolkit, used instead of installing one
-    exclude_newer: str = ""  # a day, such as "2023-06-30"
+    exclude_newer: str = ""  # a day such as "2023-06-30", a time, or a span such as "7 days"
     default_sources_only: bool = False  # leave out, and name, whatever is not from PyPI or conda-forge
     no_prebuilt: bool = False  # compile extensions, and lock no wheel from their projects' releases
 
@@ -79,8 +81,13 @@ class Request:
         if self.cuda_home and self.cuda_channel:
             message = "--cuda-home uses the site's toolkit, so --cuda-channel has nothing to install."
             raise InputError("bad-request", message)
-        if self.exclude_newer and not _is_date(self.exclude_newer):
-            raise InputError("bad-request", f"{self.exclude_newer!r} is not a date such as 2023-06-30.")
+        for rule in self.accept:
+            if not re.fullmatch(RULE_NAME, rule):
+                raise InputError("bad-request", f"--accept takes one rule's name, not {rule!r}.")
+        try:
+            last_day(self.exclude_newer)
+        except ValueError as error:
+            raise InputError("bad-request", f"{error}.") from error
 
     @cached_property
     def wanted(self) -> tuple[Requirement, ...]:
@@ -106,10 +113,3 @@ def version_ranges(request: Request) -> dict[Part, str]:
 def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
     if value not in ("", *choices):
         raise InputError("bad-request", f"{name} must be {' or '.join(choices)}, not {value!r}.")
-
-
-def _is_date(text: str) -> bool:
-    try:
-        return datetime.date.fromisoformat(text).isoformat() == text
-    except ValueError:
-        return False

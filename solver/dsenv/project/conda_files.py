@@ -83,7 +83,9 @@ def _read_conda_lock(root: Element, start: Location, pip: PipReader) -> None:
         if category != "main":
             declared.warn(location, f"{name} is left out: it is in the category {category}")
         elif package["manager"].text() == "pip":
-            pip.read_line(f"{name} @ {url}" if url.startswith("git+") else f"{name}=={version}", location)
+            sha256 = package["hash"]["sha256"].text("")
+            pin = f"{name}=={version}" + (f" --hash=sha256:{sha256}" if sha256 else "")
+            pip.read_line(f"{name} @ {url}" if url.startswith("git+") else pin, location)
         elif name.lower() not in from_pip:  # pip's copy is installed later, and wins
             _read_locked_conda_package(conda, name, version, url, location)
     conda.finish()

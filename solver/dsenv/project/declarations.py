@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
@@ -16,6 +16,7 @@ from packaging.version import Version
 
 from dsenv.errors import InputError
 from dsenv.fetch.urls import index_alias, is_torch_index, local_path
+from dsenv.model.integrity import NO_LIMITS, Integrity
 from dsenv.model.parts import Part
 from dsenv.model.requirements import USUAL_PYTHON, marker_applies
 from dsenv.util.variables import expand_variables
@@ -61,11 +62,21 @@ class Declared:
     conda_name: str = ""  # of a conda package that is taken from PyPI
     written: str = ""  # of one with variables: its text before they were filled in
     starts_with: str = ""  # the variable that its remote address starts with
+    hashes: frozenset[str] = frozenset()  # its file must have one of these sha256, if there are any
 
     @property
     def name(self) -> str:
         """The package's name. It is "" for an unnamed one."""
         return "" if self.unnamed else re.split(r"[^\w.+-]", re.sub(r"^\S+::", "", self.text), maxsplit=1)[0]
+
+
+def read_hashes(texts: Iterable[str], location: Location) -> frozenset[str]:
+    """Return the sha256 among hashes that are written ALGORITHM:DIGEST. Refuse a list that has only others."""
+    written = [text.strip("\"'").lower() for text in texts]
+    hashes = frozenset(text.removeprefix("sha256:") for text in written if text.startswith("sha256:"))
+    if written and not (hashes and all(re.fullmatch(r"[0-9a-f]{64}", one) for one in hashes)):
+        location.fail("a hash must be written sha256:DIGEST, with 64 hex digits", "`pip hash FILE` prints it.")
+    return hashes
 
 
 # Reads another input file, given its path, where it was named, and whether it holds constraints.
@@ -91,6 +102,7 @@ class Declarations:
     index_urls: dict[str, str] = field(default_factory=dict)
     channel_urls: dict[str, str] = field(default_factory=dict)
     find_links: dict[str, Location] = field(default_factory=dict)  # by URL
+    integrity: Integrity = NO_LIMITS  # without the hashes, which each requirement has
     files: list[Path] = field(default_factory=list)  # that were read for requirements, by their resolved paths
     warnings: list[str] = field(default_factory=list)
 
@@ -130,16 +142,21 @@ class Declarations:
         return alias
 
     def add_links(self, place: str, location: Location) -> None:
-        """Add a folder or a page of wheels. A folder that is not there is passed over, as pip does."""
+        """Add a folder or a page of wheels."""
         place = expand_variables(place)
         path = local_path(place) if "://" in place else location.folder / os.path.expanduser(place.replace("\\", "/"))
         if path is None:
             location.split_url(place)
             self.find_links.setdefault(place, location)
-        elif path.exists():
-            self.find_links.setdefault(path.resolve().as_uri(), location)
         else:
-            self.warn(location, f"--find-links {place} does not exist, and is left out")
+            self.find_links.setdefault(path.resolve().as_uri(), location)
+
+    def set_integrity(self, name: str, value: str, location: Location) -> None:
+        """Take an option such as --only-binary."""
+        try:
+            self.integrity = self.integrity.with_setting(name.removeprefix("--"), value, f"{name} at {location}")
+        except ValueError as error:
+            location.fail(f"{name}: {error}")
 
     def search_index(self, url: str, location: Location, alias: str = "") -> None:
         """Add a private index that is searched for every package."""

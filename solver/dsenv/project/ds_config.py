@@ -88,10 +88,12 @@ def _parse_hjson(text: str, origin: str) -> object:
 
 
 def _checked(root: Element) -> DsConfig:
-    """Refuse what is no DeepSpeed config, and spell out the old ways to write ZeRO and offload."""
+    """Refuse what is no DeepSpeed config, and spell out the old ways to write ZeRO, offload and bf16."""
     if not any(root[key] for key in _OWN_KEYS):
         root.fail(f"is not a DeepSpeed config: it has none of the keys {', '.join(_OWN_KEYS)}")
     config = {key.text(): value.value for key, value in root.items()}
+    if "bfloat16" in config:
+        config.setdefault("bf16", config.pop("bfloat16"))
     if isinstance(config.get("zero_optimization"), bool):
         config["zero_optimization"] = {"stage": int(bool(config["zero_optimization"]))}
     root = Element(config, root.origin, BAD_CONFIG)

@@ -41,6 +41,14 @@ def project_files(root: Path) -> Iterator[str]:
             yield name
 
 
+def tracked_files(root: Path) -> list[str] | None:
+    """Return the files under a folder that git tracks, those of submodules too. It is None outside a repository."""
+    listed = process.run(["git", "ls-files", "-z", "--recurse-submodules"], cwd=root)
+    if not listed.ok:
+        return None
+    return [name for name in listed.stdout.split("\0") if (root / name).is_file() or (root / name).is_symlink()]
+
+
 def _known_to_git(root: Path) -> list[str]:
     listed = process.run(["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"], cwd=root)
     if not listed.ok:

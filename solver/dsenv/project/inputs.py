@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 from packaging.markers import Marker
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from dsenv.errors import InputError
@@ -17,7 +19,7 @@ from dsenv.fetch.site import Site
 from dsenv.fetch.urls import channel_name, index_alias, local_path, without_secrets
 from dsenv.model.parts import Part
 from dsenv.model.request import Request, version_ranges
-from dsenv.model.requirements import USUAL_PYTHON, parse_requirement
+from dsenv.model.requirements import USUAL_PYTHON, marker_may_apply, parse_requirement
 from dsenv.project.declarations import BAD_INPUT, Declarations, Declared
 from dsenv.project.digest import inputs_digest
 from dsenv.project.gather import gather
@@ -67,12 +69,13 @@ def read_inputs(
         entry for entry in declared.requirements if not address_of(entry) or declared.applies(_marker_of(entry))
     ]
     overrides = [replace(entry, is_override=True) for entry in declared.overrides]
+    name_of = cache(name_of or (lambda address: UNNAMED))
     return Inputs(
         recorded=recordable(given),
-        request=_to_request(given, declared, name_of or (lambda address: UNNAMED)),
+        request=_to_request(given, declared, name_of),
         base=base,
         digest=digest,
-        site=_to_site(declared),
+        site=_to_site(declared, name_of),
         warnings=tuple(dict.fromkeys(declared.warnings)),
         declared=(*declared.requirements, *declared.constraints, *overrides),
         python_markers=tuple(declared.python_markers),
@@ -153,7 +156,17 @@ def _one_torch_variant(declared: Declarations) -> str:
     return next(iter(declared.torch_variants), "")
 
 
-def _to_site(declared: Declarations) -> Site:
+def _hashes(declared: Declarations, name_of: Callable[[str], str]) -> dict[str, frozenset[str]]:
+    """Return the hashes that each package's file may have. Its pins choose among the releases that those are of."""
+    hashes: dict[str, frozenset[str]] = {}
+    for entry in (*declared.requirements, *declared.constraints):
+        if entry.hashes and marker_may_apply(_marker_of(entry), declared.platform):
+            name = entry.name or canonicalize_name(name_of(entry.text))
+            hashes[name] = hashes.get(name, frozenset()) | entry.hashes
+    return hashes
+
+
+def _to_site(declared: Declarations, name_of: Callable[[str], str]) -> Site:
     packages = {}
     for entry in declared.requirements:
         address = address_of(entry)
@@ -167,6 +180,7 @@ def _to_site(declared: Declarations) -> Site:
         channels=declared.channel_urls,
         find_links=tuple(declared.find_links),
         packages=packages,
+        integrity=replace(declared.integrity, hashes=_hashes(declared, name_of)),
     )
 
 

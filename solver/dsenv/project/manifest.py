@@ -14,6 +14,7 @@ from dsenv.errors import InputError
 from dsenv.model.request import Request
 from dsenv.project.declarations import BAD_INPUT
 from dsenv.project.root import MANIFEST, PYPROJECT, manifest_files
+from dsenv.project.typed import TypedRequirement
 from dsenv.util.schema import Element
 from dsenv.util.text import parse_toml, read_text
 
@@ -21,6 +22,7 @@ BAD_MANIFEST = "bad-manifest"
 ENVIRONMENTS = "environments"
 ENVIRONMENT_NAME = r"[A-Za-z0-9][\w.-]{0,63}"
 REQUIREMENTS = "requirements.txt"
+CONDA_FILES = ("environment.yml", "environment.yaml")
 SETUP_FILES = ("setup.cfg", "setup.py")
 # Each key with the field of Request that it fills. `packages` stands for the requirements on the command line.
 REQUEST_KEYS = {
@@ -39,6 +41,7 @@ REQUEST_KEYS = {
     "ds-config": "ds_configs",
     "skip-import": "skip_imports",
     "use-site": "use_site",
+    "accept": "accept",
     "python": "python",
     "cuda": "cuda",
     "gxx": "gxx",
@@ -175,18 +178,22 @@ def _entry(table: Element, values: dict[str, Any], usual_files: tuple[str, ...])
 
 
 def default_files(folder: Path, drafts: Mapping[Path, str] | None = None) -> tuple[str, ...]:
-    """Return the file that a project's requirements are taken from when the manifest names none."""
+    """Return the files that a project's requirements are taken from when the manifest names none."""
     root = _pyproject(folder / PYPROJECT, drafts or {})
     project, tools = root["project"], root["tool"]
-    from_elsewhere = tools["poetry"]["dependencies"] or tools["setuptools"]["dynamic"]["dependencies"]
-    if project["dependencies"] or from_elsewhere:
+    of_poetry = [key for key, _ in tools["poetry"]["dependencies"].items() if key.text().lower() != "python"]
+    if project["dependencies"].value or of_poetry or tools["setuptools"]["dynamic"]["dependencies"]:
         return (PYPROJECT,)
-    if (folder / REQUIREMENTS).is_file():
-        return (REQUIREMENTS,)
+    others = [REQUIREMENTS] if (folder / REQUIREMENTS).is_file() else []
     for name in SETUP_FILES:
         if (folder / name).is_file() and re.search("install[-_]requires", read_text(folder / name, "input file")):
-            return (name,)
-    return (PYPROJECT,) if project or root["dependency-groups"] else ()
+            others.append(name)
+    others += [name for name in CONDA_FILES if (folder / name).is_file()]
+    # An empty list hides no other file, and its own file may still have extras, groups and a Python.
+    is_listed = project["dependencies"] or tools["poetry"]["dependencies"] or tools["uv"]["workspace"]
+    if is_listed or (not others and (project or root["dependency-groups"])):
+        return (*others[:1], PYPROJECT)
+    return tuple(others[:1])
 
 
 def _pyproject(path: Path, drafts: Mapping[Path, str]) -> Element:
@@ -197,10 +204,26 @@ def _pyproject(path: Path, drafts: Mapping[Path, str]) -> Element:
 
 
 def laid_over(request: Request, given: Request) -> Request:
-    """Return the request with what the command line gives. Lists are added to, and values are replaced."""
+    """Return the request with what `given` says. Lists are added to, and values are replaced.
+
+    A new range for a package takes the place of the old one.
+    """
     changes: dict[str, Any] = {}
     for field in fields(given):
-        if value := getattr(given, field.name):
-            is_list = isinstance(value, tuple)
-            changes[field.name] = tuple(dict.fromkeys((*getattr(request, field.name), *value))) if is_list else value
+        before, value = getattr(request, field.name), getattr(given, field.name)
+        if value and isinstance(value, tuple):
+            if field.name in ("requirements", "overrides", "conda"):
+                before = [old for old in before if not any(_replaces(new, old) for new in value)]
+            changes[field.name] = tuple(dict.fromkeys((*before, *value)))
+        elif value:
+            changes[field.name] = value
     return replace(request, **changes)
+
+
+def _replaces(new: str, old: str) -> bool:
+    """Return whether `new` says anew all that `old` says: of one package, its range or its address."""
+    now, before = (TypedRequirement.parse(text.rpartition("::")[2]) for text in (new, old))
+    if not now.name or now.key != before.key or new == old or ("::" in old and "::" not in new):
+        return False
+    keeps_the_rest = now.marker == before.marker and set(before.extras) <= set(now.extras)
+    return keeps_the_rest and bool(now.address or (now.range and not before.address))

@@ -35,7 +35,9 @@ def read_poetry(poetry: Element, locate: Callable[[str], Location], declared: De
             elif table["optional"].flag():
                 declared.warn(location, f"{name} is optional, and is left out")
             else:
-                read = read_requirement(_requirement(name, table), location, declared, editable=table["develop"].flag())
+                read = read_requirement(
+                    pip_requirement(name, table), location, declared, editable=table["develop"].flag()
+                )
                 source = table["source"].text("")
                 if source and declared.applies(parse_requirement(read.text).marker):
                     _pin_source(canonicalize_name(name), source, source_urls.get(source, ""), location, declared)
@@ -71,7 +73,7 @@ def _alternatives(entry: Element) -> list[Element]:
     return [entry]
 
 
-def _requirement(name: str, table: Element) -> str:
+def pip_requirement(name: str, table: Element) -> str:
     """Return a dependency in pip's spelling."""
     text = name
     if table["extras"]:
@@ -86,7 +88,11 @@ def _requirement(name: str, table: Element) -> str:
 
 
 def _markers(table: Element) -> list[str]:
-    pythons = re.findall(r"([<>=!~]+)([^,]+)", _in_pip_terms(table["python"].text("*")))
+    # For Poetry, a bare 3.10 is every release of that Python.
+    series = re.sub(
+        r"(^|[=|, ])(?<![<>~]=)(?<![<>^~] )(?<![<>~]= )(\d+(?:\.\d+)?)(?![\d.*])", r"\1\2.*", table["python"].text("*")
+    )
+    pythons = re.findall(r"([<>=!~]+)([^,]+)", _in_pip_terms(series))
     markers = [f"python_full_version {operator} '{version}'" for operator, version in pythons]
     if table["platform"]:
         markers.append(f"sys_platform == '{table['platform'].text()}'")

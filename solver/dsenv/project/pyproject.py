@@ -6,16 +6,19 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from dsenv.fetch.tool_settings import uv_integrity, uv_links
 from dsenv.model.requirements import name_with_extras, parse_requirement
 from dsenv.project.declarations import BAD_INPUT, Declarations, Declared, Include, Location
 from dsenv.project.poetry import read_poetry
 from dsenv.project.requirement import read_requirement, source_address
+from dsenv.project.uv_workspace import Workspace, find_workspace
 from dsenv.util.schema import Element
 from dsenv.util.text import parse_toml
 
@@ -24,13 +27,6 @@ if TYPE_CHECKING:
 
 ListKind = Literal["extra", "group"]
 _MOST_GROUPS_DEEP = 100
-_UV_NOT_HONOURED = (
-    "exclude-dependencies",
-    "exclude-newer",
-    "find-links",
-    "extra-index-url",
-    "index-url",
-)
 
 
 def _by_name(table: Element) -> dict[str, Element]:
@@ -66,15 +62,16 @@ class Pyproject:
             requirements += self._read_extra(canonicalize_name(name))
         for name in groups:
             requirements += self._read_group(canonicalize_name(name))
-        for requirement in requirements:
-            if with_source := self._with_uv_source(requirement):
-                self.declared.requirements.append(with_source)
+        if self.uv["workspace"] and not self.project:  # its top has no package of its own
+            for name, folder in self._workspace.members.items():
+                member = f"{name} @ {folder.as_uri()}"
+                requirements.append(read_requirement(member, self.start, self.declared, editable=True))
+        self.declared.requirements += map(self._with_uv_source, requirements)
         self.declared.constraints += self._read_list(self.uv["constraint-dependencies"])
         self.declared.overrides += self._read_list(self.uv["override-dependencies"])
-        self._read_uv_indexes()
-        for key in _UV_NOT_HONOURED:
-            if self.uv[key]:
-                self.declared.warn(self._locate(key), f"tool.uv.{key} is not honoured")
+        self._read_uv_settings()
+        if self.uv["exclude-dependencies"]:
+            self.declared.warn(self._locate("exclude-dependencies"), "tool.uv.exclude-dependencies is not honoured")
         self._warn_of_unchosen_deepspeed()
 
     def _locate(self, needle: str) -> Location:
@@ -83,7 +80,7 @@ class Pyproject:
         return self.start if at < 0 else replace(self.start, line=self.text.count("\n", 0, at) + 1)
 
     def _check_has_dependencies(self) -> None:
-        if not (self.project or self.lists["group"] or self.poetry["dependencies"]):
+        if not (self.project or self.lists["group"] or self.poetry["dependencies"] or self.uv["workspace"]):
             self.start.fail("has no [project] table and no dependency groups")
         is_dynamic = "dependencies" in self.project["dynamic"].texts()
         if is_dynamic and not self.dynamic["dependencies"] and not self.poetry["dependencies"]:
@@ -147,8 +144,8 @@ class Pyproject:
         for extra in sorted(parse_requirement(entry.text).extras):
             yield from self._read_extra(canonicalize_name(extra))
 
-    def _with_uv_source(self, entry: Declared) -> Declared | None:
-        """Apply [tool.uv.sources] to a requirement. Return None if it is left out."""
+    def _with_uv_source(self, entry: Declared) -> Declared:
+        """Apply [tool.uv.sources] to a requirement."""
         if entry.unnamed:
             return entry
         wanted = parse_requirement(entry.text)
@@ -159,17 +156,26 @@ class Pyproject:
         if source["index"]:
             self._pin_index(wanted.name, source["index"].text(), location)
             return entry
-        if source["workspace"]:
-            self.declared.warn(location, f"the workspace member {wanted.name} is left out; add it with -e FOLDER")
-            return None
-        text = f"{name_with_extras(wanted)} @ {source_address(source)}"
+        is_member = source["workspace"].flag()
+        address = self._member_folder(wanted.name, location).as_uri() if is_member else source_address(source)
+        text = f"{name_with_extras(wanted)} @ {address}"
         if wanted.marker:
             text += f" ; {wanted.marker}"
-        return read_requirement(text, location, self.declared, editable=source["editable"].flag())
+        editable = source["editable"].flag() if source["editable"] else is_member
+        return read_requirement(text, location, self.declared, editable=editable)
+
+    @cached_property
+    def _workspace(self) -> Workspace:
+        return find_workspace(self.start.folder, self.root)
+
+    def _member_folder(self, name: str, location: Location) -> Path:
+        if name not in self._workspace.members:
+            location.fail(f"{name} is no member of the workspace", "List its folder under [tool.uv.workspace].")
+        return self._workspace.members[name]
 
     def _uv_source(self, wanted: Requirement) -> Element | None:
         """Return the first of the package's sources that applies to the target and to the chosen extras and groups."""
-        listed = _by_name(self.uv["sources"]).get(wanted.name)
+        listed = _by_name(self.uv["sources"]).get(wanted.name) or self._workspace.sources.get(wanted.name)
         if not listed or wanted.url:
             return None
         sources = list(listed) if isinstance(listed.value, list) else [listed]
@@ -187,7 +193,18 @@ class Pyproject:
         elif not self.declared.take_torch_index(url, location):
             self.declared.pinned_indexes[package] = self.declared.add_index_url(url, name)
 
-    def _read_uv_indexes(self) -> None:
+    def _read_uv_settings(self) -> None:
+        declared = self.declared
+        declared.integrity = declared.integrity.joined(uv_integrity(self.uv))
+        for place in uv_links(self.uv):
+            if not declared.take_torch_index(place, self._locate(place)):
+                declared.add_links(place, self._locate(place))
+        for url in self.uv["extra-index-url"].texts():
+            if not declared.take_torch_index(url, self._locate(url)):
+                declared.search_index(url, self._locate(url))
+        url = self.uv["index-url"].text("")
+        if url and not declared.take_torch_index(url, self._locate(url)):
+            declared.main_index = declared.add_index_url(url)
         for index in self.uv["index"]:
             url = index["url"].text()
             if index["explicit"].flag() or self.declared.take_torch_index(url, self._locate(url)):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from dsenv.project.declarations import Declarations, Include, Location
+from dsenv.project.declarations import Declarations, Include, Location, read_hashes
 from dsenv.project.requirement import read_requirement
 from dsenv.util.variables import expand_variables
 
@@ -17,15 +17,15 @@ _LONG_NAMES = {
     "-i": "--index-url",
     "-f": "--find-links",
 }
-_NEED_A_VALUE = (*_LONG_NAMES.values(), "--extra-index-url")
+_OF_INTEGRITY_WITH_VALUE = ("--only-binary", "--no-binary", "--exclude-newer", "--uploaded-prior-to", "--prerelease")
+_OF_INTEGRITY = ("--no-index", "--pre", "--require-hashes", *_OF_INTEGRITY_WITH_VALUE)
+_NEED_A_VALUE = (*_LONG_NAMES.values(), "--extra-index-url", *_OF_INTEGRITY_WITH_VALUE)
+_HASH = re.compile(r"\s--hash[= ]\s*(\S+)")
+# What follows a requirement on its line. "torch --index-url ..." is pip's command line, but people write it in files.
+OPTIONS_START = re.compile(r"\s+(?=--[a-z]|-[fi]\s)")
 _NOT_HONOURED = {
-    "--no-index": "a lock takes its packages from indexes",
-    "--no-binary": "a wheel is taken wherever there is one",
-    "--only-binary": "a wheel is taken wherever there is one, and an sdist elsewhere",
     "--prefer-binary": "the newest fitting release is taken, with a Python for which it has wheels",
-    "--pre": "a pre-release is taken only where a requirement names one",
     "--trusted-host": "certificates are always checked; pass --cert",
-    "--require-hashes": "the lock has its own hashes",
     "--use-feature": "it is pip's own",
     "--index-strategy": "a package comes from the first index that has it",
     "--no-build-isolation": "packages that need torch are built in the environment anyway",
@@ -48,11 +48,7 @@ class PipReader:
             self._read_pip_list(lines[2:])
             return
         for location, line in lines:
-            self.read_line(re.sub(r"\s--hash[= ]\s*\S+", "", line), location)
-        with_hashes = [location for location, line in lines if "--hash" in line]
-        if with_hashes:
-            warning = "--hash options are not compared; the lock records its own hash for every file"
-            self.declared.warn(with_hashes[0], warning)
+            self.read_line(line, location)
 
     def _read_pip_list(self, rows: list[tuple[Location, str]]) -> None:
         for location, row in rows:
@@ -60,11 +56,12 @@ class PipReader:
                 self.read_line("==".join(row.split()[:2]), location)
 
     def read_line(self, line: str, location: Location) -> None:
+        hashes = read_hashes(_HASH.findall(line), location)
+        line = _HASH.sub("", line)
         if line.startswith("-"):
             self._read_options(line, location)
             return
-        # "torch --index-url ..." is pip's command line, but people write it in files.
-        requirement, *options = re.split(r"\s+(?=--[a-z]|-[fi]\s)", line)
+        requirement, *options = OPTIONS_START.split(line)
         for option in options:
             if option.startswith(("--config-setting", "--global-option", "--install-option")):
                 name = option.split()[0].partition("=")[0]
@@ -73,10 +70,9 @@ class PipReader:
                 self._read_options(option, location)
         if re.fullmatch(r"pkg[-_]resources==0\.0\.0", requirement, re.IGNORECASE):
             self.declared.warn(location, "pkg-resources 0.0.0 is left out: Debian's pip lists it, but no index has it")
-        elif self.holds_constraints:
-            self.declared.constraints.append(read_requirement(requirement, location, self.declared))
         else:
-            self.declared.requirements.append(read_requirement(requirement, location, self.declared))
+            entries = self.declared.constraints if self.holds_constraints else self.declared.requirements
+            entries.append(replace(read_requirement(requirement, location, self.declared), hashes=hashes))
 
     def _read_options(self, line: str, location: Location) -> None:
         for option in re.split(r"\s+(?=--[a-z])", line):
@@ -106,6 +102,8 @@ class PipReader:
             declared.search_index(value, location)
         elif name == "--find-links":
             declared.add_links(value, location)
+        elif name in _OF_INTEGRITY:
+            declared.set_integrity(name, value or "true", location)
         elif name in _NOT_HONOURED:
             declared.warn(location, f"{name} is not honoured: {_NOT_HONOURED[name]}")
         else:

@@ -12,7 +12,7 @@ from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
 from dsenv.model.requirements import marker_may_apply, parse_requirement
-from dsenv.project.declarations import BAD_INPUT, Declarations, Location
+from dsenv.project.declarations import BAD_INPUT, Declarations, Location, read_hashes
 from dsenv.project.pyproject import ListKind
 from dsenv.project.requirement import read_requirement
 from dsenv.util.schema import Element
@@ -89,17 +89,19 @@ class UvLock:
             self.declared.warn(location, f"{name} is locked in several versions, so none of them is kept")
             return
         marker = " or ".join(f"({one})" for one in markers)
+        files = [package["sdist"], *package["wheels"]]
+        hashes = read_hashes([file["hash"].text() for file in files if file["hash"]], location)
         if source["registry"]:
             text = _with_marker(f"{name}=={package['version'].text()}", marker)
             entry = read_requirement(text, location, self.declared)
-            self.declared.constraints.append(entry)
+            self.declared.constraints.append(replace(entry, hashes=hashes))
             url = source["registry"].text()
             if not _PYPI.fullmatch(url) and self.declared.applies(parse_requirement(entry.text).marker):
                 self._note_index(name, url, location)
         elif not source["virtual"]:
             text = _with_marker(f"{name} @ {_address(source)}", marker)
             entry = read_requirement(text, location, self.declared, editable=bool(source["editable"]))
-            self.declared.requirements.append(entry)
+            self.declared.requirements.append(replace(entry, hashes=hashes))
 
     def _note_index(self, name: str, url: str, location: Location) -> None:
         if "://" not in url:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,11 +15,10 @@ from dsenv.fetch import cache
 from dsenv.install import preflight
 from dsenv.install.create import Creator
 from dsenv.install.environment import Environment
-from dsenv.install.generations import Generations
+from dsenv.install.generations import Commit, Generations
 from dsenv.lock.check_inputs import staleness
+from dsenv.lock.file import LockFile
 from dsenv.lock.model import Lock
-from dsenv.lock.read import read_locks
-from dsenv.lock.write import dump_locks
 from dsenv.repair.search import Search
 from dsenv.repair.suspects import Suspects
 from dsenv.repair.workbench import Failure, Workbench
@@ -29,7 +29,6 @@ from dsenv.resolve.prepare import Prepared, prepare
 from dsenv.smoke.report import Report
 from dsenv.smoke.runner import scratch_folder
 from dsenv.stack.model import Added
-from dsenv.util.files import write_atomically
 from dsenv.util.progress import SILENT
 
 
@@ -80,16 +79,18 @@ class Fixer:
         if generations.is_format_1 and not dry_run:
             preflight.check_replaceable(generations.whole)
         with (
+            LockFile.reserved(self.lock_file, self.progress) as file,
             generations.reserved(self.progress),
             reporting_full_disk(),
             cache.in_use(self.progress),
             scratch_folder() as scratch,
             generations.new(self.progress) as staged,
         ):
+            if file.locks().get(self.creator.lock.name) != self.creator.lock:
+                raise InputError("file-changed", f"{self.lock_file} was changed meanwhile.", "Run this again.")
             repair = self._search(Workbench(self.creator, staged, scratch))
             if repair.passed and not dry_run:
-                self._keep(repair, staged)
-                generations.switch_to(staged, self.progress)
+                generations.switch_to(staged, self.progress, self._commit(repair, file, staged))
             return repair
 
     def _refuse_stale_lock(self) -> None:
@@ -145,13 +146,19 @@ class Fixer:
         pins = self._suspects(lock, failure).pins_in_the_way()
         return replace(result, tried=tuple(self._tried), obstacle=obstacle, pins=tuple(pins))
 
-    def _keep(self, repair: Repair, staged: Environment) -> None:
+    def _commit(self, repair: Repair, file: LockFile, staged: Environment) -> Commit:
         assert repair.report
-        if repair.lock is not repair.before:
-            locks = {name: self._also_fixed(lock, repair) for name, lock in read_locks(self.lock_file).items()}
-            write_atomically(self.lock_file, dump_locks(locks))
+        is_mended = repair.lock is not repair.before
+        locks = {name: self._also_fixed(lock, repair) for name, lock in file.locks().items()} if is_mended else {}
         replace(self.creator, lock=repair.lock).remember(staged, repair.report)
-        self.creator.note_origin(staged)
+
+        @contextmanager
+        def commit() -> Iterator[None]:
+            with file.writing(locks) if is_mended else nullcontext():
+                self.creator.note_origin(staged)
+                yield
+
+        return commit
 
     def _also_fixed(self, lock: Lock, repair: Repair) -> Lock:
         """Another environment with the same releases has the same fault, so it gets the fix where it can."""

@@ -78,7 +78,7 @@ class Suspects:
 
     def pins_in_the_way(self) -> list[str]:
         """Return the user's own requirements on the packages at odds."""
-        limits = [limit for limit in self.problem.request.limits if limit.specifier or limit.url]
+        limits = [limit for limit in self.problem.request.limits if limit.specifier]
         pins = [f"{limit.name}{limit.specifier}" for name in self.at_odds for limit in limits if limit.name == name]
         return pins + self.problem.pins_on("python") if self.failure.blame.too_new_python else pins
 

@@ -12,6 +12,7 @@ from dsenv.errors import NoFitError
 from dsenv.fetch.direct import fetch_source
 from dsenv.fetch.urls import file_name
 from dsenv.metadata import extension_sdist
+from dsenv.model.cutoff import last_day
 from dsenv.model.parts import Part
 from dsenv.model.request import PYPI
 from dsenv.resolve.binary_needs import needs_of_direct_wheel
@@ -69,15 +70,18 @@ def _wanted(problem: Problem, fit: Fit, extension: Extension, resolver: PypiReso
     if package.index == PYPI:
         # An earlier major version is another product: whoever has flash-attn 2 cannot do with flash-attn 1.
         others = [sdist for sdist in extension.sdists if sdist is not own and sdist.version.major == own.version.major]
-        in_time = [sdist for sdist in others if sdist.released <= (request.exclude_newer or "9")]
+        in_time = [sdist for sdist in others if sdist.released <= (last_day(request.exclude_newer) or "9")]
         sdists += [sdist for sdist in in_time if sdist.version in wanted]
+    integrity = resolver.downloads.site.integrity
+    needs_sdist = package.name in integrity.hashes or integrity.why_no_wheel(package.name)
     return WantedExtension(
         table=problem.table,
         target=problem.target,
         extension=extension,
         sdists=tuple(sorted(sdists, key=lambda sdist: sdist.version, reverse=True)),
         label=label,
-        may_be_prebuilt=package.index == PYPI and not (request.no_prebuilt or request.default_sources_only),
+        may_be_prebuilt=package.index == PYPI
+        and not (request.no_prebuilt or request.default_sources_only or needs_sdist),
         is_direct=package.file is None,
     )
 

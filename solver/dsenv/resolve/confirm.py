@@ -17,6 +17,7 @@ from packaging.version import Version
 
 from dsenv.context import Context
 from dsenv.errors import InputError
+from dsenv.fetch import cache
 from dsenv.fetch.addresses import address_to_fetch
 from dsenv.fetch.conda import Channels
 from dsenv.fetch.git import GitUrl, checkout
@@ -33,6 +34,7 @@ from dsenv.masking import redact
 from dsenv.metadata.new_rows import extend_table
 from dsenv.metadata.source_package import SourcePackage, read_source_package
 from dsenv.metadata.wheel import read_wheel
+from dsenv.model.cutoff import parse_cutoff
 from dsenv.model.machine import Target
 from dsenv.model.request import FIND_LINKS, PYPI, Request
 from dsenv.model.requirements import marker_applies, parse_declared, parse_requirement, without_marker_and_address
@@ -62,7 +64,7 @@ def check_online(
     context = _context(table, site, progress, inputs)
     context = context.with_table(_with_rows_for(context, lock, base))
     confirmer = _Confirmer(context, lock, base, inputs.request if inputs else Request())
-    with progress.step("Asking the registries"):
+    with progress.step("Asking the registries"), cache.in_use(progress):
         true_lock = confirmer.with_true_links()
     problems = check_lock(lock, base, context.table, target)
     known = {problem.message for problem in problems}
@@ -185,11 +187,10 @@ class _Confirmer:
             first = indexes.index_of(file.name)
             if first != PYPI:
                 self.problems.add(f"{file.name} comes from {file.index}, although the inputs' index {first} has it")
-        last_day = self.lock.request.exclude_newer
-        if last_day and file.index == PYPI and file in self.lock.pypi and listed[0].uploaded > last_day:
-            self.problems.add(
-                f"{file.file} is from {listed[0].uploaded}, and the inputs allow nothing after {last_day}"
-            )
+        cutoff = self.lock.request.exclude_newer
+        day = f"{parse_cutoff(cutoff):%F}" if cutoff else ""
+        if day and file.index == PYPI and file in self.lock.pypi and listed[0].uploaded > day:
+            self.problems.add(f"{file.file} is from {listed[0].uploaded}, and the inputs allow nothing after {day}")
         if listed[0].yanked:
             self.context.progress.warn(f"{file.file} was yanked from {file.index}.")
         return listed[0] if self._compare_hash(file, indexes.sha256(listed[0])) else None
@@ -283,9 +284,16 @@ class _Confirmer:
         indexes = self.resolver.indexes
         declared = {tool.name: _parsed(indexes.read_wheel(file).requires) for tool, file in listed.items() if file}
         roots = list(filter(self._applies, _parsed(source.build_requires)))
-        needs = self._active(declared, roots)
+        asked = _parsed(recipe.backend_asks)
+        needs = self._active(declared, [*roots, *asked])
         backends = {backend.name: backend.tools for backend in self.context.table.packages.backends}
-        waiting, reached = [root.name for root in roots], set()
+        usual = {tool for name in declared for tool in backends.get(name, ())}
+        if unusual := [need.name for need in asked if need.name not in usual]:
+            self.context.progress.warn(
+                f"That the backend of {recipe.package} asks for {short_list(unusual)} is not confirmed: "
+                "only running it would tell."
+            )
+        waiting, reached = [root.name for root in (*roots, *asked)], set()
         while waiting:
             name = waiting.pop()
             if name not in reached:

@@ -49,6 +49,8 @@ def lock_direct(downloads: DownloadCache, package: ResolvedPackage, inputs: Inpu
     if not local_path(address):
         return replace(locked, url=in_lock)
     is_editable = any(parse_requirement(text).name == package.name for text in inputs.request.editables)
+    if package.entry.directory and not _asked_address(package.name, inputs.request):  # another package names it
+        is_editable = bool(package.entry.directory.editable)
     return replace(locked, path=os.path.relpath(path, inputs.base), editable=is_editable)
 
 

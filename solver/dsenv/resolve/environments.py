@@ -143,7 +143,10 @@ class _Agreement:
         log.debug("decided: see whether %s can follow the others in %s", name, ", ".join(wanted))
         pins = PreviousPins(lock, (), {key: str(goal) for key, goal in wanted.items()})
         try:
-            trial = solve_again(self.context, lock.target, self.wishes[name].request, self.base, lock, pins)
+            sources = KeptSources.of(lock, lock.released)
+            trial = solve_again(
+                self.context, lock.target, self.wishes[name].request, self.base, lock, pins, (), sources
+            )
         except NoFitError:
             return lock
         floors = now | {key: min(goal, now[key]) for key, goal in wanted.items()}

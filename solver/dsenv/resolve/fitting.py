@@ -11,13 +11,15 @@ from datetime import date
 from packaging.version import Version
 
 from dsenv.errors import NoFitError
+from dsenv.lock.faults import KNOWN_FAULT
 from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.resolve.compiled import NO_BINARY, prebuilt_checks, with_compiled_packages
+from dsenv.resolve.mismatches import Mismatch
 from dsenv.resolve.previous_pins import PreviousPins
 from dsenv.resolve.releases import list_releases
 from dsenv.resolve.stack_fit import Fit, StackFitter
 from dsenv.resolve.stack_packages import StackPackages
-from dsenv.resolve.steering import State, Steering, older_packages
+from dsenv.resolve.steering import State, Steering, described, older_packages
 from dsenv.stack.check import Check
 from dsenv.stack.model import Added, Fixes
 from dsenv.stack.problem import Problem
@@ -42,24 +44,18 @@ class Fitter:
     fixes: Fixes
 
     def fit(self, problem: Problem, warn: Callable[[str], None]) -> Fit:
-        """Return the best fit, and warn of what is wrong with it. Refuse one whose binaries cannot work."""
+        """Return the best fit with its faults, and warn of those. Refuse one that is known not to work."""
         outcome = self._with_prebuilt_wheels(self._settle(problem))
-        fit = outcome.state.fit
+        fit, mismatches = outcome.state.fit, outcome.state.mismatches
         skipped = problem.request.skipped_imports
-        fatal = [one for one in outcome.state.mismatches if one.is_fatal and skipped.isdisjoint(one.packages)]
-        if fatal:
-            message = "These wheels cannot work, and your requirements allow no others:"
-            message += bullet_list(one.reason for one in fatal)
-            nearest = [way for one in fatal for way in outcome.steering.nearest_that_work(fit, one)]
-            hint = f"The nearest that works is {' or '.join(nearest)}. " if nearest else ""
-            names = list(dict.fromkeys(one.packages[0] for one in fatal))
-            asked = [wanted.name for wanted in problem.request.wanted if wanted.name in names]
-            hint += f"{'Or do' if nearest else 'Do'} without {(asked or names)[0]}."
-            flags = " ".join(f"--skip-import {name}" for name in names)
-            raise NoFitError(NO_BINARY, message, f"{hint} To lock it all the same, pass {flags}.")
-        for warning in (*outcome.warnings, *outcome.steering.warnings(outcome.state)):
+        if fatal := [one for one in mismatches if one.is_fatal and skipped.isdisjoint(one.packages)]:
+            raise _refusal(outcome, fatal)
+        for warning in (*outcome.warnings, *(outcome.steering.warning(fit, one) for one in mismatches)):
             warn(warning)
-        return fit
+        for accepted in outcome.state.accepted:
+            warn(f"{described(fit, accepted)}. You accept that.")
+        faults = {one.rule: described(fit, one) for one in (*mismatches, *outcome.state.accepted)}
+        return replace(fit, faults=tuple(sorted(faults.items())))
 
     def _settle(self, problem: Problem) -> _Outcome:
         """Fit and steer. A compiled package that turns up on the way brings its checks, and the search starts again."""
@@ -156,6 +152,23 @@ class Fitter:
     def _keeps_stack_of(self, name: str) -> bool:
         """A previous lock that has the package has made this choice already."""
         return bool(self.previous and name in self.previous.pypi_versions() and self.previous.keeps("torch"))
+
+
+def _refusal(outcome: _Outcome, fatal: list[Mismatch]) -> NoFitError:
+    fit = outcome.state.fit
+    message = "Your requirements allow only what is known not to work:"
+    message += bullet_list(described(fit, one) for one in fatal)
+    nearest = dict.fromkeys(way for one in fatal for way in outcome.steering.nearest_that_work(fit, one))
+    hints = [f"The nearest that works is {' or '.join(nearest)}."] if nearest else []
+    is_of_binaries = all(one.key.startswith(("binary ", "overlap ")) for one in fatal)
+    if is_of_binaries:
+        names = [one.packages[0] for one in fatal]
+        asked = [wanted.name for wanted in outcome.problem.request.wanted if wanted.name in names]
+        hints.append(f"{'Or do' if nearest else 'Do'} without {(asked or names)[0]}.")
+    if any(one.wrong_results for one in fatal) and not outcome.problem.request.ds_configs:
+        hints.append("If you train with other settings, name your config with --ds-config.")
+    hints.append(f"To lock it all the same, pass {' '.join(f'--accept {one.rule}' for one in fatal)}.")
+    return NoFitError(NO_BINARY if is_of_binaries else KNOWN_FAULT, message, " ".join(hints))
 
 
 def _days_between(first: str, second: str) -> float:

@@ -17,7 +17,7 @@ from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.http import NO_RANGES
 from dsenv.fetch.index import IndexFile, linked_files, project_files
 from dsenv.fetch.urls import SDIST_ENDINGS, local_path, without_credentials
-from dsenv.lock.model import PypiFile
+from dsenv.lock.model import PypiFile, is_private
 from dsenv.metadata.build_facts import BuildFacts, read_build_facts
 from dsenv.metadata.source_package import SourcePackage, read_source_package
 from dsenv.metadata.wheel import WheelFacts, read_wheel
@@ -33,6 +33,7 @@ class Indexes:
         """`stack_packages` names the packages whose index the stack decides."""
         self.downloads = downloads
         self.site = downloads.site
+        self.no_index = bool(self.site.integrity.no_index)
         self.private = request.indexes  # searched before PyPI
         of_site = () if request.default_sources_only else self.site.extra_indexes
         self.extra = [alias for alias in of_site if alias not in self.private]
@@ -46,6 +47,8 @@ class Indexes:
 
     def index_of(self, name: str) -> str:
         """Return the index that uv takes a package from: the first that has it. uv never looks further."""
+        if self.no_index:
+            return FIND_LINKS
         if name in self.pinned:
             return self.pinned[name]
         return next((alias for alias in self.private if self.files(alias, name)), PYPI)
@@ -69,7 +72,7 @@ class Indexes:
 
     def try_access(self, name: str) -> None:
         """Ask the indexes for a package that uv did not find, once. That finds login pages and stored logins."""
-        if self._has_tried_access or self.site.offline:
+        if self._has_tried_access or self.site.offline or self.no_index:
             return
         self._has_tried_access = True
         for index in dict.fromkeys((*self.private, PYPI, *self.extra, *self.pinned.values())):
@@ -79,7 +82,9 @@ class Indexes:
 
     def pin_own_packages(self, names: Iterable[str]) -> None:
         """Pin each package that is an extra index's own to that index, so that PyPI's namesake cannot win."""
-        undecided = [name for name in names if name not in self.pinned and name not in self.stack_packages]
+        of_torch = set(self.stack_packages) - {"deepspeed"}
+        undecided = [name for name in names if name not in self.pinned and name not in of_torch]
+        undecided = [name for name in undecided if self.extra and self.index_of(name) == PYPI]
         for alias in self.extra:
             are_own = in_parallel(partial(self._is_own, alias), undecided)
             for name, is_own in zip(undecided, are_own, strict=True):
@@ -100,8 +105,10 @@ class Indexes:
         """Return every file of a package on an index."""
         if index == FIND_LINKS:
             return self._linked.get(name, [])
+        if self.no_index:
+            return []
         if (index, name) not in self._pages:
-            self._pages[index, name] = self._read_page(self.site.index(index), name)
+            self._pages[index, name] = self._read_page(self.site.index(index), name, is_private(index))
         return self._pages[index, name]
 
     def linked_names(self) -> list[str]:
@@ -112,20 +119,24 @@ class Indexes:
     def _linked(self) -> dict[str, list[IndexFile]]:
         by_package = defaultdict(list)
         for address in self.site.find_links:
-            for file in self._read_page(address, ""):
+            for file in self._read_page(address, "", True):
                 if "-" in file.name and file.name.endswith((".whl", *SDIST_ENDINGS)):
                     by_package[PypiFile("", file.name, "").name].append(file)
         return dict(by_package)
 
-    def _read_page(self, index_url: str, name: str) -> list[IndexFile]:
-        """Without a package's `name`, the address is one of --find-links."""
+    def _read_page(self, index_url: str, name: str, is_own: bool) -> list[IndexFile]:
+        """Without a package's `name`, the address is one of --find-links.
+
+        A source that `is_own` decides where a package comes from, so what it said a moment ago will not do.
+        """
 
         def ask() -> list[object]:
             http = self.downloads.http
             files = project_files(http, index_url, name) if name else linked_files(http, index_url)
             return [vars(file) | {"url": without_credentials(file.url)} for file in files]
 
-        max_age = 0 if local_path(index_url) else query_cache.max_age(self.site)
+        is_live = local_path(index_url) or (is_own and not self.site.offline)
+        max_age = 0 if is_live else query_cache.max_age(self.site)
         return [IndexFile(**file) for file in query_cache.cached((index_url, name), max_age, ask)]
 
     def sha256(self, file: IndexFile) -> str:
@@ -195,13 +206,6 @@ def _with_tuples(saved: dict[str, Any]) -> dict[str, Any]:
 
 
 def _are_copies(files: list[IndexFile], on_pypi: list[IndexFile]) -> bool:
-    """Return whether an extra index only mirrors PyPI's releases of a package, so that the lock can stay portable."""
-    hashes = {file.name: file.sha256 for file in on_pypi}
-    if any(file.sha256 and hashes.get(file.name, file.sha256) != file.sha256 for file in files):
-        return False
-    other_versions = {_version_of(file) for file in files if file.name not in hashes}
-    return not other_versions or other_versions <= set(map(_version_of, on_pypi))
-
-
-def _version_of(file: IndexFile) -> str:
-    return PypiFile("", file.name, "").version if "-" in file.name else ""
+    """Return whether PyPI has each of an extra index's files, by hash. The lock can then stay portable."""
+    hashes = {file.sha256 for file in on_pypi if file.sha256}
+    return all(file.sha256 in hashes for file in files if file.name.endswith((".whl", *SDIST_ENDINGS)))

@@ -13,12 +13,14 @@ from packaging.version import InvalidVersion, Version
 
 from dsenv.context import Context
 from dsenv.errors import DsenvError, NoFitError
-from dsenv.lock.model import BuildRecipe, DirectPackage, Links, Lock, PypiFile
+from dsenv.fetch.urls import local_path
+from dsenv.lock.model import DirectPackage, Links, Lock, PypiFile
+from dsenv.metadata.source_package import source_package_of
 from dsenv.model.machine import Driver, Target
-from dsenv.model.request import PYPI
 from dsenv.model.requirements import without_marker_and_address
 from dsenv.model.wheel_tags import wheel_glibc
 from dsenv.project.inputs import Inputs
+from dsenv.project.root import PYPROJECT
 from dsenv.resolve.binary_mismatches import Binaries
 from dsenv.resolve.build_tools import build_recipe
 from dsenv.resolve.builds import Builds
@@ -33,12 +35,14 @@ from dsenv.resolve.pypi import PypiResolver
 from dsenv.resolve.resolution import Resolution, ResolvedPackage
 from dsenv.resolve.stack_fit import Fit, StackFitter
 from dsenv.resolve.stack_packages import StackPackages
+from dsenv.resolve.uv_compile import KnownMetadata
 from dsenv.stack.choose import choose
 from dsenv.stack.describe import describe, stack_warnings
 from dsenv.stack.model import NO_FIXES, Added, Fixes, Stack, with_added
 from dsenv.stack.problem import Problem
 from dsenv.table.combination import Combination
 from dsenv.util.progress import SILENT
+from dsenv.util.text import clean_text
 from dsenv.util.threads import Workers
 
 
@@ -71,12 +75,20 @@ class Locker:
         """Return a stack that the user's packages can live with, and those packages resolved beside it."""
         with self.context.progress.step("Resolving PyPI packages"):
             declare_deepspeed(self.pypi, self.problem, self.context.progress)
-            fit = Fitter(self._packages(for_plan=for_plan), self.previous, self.fixes).fit(self.problem, self.warn)
-        namesakes = self.problem.table.binaries.namesakes
-        for name in namesakes.keys() & fit.resolution.keys():
-            if fit.resolution[name].index == PYPI:
-                self.warn(f"{namesakes[name]}.")
-        return fit
+            self._declare_drafts()
+            return Fitter(self._packages(for_plan=for_plan), self.previous, self.fixes).fit(self.problem, self.warn)
+
+    def _declare_drafts(self) -> None:
+        """uv would read a local folder's pyproject.toml from the disk, where an edit has not been saved yet."""
+        for wanted in self.problem.request.wanted:
+            folder = local_path(wanted.url or "")
+            if folder and (draft := self.context.drafts.get(folder.resolve() / PYPROJECT)):
+                source = source_package_of({PYPROJECT: clean_text(draft)}, folder.name)
+                if source.requires is not None:
+                    metadata = KnownMetadata(
+                        wanted.name, source.version or "0", source.requires, source.requires_python
+                    )
+                    self.pypi.declare_draft(metadata)
 
     def resolve_freely(self, near: Fit) -> Resolution:
         """Return what uv picks before any rule between packages is applied."""
@@ -105,8 +117,8 @@ class Locker:
                 self.warn(f"{name} has no wheel that fits, and {native.warning}.")
         return dict(specs)
 
-    def lock(self, inputs: Inputs, review: Callable[[Fit], None] = lambda fit: None) -> Lock:
-        """Resolve every package and return the lock. `review` gets the fit.
+    def lock(self, inputs: Inputs, review: Callable[[Fit], None], vet: Callable[[Lock], None]) -> Lock:
+        """Resolve every package and return the lock. `review` gets the fit, and `vet` may refuse the packages.
 
         To save time, conda's channels are read while uv works, and `review` runs beside the rest.
         """
@@ -116,8 +128,24 @@ class Locker:
             for warning in stack_warnings(fit.problem, fit.answer):
                 self.context.progress.warn(warning)
             background.submit(review, fit)
-            lock = self._assemble(fit, inputs, warming_up)
+            lock = self._with_recipes(self._assemble(fit, inputs, warming_up), fit, vet)
             background.wait()
+        return lock
+
+    def _with_recipes(self, lock: Lock, fit: Fit, vet: Callable[[Lock], None]) -> Lock:
+        """A backend is asked what it needs, so a package is vetted before that, and its tools afterwards."""
+        vet(lock)
+        builds = self.builds(fit)
+        locked = {package.name for package in lock.python_packages}
+        editable = {package.name for package in lock.direct if package.editable}
+        recipes = []
+        with self.context.progress.step("Locking build tools"):
+            for package in builds.to_build:
+                prefer = self.previous.tool_versions(package.name) if self.previous else {}
+                if package.name in locked:
+                    recipes.append(build_recipe(builds, package, prefer, editable=package.name in editable))
+        lock = replace(lock, recipes=tuple(recipes))
+        vet(lock)
         return lock
 
     def _warm_up(self, conda: CondaResolver) -> None:
@@ -139,17 +167,15 @@ class Locker:
         prebuilt = {
             name: lock_prebuilt(self.context, fit, wheel, self.previous) for name, wheel in builds.prebuilt.items()
         }
-        with self.context.progress.step("Locking build tools"):
-            links = self._links(fit, native)
-            pypi: list[PypiFile] = []
-            direct = []
-            for package in packages:
-                if not package.file:
-                    direct.append(replace(self._direct(package, fit, inputs), links=links[package.name]))
-                else:
-                    file = prebuilt[package.name][0] if package.name in prebuilt else self.pypi.locked_file(package)
-                    pypi.append(replace(file, links=links[package.name]))
-            recipes = [self._recipe(builds, package) for package in builds.to_build if package in packages]
+        links = self._links(fit, native)
+        pypi: list[PypiFile] = []
+        direct = []
+        for package in packages:
+            if not package.file:
+                direct.append(replace(self._direct(package, fit, inputs), links=links[package.name]))
+            else:
+                file = prebuilt[package.name][0] if package.name in prebuilt else self.pypi.locked_file(package)
+                pypi.append(replace(file, links=links[package.name]))
         glibcs = [conda.min_glibc, fit.answer["torch"].glibc, binaries.oldest_glibc()]
         glibcs += [wheel_glibc(file.file) for file in pypi] + [glibc for _, glibc in prebuilt.values()]
         return Lock(
@@ -161,7 +187,7 @@ class Locker:
             conda=conda.files,
             pypi=tuple(sorted(pypi)),
             direct=tuple(direct),
-            recipes=tuple(recipes),
+            faults=fit.faults,
         )
 
     def _links(self, fit: Fit, native: Mapping[str, tuple[str, ...]]) -> dict[str, Links]:
@@ -189,10 +215,6 @@ class Locker:
         if package.name == "deepspeed":  # a fork's version is that of its version.txt
             return replace(locked, version=str(fit.answer["deepspeed"]))
         return locked
-
-    def _recipe(self, builds: Builds, package: ResolvedPackage) -> BuildRecipe:
-        prefer = self.previous.tool_versions(package.name) if self.previous else {}
-        return build_recipe(builds, package, prefer)
 
     def _python_packages_from_conda(self, problem: Problem, answer: Combination) -> Mapping[str, str]:
         """Return the Python packages that the user's conda packages bring. PyPI's packages must agree with them."""

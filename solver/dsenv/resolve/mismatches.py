@@ -1,13 +1,14 @@
 """Find the packages in a resolution that do not work together, although none of them declares that.
 
-There are three sources: the table's package rules, the bounds in a package's extras, and the names that a package
-uses when it is imported.
+The sources are the table's package rules, the bounds in a package's extras, the names that a package uses when it is
+imported, and releases that were yanked or are only namesakes.
 """
 
 from __future__ import annotations
 
 import bisect
 import contextlib
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +18,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from dsenv.fetch.index import IndexFile
+from dsenv.model.request import PYPI
 from dsenv.model.requirements import marker_applies, parse_declared, parse_requirement, without_local
 from dsenv.resolve.pypi import PypiResolver
 from dsenv.resolve.releases import list_releases, short
@@ -24,7 +26,7 @@ from dsenv.resolve.resolution import ResolvedPackage
 from dsenv.resolve.stack_fit import Fit
 from dsenv.stack.describe import stack_versions
 from dsenv.stack.model import Added
-from dsenv.table.package_rules import TORCH_CUDA, PackageRule, is_within
+from dsenv.table.package_rules import PackageRule, is_within
 from dsenv.util.threads import in_parallel
 
 # Reading a wheel's code means downloading it. A larger one is read, in pieces, only if the user asked for it.
@@ -38,9 +40,15 @@ class Mismatch:
     reason: str
     remedies: Callable[[], list[Added]]  # each one alone may mend it. Finding them can take requests.
     precaution: bool = False  # it fails only for some uses
-    is_fatal: bool = False  # no lock is written with it
+    is_fatal: bool = False  # no lock is written with it, unless the user accepts it
     is_doubtful: bool = False  # it may never matter, so no other package that was asked for goes back for it
     is_notice: bool = False  # its reason is all that the user is told
+    wrong_results: bool = False
+
+    @property
+    def rule(self) -> str:
+        """What `--accept` and the lock call it."""
+        return re.sub(r"[^\w.]+", "-", self.key).strip("-")
 
 
 def versions_of(fit: Fit) -> dict[str, Version]:
@@ -68,6 +76,7 @@ class MismatchFinder:
         in_parallel(lambda package: self.resolver.requirements_of(package, self.python), packages)
         found = [mismatch for package in packages for mismatch in self._in_extras(package)]
         found += self._in_imports(packages)
+        found += [mismatch for package in packages for mismatch in self._in_itself(package)]
         found += [mismatch for rule in self.rows.rules if (mismatch := self._of_rule(rule))]
         return found
 
@@ -75,9 +84,40 @@ class MismatchFinder:
         unmet = rule.unmet(self.versions, has_gpu=bool(self.fit.problem.target.gpus))
         if not unmet:
             return None
-        names = tuple(dict.fromkeys("torch" if name == TORCH_CUDA else name for name in (*rule.when, *unmet)))
+        names = rule.packages(unmet)
         remedies = [_limit(requirement, rule.reason, names) for requirement in rule.ways_out(unmet)]
-        return Mismatch(rule.name, names, rule.reason, lambda: remedies, rule.precaution)
+        return Mismatch(
+            rule.name,
+            names,
+            rule.reason,
+            lambda: remedies,
+            precaution=rule.precaution or rule.is_doubtful,
+            is_fatal=rule.is_grave,
+            is_doubtful=rule.is_doubtful or (rule.precaution and rule.wrong_results),
+            wrong_results=rule.wrong_results,
+        )
+
+    def _in_itself(self, package: ResolvedPackage) -> Iterator[Mismatch]:
+        name, version = package.name, package.version
+        if (why := self.fit.problem.table.binaries.namesakes.get(name)) and package.index == PYPI:
+            is_asked = any(wanted.name == name for wanted in self.fit.problem.request.wanted)
+            yield Mismatch(f"namesake {name}", (name,), why, list, is_fatal=is_asked, is_notice=True)
+        if (name, version) in self.resolver.yanked:
+            reason = f"{name} {version} was yanked{self.resolver.yanked[name, version]}"
+            remedies = [_limit(f"{name}!={version}", reason, ())]
+            needs = [need for needs in self.fit.needs(self.resolver).values() for need in needs]
+            pins = [need for need in (*self.fit.problem.request.limits, *needs) if need.name == name]
+            is_pinned = any(
+                one.operator in ("==", "===") and "*" not in one.version for pin in pins for one in pin.specifier
+            )
+            yield Mismatch(
+                f"yanked {name}",
+                (name,),
+                reason,
+                list if is_pinned else lambda: remedies,
+                is_fatal=not is_pinned,
+                is_notice=True,
+            )
 
     def _in_extras(self, package: ResolvedPackage) -> Iterator[Mismatch]:
         """The extra `torch` of transformers says which torch it needs, whether or not the user asked for that extra."""
@@ -152,7 +192,9 @@ class MismatchFinder:
                 found.append(_limit(f"{package.name}<{first}", f"from {first} on, {reason}", (need.name,)))
             return found
 
-        return Mismatch(f"name {package.name} {dotted}", (package.name, need.name), reason, remedies)
+        is_imported = any(wanted.name == package.name for wanted in self.fit.problem.request.wanted)
+        names = (package.name, need.name)
+        return Mismatch(f"name {package.name} {dotted}", names, reason, remedies, is_fatal=is_imported)
 
     def _is_too_old(self, need: Requirement) -> bool:
         return need.specifier.is_disjoint(SpecifierSet(f"<={self.versions[need.name].public}"))

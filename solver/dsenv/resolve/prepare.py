@@ -15,16 +15,20 @@ from dsenv.context import Context
 from dsenv.errors import InputError, NoFitError
 from dsenv.fetch.addresses import TOKEN_HINT, address_in, unset_address_error
 from dsenv.fetch.urls import LINKS_ALIAS, index_alias
+from dsenv.lock.check_integrity import INTEGRITY
+from dsenv.lock.faults import KNOWN_FAULT
 from dsenv.lock.model import Lock, python_of
+from dsenv.lock.sources import SOURCE_CHANGED
 from dsenv.masking import tokens_in_package_address
 from dsenv.metadata.new_rows import extend_table
+from dsenv.model.cutoff import parse_cutoff
+from dsenv.model.integrity import Integrity
 from dsenv.model.machine import Target
 from dsenv.model.request import PYPI, Request
 from dsenv.model.requirements import allows_series, marker_applies, newest_allowed, version_range
-from dsenv.project.ds_config import ops_to_build
+from dsenv.project.ds_config import ops_to_build, read_ds_config
 from dsenv.project.inputs import Inputs, address_of, read_inputs
 from dsenv.project.requirement import UNNAMED, UNSET_ADDRESS
-from dsenv.resolve.kept_sources import SOURCE_CHANGED
 from dsenv.stack.problem import Problem
 from dsenv.table.model import Table
 
@@ -122,19 +126,35 @@ def _prepared(context: Context, target: Target, inputs: Inputs, previous: Previo
     _check_addresses_have_no_token(inputs)
     request = previous.at_locked_commits(inputs) if previous else inputs.request
     config_ops = ops_to_build(request.ds_configs, inputs.base, context.table, has_gpu=bool(target.gpus))
-    request = replace(request, ops=(*request.ops, *config_ops))
+    request = _within_limits(replace(request, ops=(*request.ops, *config_ops)), context.site.integrity)
     if request.conda:
         from dsenv.resolve.torch_dependents import move_to_pypi
 
         request, moved = move_to_pypi(request, context.site, target.platform)
         warn(moved)
-    if request.indexes:
+    if request.indexes and not context.site.integrity.no_index:
         request = _without_pypi_as_private_index(context, request)
     _check_use_site(context.table, request)
-    warn(_namesake_warnings(context.table, request))
+    _refuse_namesakes(context, request)
     table, new_rows = extend_table(context, target, request)
     warn(new_rows)
+    table = table.for_configs([read_ds_config(name, inputs.base) for name in request.ds_configs])
     return Prepared(context, inputs, Problem.of(table, target, request), tuple(warnings))
+
+
+def _within_limits(request: Request, integrity: Integrity) -> Request:
+    """Return the request with the limits that bear on the stack. Refuse those that no stack can meet."""
+    if place := integrity.why_no_build("deepspeed"):
+        is_named = any(wanted.name == "deepspeed" and wanted.url for wanted in request.wanted)
+        if not (is_named or request.find_links or request.indexes or integrity.no_index):
+            message = f"{place} allows only wheels, and DeepSpeed publishes none."
+            raise NoFitError(INTEGRITY, message, "Make an exception beside it: `--no-binary deepspeed`.")
+    cutoffs = [text for text in (request.exclude_newer, integrity.exclude_newer) if text]
+    return replace(
+        request,
+        exclude_newer=min(cutoffs, key=parse_cutoff, default=""),
+        no_prebuilt=request.no_prebuilt or bool(integrity.no_index),
+    )
 
 
 def _check_links_are_known(context: Context, given: Request) -> None:
@@ -160,12 +180,17 @@ def _check_use_site(table: Table, request: Request) -> None:
             raise InputError("bad-request", f"--use-site takes {' or '.join(known)}, not {name!r}.")
 
 
-def _namesake_warnings(table: Table, request: Request) -> list[str]:
-    """Warn early, as the wrong package may well fail to resolve. Another source may have the right one."""
-    if request.indexes or request.pinned_indexes or request.find_links:
-        return []
-    names = [wanted.name for wanted in request.wanted if not wanted.url]
-    return [f"{table.binaries.namesakes[name]}." for name in names if name in table.binaries.namesakes]
+def _refuse_namesakes(context: Context, request: Request) -> None:
+    """Refuse early, as the wrong package may well fail to resolve. Another source may have the right one."""
+    site, namesakes = context.site, context.table.binaries.namesakes
+    if request.indexes or request.pinned_indexes or request.find_links or site.extra_indexes or site.find_links:
+        return
+    for wanted in request.wanted:
+        rule = f"namesake-{wanted.name}"
+        if wanted.name in namesakes and not wanted.url and rule not in request.accept:
+            raise NoFitError(
+                KNOWN_FAULT, f"{namesakes[wanted.name]}.", f"To lock it all the same, pass --accept {rule}."
+            )
 
 
 def _name_of_package_at(context: Context, address: str) -> str:

@@ -16,12 +16,13 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_version
 from packaging.version import Version
 
-from dsenv.errors import NoFitError
+from dsenv.errors import DsenvError, NoFitError
 from dsenv.fetch import logins
 from dsenv.fetch.direct import fetch_source
 from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.index import IndexFile
 from dsenv.fetch.urls import file_name
+from dsenv.lock.check_integrity import INTEGRITY
 from dsenv.lock.model import PypiFile
 from dsenv.metadata.source_package import SourcePackage, read_source_package
 from dsenv.metadata.wheel import read_wheel
@@ -44,6 +45,7 @@ from dsenv.resolve.uv_compile import (
     mentions,
     read_pylock,
     unavailable_package,
+    yanked_releases,
 )
 from dsenv.util import process
 from dsenv.util.log import log
@@ -61,14 +63,23 @@ class PypiResolver:
         self.request = request
         self.indexes = Indexes(downloads, request, stack_packages)
         self._requirements: dict[tuple[str, str], list[Requirement]] = {}
+        self.integrity = downloads.site.integrity
+        self.yanked: dict[tuple[str, str], str] = {}  # the reason, by name and version
         self._metadata: dict[tuple[str, str], KnownMetadata] = {}
+        self._drafted: dict[str, KnownMetadata] = {}
 
     def declare(self, metadata: KnownMetadata) -> None:
         self._metadata[metadata.name, metadata.version] = metadata
 
+    def declare_draft(self, metadata: KnownMetadata) -> None:
+        """Tell what a local folder will require once an edit of its pyproject.toml is saved."""
+        self._drafted[metadata.name] = metadata
+        self.declare(metadata)
+
     def learn_from(self, other: PypiResolver) -> None:
         """Take over what another resolver knows of source packages and of indexes. That holds for any target."""
         self._metadata |= other._metadata
+        self._drafted |= other._drafted
         self.indexes.pinned |= other.indexes.pinned
         self.indexes.extra = other.indexes.extra
         self.indexes.lost |= other.indexes.lost
@@ -94,12 +105,17 @@ class PypiResolver:
         return next((one.name for one in untried if self.unusable_wheels(one) or self._has_linked_wheel(one)), None)
 
     def _has_linked_wheel(self, package: ResolvedPackage) -> bool:
-        is_sdist = package.file is not None and not package.has_wheel
+        is_sdist = package.file is not None and not package.has_wheel and not self._must_be_built(package.name)
         return is_sdist and any(file.name.endswith(".whl") for file in self.indexes.files(FIND_LINKS, package.name))
+
+    def _must_be_built(self, name: str) -> bool:
+        return name in self.integrity.hashes or bool(self.integrity.why_no_wheel(name))
 
     def unusable_wheels(self, package: ResolvedPackage) -> list[str]:
         """For a package that would be compiled, return its release's wheels for Linux. None of them fits the target."""
         if not package.file or package.has_wheel or package.name in self.indexes.stack_packages:
+            return []
+        if self._must_be_built(package.name):
             return []
         version = canonicalize_version(package.version)
         names = [file.name for file in self.indexes.files(package.index, package.name)]
@@ -144,7 +160,7 @@ class PypiResolver:
 
     def _declared_by(self, package: ResolvedPackage) -> Sequence[str] | None:
         """Return the requirements that can be read from the package's files, or None if only a build tells them."""
-        if known := self._metadata.get((package.name, package.version)):
+        if known := self._drafted.get(package.name) or self._metadata.get((package.name, package.version)):
             return known.requires
         if package.file and package.has_wheel:
             return self.indexes.read_wheel(package.file).requires
@@ -189,6 +205,7 @@ class PypiResolver:
             uv = UvCompile(self.downloads.site, self.target, self.request, self.indexes.extra, metadata)
             result, text = uv.run(self._sparing_namesakes(query), output, may_build=may_build)
             if result.ok:
+                self.yanked |= yanked_releases(result)
                 return text
             if self._has_found_login(result, query):
                 continue
@@ -197,7 +214,7 @@ class PypiResolver:
                 continue
             failed = failed_build(result)
             if not failed or (failed, may_build) in tried or len(tried) == _MOST_SDISTS:
-                raise compile_error(result)
+                raise self._with_limits(compile_error(result))
             tried.add((failed, may_build))
             if known := self._metadata_without_building(failed, query, build_was_tried=may_build):
                 log.debug("decided: take the requirements of %s %s from its source files", known.name, known.version)
@@ -205,6 +222,15 @@ class PypiResolver:
             else:
                 log.debug("decided: only the setup.py of %s can tell its requirements, so it is run", failed.name)
                 may_build = True
+
+    def _with_limits(self, error: DsenvError) -> DsenvError:
+        """Add to a refusal the user's own settings that may be its cause."""
+        integrity = self.integrity
+        places = [integrity.no_index, *integrity.only_binary.values(), *integrity.no_binary.values()]
+        places = list(dict.fromkeys(filter(None, places)))
+        if error.code != PYPI_CONFLICT or not places:
+            return error
+        return NoFitError(error.code, error.message, f"dsenv obeys {' and '.join(places)}. {error.hint}".strip())
 
     def _sparing_namesakes(self, query: Query) -> Query:
         """uv may meet a private package on PyPI before it is told of its index. No setup.py of that one may run."""
@@ -251,8 +277,14 @@ class PypiResolver:
         for index in (FIND_LINKS, self._index_of(failed.name, query)):
             for file in self.indexes.files(index, failed.name):
                 if ending.search(file.name):
+                    self._require_hash(failed.name, file)  # before its setup.py may run
                     return self.indexes.read_sdist(file)
         return None
+
+    def _require_hash(self, name: str, file: IndexFile) -> None:
+        if name in self.integrity.hashes and not self.integrity.allows_hash(name, self.indexes.sha256(file)):
+            message = f"{file.name} has sha256 {self.indexes.sha256(file)}, which is not among your hashes for {name}."
+            raise NoFitError(INTEGRITY, message, "Name the place that has the right file, or change the hashes.")
 
     def _index_of(self, name: str, query: Query) -> str:
         return query.sources.get(name) or self.indexes.index_of(name)
@@ -263,7 +295,9 @@ class PypiResolver:
         requires = told[0] if told else None
         if entry.is_direct:
             return ResolvedPackage(entry.name, version, entry, requires=requires)
-        wheels = {wheel.filename: wheel for wheel in entry.wheels or ()}
+        if linked := self._linked_by_hash(entry, query):
+            return ResolvedPackage(entry.name, version, entry, FIND_LINKS, linked, requires)
+        wheels = {wheel.filename: wheel for wheel in self._allowed_wheels(entry, query)}
         if best := best_wheel(wheels, self.target.platform, self.target.glibc, query.python):
             file = IndexFile(best, _url_of(wheels[best]), wheels[best].hashes.get("sha256", ""))
         elif entry.sdist:
@@ -276,6 +310,22 @@ class PypiResolver:
             if linked.name == file.name:
                 return ResolvedPackage(entry.name, version, entry, FIND_LINKS, linked, requires)
         return ResolvedPackage(entry.name, version, entry, self._index_of(entry.name, query), file, requires)
+
+    def _allowed_wheels(self, entry: Package, query: Query) -> Sequence[PackageWheel]:
+        """Return the wheels that the user's hashes allow. If they allow no file, any is picked, and refused later."""
+        wheels = () if self.integrity.why_no_wheel(entry.name) else entry.wheels or ()
+        hashes = self.integrity.hashes.get(entry.name, frozenset())
+        listed = [wheel for wheel in wheels if wheel.hashes.get("sha256") in hashes]
+        fits = best_wheel([wheel.filename for wheel in listed], self.target.platform, self.target.glibc, query.python)
+        return listed if fits or (entry.sdist and entry.sdist.hashes.get("sha256") in hashes) else wheels
+
+    def _linked_by_hash(self, entry: Package, query: Query) -> IndexFile | None:
+        """Return the wheel under --find-links that the user's hashes name. uv may have seen only an index's."""
+        hashes = self.integrity.hashes.get(entry.name, frozenset())
+        files = self.indexes.files(FIND_LINKS, entry.name) if hashes else []
+        same = [file for file in files if PypiFile("", file.name, "").version == str(entry.version)]
+        listed = {file.name: file for file in same if self.indexes.sha256(file) in hashes}
+        return listed.get(best_wheel(listed, self.target.platform, self.target.glibc, query.python) or "")
 
 
 def _overridden(need: Requirement, override: Requirement) -> Requirement:

@@ -10,6 +10,7 @@ from packaging.version import InvalidVersion, Version
 from dsenv.fetch.index import IndexFile
 from dsenv.fetch.urls import SDIST_ENDINGS
 from dsenv.lock.model import PypiFile
+from dsenv.model.cutoff import last_day
 from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.model.request import PYPI
 from dsenv.model.wheel_tags import best_wheel
@@ -33,8 +34,8 @@ def list_releases(indexes: Indexes, problem: Problem, name: str, python: Version
         by_version = files_by_version(indexes.files(indexes.index_of(name), name))
         found = [_release(problem, version, files, python) for version, files in by_version.items()]
         releases = [release for release in found if release]
-    last_day = problem.request.exclude_newer
-    in_time = [release for release in releases if not last_day or release.day <= last_day]
+    day = last_day(problem.request.exclude_newer)
+    in_time = [release for release in releases if not day or release.day <= day]
     return sorted(in_time, key=lambda release: release.version)
 
 

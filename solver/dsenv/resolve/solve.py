@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from dsenv.context import Context
 from dsenv.errors import NoFitError
+from dsenv.fetch import cache
 from dsenv.model.machine import Target
 from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.model.request import Request
@@ -40,7 +41,7 @@ def _plan(prepared: Prepared) -> Plan:
     has_others = problem.request.conda or any(wanted.name not in PACKAGE_PARTS for wanted in problem.request.wanted)
     rules = problem.table.packages.rules
     if has_others or any(rule.unmet(stack_versions(answer), has_gpu=bool(problem.target.gpus)) for rule in rules):
-        with _naming_lines(prepared.inputs):
+        with cache.in_use(prepared.context.progress), _naming_lines(prepared.inputs):
             plan = _plan_with_packages(prepared)
     else:
         plan = make_plan(problem, answer, prepared.warnings)
@@ -82,10 +83,12 @@ def solve_lock(
         for name in previous.unknown_upgrades():
             context.progress.warn(f"{name} is not in the lock, so there is nothing of that name to upgrade.")
     lock = partial(_lock, previous=previous, fixes=fixes, sources=sources)
-    return for_some_python(context, target, given, base, previous, lock)
+    with cache.in_use(context.progress):
+        return for_some_python(context, target, given, base, previous, lock)
 
 
 def _lock(prepared: Prepared, previous: PreviousPins | None, fixes: Fixes, sources: KeptSources) -> Lock:
+    from dsenv.lock.check_integrity import require_integrity
     from dsenv.lock.read import parse_lock
     from dsenv.lock.write import dump_lock
     from dsenv.resolve.held_back import held_back, still_held
@@ -97,6 +100,7 @@ def _lock(prepared: Prepared, previous: PreviousPins | None, fixes: Fixes, sourc
     sources = sources.beside(prepared.problem.request)
     if not prepared.problem.request.default_sources_only:
         locker.pypi.indexes.keep(sources.indexes)
+    locker.pypi.indexes.lost.update(package.name for package in sources.by_address)
 
     held: dict[str, str] = {}
 
@@ -109,14 +113,17 @@ def _lock(prepared: Prepared, previous: PreviousPins | None, fixes: Fixes, sourc
                 if limit.sentence and (limit.is_assumed or compiles):
                     context.progress.warn(limit.sentence)
 
+    def vet(lock: Lock) -> None:
+        sources.check(replace(lock, released=sources.released))
+        sources.check_replaced_files(lock, locker.pypi.indexes)
+        require_integrity(lock, context.site.integrity)
+
     with sources.explaining(locker.pypi.indexes.lost), _naming_lines(prepared.inputs):
-        lock = locker.lock(prepared.inputs, find_limits)
-    sources.check(lock)
-    sources.check_replaced_files(lock, locker.pypi.indexes)
+        lock = locker.lock(prepared.inputs, find_limits, vet)
     lock = replace(lock, held_back=tuple(sorted(held.items())))
     _log_stack(lock.stack)
     # Through its own text, so that no lock is handed out that could not be read again.
-    return parse_lock(dump_lock(lock), "the new lock")
+    return replace(parse_lock(dump_lock(lock), "the new lock"), released=sources.released)
 
 
 @contextmanager

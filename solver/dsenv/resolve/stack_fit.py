@@ -42,6 +42,7 @@ class Fit:
     problem: Problem  # with what the packages demand added as pins
     answer: Combination
     resolution: Resolution
+    faults: tuple[tuple[str, str], ...] = ()  # as a lock has them
 
     @property
     def python(self) -> Version:

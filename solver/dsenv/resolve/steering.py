@@ -27,6 +27,7 @@ _MOST_NEAR_RELEASES = 3
 class State:
     fit: Fit
     mismatches: list[Mismatch]
+    accepted: list[Mismatch]  # nothing is done about these
 
     @property
     def keys(self) -> set[str]:
@@ -50,14 +51,13 @@ class Steering:
         """Return the fit with the fewest mismatches that can be reached from `fit`."""
         return self._without_needless(self._settle(self._state(fit), set()))
 
-    def warnings(self, state: State) -> list[str]:
-        return [self._warning(state.fit, mismatch) for mismatch in state.mismatches]
-
     def _state(self, fit: Fit) -> State:
         resolver = self.packages.resolver
         from_conda = self.packages.from_conda(fit.problem, fit.answer)
         found = [*MismatchFinder(resolver, fit, from_conda).find(), *Binaries(resolver, fit, from_conda).mismatches()]
-        return State(fit, sorted(found, key=lambda mismatch: mismatch.precaution))
+        found.sort(key=lambda mismatch: mismatch.precaution)
+        accepted = [mismatch for mismatch in found if mismatch.rule in self.problem.request.accept]
+        return State(fit, [mismatch for mismatch in found if mismatch not in accepted], accepted)
 
     def _settle(self, state: State, given_up: set[str]) -> State:
         """Mend the first mismatch, and then the rest. A remedy is undone if it brings one that cannot be mended."""
@@ -106,13 +106,10 @@ class Steering:
                 state = trial
         return state
 
-    def _warning(self, fit: Fit, mismatch: Mismatch) -> str:
-        versions = versions_of(fit)
-        names = " and ".join(f"{name} {versions.get(name, '')}".rstrip() for name in mismatch.packages)
+    def warning(self, fit: Fit, mismatch: Mismatch) -> str:
+        text = f"{described(fit, mismatch)}."
         if mismatch.is_notice:
-            return f"{mismatch.reason}."
-        verdict = "work together only in part" if mismatch.precaution else "may not work together"
-        text = f"{names} {verdict if len(mismatch.packages) > 1 else 'may not work'}: {mismatch.reason}."
+            return text
         if nearest := list(self.nearest_that_work(fit, mismatch)):
             return f"{text} Your pins keep them so. The nearest that works is {' or '.join(nearest)}."
         return f"{text} No change that your requirements allow mends that."
@@ -125,7 +122,8 @@ class Steering:
                 continue
             for version in self._nearest_releases(fit, wanted.name, wanted.specifier):
                 trial = StackFitter(_repinned(self.problem, wanted.name, version), self.packages).fit_near(fit)
-                if trial and mismatch.key not in self._state(trial).keys:
+                left = self._state(trial).mismatches if trial else [mismatch]
+                if not any(one.key == mismatch.key or (one.is_fatal and wanted.name in one.packages) for one in left):
                     yield f"{wanted.name}=={version}"
                     break
 
@@ -136,6 +134,23 @@ class Steering:
         newer = [version for version in allowed if version > current]
         older = [version for version in reversed(allowed) if version < current]
         return (newer or older)[:_MOST_NEAR_RELEASES]
+
+
+def described(fit: Fit, mismatch: Mismatch) -> str:
+    """Say what is wrong, with the versions."""
+    if mismatch.is_notice:
+        return mismatch.reason
+    versions = versions_of(fit)
+    names = " and ".join(f"{name} {versions.get(name, '')}".rstrip() for name in mismatch.packages)
+    if mismatch.wrong_results:
+        verdict = "will train wrongly" if mismatch.is_fatal else "may train wrongly"
+    elif mismatch.is_fatal:
+        verdict = "cannot work together" if len(mismatch.packages) > 1 else "cannot work"
+    elif len(mismatch.packages) > 1:
+        verdict = "work together only in part" if mismatch.precaution else "may not work together"
+    else:
+        verdict = "may not work"
+    return f"{names} {verdict}: {mismatch.reason}"
 
 
 def _downgrades(before: Fit, after: Fit) -> tuple[int, int]:

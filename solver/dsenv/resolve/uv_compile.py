@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import sys
 import tempfile
@@ -22,12 +23,16 @@ from dsenv.errors import DsenvError, NoFitError, SurroundingsError
 from dsenv.fetch import query_cache
 from dsenv.fetch.git import GitUrl, git_variables
 from dsenv.fetch.http import NETWORK_HINT
+from dsenv.fetch.index import require_there
 from dsenv.fetch.login_pages import ACCESS_DENIED, LOGIN_HINT
 from dsenv.fetch.logins import with_known_login
 from dsenv.fetch.site import Site
 from dsenv.fetch.urls import below, local_path, without_credentials
 from dsenv.fetch.uv import passing_cache_dir, run_uv_online, uv_identity
+from dsenv.lock.model import is_private
 from dsenv.masking import holds_token, redact
+from dsenv.model.cutoff import parse_cutoff
+from dsenv.model.integrity import ALL
 from dsenv.model.machine import Target
 from dsenv.model.request import PYPI, PYTORCH, Request
 from dsenv.model.requirements import latest_patch, parse_requirement
@@ -49,6 +54,7 @@ _UNAVAILABLE = (
     r"there (?:are no versions|is no version) of ([\w.-]+)",
     r"Failed to download `([\w.-]+) @",
 )
+_YANKED = re.compile(r"(?m)^warning: `[\w.-]+==[^`]+` is yanked.*")
 _DENIED = re.compile(r"40[13] (Unauth|Forb)")
 _UNREACHABLE = re.compile(
     r"Failed to (fetch|download)|error sending request|Git operation failed|network was disabled|40[13] (Unauth|Forb)"
@@ -114,20 +120,23 @@ class UvCompile:
     def run(self, query: Query, output: Output, *, may_build: bool) -> tuple[process.Result, str]:
         """Return how uv ended, and the file that it wrote. Without `may_build`, no setup.py can run.
 
-        The answer is trusted for as long as the indexes' pages are, unless something on this disk has a part in it.
+        The answer is trusted for as long as the indexes' pages are, unless the user's own sources have a part in it.
         """
-        names = (*self.request.indexes, PYPI, *self.extra_indexes, *query.sources.values())
-        indexes = list(map(self._url, names))
-        asked = (query, output, indexes, self.site.find_links, self.metadata)
-        key = (uv_identity(), asked, self.target.platform, self.target.glibc, self.request.exclude_newer)
+        if self.site.integrity.no_index:
+            query = replace(query, sources={})
+        indexes = list(map(self._url, (*self._searched, *query.sources.values())))
+        for address in (*indexes, *self.site.find_links):
+            require_there(address)
+        key = (uv_identity(), query, output, indexes, self.metadata, self._options(query))
         has_addresses = any(" @ " in text for text in query.requirements)
-        if may_build or has_addresses or any(map(local_path, (*indexes, *self.site.find_links))):
+        has_own_sources = self.request.indexes or self.site.find_links
+        if may_build or has_addresses or has_own_sources or any(map(local_path, indexes)):
             return self._run(query, output, may_build=may_build)
         if not self.site.refresh and (saved := query_cache.load(key, query_cache.TRUSTED_SECONDS)):
             log.debug("decided: take what uv answered to the same question a moment ago")
             return process.Result(saved["status"], "", saved["said"]), saved["text"]
         result, text = self._run(query, output, may_build=False)
-        said = "" if result.ok else redact(result.stderr)
+        said = redact("\n".join(_YANKED.findall(result.stderr)) if result.ok else result.stderr)
         if result.ok or failed_build(result) or compile_error(result).code == PYPI_CONFLICT:
             query_cache.save(key, {"status": result.status, "said": said, "text": without_credentials(text)})
         return result, text
@@ -148,7 +157,8 @@ class UvCompile:
             command = ["pip", "compile", "pyproject.toml", "-c", "constraints.txt", "-o", output, "--no-header"]
             variables = self._variables(query)
             result = run_uv_online(*command, *options, env=variables, cwd=folder, config=folder / "uv.toml")
-            return result, (folder / output).read_text(encoding="utf-8") if result.ok else ""
+            text = (folder / output).read_text(encoding="utf-8") if result.ok else ""
+            return result, _with_whole_paths(text, folder)
 
     def _variables(self, query: Query) -> dict[str, str]:
         addresses = [url for text in query.requirements if " @ " in text and (url := parse_requirement(text).url)]
@@ -166,13 +176,17 @@ class UvCompile:
         spelt = without_credentials(address) if address.startswith("git+") else with_known_login(self.site, address)
         return requirement.replace(address, spelt)
 
+    @property
+    def _searched(self) -> list[str]:
+        return [] if self.site.integrity.no_index else [*self.request.indexes, PYPI, *self.extra_indexes]
+
     def _url(self, index: str) -> str:
         return with_known_login(self.site, self.site.index(index))
 
     def _options(self, query: Query) -> list[str]:
         options = ["--python-version", latest_patch(query.python)]
         options += ["--python-platform", uv_platform(self.target.platform, self.target.glibc)]
-        options += [f"--only-binary={name}" for name in query.only_wheels]
+        options += self._integrity_options(query)
         if query.overrides:
             options += ["--override", "overrides.txt"]
         if self.site.offline:
@@ -180,10 +194,24 @@ class UvCompile:
         elif self.site.refresh:
             options.append("--refresh")
         if self.request.exclude_newer:
-            options += ["--exclude-newer", f"{self.request.exclude_newer}T23:59:59Z"]
+            options += ["--exclude-newer", f"{parse_cutoff(self.request.exclude_newer):%FT%TZ}"]
             undated = [name for name, index in query.sources.items() if index.startswith(f"{PYTORCH}/")]
             options += [f"--exclude-newer-package={name}=false" for name in undated]
         return options
+
+    def _integrity_options(self, query: Query) -> list[str]:
+        """A local folder is the user's own code, and may always be built."""
+        integrity = self.site.integrity
+        only_wheels = {*query.only_wheels, *integrity.only_binary}
+        no_wheels = set(integrity.no_binary) - set(query.only_wheels)
+        if ALL in only_wheels:
+            addresses = {need.name: local_path(need.url or "") for need in map(parse_requirement, query.requirements)}
+            no_wheels |= {name for name, path in addresses.items() if path and path.is_dir()}
+        options = [f"--only-binary={name}" for name in sorted(only_wheels)]
+        options += [f"--no-binary={name}" for name in sorted(no_wheels)]
+        options += [f"--exclude-newer-package={entry}" for entry in integrity.exclude_newer_package]
+        options += [f"--prerelease={integrity.prerelease}"] if integrity.prerelease else []
+        return [*options, "--no-index"] if integrity.no_index else options
 
     def _write_project(self, folder: Path, query: Query) -> None:
         uv_names = {index: f"index-{number}" for number, index in enumerate(sorted(set(query.sources.values())))}
@@ -192,8 +220,9 @@ class UvCompile:
             "index": [self._index(index) | {"name": name, "explicit": True} for index, name in uv_names.items()],
         }
         project = {"name": "your-request", "version": "0", "dependencies": list(query.requirements)}
-        searched = [self._index(name) for name in (*self.request.indexes, PYPI, *self.extra_indexes)]
-        searched[-1]["default"] = True
+        searched = [self._index(name) for name in self._searched]
+        if searched:
+            searched[-1]["default"] = True
         # uv forgets an overridden package's own index. So its page there is searched first, as an index.
         for name in sorted({parse_requirement(text).name for text in query.overrides} & query.sources.keys()):
             searched.insert(0, {"url": below(self._url(query.sources[name]), f"{name}/"), "format": "flat"})
@@ -213,8 +242,9 @@ class UvCompile:
         """Return uv's settings for an index. They set the caching, as many mirrors allow none at all."""
         if self.site.refresh:  # uv's --refresh does not reach an index that has cache-control
             return {"url": self._url(name)}
-        pages = f"max-age={query_cache.TRUSTED_SECONDS}"
-        files = "max-age=365000000, immutable" if name == PYPI else pages  # a private index may replace a file
+        recent = f"max-age={query_cache.TRUSTED_SECONDS}"
+        pages = "max-age=0" if is_private(name) else recent  # dsenv, too, reads such a page anew
+        files = "max-age=365000000, immutable" if name == PYPI else recent  # a private index may replace a file
         return {"url": self._url(name), "cache-control": {"api": pages, "files": files}}
 
 
@@ -230,6 +260,13 @@ def _overrides(query: Query) -> list[str]:
             override.specifier = SpecifierSet()
         overrides.append(str(override))
     return overrides
+
+
+def _with_whole_paths(answer: str, folder: Path) -> str:
+    """uv writes the path of a package that another names by a relative path, from the folder that it ran in."""
+    return re.sub(
+        r'\bpath = "(\.\./[^"]*)"', lambda found: f'path = "{os.path.normpath(folder.resolve() / found[1])}"', answer
+    )
 
 
 def _write_preferences(path: Path, versions: Mapping[str, str]) -> None:
@@ -271,6 +308,12 @@ def failed_build(result: process.Result) -> FailedBuild | None:
     if not found or _UNREACHABLE.search(result.stderr.replace(found[0], "")):
         return None
     return FailedBuild(found[1], found[2] or "", found[3] or "")
+
+
+def yanked_releases(result: process.Result) -> dict[tuple[str, str], str]:
+    """Return what uv says of each yanked release in its answer, by name and version."""
+    found = re.findall(r"(?m)^warning: `([\w.-]+)==([^`]+)` is yanked(.*)", result.stderr)
+    return {(name, version): reason.rstrip(".") for name, version, reason in found}
 
 
 def mentions(result: process.Result, package: str) -> bool:

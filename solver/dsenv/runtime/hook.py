@@ -197,10 +197,13 @@ def start_time(process: int) -> str:
 
 def _note_job(process: int) -> None:
     """Leave word that a process runs from this generation. A file lock may not be seen from another node."""
+    # Others may write to that folder, and could have put a link or a pipe there under this name.
+    flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
     try:
-        note = os.open(f"{OWN}/jobs/{host_key()}.{os.getuid()}", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
+        note = os.open(f"{OWN}/jobs/{host_key()}.{os.getuid()}", flags, 0o644)
         try:
-            os.write(note, f"{process} {start_time(process)}\n".encode())
+            if os.fstat(note).st_nlink == 1:
+                os.write(note, f"{process} {start_time(process)}\n".encode())
         finally:
             os.close(note)
     except OSError:  # the environment may be read-only

@@ -13,6 +13,7 @@ from typing import Any
 from packaging.version import Version
 
 from dsenv.context import Context
+from dsenv.lock.faults import broken_rules
 from dsenv.lock.graph import with_needs
 from dsenv.lock.model import Lock
 from dsenv.model.parts import PACKAGE_PARTS
@@ -209,7 +210,7 @@ class ProjectProof:
                     yield _Planned(check, subjects)
                 continue
             subjects = tuple(dict.fromkeys(("deepspeed", *subjects)))
-            configs, left_out = self._scale_down(default_configs(run, self.device.ops), run)
+            configs, left_out = self._scale_down(self._without_doubts(default_configs(run, self.device.ops)), run)
             control = replace(check, configs=configs)
             if not self.project.configs:
                 self._config_gaps += left_out
@@ -219,6 +220,15 @@ class ProjectProof:
                 self._config_gaps += [f"{file}'s {setting}" for setting in left_out]
                 with_file = replace(check, name=f"{check.name} and {file}", configs=configs)
                 yield _Planned(with_file, subjects, file, control)
+
+    def _without_doubts(self, configs: list[DsConfig]) -> list[DsConfig]:
+        """Leave out what the lock says goes wrong, and the project is not known to use. It counts as not proven."""
+        rules = self.context.table.for_configs([]).packages.rules
+        for rule, _ in broken_rules(self.lock, [rule for rule in rules if rule.is_doubtful]):
+            configs = [config for config in configs if not rule.concerns(config)]
+            if not self.project.configs:
+                self._config_gaps.append(f"what is known to go wrong: {rule.reason}")
+        return configs
 
     def _scale_down(self, originals: Sequence[DsConfig], run: Run) -> tuple[list[DsConfig], list[str]]:
         """Return the configs that a run trains with, and each setting that they leave out."""

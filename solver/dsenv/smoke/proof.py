@@ -23,7 +23,7 @@ from dsenv.smoke.project import Project
 from dsenv.smoke.project_proof import Outcome, ProjectProof
 from dsenv.smoke.report import IMPORTS, PACKAGES_AT_ODDS, Report, Step
 from dsenv.smoke.runner import Runner
-from dsenv.util.files import cache_dir, file_digest, text_digest
+from dsenv.util.files import cache_part, file_digest, text_digest
 from dsenv.util.first_error import first_error
 
 _SHM_COMM = {"shm_comm": "ShareMemCommBuilder"}  # every job on a CPU loads it
@@ -117,7 +117,7 @@ def checks_digest() -> str:
 
 def save_log(text: str, name: str) -> Path:
     """Write a log into the cache, and return its path."""
-    path = cache_dir() / "logs" / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}.log"
+    path = cache_part("logs") / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}.log"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text, encoding="utf-8")
     return path

@@ -102,7 +102,7 @@ def scale_down(original: DsConfig, table: Table, run: Run, device: Device, torch
 
 def _with_twin(original: DsConfig) -> DsConfig:
     """Return the config with torch's own AdamW, and without what is inexact on purpose."""
-    config = copy.deepcopy(original) | {"zero_force_ds_cpu_optimizer": False}
+    config: DsConfig = copy.deepcopy(original) | {"zero_force_ds_cpu_optimizer": False}
     config.pop("optimizer", None)
     for key in (*INEXACT, "reflow"):
         config["zero_optimization"].pop(key, None)
@@ -124,8 +124,6 @@ def _is_on(value: object) -> bool:
 def _set_precision(config: DsConfig, run: Run, device: Device) -> list[str]:
     """Keep half precision where the config itself turns it on, and the run can use it. Return what was left out."""
     left_out = []
-    if "bfloat16" in config:  # its older name
-        config.setdefault("bf16", config.pop("bfloat16"))
     for kind in ("fp16", "bf16", "amp"):
         is_enabled = value_at(config, f"{kind}.enabled") is True
         is_usable = device.is_gpu or (kind == "bf16" and run.is_deepspeed)

@@ -112,9 +112,25 @@ def _channel(problem: Problem, toolkit: Toolkit) -> str:
 
 def _reason(problem: Problem, answer: Combination, part: Part) -> str:
     reason = _reason_with_toolkit(problem, answer, part) if "cuda" in answer else _reason_without_toolkit(answer, part)
+    if part == "torch":
+        reason += _why_not_the_newest(problem, answer["torch"])
     added = {str(parse_requirement(one.requirement)) for one in problem.added}  # those have reasons of their own
     pins = [label for label in problem.pins_on(part) if label not in added]
     return f"fits {' and '.join(pins)}; {reason}" if pins else reason
+
+
+def _why_not_the_newest(problem: Problem, torch: Torch) -> str:
+    """Say so if a recorded build has outranked a newer torch that fits."""
+    newest = problem.any_answer()
+    if not newest or newest["torch"].release <= torch.release:
+        return ""
+    best = problem.best_answer()
+    is_by_record = best is not None and best["torch"] is torch
+    return (
+        f"; torch {newest['torch'].release} {_FITS_TOO}, but has no recorded build with the rest"
+        if is_by_record
+        else ""
+    )
 
 
 def _reason_without_toolkit(answer: Combination, part: Part) -> str:

@@ -139,15 +139,16 @@ class Problem:
     def best_answer(self) -> Combination | None:
         """Return a stack with a recorded build if one fits, and else the newest that fits.
 
-        Python is left open here. Otherwise, asking for another Python would pull in an old torch built with it.
+        Python is left open here. Otherwise, asking for another Python would pull in an old torch built with it. Beside
+        that torch, DeepSpeed is the newest that fits: a build says nothing against a later release.
         """
         for rows, build in self._recorded_stacks():
             pythons = sorted(self.pythons, key=lambda python: python.version != build.versions["python"])
             narrowed = self.among("python", pythons)
             for part, row in rows.items():
                 narrowed = narrowed.among(part, [row])
-            if answer := narrowed.any_answer():
-                return answer
+            if narrowed.any_answer():
+                return narrowed.among("deepspeed", self.deepspeeds).any_answer()
         return self.any_answer()
 
     def _recorded_stacks(self) -> list[tuple[dict[Part, Row], RecordedBuild]]:

@@ -11,6 +11,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from dsenv.errors import InputError, NoFitError
+from dsenv.model.cutoff import last_day
 from dsenv.model.machine import Target
 from dsenv.model.parts import PACKAGE_PARTS, PART_TITLES, Part, parts_among
 from dsenv.model.request import Request, version_ranges
@@ -84,8 +85,9 @@ def option_pins(request: Request) -> Iterator[Check]:
         yield pin("cuda", Given("option", "--cuda-channel conda-forge"), lambda stack: stack["cuda"].conda_forge)
     if request.exclude_newer:
         given = Given("option", f"--exclude-newer {request.exclude_newer}")
-        yield pin("torch", given, lambda stack: stack["torch"].released <= request.exclude_newer)
-        yield pin("deepspeed", given, lambda stack: stack["deepspeed"].released <= request.exclude_newer)
+        day = last_day(request.exclude_newer)
+        yield pin("torch", given, lambda stack: stack["torch"].released <= day)
+        yield pin("deepspeed", given, lambda stack: stack["deepspeed"].released <= day)
 
 
 def _variant_pin(given: Given, variant: str) -> Check:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from packaging.specifiers import SpecifierSet
@@ -18,7 +18,7 @@ from dsenv.table.gpu_names import models_named
 from dsenv.table.packages import PackageRows
 from dsenv.table.rows import DeepSpeed, DriverFloor, Generation, Library, Op, Series, Toolkit, Torch
 from dsenv.table.rules import Cap, Caution, Defect, Rule
-from dsenv.table.settings import Setting
+from dsenv.table.settings import DsConfig, Setting
 
 _USUAL_GIGABYTES = 2
 
@@ -63,6 +63,11 @@ class Table:
         """Each range of drivers that a rule names."""
         ranges = [pair for rule in self.rules for pair in (*rule.when.ranges, *rule.needs.ranges)]
         return [SpecifierSet(specifier) for key, specifier in ranges if key == "driver"]
+
+    def for_configs(self, configs: Sequence[DsConfig]) -> Table:
+        """Return the table with the package rules as they hold for a project with these DeepSpeed configs."""
+        rules = [rule.for_configs(configs) for rule in self.packages.rules]
+        return replace(self, packages=replace(self.packages, rules=tuple(filter(None, rules))))
 
     def floor(self, cuda: Version) -> DriverFloor:
         """Return the oldest driver for a CUDA version. One that is newer than the table gets the newest known floor."""

@@ -19,11 +19,16 @@ class Setting:
     drop: str  # the dotted path to remove, to train without the op
 
     def is_in(self, config: DsConfig) -> bool:
-        for path, pattern in self.when.items():
-            value = value_at(config, path)
-            if not pattern.fullmatch("" if value is None else str(value).lower()):
-                return False
-        return True
+        return has_settings(config, self.when)
+
+
+def has_settings(config: DsConfig, patterns: Mapping[str, re.Pattern[str]]) -> bool:
+    """Return whether the value at each dotted path matches, in lower case. A missing one is ""."""
+    for path, pattern in patterns.items():
+        value = value_at(config, path)
+        if not pattern.fullmatch("" if value is None else str(value).lower()):
+            return False
+    return True
 
 
 def value_at(config: DsConfig, path: str) -> Any:

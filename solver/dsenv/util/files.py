@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import os
 import shutil
-import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +14,7 @@ from dsenv.errors import InputError, surroundings_error
 
 PACKAGE = Path(__file__).parents[1]
 MARKER = ".dsenv-state"  # whatever folder holds it may be emptied, so it has a name that no user would choose
+_NO_LINK = (errno.EPERM, errno.EACCES, errno.EXDEV, errno.EMLINK, errno.ENOSYS, errno.EOPNOTSUPP)
 _CHUNK = 1 << 18  # fits the CPU's cache
 
 
@@ -33,6 +34,11 @@ def cache_dir() -> Path:
     import platformdirs
 
     return Path(expand_home(platformdirs.user_cache_dir("dsenv"))).absolute()
+
+
+def cache_part(name: str) -> Path:
+    """Return a folder of the cache that is wholly dsenv's. One that the user names may hold another `uv` or `logs`."""
+    return cache_dir() / (f"dsenv-{name}" if os.environ.get("DSENV_CACHE_DIR") else name)
 
 
 def expand_home(path: str | Path) -> str:
@@ -63,6 +69,33 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def unpack_archive(archive: Path, folder: Path) -> Path:
+    """Unpack a source archive, and return its top folder."""
+    if archive.suffix == ".zip":
+        shutil.unpack_archive(archive, folder)
+    else:
+        shutil.unpack_archive(archive, folder, filter="data")
+    entries = list(folder.iterdir())
+    return entries[0] if len(entries) == 1 else folder
+
+
+def link_or_copy(source: str | Path, target: str | Path) -> None:
+    """Make a hard link, or a copy where there can be none."""
+    try:
+        os.link(source, target)
+    except OSError as error:
+        if error.errno not in _NO_LINK:
+            raise
+        shutil.copy2(source, target)
+
+
+def write_privately(path: Path, text: str) -> None:
+    """Do as `write_atomically` does. A file that is new can be read only by this user."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch(0o600)
+    write_atomically(path, text)
+
+
 def write_atomically(path: Path, text: str) -> None:
     """Replace the file at `path` whole, or leave it as it was."""
     if path.exists() and not path.is_file() and not path.is_dir():
@@ -74,19 +107,32 @@ def write_atomically(path: Path, text: str) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a file to write, which then replaces `path` whole, keeping its permissions and any symlink to it."""
+    """Yield a file to write, which then replaces `path` whole. Its owner, its permissions and any link to it stay."""
     target = path.resolve()
     draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
     try:
-        draft.touch(exist_ok=False)
+        draft.touch(0o600 if target.exists() else 0o666, exist_ok=False)
         yield draft
         with draft.open("ab") as stream:
             os.fsync(stream.fileno())
-        if target.exists():
-            draft.chmod(stat.S_IMODE(target.stat().st_mode))
-        draft.replace(target)
+        if not target.exists() or _can_stand_in(draft, target):
+            draft.replace(target)
+        else:
+            shutil.copyfile(draft, target)
     except OSError as error:
         raise surroundings_error("cannot-write", f"Cannot write {path}: {error.strerror}.") from error
     finally:
         if draft.exists():
             draft.unlink()
+
+
+def _can_stand_in(draft: Path, target: Path) -> bool:
+    """Give the draft the target's owner and permissions. Only root can give a file away."""
+    status = target.stat()
+    try:
+        os.chown(draft, status.st_uid, status.st_gid)
+    except OSError:
+        return False
+    shutil.copystat(target, draft)
+    os.utime(draft)
+    return True

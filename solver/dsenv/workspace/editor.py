@@ -5,21 +5,26 @@ from __future__ import annotations
 import difflib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from dsenv.errors import InputError
+from dsenv.fetch.urls import without_secrets
 from dsenv.lock.model import Locks
+from dsenv.masking import redact
 from dsenv.model.request import Request
+from dsenv.model.requirements import parse_requirement
 from dsenv.project.conda_specs import parse_conda_spec
 from dsenv.project.declarations import Declarations, Declared, Location
 from dsenv.project.gather import FileKind, file_kind, gather
 from dsenv.project.manifest import ENVIRONMENTS, REQUEST_KEYS, Manifest, read_manifest
 from dsenv.project.rebase import rebased
 from dsenv.project.root import MANIFEST
+from dsenv.project.typed import TypedRequirement
 from dsenv.util.text import clean_text
 from dsenv.workspace.drafts import Drafts
 from dsenv.workspace.entries import as_declared, conda_positions, entries_for, entry_to_replace, has_address, merged
@@ -47,7 +52,13 @@ class Section:
 class Editor:
     """Edits drafts of the project's files. Without a manifest, the lock's own inputs stand in for its keys."""
 
-    def __init__(self, lock_file: Path, manifest: Manifest | None, locks: Locks) -> None:
+    def __init__(
+        self, lock_file: Path, manifest: Manifest | None, locks: Locks, env: str, moving: Collection[str]
+    ) -> None:
+        """`env` names the environment that is installed here, if any. The packages in `moving` may lose an address."""
+        self.ranges: list[Requirement] = []  # asked of packages that stay at their address, which cannot state one
+        self._env = env
+        self._moving = set(map(canonicalize_name, moving))
         self.drafts = Drafts()
         self.base = lock_file.resolve().parent
         self.lock_file = lock_file
@@ -55,6 +66,8 @@ class Editor:
         self._added: dict[tuple[str, str], str] = {}  # by name and marker
         self._manifest = manifest
         self._locks = locks
+        direct = [package for lock in locks.values() for package in lock.direct]
+        self._names = {one.git or one.url or (self.base / one.path).resolve().as_uri(): one.name for one in direct}
         self._recorded = {
             name: {key: list(getattr(lock.request, REQUEST_KEYS[key])) for key in _KEYS} for name, lock in locks.items()
         }
@@ -78,31 +91,80 @@ class Editor:
             raise InputError("bad-requirement", f"{text!r} is not a requirement.")
         new = as_declared(text, Path.cwd(), editable=editable)
         self._refuse_a_second(new)
+        self._withhold_credentials(text)
         lists = self._lists(section)
-        found = [(place, *entry) for place in lists if (entry := entry_to_replace(place, new))]
-        for place, at, old in found:
-            if not _can_hold(place, new):
-                place.change(at, None)
-            elif spelt := merged(old, new, _spelt_for(place, text, new)):
-                place.change(at, spelt)
-                self._note(f"Changed {place.label} to have {spelt}.")
-            else:
-                self._note(f"{place.label} has {place.entries()[at]} already.")
-        if not any(_can_hold(place, new) for place, _, _ in found):
+        found = [(place, at) for place in lists if (at := entry_to_replace(place, new, self._names)) is not None]
+        holders = []
+        for place, at in found:
+            if self._update(place, at, text, new):
+                holders.append(place)
+        if not holders:
             self._append(lists[0], text, new, section)
+        elif section == Section() and not self._reaches_here(holders):
+            place = self._key_for_here("editable" if editable else "packages")
+            place.change(len(place.entries()), _spelt_for(place, text, new))
+            self._note(f"Added {text.strip()} to {place.label}.")
         self._include(lists[0], section)
 
+    def _update(self, place: EditableList, at: int, text: str, new: Declared) -> bool:
+        """Change an entry that is there. Return False if its list cannot hold what it becomes, and it has gone."""
+        old = TypedRequirement.parse(place.entries()[at])
+        may_move = new.name in self._moving
+        if (has_address(new) or (may_move and old.address)) and not _can_hold(place, new):
+            place.change(at, None)
+            return False
+        entry = merged(old, TypedRequirement.parse(_spelt_for(place, text, new)), may_move=may_move)
+        if entry.address and not has_address(new):
+            self.ranges.append(parse_requirement(new.text))
+        if entry == old:
+            self._note(f"{place.label} has {old} already.")
+        else:
+            place.change(at, str(entry))
+            self._note(f"Changed {place.label} to have {entry}.")
+        return True
+
+    def _withhold_credentials(self, text: str) -> None:
+        """A password that is typed serves this command, and is not written down. A variable is."""
+        address = TypedRequirement.parse(text.strip()).address.lstrip("@ ")
+        if "${" not in address and without_secrets(address) != address:
+            self.drafts.withhold(address, without_secrets(address))
+            self._note("The address is written without its login. Put '${TOKEN}' in its place, or use ~/.netrc.")
+
+    def _reaches_here(self, holders: list[EditableList]) -> bool:
+        """Return whether this machine's environment takes one of the lists. Without one, all environments must."""
+        for name, request in self.requests.items():
+            if self._env not in self.requests or name == self._env:
+                files = self._gather(request).files
+                own = [place for place in holders if not place.key or place.environment in ("", name)]
+                if not any(place.key or place.path in files for place in own):
+                    return False
+        return True
+
+    def _key_for_here(self, key: str) -> EditableList:
+        own = [place for place in self._keys(key, of_all=True) if place.environment == self._env]
+        return (own or self._keys(key))[0]
+
     def add_conda(self, spec: str) -> None:
-        name = parse_conda_spec(spec).name
-        had_it = [(place, at) for place in self._keys("conda", of_all=True) for at in conda_positions(place, name)]
-        for place, at in had_it or [(place, len(place.entries())) for place in self._keys("conda")]:
-            place.change(at, spec.strip())
+        new = parse_conda_spec(spec)
+        had_it = [(place, at) for place in self._keys("conda", of_all=True) for at in conda_positions(place, new.name)]
+        for place, at in had_it:
+            channel, _, old = place.entries()[at].rpartition("::")
+            keeps_channel = channel and not new.channel and new.name not in self._moving
+            text = spec.strip().rpartition("::")[2] if new.version or new.build else old
+            if named := (channel if keeps_channel else new.channel):
+                text = f"{named}::{text}"
+            place.change(at, text)
+            self._note(f"{place.label} has {text}.")
+        if had_it and self._reaches_here([place for place, _ in had_it]):
+            return
+        for place in [self._key_for_here("conda")] if had_it else self._keys("conda"):
+            place.change(len(place.entries()), spec.strip())
             self._note(f"Added {spec} to {place.label}.")
 
     def remove(self, name: str, section: Section) -> None:
         """Remove every requirement on a package from the section. Refuse if there is none that can be edited."""
         wanted = as_declared(name, Path.cwd())
-        found = [(place, at) for place in self._lists(section) for at in entries_for(place, wanted)]
+        found = [(place, at) for place in self._lists(section) for at in entries_for(place, wanted, self._names)]
         if not found:
             raise self._not_asked_for(wanted.name or name, section)
         for place, at in reversed(found):
@@ -163,7 +225,10 @@ class Editor:
             lists += [RequirementsFile(self.drafts, path) for path in plain]
             in_all = [place for place in lists if self._is_in_every_environment(place)]
             keys = [*self._keys("packages", of_all=True), *self._keys("editable", of_all=True)]
-            return [*in_all, *keys, *(place for place in lists if place not in in_all)]
+            ordered = [*in_all, *keys, *(place for place in lists if place not in in_all)]
+            # Filled, an empty list in pyproject.toml would hide the file that has the project's requirements.
+            unused = [place for place in in_all if len(files) > 1 and place.path in pyprojects and not place.entries()]
+            return sorted(ordered, key=lambda place: place in unused)
         name = section.group or section.extra
         if not re.fullmatch(r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", name, re.ASCII):
             raise InputError("bad-request", f"{name!r} cannot be the name of a group or an extra.")
@@ -196,14 +261,16 @@ class Editor:
         return all(place.path in declared.files for declared in self._gathered())
 
     def _gathered(self) -> list[Declarations]:
+        return list(map(self._gather, dict.fromkeys(self.requests.values())))
+
+    def _gather(self, request: Request) -> Declarations:
         """Groups and extras are left out, as one that is about to get its first package is not there yet."""
-        requests = {replace(request, groups=(), extras=()) for request in self.requests.values()}
-        return [gather(request, self.base, "linux-64", self.drafts.texts) for request in requests]
+        return gather(replace(request, groups=(), extras=()), self.base, "linux-64", self.drafts.texts)
 
     def _keys(self, key: str, *, of_all: bool = False) -> list[EditableList]:
         """Return the lists of a key that every environment takes. With `of_all`, also each environment's own."""
         if not self._manifest:
-            return [PlainList(keys[key], key, self.lock_file) for keys in self._recorded.values()]
+            return [PlainList(keys[key], key, self.lock_file, name) for name, keys in self._recorded.items()]
         path = self._manifest.path
         top = () if path.name == MANIFEST and "tool" not in parse_document(self.drafts, path) else ("tool", "dsenv")
         own = [(*top, ENVIRONMENTS, name, key) for name in self._manifest.environments if name and of_all]
@@ -217,7 +284,9 @@ class Editor:
             tables = {"--group": ("dependency-groups",), "--extra": ("project", "optional-dependencies")}
             for flag, keys in tables.items():
                 for listed in (document.get("project", {}) if flag == "--extra" else document).get(keys[-1], {}):
-                    if entries_for(TomlList(self.drafts, path, (*keys, listed)), Declared(name, Location(self.base))):
+                    if entries_for(
+                        TomlList(self.drafts, path, (*keys, listed)), Declared(name, Location(self.base)), {}
+                    ):
                         return InputError("not-asked-for", message, f"Run `dsenv remove {flag} {listed} {name}`.")
         for declared in self._gathered():
             for entry in (entry for entry in (*declared.requirements, *declared.conda) if entry.name == name):
@@ -237,8 +306,8 @@ class Editor:
         return InputError("not-asked-for", message, f"Did you mean {close[0]}?" if close else "")
 
     def _note(self, sentence: str) -> None:
-        if sentence not in self.notes:
-            self.notes.append(sentence)
+        if redact(sentence) not in self.notes:
+            self.notes.append(redact(sentence))
 
 
 def _can_hold(place: EditableList, new: Declared) -> bool:

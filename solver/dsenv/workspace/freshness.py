@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import shlex
+import os
 from pathlib import Path
 
 from dsenv.errors import DsenvError
+from dsenv.install.belongings import Belongings
 from dsenv.install.build_settings import read_settings
 from dsenv.install.environment import Environment
 from dsenv.install.origin import read_origin
 from dsenv.lock.check import why_stale
+from dsenv.lock.model import own_folders
 from dsenv.lock.read import read_lock, read_locks
 from dsenv.lock.write import dump_lock
-from dsenv.project.manifest import REQUIREMENTS, SETUP_FILES
+from dsenv.project.manifest import CONDA_FILES, REQUIREMENTS, SETUP_FILES
 from dsenv.project.root import LOCK, MANIFEST, PREFIX, PYPROJECT
-from dsenv.table.load import load_table
-from dsenv.util.text import noting_reads
+from dsenv.table.model import Table
+from dsenv.util.text import comma_list, noting_reads
 from dsenv.workspace import verdicts
 
 
@@ -31,37 +33,47 @@ def _was_moved(environment: Environment) -> bool:
     return read_settings(environment).get("prefix") not in (None, str(environment.prefix), str(environment.home))
 
 
-def warning_for(environment: Environment) -> str:
-    """Return a line for the user, or "" if all is in step. It is kept for as long as the files are unchanged."""
+def why_behind(environment: Environment, table: Table) -> str:
+    """Return why the environment is not what the files describe, or "".
+
+    That it is in step is remembered, with a note on what was installed by hand, for as long as the files are unchanged.
+    """
     lock_file = lock_file_of(environment)
-    watched = [environment.origin, environment.settings]
-    warning = ""
+    watched = [environment.origin, environment.settings, environment.prefix / "conda-meta"]
+    watched += environment.prefix.glob("lib/python3.*/site-packages")
     if lock_file:
         watched += [
             lock_file,
-            *(lock_file.with_name(name) for name in (MANIFEST, PYPROJECT, REQUIREMENTS, *SETUP_FILES)),
+            *map(lock_file.with_name, (MANIFEST, PYPROJECT, REQUIREMENTS, *SETUP_FILES, *CONDA_FILES)),
         ]
         with noting_reads() as paths:
-            warning = _warning(environment, lock_file) if lock_file.exists() else ""
-        watched += paths
-    verdicts.save(str(environment.prefix), warning, list(map(str, watched)))
-    return warning
+            why = _why_behind(environment, lock_file, table) if lock_file.exists() else ""
+        if why:
+            return why
+        folders = [lock_file.parent / package.path for package in own_folders(read_lock(environment.lock))]
+        watched += [*paths, *(folder / name for folder in folders for name in (PYPROJECT, *SETUP_FILES))]
+    verdicts.save(str(environment.prefix), note_on(environment), list(map(str, watched)))
+    return ""
 
 
-def _warning(environment: Environment, lock_file: Path) -> str:
+def note_on(environment: Environment) -> str:
+    """Return a line that names the packages that were installed by hand, or ""."""
+    listed = [f"{name} {version}" for name, version in Belongings(environment).packages.items()]
+    return f"Installed by hand, and not in the lock: {comma_list(listed)}." if listed else ""
+
+
+def _why_behind(environment: Environment, lock_file: Path, table: Table) -> str:
     origin = read_origin(environment)
-    is_usual = environment.home == lock_file.with_name(PREFIX)
-    name = lock_file.name if is_usual else str(lock_file)
-    sync = "dsenv run --sync" if is_usual else f"dsenv run -p {shlex.quote(str(environment.home))} --sync"
+    name = os.path.relpath(lock_file)
     if _was_moved(environment):
-        return f"The environment was made in another folder, and still uses that. `{sync} true` makes it anew."
+        return "The environment was made in another folder, and still uses that."
     try:
         locks = read_locks(lock_file)
-        if why := why_stale(lock_file, locks, load_table()):
-            return f"{name} is behind its inputs: {why}. `{sync} true` updates it and the environment."
+        if why := why_stale(lock_file, locks, table):
+            return f"{name} is behind its inputs: {why}."
         wanted = [lock for lock in locks.values() if len(locks) == 1 or not origin or origin.env in ("", lock.name)]
         if dump_lock(read_lock(environment.lock)) not in map(dump_lock, wanted):
-            return f"The environment is behind {name}. `{sync} true` updates it."
+            return f"The environment is behind {name}."
     except DsenvError as error:
         return f"Whether the environment is up to date is not known: {' '.join(error.message.split())}"
     except OSError as error:

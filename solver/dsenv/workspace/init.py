@@ -13,11 +13,13 @@ import tomlkit
 from dsenv.context import Context
 from dsenv.errors import InputError
 from dsenv.lock.choose import DEFAULT
+from dsenv.lock.file import LockFile
 from dsenv.model.machine import Gpu, Target
 from dsenv.model.profile import dump_profile
 from dsenv.model.request import Request
 from dsenv.project.inputs import read_inputs, recordable
 from dsenv.project.manifest import (
+    CONDA_FILES,
     ENVIRONMENTS,
     REQUEST_KEYS,
     REQUIREMENTS,
@@ -29,7 +31,6 @@ from dsenv.project.manifest import (
     read_manifest,
 )
 from dsenv.project.root import MANIFEST, PYPROJECT
-from dsenv.resolve.previous_lock import read_previous_locks
 from dsenv.workspace.drafts import Drafts
 from dsenv.workspace.lists import editing, parse_document, shown
 from dsenv.workspace.wishes import Flags, wishes_from_lock
@@ -57,12 +58,11 @@ class Starter:
             self._add_environment(path, flags)
         for entry in read_manifest(path, self.drafts.texts).environments.values():  # what is wrong shows now
             read_inputs(entry.request, self.folder, "linux-64", None, self.drafts.texts)
-        with self.drafts.all_or_nothing():
-            self.drafts.save()
-        return list(self.drafts.texts)
+        with self.drafts.saving():
+            return list(self.drafts.texts)
 
     def _write_new(self, lock_file: Path, flags: Flags) -> Path:
-        previous = read_previous_locks(lock_file, self.context.progress)
+        previous = LockFile(lock_file, self.context.progress).locks()
         wishes = wishes_from_lock(self.context, previous, replace(flags, request=Request()))
         own = {name: (lock.target, lock.request) for name, lock in previous.items()}
         own |= {name: (wish.target, wish.request) for name, wish in wishes.items()}
@@ -86,7 +86,8 @@ class Starter:
         """Return the manifest's file. A project that lists its requirements nowhere yet gets a pyproject.toml."""
         pyproject = self.folder / PYPROJECT
         # Beside a setup.py, a new [project] table would take the place of all that it says.
-        if needs_list and not any((self.folder / name).exists() for name in (PYPROJECT, REQUIREMENTS, *SETUP_FILES)):
+        usual = (PYPROJECT, REQUIREMENTS, *SETUP_FILES, *CONDA_FILES)
+        if needs_list and not any((self.folder / name).exists() for name in usual):
             name = re.sub(r"[^a-z0-9]+", "-", self.folder.name.lower()).strip("-") or "project"
             self.drafts.write(pyproject, f'[project]\nname = "{name}"\nversion = "0.1.0"\ndependencies = []\n')
             return pyproject

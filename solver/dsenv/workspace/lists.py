@@ -19,6 +19,10 @@ from tomlkit.items import Array
 
 from dsenv.errors import InputError
 from dsenv.model.requirements import parse_requirement
+from dsenv.project.manifest import ENVIRONMENTS
+from dsenv.project.poetry import pip_requirement
+from dsenv.project.requirements_file import OPTIONS_START
+from dsenv.util.schema import Element
 from dsenv.util.text import clean_text
 from dsenv.workspace.drafts import Drafts
 
@@ -43,6 +47,11 @@ class EditableList(ABC):
         """The key of the manifest that it is, if it is one."""
         return ""
 
+    @property
+    def environment(self) -> str:
+        """The one environment whose key it is. It is "" for what all of them take."""
+        return ""
+
     @abstractmethod
     def entries(self) -> list[str]: ...
 
@@ -63,19 +72,20 @@ class RequirementsFile(EditableList):
         lines = self.drafts.read(self.path).split("\n")
         found = self._logical_lines()
         if at == len(found):
-            while lines and not lines[-1].strip():
-                lines.pop()
-            self.drafts.write(self.path, "\n".join([*lines, text or "", ""]))
-            return
-        span = found[at][1]
-        end = span.stop
-        if text is None:  # pip-compile's notes on a package stand indented below it
-            while end < len(lines) and re.match(r"\s+#", lines[end]):
-                end += 1
-            del lines[span.start : end]
-        else:
-            comment = _COMMENT.search(lines[end - 1])
-            lines[span.start : end] = [text + (comment[0] if comment else "")]
+            end = max((number + 1 for number, line in enumerate(lines) if line.strip()), default=0)
+            lines[end:] = [text or "", *(lines[end:] or [""])]
+        elif text is None:
+            span = found[at][1]
+            del lines[span.start : span.stop + _count_notes(lines[span.stop :])]
+        else:  # its hashes, options and comment stay
+            old, span = found[at]
+            words = r"(?:\s|\\\n)+".join(map(re.escape, old.split()))
+            written, count = re.subn(words, lambda _: text, "\n".join(lines[span.start : span.stop]), count=1)
+            if not count:
+                raise InputError(
+                    "bad-input", f"{self.label}:{span.start + 1} has an invisible character.", "Retype it."
+                )
+            lines[span.start : span.stop] = written.split("\n")
         self.drafts.write(self.path, "\n".join(lines))
 
     def _logical_lines(self) -> list[tuple[str, range]]:
@@ -87,9 +97,15 @@ class RequirementsFile(EditableList):
                 text = f"{text[:-1]} "
                 continue
             if text:
-                found.append((re.split(r"\s+(?=--[a-z])", text)[0], range(start, number + 1)))
+                found.append((OPTIONS_START.split(text)[0], range(start, number + 1)))
             start, text = number + 1, ""
         return found
+
+
+def _count_notes(below: list[str]) -> int:
+    """Return how many lines are pip-compile's note on what needs the package above. Other comments are the user's."""
+    note = re.match(r"[ \t]+# via.*\n?(?:[ \t]+#   \S.*\n?)*", "\n".join(below))
+    return len(note[0].splitlines()) if note else 0
 
 
 @dataclass(frozen=True)
@@ -109,6 +125,10 @@ class TomlList(EditableList):
     @property
     def key(self) -> str:
         return "" if self.keys[0] in ("project", "dependency-groups") else self.keys[-1]
+
+    @property
+    def environment(self) -> str:
+        return self.keys[-2] if self.keys[-3:-2] == (ENVIRONMENTS,) else ""
 
     def entries(self) -> list[str]:
         value: Any = parse_document(self.drafts, self.path).unwrap()
@@ -144,22 +164,45 @@ class PoetryTable(EditableList):
     keys = ("tool", "poetry", "dependencies")
 
     def entries(self) -> list[str]:
-        return list(parse_document(self.drafts, self.path).unwrap()["tool"]["poetry"]["dependencies"])
+        """Return each in pip's spelling. One with several alternatives is only its name."""
+        texts = []
+        for name, value in self._values().items():
+            table = Element(value if isinstance(value, dict) else {"version": value}, self.label, "bad-input")
+            texts.append(name if isinstance(value, list) or name == "python" else pip_requirement(name, table))
+        return texts
+
+    def _values(self) -> dict[str, Any]:
+        return dict(parse_document(self.drafts, self.path).unwrap()["tool"]["poetry"]["dependencies"])
 
     def change(self, at: int, text: str | None) -> None:
-        names = self.entries()
+        """Only the keys that differ are written."""
+        names = list(self._values())
         if text is None:
             self._remove(names[at])
             return
+        wanted = parse_requirement(text)
+        name = names[at] if at < len(names) else wanted.name
+        old = parse_requirement(self.entries()[at] if at < len(names) else name)
+        changes: dict[str, Any] = {}
+        if at == len(names) or (wanted.specifier, wanted.url) != (old.specifier, old.url):
+            changes["version"] = str(wanted.specifier) or "*"
+        if wanted.extras != old.extras:
+            changes["extras"] = sorted(wanted.extras)
+        if wanted.marker != old.marker:
+            changes["markers"] = str(wanted.marker)
         with editing(self.drafts, self.path, self.keys) as table:
-            wanted = parse_requirement(text)
-            name = names[at] if at < len(names) else wanted.name
-            version = str(wanted.specifier) or "*"
-            more = {"extras": sorted(wanted.extras), "markers": str(wanted.marker or "")}
+            if isinstance(table.get(name), list):
+                raise InputError("bad-input", f"{self.label} has several entries for {name}.", "Edit the one you mean.")
+            if not isinstance(table.get(name), dict) and changes.keys() == {"version"}:
+                table[name] = changes["version"]
+                return
             if not isinstance(table.get(name), dict):
-                table[name] = tomlkit.inline_table() if any(more.values()) else version
-            if isinstance(table[name], dict):
-                table[name].update({"version": version} | {key: value for key, value in more.items() if value})
+                changes = {"version": str(table.get(name, "*"))} | changes
+                table[name] = tomlkit.inline_table()
+            for key in ("git", "branch", "tag", "rev", "url", "path", "develop", "subdirectory"):
+                if old.url and not wanted.url:
+                    table[name].pop(key, None)
+            table[name].update(changes)
 
     def _remove(self, name: str) -> None:
         """Poetry refuses an extra that names a package that is not among the dependencies."""
@@ -177,6 +220,7 @@ class PlainList(EditableList):
     values: list[str]
     name: str
     path: Path
+    of_environment: str
 
     @property
     def label(self) -> str:
@@ -185,6 +229,10 @@ class PlainList(EditableList):
     @property
     def key(self) -> str:
         return self.name
+
+    @property
+    def environment(self) -> str:
+        return self.of_environment
 
     def entries(self) -> list[str]:
         return list(self.values)

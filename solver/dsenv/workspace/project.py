@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 from dsenv import api
 from dsenv.context import Context
@@ -17,14 +19,17 @@ from dsenv.install.origin import Origin, read_origin
 from dsenv.install.package_source import PackageSource
 from dsenv.install.pick import pick_environment
 from dsenv.lock.check import why_stale
+from dsenv.lock.file import LockFile
 from dsenv.lock.manifest_fit import manifest_of
 from dsenv.lock.model import Locks
 from dsenv.lock.read import read_locks
-from dsenv.lock.write import dump_locks
+from dsenv.lock.sources import SOURCE_CHANGED
+from dsenv.metadata.source_package import read_source_package
 from dsenv.resolve.environments import Upgrade
 from dsenv.smoke.report import Report
-from dsenv.util.file_locks import exclusive_lock_on_all_nodes
+from dsenv.util.signals import uninterrupted
 from dsenv.workspace.editor import Editor
+from dsenv.workspace.history import History
 from dsenv.workspace.solving import solve_over, warn_if_behind
 from dsenv.workspace.wishes import Flags
 
@@ -48,61 +53,71 @@ class Project:
     # It is given the locks before and after a solve, ahead of an installation that may be long.
     announce: Callable[[Locks, Locks], None] = lambda before, after: None
 
-    def change(self, edit: Callable[[Editor], None], *, dry_run: bool = False, install: bool = True) -> Outcome:
-        """Edit, solve, install and prove. The files are written only just before the environment is switched."""
+    def change(
+        self,
+        edit: Callable[[Editor], None],
+        *,
+        dry_run: bool = False,
+        install: bool = True,
+        moving: Collection[str] = (),
+    ) -> Outcome:
+        """Edit, solve, install and prove. The files are written only as the environment is switched.
+
+        `moving` names the packages, indexes and channels that may change their source.
+        """
         if not self.lock_file.exists() and not manifest_of(self.lock_file):
             message = f"There is no manifest here, and no lock at {self.lock_file}."
             raise InputError("file-not-found", message, "Start a project with `dsenv init`.")
-        with self._reserved():
-            before = self._read_locks()
-            editor = Editor(self.lock_file, manifest_of(self.lock_file), before)
-            editor.drafts.read(self.lock_file)
+        with LockFile.reserved(self.lock_file, self.context.progress) as file:
+            before = file.locks()
+            editor = Editor(self.lock_file, manifest_of(self.lock_file), before, self.env or self._origin.env, moving)
             edit(editor)
-            with editor.drafts.all_or_nothing():
-                outcome = self._apply(editor, before, dry_run=dry_run, install=install)
-            if dry_run or (outcome.report and outcome.report.failed):
-                editor.drafts.restore()
-            return outcome
+            context = replace(self.context, drafts=editor.drafts.texts)
+            outcome = Outcome(before, self._solve(context, editor, before, moving), tuple(editor.notes))
+            if dry_run:
+                return outcome
+            return replace(outcome, report=self._apply(context, editor, file, outcome.locks, install=install))
 
     def sync(self) -> Outcome:
         """Solve if the lock is behind its inputs, and then make the environment match the lock."""
-        before = self._read_locks()
+        before = read_locks(self.lock_file) if self.lock_file.exists() and self.lock_file.stat().st_size else {}
         if not before or why_stale(self.lock_file, before, self.context.table):
             return self.change(lambda editor: None)
-        report = self._creator(self.context, before).create(self.generations, commit=lambda: None)
+        report = self._creator(self.context, before).create(self.generations, commit=nullcontext)
         return Outcome(before, before, (), api.diagnosed(self.context, report))
 
-    def _read_locks(self) -> Locks:
-        return read_locks(self.lock_file) if self.lock_file.exists() else {}
-
-    @contextmanager
-    def _reserved(self) -> Iterator[None]:
-        """Of two changes at once, the second starts from the result of the first."""
-        busy = self.lock_file.with_name(f".{self.lock_file.name}.dsenv-busy")
-        with exclusive_lock_on_all_nodes(busy, str(self.lock_file), self.context.progress):
-            yield
-
-    def _apply(self, editor: Editor, before: Locks, *, dry_run: bool, install: bool) -> Outcome:
-        drafts = editor.drafts
-        if _installs_an_edited_folder(editor, before):
-            drafts.save()
-        context = replace(self.context, drafts=drafts.texts)
+    def _solve(self, context: Context, editor: Editor, before: Locks, moving: Collection[str]) -> Locks:
         manifest, previous = editor.manifest, before
         if not manifest:
             previous = {name: replace(before[name], request=request) for name, request in editor.requests.items()}
-        locks = solve_over(context, previous, manifest, Flags(), editor.base, Upgrade())
-        outcome = Outcome(before, locks, tuple(editor.notes))
+        locks = solve_over(context, previous, manifest, Flags(), editor.base, Upgrade(change_source=moving))
+        for wanted in editor.ranges:
+            _require_range(wanted, locks, editor.base)
         self.announce(before, locks)
         if manifest:
             warn_if_behind(context, locks, manifest)
-        if dry_run:
-            return outcome
-        drafts.write(self.lock_file, dump_locks(locks))
+        return locks
+
+    def _apply(self, context: Context, editor: Editor, file: LockFile, locks: Locks, *, install: bool) -> Report | None:
+        before = self.generations.current
+
+        @contextmanager
+        def commit() -> Iterator[None]:
+            file.check(locks)
+            with editor.drafts.saving(), file.writing(locks):
+                yield
+                History(self.generations).record(editor.drafts, editor.base, before)
+
         creator = self._creator_if_it_fits(context, locks) if install else None
         if creator is None:
-            drafts.save()
-            return outcome
-        return replace(outcome, report=api.diagnosed(context, creator.create(self.generations, commit=drafts.save)))
+            with uninterrupted(), commit():
+                return None
+        return api.diagnosed(context, creator.create(self.generations, commit))
+
+    @property
+    def _origin(self) -> Origin:
+        current = self.generations.current
+        return (read_origin(current) if current else None) or Origin()
 
     def _creator_if_it_fits(self, context: Context, locks: Locks) -> Creator | None:
         """A project for other machines, which has no environment here, is only locked."""
@@ -118,17 +133,24 @@ class Project:
 
     def _creator(self, context: Context, locks: Locks) -> Creator:
         """The environment is updated with the options that it was created with."""
-        current = self.generations.current
-        origin = (read_origin(current) if current else None) or Origin()
+        origin = self._origin
         ignore_gpu = self.ignore_gpu or origin.ignore_gpu
         lock = pick_environment(context, locks, str(self.lock_file), self.env, self.generations, ignore_gpu=ignore_gpu)
         base = self.lock_file.resolve().parent
         source = PackageSource(api.with_addresses_of(lock, base, context).downloads, base)
         cuda_home = origin.cuda_home if lock.request.cuda_home else ""
-        return Creator(context, lock, source, cuda_home, self.smoke, ignore_gpu, os.path.abspath(self.lock_file))
+        path = os.path.abspath(self.lock_file)
+        return Creator(context, lock, source, cuda_home, self.smoke, ignore_gpu, path, keeps_packages=True)
 
 
-def _installs_an_edited_folder(editor: Editor, before: Locks) -> bool:
-    """With `-e .`, uv and the build read the project's files themselves. So those cannot stay drafts."""
-    folders = {(editor.base / one.path).resolve() for lock in before.values() for one in lock.direct if one.path}
-    return any(path.parent in folders and path.name == "pyproject.toml" for path in editor.drafts.texts)
+def _require_range(wanted: Requirement, locks: Locks, base: Path) -> None:
+    """Refuse a range that the package at its own address does not meet."""
+    for lock in locks.values():
+        for package in lock.direct:
+            if package.name != wanted.name:
+                continue
+            version = package.version or (read_source_package(base / package.path).version if package.path else "")
+            if version[:1].isdigit() and not wanted.specifier.contains(version, prereleases=True):
+                message = f"You take {wanted.name} from {package.source}, which has {version}. Nothing was changed."
+                hint = f"To take {wanted.name}{wanted.specifier} from an index, pass --change-source {wanted.name}."
+                raise NoFitError(SOURCE_CHANGED, message, hint)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from dsenv.context import Context
@@ -10,19 +10,11 @@ from dsenv.errors import InputError
 from dsenv.lock.manifest_fit import behind_manifest, manifest_of
 from dsenv.lock.model import Locks
 from dsenv.lock.own_inputs import check_may_solve_from
-from dsenv.lock.schema import FORMAT
 from dsenv.project.manifest import Manifest, find_manifest, read_manifest
 from dsenv.project.root import LOCK, MANIFEST, find_root, has_dsenv_table
 from dsenv.resolve.environments import Upgrade, Wish, solve_environments
-from dsenv.resolve.previous_lock import read_previous_locks, replaces_inputs
 from dsenv.util.text import short_list
 from dsenv.workspace.wishes import Flags, kept_beside, wishes_from_lock, wishes_from_manifest
-
-
-@dataclass(frozen=True)
-class Solved:
-    before: Locks
-    locks: Locks
 
 
 def manifest_for(output: Path | None, files: tuple[str, ...]) -> Manifest | None:
@@ -50,10 +42,9 @@ def base_of(output: Path | None) -> Path:
 
 
 def solve_for_file(
-    context: Context, path: Path | None, manifest: Manifest | None, flags: Flags, upgrade: Upgrade
-) -> Solved:
-    """Solve as `dsenv solve -o PATH` does, and return the locks to write there. Those at `path` lend their pins."""
-    previous = read_previous_locks(path, context.progress) if path else {}
+    context: Context, path: Path | None, previous: Locks, manifest: Manifest | None, flags: Flags, upgrade: Upgrade
+) -> Locks:
+    """Solve as `dsenv solve -o PATH` does, and return the locks to write there. The `previous` ones lend their pins."""
     base = base_of(path)
     locks = solve_over(context, previous, manifest, flags, base, upgrade)
     is_governed = path and manifest and path.resolve() == manifest.path.resolve().with_name(LOCK)
@@ -61,7 +52,7 @@ def solve_for_file(
         warn_if_behind(context, locks, manifest)
     if not any(lock.request.ds_configs for lock in locks.values()):
         _mention_ds_configs(context, manifest)
-    return Solved(previous, locks)
+    return locks
 
 
 def solve_over(
@@ -71,11 +62,12 @@ def solve_over(
     wishes = wishes_for(context, previous, manifest, flags, base)
     kept = kept_beside(wishes, previous, manifest)
     # Format 1 lacks what the newer one says of each package.
-    wishes |= {name: Wish(lock.target, lock.request, lock) for name, lock in kept.items() if lock.format < FORMAT}
+    wishes |= {name: Wish(lock.target, lock.request, lock) for name, lock in kept.items() if lock.format == 1}
     kept = {name: lock for name, lock in kept.items() if name not in wishes}
-    for wish in wishes.values() if not manifest and not replaces_inputs(flags.request) else ():
-        if lock := wish.previous or next(iter(previous.values()), None):
-            check_may_solve_from(replace(lock, request=wish.request), base, context.drafts)
+    if previous and not manifest and not flags.replaces_inputs:
+        for wish in wishes.values():
+            lock = wish.previous or next(iter(previous.values()))
+            check_may_solve_from(lock, base, context.drafts, flags.request)
     wishes = {name: replace(wish, beside=tuple(previous.values())) for name, wish in wishes.items()}
     locks = kept | solve_environments(context, wishes, kept, base, upgrade)
     order = [*(manifest.environments if manifest else previous), *locks]

@@ -1,4 +1,4 @@
-"""Remember what `dsenv run` has found of an environment's freshness, until one of the files behind that changes.
+"""Remember that `dsenv run` has found an environment in step, until one of the files behind that changes.
 
 It imports little, as every run pays for that. Losing a verdict costs only time.
 """
@@ -14,22 +14,22 @@ _SEPARATOR = "\0"
 
 
 def load(prefix: str) -> str | None:
-    """Return the warning that was saved, which may be "". Return None if there is none that still holds."""
+    """Return the note on an environment that is in step, which may be "". Return None if that is not known."""
     try:
         with open(_path(prefix), "rb") as stream:
-            saved_for, warning, states, *paths = os.fsdecode(stream.read()).split(_SEPARATOR)
+            saved_for, note, states, *paths = os.fsdecode(stream.read()).split(_SEPARATOR)
     except (OSError, ValueError):
         return None
-    return warning if saved_for == prefix and states == _states(paths) else None
+    return note if saved_for == prefix and states == _states(paths) else None
 
 
-def save(prefix: str, warning: str, paths: list[str]) -> None:
+def save(prefix: str, note: str, paths: list[str]) -> None:
     path = _path(prefix)
     draft = f"{path}-{os.urandom(8).hex()}"
     try:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(draft, "wb") as stream:
-            stream.write(os.fsencode(_SEPARATOR.join([prefix, warning, _states(paths), *paths])))
+            stream.write(os.fsencode(_SEPARATOR.join([prefix, note, _states(paths), *paths])))
         os.replace(draft, path)
     except OSError:
         pass

@@ -20,7 +20,6 @@ from dsenv.model.request import Request
 from dsenv.project.manifest import ENVIRONMENT_NAME, Entry, Manifest, laid_over
 from dsenv.project.rebase import rebased
 from dsenv.resolve.environments import Wish
-from dsenv.resolve.previous_lock import with_previous_inputs
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,7 @@ class Flags:
     choose_target: Callable[[Target | None], Target] | None = None
     names_machines: bool = False
     env: str | None = None
+    replaces_inputs: bool = False  # `request` takes the place of the previous lock's inputs, and is not added to them
 
 
 def wishes_from_manifest(
@@ -68,8 +68,9 @@ def _from_entry(
     context: Context, manifest: Manifest, entry: Entry, previous: Lock | None, flags: Flags, base: Path
 ) -> Wish:
     folder = manifest.path.parent.resolve()
-    request = replace(entry.request, files=()) if flags.request.files and entry.has_default_file else entry.request
-    request = laid_over(rebased(request, folder, base), flags.request)
+    request = laid_over(rebased(entry.request, folder, base), flags.request)
+    if flags.replaces_inputs:
+        request = flags.request
     target = None
     if not flags.names_machines:
         target = target_of(entry.machines, folder, context.table, previous.target if previous else None)
@@ -95,7 +96,7 @@ def wishes_from_lock(context: Context, previous: Locks, flags: Flags) -> dict[st
     for name in [flags.env] if flags.env else list(previous) or [""]:
         own = previous.get(name)
         model = own or next(iter(previous.values()), None)
-        request = with_previous_inputs(flags.request, model.request, context.progress) if model else flags.request
+        request = laid_over(model.request, flags.request) if model and not flags.replaces_inputs else flags.request
         target = own.target if own else None
         if flags.choose_target:
             target = flags.choose_target(target)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+from pathlib import Path
 
 from dsenv.doctor.evidence import Evidence, known_finding
 from dsenv.doctor.facts import NO_CUDA, Facts
@@ -13,6 +14,8 @@ from dsenv.doctor.live.trial import Trial
 from dsenv.doctor.read_log import read_output
 from dsenv.errors import DsenvError
 from dsenv.install.environment import Environment
+from dsenv.install.origin import read_origin
+from dsenv.lock.own_inputs import readable_configs
 from dsenv.lock.read import read_lock
 from dsenv.machine.detect import detect_machine
 from dsenv.model.finding import Finding
@@ -22,6 +25,7 @@ from dsenv.smoke.probe import Task
 from dsenv.smoke.proof import save_log
 from dsenv.smoke.runner import LocalRunner, scratch_folder
 from dsenv.stack.request_checks import ALWAYS_BUILT
+from dsenv.table.settings import DsConfig
 from dsenv.util.first_error import first_error
 from dsenv.util.progress import Progress
 
@@ -37,6 +41,7 @@ def examine(
     evidence.is_live = True
     target = target or _default_target(evidence, environment)
     state_packages(evidence.facts, environment)
+    evidence.facts.ds_configs = _locked_configs(Environment(environment.prefix))
     if target:
         evidence.facts.state_machines(target)
     if environment.torch is None:
@@ -82,6 +87,11 @@ def _default_target(evidence: Evidence, environment: LiveEnvironment) -> Target 
             return Target((machine,))
     ours = Environment(environment.prefix)
     return read_lock(ours.lock).target if ours.is_installed else None
+
+
+def _locked_configs(ours: Environment) -> list[DsConfig]:
+    origin = read_origin(ours) if ours.is_installed else None
+    return readable_configs(read_lock(ours.lock), Path(origin.lock_file).parent) if origin and origin.lock_file else []
 
 
 def state_packages(facts: Facts, environment: LiveEnvironment) -> None:

@@ -52,8 +52,11 @@ def broken_rules(evidence: Evidence, names: PackageNames, *, only_warn: bool) ->
         return "warning" if only_warn or is_elsewhere else "error"
 
     shown = {signature.rule for signature in evidence.matches}
-    for rule in (rule for rule in facts.table.packages.rules if rule.name not in shown):
-        if unmet := rule.unmet(versions, has_gpu=True):
+    for rule in (rule for rule in facts.package_rules if rule.name not in shown):
+        unmet = rule.unmet(versions, has_gpu=True)
+        if unmet and rule.wrong_results:  # it causes no error, and that a run went on says nothing against it
+            yield _wrong_results(facts, rule, unmet, "error" if rule.is_grave and not evidence.failures else "warning")
+        elif unmet:
             is_sure = not (rule.precaution or rule.only_for or (evidence.failures and not _is_of_import(evidence)))
             yield _rule_finding(facts, rule, unmet, [], severity(*rule.when) if is_sure else "warning")
     for package in facts.table.binaries.built_for.keys() & versions.keys():
@@ -89,6 +92,13 @@ def _rule_finding(
     when = f" That matters only for {rule.only_for}." if rule.only_for and severity != "error" else ""
     message = f"{', '.join(listed[:-1])} and {listed[-1]} do not go together: {rule.reason}.{when}"
     return package_finding(facts, message, quotes, packages, needs, severity=severity)
+
+
+def _wrong_results(facts: Facts, rule: PackageRule, unmet: list[str], severity: Severity) -> PackageFinding:
+    packages = rule.packages(unmet)
+    listed = " and ".join(with_version(facts, name) for name in packages)
+    message = f"{listed} {'trains' if rule.is_grave else 'may train'} wrongly: {rule.reason}."
+    return package_finding(facts, message, [], packages, rule.ways_out(unmet), code="package-bug", severity=severity)
 
 
 def _wanted(facts: Facts, package: str) -> WantedExtension:
