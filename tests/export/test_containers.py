@@ -11,7 +11,7 @@ import pytest
 from uv import find_uv_bin
 
 import dsenv
-from tests.support.commands import cli, files_with, run, write
+from tests.support.commands import cli, commit_all, files_with, run, write
 from tests.support.packages import Index, source_tree
 
 SECRET = "Dummy7Secret9x4Qz"
@@ -28,6 +28,7 @@ def project(solve):
     for name in (".env", "mine/.env", ".venv/lib/x", "runs/pyvenv.cfg", "old.sif"):
         write(name, SECRET)
     write("configs/ds.json", '{"train_batch_size": 2}')
+    commit_all()
     Index(Path("../pages"), Path("wheels"), "").wheel("found", "1.0")
     lock = solve("./libs/helper", "found", find_links=["wheels"], ds_configs=["configs/ds.json"], editables=["."])
     dsenv.write_lock(lock, "env.lock")
@@ -35,7 +36,9 @@ def project(solve):
 
 def sources(recipe):
     text = Path(recipe).read_text()
-    return re.findall(r"(?m)^COPY (?!--from)(\S+)", text) or re.findall(r"(?m)^    (\S+) /opt/project/\S+$", text)
+    return " ".join(re.findall(r"(?m)^COPY (?!--from)(.+) \S+$", text)).split() or re.findall(
+        r"(?m)^    (\S+) /opt/project/\S+$", text
+    )
 
 
 @pytest.mark.parametrize("kind", ["dockerfile", "apptainer"])
@@ -106,9 +109,10 @@ def test_addresses_are_written_down_unless_they_have_a_secret(solve, serve, mirr
 def test_an_input_with_a_password_is_not_copied(project, solve, serve):
     address = serve(password=SECRET).url.replace("://", f"://user:{SECRET}@")
     write("requirements.txt", f"--extra-index-url {address}/private/simple\n-e .\n")
+    commit_all()
     dsenv.write_lock(solve(files=["requirements.txt"]), "env.lock")
     said = cli("export", "-f", "dockerfile", "-o", "Dockerfile", status=1).stderr
-    assert "requirements.txt has an address with a password" in said and SECRET not in said
+    assert "requirements.txt has a password or a token" in said and SECRET not in said
 
 
 @pytest.mark.parametrize(
@@ -156,16 +160,10 @@ def test_a_recipe_that_goes_to_a_stream_has_no_files_beside_it(project):
     assert "FROM " in result.stdout and "With -o FILE" in result.stderr and not Path("/dev/stdout.files").exists()
 
 
-def test_hidden_names_that_the_lock_needs_stay_in_the_image(solve):
+def test_a_hidden_folder_that_the_lock_needs_goes_into_the_image_without_its_hidden_files(solve):
     for name, text in (source_tree("helper", "1.0") | {".env": SECRET}).items():
-        write(f"image/.vendor/{name}", text)
-    dsenv.write_lock(solve("./image/.vendor"), "env.lock")
-    write("image/.env.lock", "")
-    for kind in ("dockerfile", "apptainer"):
-        write("image/.vendor/.env", SECRET)
-        cleaning = re.search(r"find /opt/project.*", dsenv.export("env.lock", kind))[0]
-        run(
-            "sh", "-c", cleaning.replace("/opt/project/image/.vendor", "image/.vendor").replace("/opt/project", "image")
-        )
-        assert Path("image/.env.lock").exists() and Path("image/.vendor/pyproject.toml").exists()
-        assert not Path("image/.vendor/.env").exists()
+        write(f".vendor/{name}", text)
+    dsenv.write_lock(solve("./.vendor"), "env.lock")
+    assert "--include .vendor" in cli("export", "-f", "dockerfile", status=1).stderr
+    cli("export", "-f", "dockerfile", "-o", "Dockerfile", "--include", ".vendor")
+    assert ".vendor/pyproject.toml" in sources("Dockerfile") and ".env" not in Path("Dockerfile").read_text()

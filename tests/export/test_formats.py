@@ -17,7 +17,7 @@ from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.settings import load_site
 from tests.conftest import point_at
 from tests.support import registry
-from tests.support.commands import SAMPLES, cli, run, write
+from tests.support.commands import SAMPLES, cli, commit_all, run, write
 
 INSTALLED = (
     "import importlib.metadata as m, json; print(json.dumps({d.name.lower(): d.version for d in m.distributions()}))"
@@ -67,7 +67,9 @@ def test_what_is_not_from_pypi_keeps_its_address(solve):
 
 def test_a_path_cannot_become_recipe_syntax():
     lock = dsenv.read_lock(SAMPLES / "format-1.lock")
-    assert "COPY libs/kernels /opt/project/libs/kernels" in dsenv.export(lock, "dockerfile")
+    write("libs/kernels/setup.py", "")
+    commit_all()
+    assert "COPY libs/kernels/setup.py /opt/project/libs/kernels/" in dsenv.export(lock, "dockerfile")
     for path in ("a $(id)", "../../etc"):
         with pytest.raises(dsenv.NoFitError, match="cannot be copied"):
             dsenv.export(replace(lock, direct=(replace(lock.direct[1], path=path),)), "apptainer")

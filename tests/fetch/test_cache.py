@@ -66,13 +66,13 @@ class TestPruning:
 
     def test_uv_drops_its_own_copy_of_a_pruned_wheel(self, solve, create, tmp_path):
         create(solve("plain"), "old")
-        assert list(tmp_path.glob("cache/uv/**/plain/__init__.py"))
+        assert list(tmp_path.glob("cache/dsenv-uv/**/plain/__init__.py"))
         folder = next(tmp_path.glob("cache/files/*/plain-*")).parent
         for path in (*folder.iterdir(), folder):
             os.utime(path, (time.time() - 31 * 86400,) * 2)
         cli("cache", "prune")
-        assert not list(tmp_path.glob("cache/uv/**/plain/__init__.py")) and plain_version("old") == "2.0"
-        assert list(tmp_path.glob("cache/uv/**/tqdm/__init__.py"))
+        assert not list(tmp_path.glob("cache/dsenv-uv/**/plain/__init__.py")) and plain_version("old") == "2.0"
+        assert list(tmp_path.glob("cache/dsenv-uv/**/tqdm/__init__.py"))
 
     def test_environments_outlive_it_and_a_kept_lock_installs_offline(self, solve, create, tmp_path):
         create(solve("plain==1.0"), "old")

@@ -59,7 +59,7 @@ class TestDownloads:
     def test_a_cache_of_uvs_that_lost_its_files_is_filled_again(self, solve, create, tmp_path):
         lock = solve("plain")
         create(lock, "first")
-        [unpacked] = tmp_path.glob("cache/uv/archive-*/*/plain")
+        [unpacked] = tmp_path.glob("cache/dsenv-uv/archive-*/*/plain")
         shutil.rmtree(unpacked.parent)
         create(lock)
         assert plain_version() == "2.0"
@@ -187,7 +187,7 @@ class TestReplacing:
             wait_until(only_one_is_unfinished, "the other downloads")  # they go on beside the build
             child.send_signal(how)
             assert child.wait(20)  # long before the stalled read gives up
-        assert "error[no-environment]" in cli("run", "true", status=2).stderr
+        assert "error[no-environment]" in cli("run", "--no-sync", "true", status=2).stderr
         mirror.log.clear()
         cli("create", "--no-smoke")
         assert plain_version() == "1.0" and mirror.downloads() == {"nvidia_cublas_cu12-12.0-py3-none-any.whl"}

@@ -47,6 +47,7 @@ MUTATIONS = {
     "Lock.inputs_digest": other_last_digit,
     "Lock.min_glibc": "2.17",
     "Lock.held_back": add(("plain", "it needs a newer glibc")),
+    "Lock.faults": add(("some-rule", "it may go wrong")),
     "Lock.format": 1,
     "Machine.platform": "linux-aarch64",
     "Machine.glibc": Version("2.17"),
@@ -70,6 +71,7 @@ MUTATIONS = {
     "Request.ops": add("async_io"),
     "Request.ds_configs": add("missing.json"),
     "Request.skip_imports": add("plain"),
+    "Request.accept": add("some-rule"),
     "Request.find_links": add("wheels"),
     "Request.use_site": add("mpi"),
     "Request.python": "3.8",
@@ -123,17 +125,35 @@ MUTATIONS = {
     "DirectPackage.editable": flip,
     "BuildRecipe.package": "plain",
     "BuildRecipe.with_environment": flip,
+    "BuildRecipe.requires": add("absent"),
+    "BuildRecipe.backend_asks": add("absent"),
     "BuildRecipe.uses": add("pip"),
     "BuildRecipe.archs": add("7.0"),
     "BuildRecipe.minutes": 99,
 }
-NOT_IN_THE_TEXT = {"Lock.name", "Target.assumptions", "Target.assumed", "Machine.nodes", "Stack.constraints"}
+NOT_IN_THE_TEXT = {
+    "Lock.name",
+    "Lock.released",
+    "Target.assumptions",
+    "Target.assumed",
+    "Machine.nodes",
+    "Stack.constraints",
+}
 # Words and choices that nothing can contradict. docs/how-to/review.md tells reviewers to read them in the diff.
 ONLY_IN_THE_DIFF = {
-    *("Lock.held_back", "Lock.format", "Gpu.name", "Gpu.count", "Gpu.mig", "Stack.reasons"),
+    *(
+        "Lock.held_back",
+        "Lock.faults",
+        "Request.accept",
+        "Lock.format",
+        "Gpu.name",
+        "Gpu.count",
+        "Gpu.mig",
+        "Stack.reasons",
+    ),
     *("Request.skip_imports", "Request.find_links", "Request.use_site", "Request.no_prebuilt"),
     *("Added.reason", "Added.by", "Added.because_of", "Added.install", "Stack.added (one less)"),
-    *("BuildRecipe.uses", "BuildRecipe.archs", "BuildRecipe.minutes"),
+    *("BuildRecipe.requires", "BuildRecipe.uses", "BuildRecipe.archs", "BuildRecipe.minutes"),
 }
 
 

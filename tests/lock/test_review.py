@@ -22,7 +22,7 @@ def locked(name):
 @pytest.fixture
 def project(mirror):
     """A lock whose `plain` and DeepSpeed are older than its requirements file now demands."""
-    write("requirements.txt", "plain==1.0\ndeepspeed==0.18.9\n")
+    write("requirements.txt", "plain==1.0\ndeepspeed==0.19.7\n")
     cli("solve", "--gpu", "v100", "--driver", "550", "--python", PYTHON, "-r", "requirements.txt", "-o", LOCK)
     return write("requirements.txt", "plain\n")
 
@@ -35,13 +35,13 @@ def test_one_new_requirement_changes_a_few_lines(project):
     cli("solve", "-o", LOCK)
     added = set(LOCK.read_text().splitlines()) - set(before.splitlines())
     assert sorted(line.split(":")[0].strip() for line in added) == ["digest", "other-1.0-py3-none-any.whl"]
-    assert (locked("plain"), locked("deepspeed")) == ("1.0", "0.18.9")
+    assert (locked("plain"), locked("deepspeed")) == ("1.0", "0.19.7")
     cli("check")
 
 
 def test_upgrades_move_only_what_they_name(project, table):
     cli("solve", "-o", LOCK, "--upgrade-package", "Plain")
-    assert (locked("plain"), locked("deepspeed")) == ("2.0", "0.18.9")
+    assert (locked("plain"), locked("deepspeed")) == ("2.0", "0.19.7")
     cli("solve", "-o", LOCK, "--upgrade")
     assert locked("deepspeed") == str(max(row.version for row in table.deepspeeds))
     assert str(dsenv.read_lock(LOCK).target.gpus[0]) == "V100 (7.0)"
@@ -59,7 +59,7 @@ def test_a_merge_conflict_is_refused_by_check_and_mended_by_solve(project):
     LOCK.write_text(
         re.sub(
             r"(?m)^    plain-.*\n",
-            lambda line: f"<<<<<<< ours\n{line[0]}=======\n{line[0] * 2}>>>>>>> theirs\n",
+            lambda line: f"<<<<<<< ours\n{line[0]}=======\n{line[0].replace('1.0', '2.0')}>>>>>>> theirs\n",
             LOCK.read_text(),
         )
     )
@@ -68,15 +68,15 @@ def test_a_merge_conflict_is_refused_by_check_and_mended_by_solve(project):
     assert locked("plain") == "1.0"
 
 
-def test_new_inputs_replace_the_old_ones_aloud(project):
-    assert "dropped: requirements.txt" in cli("solve", "-o", LOCK, "other").stderr
+def test_inputs_that_are_replaced_are_named(project):
+    assert "dropped: requirements.txt" in cli("solve", "-o", LOCK, "other", "--replace-inputs").stderr
 
 
 def test_check_is_offline_and_judges_a_target(project, mirror):
     assert "have changed since it was solved" in cli("check", status=1).stdout
-    write(project, "# reordered\nDeepSpeed == 0.18.9\nplain==1.0\n")
+    write(project, "# reordered\nDeepSpeed == 0.19.7\nplain==1.0\n")
     mirror.log.clear()
-    assert cli_json("check", "--gpu", "7.0", "--driver", "580") == {"ok": True, "problems": []}
+    assert cli_json("check", "--gpu", "7.0", "--driver", "580") == {"ok": True, "problems": [], "faults": []}
     assert "its ops are compiled for 7.0" in cli("check", "--gpu", "h100", status=1).stdout
     assert "needs driver 525.60.13" in cli("check", "--driver", "470", status=1).stdout
     assert not mirror.log

@@ -35,7 +35,7 @@ def test_a_lock_cut_anywhere_is_refused():
 @pytest.mark.parametrize(
     ("old", "new", "said"),
     [
-        ("format: 1", "format: 3\nnew: thing", "has format 3"),
+        ("format: 1", "format: 4\nnew: thing", "has format 4"),
         ("stack:", "<<<<<<< HEAD\nstack:", "merge conflict"),
         ("  evidence:", "  python: x\n  evidence:", "repeats the key 'python'"),
         ("python-3.10.5", "../../python-3.10.5", "is not a conda package's file name"),

@@ -31,10 +31,9 @@ def test_requirements_txt():
     )
     assert inputs.request.constraints == ("numpy<1.26",) and inputs.request.torch_variant == "cu118"
     assert list(inputs.site.indexes.values()) == ["https://example.org/gptq/whl/cu118/"]
-    assert [warning.partition("requirements.txt:")[2][:22] for warning in inputs.warnings] == [
-        "12: --no-binary is not",
-        "7: --hash options are ",
-    ]
+    integrity = inputs.site.integrity
+    assert integrity.hashes == {"pyyaml": {"0" * 64}} and integrity.why_no_wheel("tqdm").endswith("requirements.txt:12")
+    assert not inputs.warnings
 
 
 def test_environment_yml():

@@ -14,7 +14,7 @@ from packaging.version import Version
 from dsenv.fetch.conda_install import install_from_conda_forge
 from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.settings import load_site
-from tests.support.commands import cli, files_with, run, write
+from tests.support.commands import cli, commit_all, files_with, run, write
 from tests.support.packages import Index
 from tests.support.server import Server
 from tools import debian
@@ -25,7 +25,7 @@ SECRET = "Dummy7Secret9x4Qz"
 NOBODY = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
 PROJECT = """
 [build-system]
-requires = ["hatchling", "editables"]
+requires = ["hatchling"]
 build-backend = "hatchling.build"
 [project]
 name = "trainer"
@@ -70,6 +70,7 @@ def root():
             write(root / "project" / name, text)
         monkeypatch.chdir(root / "project")
         try:
+            commit_all()
             cli("solve", "--gpu", "a100", "--driver", "550", "-e", ".", "--ds-config", "ds.json", "-o", "env.lock")
             make_base(root / "base")
             yield root

@@ -56,7 +56,7 @@ def test_the_newest_release_that_works_is_found_and_kept(lock_file):
         cli("solve", "-o", "env.lock", *options)
         assert Path("env.lock").read_text() == fixed
     assert "no longer fits" in cli("solve", "-o", "env.lock", "old-user", "base-lib>=2", "--python", PYTHON).stderr
-    for options in (("-P", "base-lib"), ("plain",)):
+    for options in (("-P", "base-lib"), ("plain", "--replace-inputs")):
         write("env.lock", fixed)
         cli("solve", "-o", "env.lock", *options)
         assert added_by_fix() == []
@@ -128,7 +128,7 @@ def test_an_older_python_is_tried_and_kept(lock_file, monkeypatch):
     cli("check")
     cli("solve", "-o", "env.lock", "--upgrade")
     assert added_by_fix() == ["python<3.10"] and dsenv.read_lock("env.lock").stack.python == "3.9"
-    cli("solve", "-o", "env.lock", "plain")
+    cli("solve", "-o", "env.lock", "plain", "--replace-inputs")
     assert added_by_fix() == []
 
 

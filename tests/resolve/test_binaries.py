@@ -198,8 +198,11 @@ class TestHeldBack:
         assert "--glibc" in cli("solve", *A100, "only-modern", status=1).stderr
 
 
-def test_pypis_apex_gets_one_warning():
-    assert solved(*A100, *KNOWN, "apex")[1].count("PyPI's apex is an unrelated web package") == 1
+def test_pypis_apex_gets_one_warning_once_it_is_accepted():
+    assert (
+        solved(*A100, *KNOWN, "apex", "--accept", "namesake-apex")[1].count("PyPI's apex is an unrelated web package")
+        == 1
+    )
 
 
 def test_xformers_keeps_its_attention_kernels():

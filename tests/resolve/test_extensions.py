@@ -132,7 +132,7 @@ class TestPrebuilt:
 
     def test_a_lock_that_compiles_it_keeps_its_stack(self):
         solved(*A100, *NEW_GLIBC, "flash-attn", "torch==2.10.0")
-        assert solved("flash-attn", "--python", PYTHON)[0].stack.torch == "2.10.0+cu128"
+        assert solved("flash-attn", "--replace-inputs", "--python", PYTHON)[0].stack.torch == "2.10.0+cu128"
         assert solved("-U")[0].stack.torch == "2.8.0+cu128"
 
 
@@ -181,5 +181,5 @@ class TestFindLinks:
 
     def test_a_missing_folder_is_named(self):
         write("requirements.txt", "--find-links=no-such\nplain\n")
-        assert "no-such does not exist" in solved(*A100, "-r", "requirements.txt")[1]
+        assert "no-such is named as a source" in cli("solve", *A100, "-r", "requirements.txt", status=3).stderr
         assert "no-such" in cli("plan", *A100, "plain", "--find-links", "no-such", status=2).stderr

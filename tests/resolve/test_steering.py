@@ -26,6 +26,16 @@ def solved(*arguments, table="format = 1"):
     return locked_versions(lock), [added.requirement for added in lock.stack.added if added.because_of], warnings
 
 
+def refusal(*arguments, table):
+    write("table.toml", f"format = 1\n{table}")
+    return cli("solve", *TARGET, *arguments, "--table", "table.toml", status=1).stderr
+
+
+def zero_3():
+    """No release is known to train wrongly with this config, unless it is a late one."""
+    return "--ds-config", write("ds.json", '{"zero_optimization": {"stage": 3}}')
+
+
 @pytest.fixture(autouse=True)
 def _mirror(mirror):
     pass
@@ -43,17 +53,20 @@ class TestRules:
 
     def test_the_limit_goes_with_its_cause(self):
         solved("other", "plain", table=self.RULE)
-        assert solved("plain", table=self.RULE)[1] == []
+        assert solved("plain", "--replace-inputs", table=self.RULE)[1] == []
 
-    def test_clashing_pins_stay_and_the_nearest_that_works_is_named(self):
-        versions, added, [warning] = solved("other", "plain==2.0", table=self.RULE)
+    def test_clashing_pins_are_refused_and_the_nearest_that_works_is_named(self):
+        said = refusal("other", "plain==2.0", table=self.RULE)
+        assert "other 1.0 and plain 2.0" in said and "The nearest that works is plain==1.0." in said
+
+    def test_pins_that_clash_only_for_some_work_stay(self):
+        versions, added, [warning] = solved("other", "plain==2.0", table=f'{self.RULE}only-for = "resuming"\n')
         assert (versions["plain"], added) == ("2.0", [])
         assert "other 1.0 and plain 2.0" in warning and warning.endswith("The nearest that works is plain==1.0.")
 
     def test_a_release_from_before_the_fault_began_is_no_way_out(self):
         table = rule("mended-in-3", '{ base-lib = ">=2,<3" }', '{ plain = "<2" }')
-        versions, _, [warning] = solved("base-lib<3", "plain==2.0", table=table)
-        assert versions["base-lib"] == "2.1" and warning.endswith("plain==1.0 or base-lib==3.0.")
+        assert "plain==1.0 or base-lib==3.0." in refusal("base-lib<3", "plain==2.0", table=table)
 
     def test_a_remedy_that_only_moves_the_trouble_is_not_taken(self):
         table = rule("mild", '{ other = "" }', '{ plain = "<2" }', "precaution = true")
@@ -74,11 +87,11 @@ class TestRules:
         assert Path("env.lock").read_text() == first
 
     def test_two_pins_of_the_stack_get_both_ways_out(self):
-        [warning] = cli_json("plan", *TARGET, "deepspeed==0.15.4", "torch==2.6.0")["warnings"]
+        [warning] = cli_json("plan", *TARGET, "deepspeed==0.15.4", "torch==2.6.0", *zero_3())["warnings"]
         assert "torch==2.5.1 or deepspeed==0.16.0" in warning
 
     def test_an_old_torch_gets_a_deepspeed_that_keeps_its_gradient_hooks(self):
-        assert cli_json("plan", "--gpu", "none", "torch==2.0.1")["deepspeed"] == "0.16.2"
+        assert cli_json("plan", "--gpu", "none", "torch==2.0.1", *zero_3())["deepspeed"] == "0.16.2"
 
     def test_a_rule_must_compare_plainly(self):
         write("table.toml", "format = 1\n" + rule("odd", '{ other = "~=1.0" }', '{ plain = "<2" }'))
@@ -88,14 +101,14 @@ class TestRules:
 class TestExtras:
     def test_a_floor_picks_the_newest_release_that_takes_the_pinned_torch(self):
         versions, added, _ = solved("trainer-lib", "torch==2.3.1")
-        assert (versions["trainer-lib"], added) == ("1.1", ["deepspeed<0.18.3", "trainer-lib<2.0"])
+        assert (versions["trainer-lib"], added) == ("1.1", ["trainer-lib<2.0"])
 
     def test_neither_a_cap_on_torch_nor_an_unrelated_extra_counts(self):
         versions, added, warnings = solved("trainer-lib")
         assert versions["torch"].startswith("2.10") and (added, warnings) == ([], [])
 
     def test_a_trainers_cap_on_deepspeed_holds(self):
-        assert solved("capping-lib")[0]["deepspeed"] == "0.16.9"
+        assert solved("capping-lib", *zero_3())[0]["deepspeed"] == "0.16.9"
 
 
 class TestImports:

@@ -1,18 +1,19 @@
 """The proof of the user's packages. The imports are real; the ops are taken as built, as nothing here can compile."""
 
-import math
-
 import pytest
+from packaging.version import Version
 
 import dsenv
 from dsenv.smoke.checks.job import Result
-from dsenv.smoke.checks.training import Setup, judge
+from dsenv.smoke.checks.training import Run
 from dsenv.smoke.jobs import Device, Jobs
 from dsenv.smoke.proof import Proof
-from dsenv.smoke.scale_down import default_config, scale_down, without_zero_3
+from dsenv.smoke.scale_down import default_configs, scale_down
 from tests.support.commands import write
 
 pytestmark = pytest.mark.usefixtures("ops_pass")
+ALONE = Run("DeepSpeed", "train", ("deepspeed",), is_deepspeed=True)
+CPU = Device(is_gpu=False, runs_deepspeed=True, ops=())
 
 
 def steps_of(report):
@@ -54,32 +55,37 @@ def test_a_config_that_is_gone_is_a_gap(solve):
     assert "training with ds.json: that file is not here" in dsenv.create(lock).not_proven
 
 
-@pytest.mark.parametrize(("failing_stages", "names_the_config"), [({1}, True), ({1, 2}, False)])
+@pytest.mark.parametrize(("failing_stages", "names_the_config"), [({0}, True), ({0, 2}, False)])
 def test_the_users_config_is_blamed_only_if_a_plain_one_passes(solve, monkeypatch, failing_stages, names_the_config):
     def result_of(check):  # the tiny DeepSpeed cannot train
-        if check.config and check.config["zero_optimization"]["stage"] in failing_stages:
+        if any(config.get("zero_optimization", {}).get("stage") in failing_stages for config in check.configs):
             return Result(check.name, "failed", errors=["ValueError: refused"])
         return Result(check.name, "passed")
 
     monkeypatch.setattr(Jobs, "run", lambda _, checks: [(result_of(check), "") for check in checks])
-    monkeypatch.setattr(Proof, "device_after", lambda *_: Device(is_gpu=False, runs_deepspeed=True, ops=()))
-    write("ds.json", '{"zero_optimization": {"stage": 1}}')
+    monkeypatch.setattr(Proof, "device_after", lambda *_: CPU)
+    write("ds.json", '{"zero_optimization": {"stage": 0}}')
     [finding] = dsenv.create(solve(ds_configs=["ds.json"])).findings
     assert finding.message.startswith("ds.json does not work with deepspeed") == names_the_config
 
 
-@pytest.mark.parametrize(
-    ("losses", "resumed", "complaint"),
-    [
-        ([6, 6, 6, 6, 6, 6], [6, 6, 6], "did not lower"),
-        ([6, 5, 4, 3, 2, math.nan], [3, 2, 1], "no finite loss"),
-        ([6, 5, 4, 3, 2, 1], [6, 5, 4], "did not go on"),  # the weights were not loaded
-        ([6, 5, 4, 3, 2, 1], [3, 2, 1, 1, 1, 1], "did not go on"),  # the step was not
-    ],
-)
-def test_a_run_that_did_not_learn_or_resume_fails(losses, resumed, complaint):
-    with pytest.raises(RuntimeError, match=complaint):
-        judge(Setup(None, gpu=False), losses, resumed)
+def test_a_broken_import_is_not_excused_by_having_tried_the_network(solve):
+    step = steps_of(dsenv.create(solve("tries-network")))["import tries-network"]
+    assert step.status == "failed" and "numpy.dtype size changed" in step.detail
+
+
+def test_what_is_known_to_go_wrong_and_not_known_to_be_used_is_not_proven(solve, monkeypatch):
+    trained = []
+
+    def run(_, checks):  # the tiny DeepSpeed cannot train
+        trained.extend(config["zero_optimization"] for check in checks for config in check.configs)
+        return [(Result(check.name, "passed"), "") for check in checks]
+
+    monkeypatch.setattr(Jobs, "run", run)
+    monkeypatch.setattr(Proof, "device_after", lambda *_: CPU)
+    report = dsenv.create(solve("deepspeed==0.17.5"))
+    assert [zero["stage"] for zero in trained if "offload_optimizer" in zero] == [1, 3]
+    assert [gap for gap in report.not_proven if "under ZeRO-2 with offload" in gap]
 
 
 def test_a_config_is_scaled_down_and_writes_to_none_of_the_users_folders(table):
@@ -90,21 +96,25 @@ def test_a_config_is_scaled_down_and_writes_to_none_of_the_users_folders(table):
         "optimizer": {"type": "AdamW", "params": {"lr": 1e-9}},
         "zero_optimization": {"stage": 3, "offload_optimizer": {"device": "nvme", "nvme_path": "/data/nvme"}},
     }
-    on_gpu = scale_down(config, table, ["cpu_adam", "async_io"], on_gpu=True)
-    assert "/data" not in str(on_gpu.config) and "4096" not in str(on_gpu.config) and not on_gpu.left_out
-    assert (
-        on_gpu.config["bf16"]["enabled"] and on_gpu.config["zero_optimization"]["offload_optimizer"]["device"] == "nvme"
-    )
-    on_cpu = scale_down(config, table, ["cpu_adam"], on_gpu=False)
-    assert "async_io" in " ".join(on_cpu.left_out) and "bf16" in " ".join(on_cpu.left_out)
+    gpu = Device(is_gpu=True, runs_deepspeed=True, ops=("cpu_adam", "async_io"))
+    on_gpu = scale_down(config, table, ALONE, gpu, Version("2.7"))
+    [scaled] = on_gpu.configs
+    assert "/data" not in str(scaled) and "4096" not in str(scaled) and not on_gpu.left_out
+    assert scaled["bf16"]["enabled"] and scaled["zero_optimization"]["offload_optimizer"]["device"] == "nvme"
+    assert "async_io" in " ".join(scale_down(config, table, ALONE, CPU, Version("2.7")).left_out)
     assert config["train_batch_size"] == 4096
 
 
-def test_zero_2_stands_in_for_zero_3_and_that_is_said(table):
-    def scaled(stage):
-        return scale_down(default_config(stage, offload=False), table, [], on_gpu=False)
+def test_without_a_config_each_stage_trains_with_and_without_offload_and_clipping():
+    configs = default_configs(ALONE, ())
+    kinds = {(one["zero_optimization"]["stage"], "offload_optimizer" in one["zero_optimization"]) for one in configs}
+    assert kinds == {(stage, offload) for stage in (1, 2, 3) for offload in (False, True)}
+    assert all(config["gradient_clipping"] for config in configs)
 
-    replaced = without_zero_3(scaled(3))
-    assert replaced.config["zero_optimization"]["stage"] == 2 and "stage3_" not in str(replaced.config)
+
+def test_zero_2_stands_in_for_zero_3_and_that_is_said(table):
+    replaced = scale_down(
+        {"zero_optimization": {"stage": 3, "stage3_max_live_parameters": 1}}, table, ALONE, CPU, Version("2.1")
+    )
+    assert replaced.configs[0]["zero_optimization"]["stage"] == 2 and "stage3_max" not in str(replaced.configs)
     assert [gap.partition(",")[0] for gap in replaced.left_out] == ["ZeRO-3"]
-    assert without_zero_3(scaled(2)) == scaled(2)

@@ -56,6 +56,8 @@ def add_to(index):
     wheel("quitter", "raise SystemExit(0)")
     wheel("needs-gpu", "raise OSError('libcuda.so.1: cannot open shared object file')")
     wheel("downloader", "import socket; socket.create_connection(('127.0.0.1', 9))")
+    fallback = "except OSError:\n    raise ValueError('numpy.dtype size changed')"
+    wheel("tries-network", f"import socket\ntry:\n    socket.create_connection(('127.0.0.1', 9))\n{fallback}")
     wheel("mpi4py", "", MPI="raise ImportError('libmpi.so.40: cannot open shared object file')")
     index.sdist("fragile", "1.0")
     index.sdist("fragile", "2.0", [], {"setup.py": "raise SystemExit('fragile.c:1:1: error: no such thing')"})

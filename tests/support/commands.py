@@ -9,6 +9,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 SAMPLES = ROOT / "tests/samples"
 DSENV = [sys.executable, "-m", "dsenv"]
+GIT = ("git", "-c", "user.name=test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false")
 
 
 def run(*command, status=0, env=None, **options):
@@ -48,6 +49,11 @@ def write(path, text, executable=False):
     path.write_text(text)
     path.chmod(0o755 if executable else 0o644)
     return path
+
+
+def commit_all(folder="."):
+    for words in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "All"]):
+        run(*GIT, *words, cwd=folder)
 
 
 def stand_in_smi(folder, gpus, driver, unknown_fields=(), before=""):

@@ -34,7 +34,7 @@ from dsenv.stack.model import NO_FIXES, part_versions
 from dsenv.stack.problem import Problem
 from dsenv.table.load import FORMAT, read_data
 from dsenv.table.model import Table
-from dsenv.util.files import write_atomically
+from dsenv.util.files import cache_part, write_atomically
 from dsenv.util.progress import Progress
 from dsenv.util.schema import Element
 from tools import cuda11
@@ -172,7 +172,7 @@ def _is_asked_for(name: str, patterns: Sequence[str]) -> bool:
 
 
 def _clean(work: Path) -> None:
-    for heavy in ("files", "uv", "conda", "ops"):  # logs stay
+    for heavy in ("files", "ops", cache_part("uv").name, cache_part("conda").name):  # logs stay
         shutil.rmtree(work / "cache" / heavy, ignore_errors=True)
 
 

@@ -26,6 +26,7 @@ from dsenv.stack.describe import describe
 from dsenv.stack.model import Stack
 from dsenv.util import process
 from dsenv.util.file_locks import exclusive_lock_on_all_nodes
+from dsenv.util.files import drafts_of
 from dsenv.util.first_error import first_error
 from dsenv.util.progress import SILENT
 
@@ -87,7 +88,7 @@ def detach(python: str) -> Path | None:
             hook.unlink()
         for toolchain in toolchains:
             places.remove(toolchain)
-        for note in places.notes():
+        for note in (*places.notes(), *drafts_of(places.hook())):
             note.unlink()
     return removed[0]
 

@@ -12,6 +12,7 @@ from packaging.version import Version
 from dsenv.doctor.clashes import find_clashes
 from dsenv.doctor.facts import Facts
 from dsenv.doctor.logs.signatures import known_patterns
+from dsenv.doctor.packages.advice import WRONG_RESULTS
 from dsenv.doctor.possibilities import (
     possibilities,
     possible_series,
@@ -31,6 +32,7 @@ from dsenv.stack.describe import describe, stack_versions
 from dsenv.stack.model import Stack
 from dsenv.stack.problem import Problem
 from dsenv.table.combination import Combination
+from dsenv.table.package_rules import PackageRule
 from dsenv.table.rows import Row
 
 _USUAL_GLIBC = Version("2.28")
@@ -85,7 +87,10 @@ def nearest_stack(facts: Facts, faults: Sequence[Finding], target: Target | None
     python = next((need.removeprefix("python") for need in wanted if _name(need) == "python"), "")
     others = tuple(need for need in wanted if _name(need) != "python")
     problem = Problem.of(facts.table, machines, Request(requirements=others, python=python, ops=ops))
-    problem = _keeping_package_rules(facts, _without_defects(problem, codes), others)
+    problem = _without_defects(problem, codes)
+    problem = _keeping(facts, problem, [rule for rule in facts.package_rules if rule.is_grave], others)
+    if any(fault.code == WRONG_RESULTS and fault.severity == "error" for fault in faults):
+        problem = _keeping(facts, problem, [rule for rule in facts.package_rules if rule.wrong_results], others)
     # Where the GPU or the driver at fault is not known, only `--gpu auto` can tell which torch fits.
     is_blind = (codes & _OF_THE_GPU and not facts.gpus) or ("driver-too-old" in codes and not relevant_driver(facts))
     is_blind = is_blind and "driver_cuda" not in facts.known
@@ -148,11 +153,10 @@ def _name(requirement: str) -> str:
     return parse_requirement(requirement).name
 
 
-def _keeping_package_rules(facts: Facts, problem: Problem, requirements: Sequence[str]) -> Problem:
+def _keeping(facts: Facts, problem: Problem, rules: Sequence[PackageRule], requirements: Sequence[str]) -> Problem:
     """Hold torch and DeepSpeed to the rules about each other and about the pinned packages, if that leaves a stack."""
     pins = [parse_requirement(text) for text in requirements]
     exact = {pin.name: version for pin in pins if (version := facts.version(pin.name)) and version in pin.specifier}
-    rules = [rule for rule in facts.package_rules if rule.is_grave]
 
     def holds(stack: Combination) -> bool:
         return not any(rule.unmet(exact | stack_versions(stack), has_gpu=True) for rule in rules)

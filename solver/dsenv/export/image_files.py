@@ -118,7 +118,7 @@ def _tracked(exporter: Exporter, folder: str, named: list[str]) -> list[str]:
     inner = tracked_files(exporter.base / folder) or []
     names = _code_among(exporter, folder, inner)
     if {os.path.normpath(f"{folder}/{name}") for name in _BUILD_FILES}.isdisjoint((*names, *named)):
-        message = f"An image gets only files that git tracks, and git does not track the package in {folder}."
+        message = f"An image gets only files that git tracks, and git does not track {folder}/{PYPROJECT}."
         raise NoFitError(CANNOT_EXPORT, message, f"Run `git add` there, or name it: --include {folder}")
     return names
 

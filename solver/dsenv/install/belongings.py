@@ -150,6 +150,11 @@ class Belongings:
         site_packages = os.path.relpath(self._site_packages, self.prefix)
         for file in wheel_files(self._site_packages):
             files.setdefault(file.package, []).append(os.path.normpath(f"{site_packages}/{file.path}"))
+        for name, wheel in installed_wheels(self._site_packages).items():
+            if name not in files:  # it has no RECORD
+                files[name] = [
+                    os.path.relpath(path, self.prefix) for path in (wheel.dist_info, *wheel.dist_info.rglob("*"))
+                ]
         for record in self.prefix.glob("conda-meta/*.json"):
             with contextlib.suppress(InputError):
                 paths = [file.path for file in conda_files(self.prefix, record.stem)]

@@ -85,6 +85,9 @@ def _unmet_of_folders(lock: Lock, base: Path, request: Request) -> Iterator[str]
         }
         for need in _unmet_by(tools, source.build_requires, [""], lock):
             yield f"the build of {package.name} now requires {need}"
+        declared = {need.name for need in map(parse_declared, source.build_requires) if need}
+        for need in (need for need in recipe.requires if name_in(need) not in declared):
+            yield f"the build of {package.name} no longer requires {need}"
         extras = [extra for asked in map(parse_requirement, package.links.asked) for extra in asked.extras]
         overridden = set(map(name_in, request.overrides))
         installed = {canonicalize_name(file.name): "" for file in lock.conda} | locked_versions(lock)

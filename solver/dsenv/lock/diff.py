@@ -12,11 +12,10 @@ from packaging.version import Version
 
 from dsenv.lock import schema
 from dsenv.lock.fit import misfits
-from dsenv.lock.graph import name_in
 from dsenv.lock.model import CondaFile, DirectPackage, Lock, LockedFile, Locks, PypiFile, is_private
+from dsenv.lock.sources import by_role, place_of
 from dsenv.model.machine import Gpu
 from dsenv.model.parts import PART_TITLES
-from dsenv.model.request import RELEASES
 from dsenv.stack.model import Added, part_versions
 from dsenv.table.model import Table
 from dsenv.util.text import short_list
@@ -303,12 +302,7 @@ def _moved(before: Mapping[tuple[str, str], str], after: Mapping[tuple[str, str]
 
 def _source_of_each(lock: Lock) -> Mapping[tuple[str, str], str]:
     """Return each package's source, by its role and name. A new commit or release at one place is no new source."""
-    sources = {("conda", file.name): file.channel for file in lock.conda}
-    # conda's build may stand in for PyPI's.
-    sources |= {("pypi", file.name): file.channel for file in lock.conda if "python" in map(name_in, file.links.needs)}
-    for role, files in (("pypi", lock.pypi), *((f"for {recipe.package}", recipe.tools) for recipe in lock.recipes)):
-        sources |= {(role, file.name): RELEASES if file.is_prebuilt else file.index for file in files}
-    return sources | {("pypi", package.name): package.git or package.url or package.path for package in lock.direct}
+    return {role: place_of(package) for role, package in by_role(lock).items()}
 
 
 def _new_faults(old: Lock, new: Lock) -> Iterator[str]:

@@ -137,7 +137,8 @@ class BuildRecipe:
     uses: tuple[str, ...] = ()  # the environment's packages that can change what it builds
     archs: tuple[str, ...] = ()  # what an extension is compiled for
     minutes: int = 0  # roughly what one core takes to compile it. 0 if it has nothing to compile.
-    backend_asks: tuple[str, ...] = ()  # what its backend asks for, beyond the package's own `build-system.requires`
+    requires: tuple[str, ...] = ()  # a local folder's `build-system.requires`, which no hash covers
+    backend_asks: tuple[str, ...] = ()  # what its backend asks for beyond the package's own list
 
 
 @dataclass(frozen=True, kw_only=True)

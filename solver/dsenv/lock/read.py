@@ -298,6 +298,7 @@ def _recipe(name: Element, entry: Element) -> BuildRecipe:
         package=name.matching(_WORD, "a package name"),
         tools=tools,
         with_environment=entry["with_environment"].flag(),
+        requires=tuple(map(_requirement, entry["requires"])),
         backend_asks=tuple(map(_requirement, entry["backend_asks"])),
         uses=tuple(used.matching(_WORD, "a package name") for used in entry["uses"]),
         archs=_capabilities(entry["archs"]),

@@ -66,4 +66,4 @@ LINK_KEYS = ("asked", "needs", "native")
 DIRECT_KEYS = ("version", "git", "ref", "commit", "url", "path", "sha256", "subdirectory", "editable")
 
 # Under each package of `build`, followed by `tools`. Each is the field of BuildRecipe with the same name.
-BUILD_KEYS = ("with_environment", "backend_asks", "uses", "archs", "minutes")
+BUILD_KEYS = ("with_environment", "requires", "backend_asks", "uses", "archs", "minutes")

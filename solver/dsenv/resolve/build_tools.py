@@ -72,11 +72,16 @@ def build_recipe(builds: Builds, package: ResolvedPackage, prefer: Mapping[str, 
         package=package.name,
         tools=tuple(sorted(map(resolver.locked_file, tools))),
         with_environment=with_environment,
-        backend_asks=tuple(sorted(set(map(without_marker_and_address, more)))),
+        requires=_listed(needs) if package.entry.directory else (),
+        backend_asks=_listed(more),
         uses=_uses(builds, package, {need.name for need in (*needs, *more)}) if with_environment else (),
         archs=builds.archs(package),
         minutes=builds.minutes(package),
     )
+
+
+def _listed(needs: Sequence[Requirement]) -> tuple[str, ...]:
+    return tuple(sorted(set(map(without_marker_and_address, needs))))
 
 
 def builds_against_torch(name: str, source: SourcePackage, build_needs: Sequence[Requirement]) -> bool:

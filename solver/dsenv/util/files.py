@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import glob
 import hashlib
 import os
 import shutil
@@ -124,6 +125,11 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         if draft.exists():
             draft.unlink()
+
+
+def drafts_of(path: Path) -> list[Path]:
+    """Return what `replacing` has left beside the file when it was killed."""
+    return list(path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.tmp"))
 
 
 def _can_stand_in(draft: Path, target: Path) -> bool:

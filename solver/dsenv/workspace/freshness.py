@@ -46,8 +46,9 @@ def why_behind(environment: Environment, table: Table) -> str:
             lock_file,
             *map(lock_file.with_name, (MANIFEST, PYPROJECT, REQUIREMENTS, *SETUP_FILES, *CONDA_FILES)),
         ]
+    if lock_file and lock_file.exists():
         with noting_reads() as paths:
-            why = _why_behind(environment, lock_file, table) if lock_file.exists() else ""
+            why = _why_behind(environment, lock_file, table)
         if why:
             return why
         folders = [lock_file.parent / package.path for package in own_folders(read_lock(environment.lock))]

@@ -187,7 +187,7 @@ class PoetryTable(EditableList):
         if at == len(names) or (wanted.specifier, wanted.url) != (old.specifier, old.url):
             changes["version"] = str(wanted.specifier) or "*"
         if wanted.extras != old.extras:
-            changes["extras"] = sorted(wanted.extras)
+            changes["extras"] = TypedRequirement.parse(text).extras
         if wanted.marker != old.marker:
             changes["markers"] = str(wanted.marker)
         with editing(self.drafts, self.path, self.keys) as table:

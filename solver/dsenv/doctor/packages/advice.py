@@ -14,6 +14,7 @@ from dsenv.model.finding import Severity
 from dsenv.table.model import Table
 
 CLASH = "package-clash"
+WRONG_RESULTS = "package-bug"
 MISSING = "package-missing"
 
 

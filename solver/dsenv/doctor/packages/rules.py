@@ -15,7 +15,7 @@ from dsenv.doctor.evidence import Evidence, PackageFinding
 from dsenv.doctor.facts import Facts
 from dsenv.doctor.logs.package_names import PackageNames
 from dsenv.doctor.logs.signatures import Signature
-from dsenv.doctor.packages.advice import package_finding, with_version
+from dsenv.doctor.packages.advice import WRONG_RESULTS, package_finding, with_version
 from dsenv.doctor.packages.owners import packages_in
 from dsenv.doctor.possibilities import possible_series, possible_toolkits, possible_torches, torch_cuda
 from dsenv.model.finding import Finding, Severity
@@ -54,11 +54,13 @@ def broken_rules(evidence: Evidence, names: PackageNames, *, only_warn: bool) ->
     shown = {signature.rule for signature in evidence.matches}
     for rule in (rule for rule in facts.package_rules if rule.name not in shown):
         unmet = rule.unmet(versions, has_gpu=True)
-        if unmet and rule.wrong_results:  # it causes no error, and that a run went on says nothing against it
-            yield _wrong_results(facts, rule, unmet, "error" if rule.is_grave and not evidence.failures else "warning")
-        elif unmet:
+        if unmet and not rule.wrong_results:
             is_sure = not (rule.precaution or rule.only_for or (evidence.failures and not _is_of_import(evidence)))
             yield _rule_finding(facts, rule, unmet, [], severity(*rule.when) if is_sure else "warning")
+        elif unmet and rule.is_grave:  # it causes no error, and that a run went on says nothing against it
+            yield _wrong_results(facts, rule, unmet, "warning" if evidence.failures else "error")
+        elif unmet and not evidence.failures:
+            yield _wrong_results(facts, rule, unmet, "warning")
     for package in facts.table.binaries.built_for.keys() & versions.keys():
         wanted = facts.table.binaries.torch_of(package, versions[package])
         if "torch" in versions and versions["torch"] not in wanted:
@@ -98,7 +100,7 @@ def _wrong_results(facts: Facts, rule: PackageRule, unmet: list[str], severity: 
     packages = rule.packages(unmet)
     listed = " and ".join(with_version(facts, name) for name in packages)
     message = f"{listed} {'trains' if rule.is_grave else 'may train'} wrongly: {rule.reason}."
-    return package_finding(facts, message, [], packages, rule.ways_out(unmet), code="package-bug", severity=severity)
+    return package_finding(facts, message, [], packages, rule.ways_out(unmet), code=WRONG_RESULTS, severity=severity)
 
 
 def _wanted(facts: Facts, package: str) -> WantedExtension:
