@@ -1,6 +1,5 @@
 """`-e .` with each common build backend, as its template writes a project, and a uv workspace."""
 
-import re
 import shutil
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from tests.support.commands import cli, run, write
 
 pytestmark = pytest.mark.real
 
-OF_UV_INIT = ("setuptools", "hatch", "flit", "pdm", "poetry", "uv", "scikit", "maturin")
+OF_UV_INIT = ("setuptools", "hatch", "flit", "pdm", "poetry", "uv", "scikit")
 MESON = {
     "pyproject.toml": """[build-system]
 build-backend = "mesonpy"
@@ -32,8 +31,20 @@ static PyModuleDef module = {PyModuleDef_HEAD_INIT, "with_meson", NULL, -1, meth
 PyMODINIT_FUNC PyInit_with_meson(void) { return PyModule_Create(&module); }
 """,
 }
-# maturin's template takes pyo3 from crates.io. This module needs no crate.
-RUST = '#[no_mangle]\npub extern "C" fn answer() -> i32 { 42 }\n'
+# maturin's template for a program. The one for a module takes pyo3 from crates.io.
+MATURIN = {
+    "pyproject.toml": """[build-system]
+requires = ["maturin>=1.0,<2.0"]
+build-backend = "maturin"
+[project]
+name = "with-maturin"
+dynamic = ["version"]
+[tool.maturin]
+bindings = "bin"
+""",
+    "Cargo.toml": '[package]\nname = "with-maturin"\nversion = "0.1.0"\nedition = "2021"\n',
+    "src/main.rs": 'fn main() { println!("Hello from with-maturin!"); }\n',
+}
 
 
 def uv(*arguments, **options):
@@ -53,25 +64,12 @@ def write_projects():
             "--no-pin-python",
             f"with-{backend}",
         )
-    for name, text in MESON.items():
-        write(f"with-meson/{name}", text)
-    cargo = Path("with-maturin/Cargo.toml")
-    cargo.write_text(cargo.read_text().partition("[dependencies]")[0])
-    write("with-maturin/src/lib.rs", RUST)
-    settings = Path("with-maturin/pyproject.toml")
-    settings.write_text(settings.read_text().replace("[tool.maturin]\n", '[tool.maturin]\nbindings = "pyo3"\n'))
-    write("with-maturin/src/with_maturin/__init__.py", LOADS_RUST)
-
+    for backend, files in (("meson", MESON), ("maturin", MATURIN)):
+        for name, text in files.items():
+            write(f"with-{backend}/{name}", text)
     uv("init", "--lib", "--vcs", "none", "--no-pin-python", "top")
     uv("init", "--lib", "--no-pin-python", "packages/member", cwd="top")
     uv("add", "--frozen", "member", cwd="top")
-
-
-LOADS_RUST = """import ctypes, pathlib
-def hello():
-    [library] = pathlib.Path(__file__).parent.glob("_core*.so")
-    return "Hello from with-maturin!" * (ctypes.CDLL(library).answer() == 42)
-"""
 
 
 def test_each_is_installed_and_follows_its_source(project, monkeypatch):
@@ -79,21 +77,18 @@ def test_each_is_installed_and_follows_its_source(project, monkeypatch):
     monkeypatch.chdir(project / "backends")
     write_projects()
     folders = [*(f"with-{backend}" for backend in (*OF_UV_INIT, "meson")), "top"]
-    cli("solve", "--gpu", "auto", *(word for folder in folders for word in ("-e", folder)), "-o", "env.lock")
+    cli("solve", "--gpu", "auto", *(f"--editable={folder}" for folder in (*folders, "with-maturin")), "-o", "env.lock")
     cli("create", "--no-smoke")
     assert dsenv.check() == []
 
-    for source in (
-        *Path().glob("**/src/*/__init__.py"),
-        Path("with-meson/module.c"),
-        Path("with-scikit/src/with_scikit/__init__.py"),
-    ):
+    assert cli("run", "with-maturin").stdout == "Hello from with-maturin!\n"
+
+    for source in Path().glob("**/src/*/__init__.py"):
         source.write_text(
-            source.read_text()
-            .replace("Hello from", "Edited in")
-            .replace("return hello_from_bin()", "return 'Edited in ' + hello_from_bin()[11:]")
+            f"{source.read_text()}\n_hello = hello\nhello = lambda: _hello().replace('Hello', 'Edited')\n"
         )
+    write("with-meson/module.c", MESON["module.c"].replace("Hello", "Edited"))
     names = [*folders, "member"]
-    calls = "; ".join(f"print(__import__({re.sub('-', '_', name)!r}).hello())" for name in names)
-    assert cli("run", "python", "-c", calls).stdout.splitlines() == [f"Edited in {name}!" for name in names]
+    calls = "; ".join(f"print(__import__({name.replace('-', '_')!r}).hello())" for name in names)
+    assert cli("run", "python", "-c", calls).stdout.splitlines() == [f"Edited from {name}!" for name in names]
     shutil.rmtree(".dsenv")

@@ -24,6 +24,7 @@ from dsenv.install.package_source import PackageSource
 from dsenv.install.update import Updater, changed_packages, has_same_toolchain, is_copied_folder
 from dsenv.install.wheels import NotInPlace
 from dsenv.lock.check_integrity import require_integrity
+from dsenv.lock.faults import known_faults
 from dsenv.lock.model import Lock, locked_versions
 from dsenv.lock.read import read_lock
 from dsenv.model.machine import Machine
@@ -63,6 +64,9 @@ class Creator:
         self.check(generations)
         for warning in preflight.new_cautions(self.lock, self._machine, self.context.table):
             progress.warn(warning)
+        for fault in known_faults(self.lock, self.source.base, self.context.table):
+            if fault.is_refused:
+                progress.warn(f"This lock is known not to work, so solve it again. {fault.message}.")
         with generations.reserved(progress):
             current = generations.current
             for kept in filter(None, (current, generations.previous)):

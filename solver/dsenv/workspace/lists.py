@@ -22,6 +22,7 @@ from dsenv.model.requirements import parse_requirement
 from dsenv.project.manifest import ENVIRONMENTS
 from dsenv.project.poetry import pip_requirement
 from dsenv.project.requirements_file import OPTIONS_START
+from dsenv.project.typed import TypedRequirement
 from dsenv.util.schema import Element
 from dsenv.util.text import clean_text
 from dsenv.workspace.drafts import Drafts
