@@ -145,3 +145,35 @@ def test_a_link_among_the_notes_of_jobs_is_not_followed(start):
     note.symlink_to(write("thesis.tex", "mine\n").absolute())
     subprocess.run([".dsenv/bin/python", "-c", ""], check=True)
     assert Path("thesis.tex").read_text() == "mine\n"
+
+
+def test_an_old_generation_brings_back_no_earlier_state(start):
+    start("plain\n", install=True)
+    replaced, removed = write(".dsenv/share/model.bin", "first"), write(".dsenv/share/notes", "first")
+    cli("add", "other", "--no-smoke")
+    for path in (replaced, removed):
+        with path.open("a") as stream:
+            stream.write(", second")
+    os.utime(write("best", "best"), (1, 1))
+    Path("best").replace(replaced)
+    removed.unlink()
+    cli("add", "tool", "--no-smoke")
+    assert replaced.read_text() == "best" and not removed.exists() and not list(replaced.parent.glob("*.yours"))
+
+
+def test_what_a_job_writes_into_its_old_generation_is_kept(start):
+    start("plain\n", install=True)
+    write(".dsenv/share/latest", "step 1")
+    old = Path(".dsenv/share").resolve()
+    cli("add", "other", "--no-smoke")
+    write(old / "step-2", "weights")
+    write(old / "draft", "step 2").replace(old / "latest")
+    cli("add", "tool", "--no-smoke")
+    found = [Path(".dsenv/share", name).read_text() for name in ("step-2", "latest", "latest.yours")]
+    assert found == ["weights", "step 1", "step 2"]
+
+
+def test_run_puts_a_locked_release_back(start, registries):
+    start("plain\n", install=True)
+    pip_install(registries, "plain-1.0")
+    assert "plain was installed by hand" in cli("run", "--no-smoke", "true").stderr and version_in_use("plain") == "2.0"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.safe.common import SECRET, folder_package, locked, version_in_use
+from tests.safe.common import SECRET, folder_package, locked, solve_here, version_in_use
 from tests.support.commands import cli, files_with, run, write
 from tests.support.registry import PYTHON
 
@@ -136,3 +136,52 @@ def test_rollback_undoes_the_edit_the_lock_and_the_environment(start):
     assert version_in_use("plain") == "1.0" and cli("run", "true").stderr == ""
     cli("rollback")
     assert file.read_text().startswith("plain==2.0  # mine") and version_in_use("plain") == "2.0"
+
+
+def test_rollback_keeps_what_a_solve_has_put_into_the_lock():
+    solve_here("plain")
+    cli("create", "--no-smoke")
+    solve_here("tool")
+    cli("add", "other", "--no-smoke")
+    cli("rollback")
+    assert locked("tool") and not locked("other")
+    solve_here("numpy")
+    assert "file-changed" in cli("rollback", status=2).stderr and locked("numpy")
+
+
+@pytest.mark.parametrize(
+    ("table", "change", "wanted"),
+    [
+        ('[tool.poetry.dependencies]\npython = "^3.10"\n', ("add", "other"), True),
+        ('[project]\nname = "p"\nversion = "1"\ndependencies = ["other"]\n', ("remove", "other"), False),
+    ],
+)
+def test_an_edit_does_not_change_which_files_are_inputs(table, change, wanted):
+    write("pyproject.toml", table + MANIFEST)
+    write("requirements.txt", "tool\n")
+    cli("solve")
+    cli(*change, "--no-sync")
+    assert bool(locked("tool")) == wanted and cli("check")
+
+
+def test_a_fork_does_not_take_the_projects_own_requirement_away():
+    line = '    "other[more]>=1",  # why\n'
+    file = write("pyproject.toml", f'[project]\nname = "p"\nversion = "1"\ndependencies = [\n{line}]\n{MANIFEST}')
+    folder_package("fork", "other", requires=["plain; extra == 'more'"])
+    cli("solve")
+    cli("add", "other @ ./fork", "--no-sync")
+    assert line in file.read_text() and locked("other").source == "fork" and locked("plain")
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        '[project]\nname = "p"\nversion = "1"\ndependencies = ["plain"]\n[tool.uv.sources]\nplain = { path = "fork" }\n',
+        '[tool.poetry.dependencies]\nplain = { version = "*", optional = true }\n',
+    ],
+)
+def test_add_fails_where_it_cannot_do_what_was_asked(table):
+    file = write("pyproject.toml", table + MANIFEST)
+    folder_package("fork", "plain")
+    cli("solve")
+    assert cli("add", "plain>=2", "--no-sync", status=None).returncode and file.read_text() == table + MANIFEST

@@ -112,3 +112,15 @@ def test_create_refuses_what_the_site_forbids():
     solve_here("only-sdist")
     said = cli("create", "--no-smoke", env={"PIP_ONLY_BINARY": "only-sdist"}, status=1).stderr
     assert "PIP_ONLY_BINARY allows only wheels" in said and not Path(".dsenv/bin").exists()
+
+
+@pytest.mark.parametrize("line", ["--no-index", "--exclude-newer 2024-08-30", "--no-binary plain"])
+def test_a_new_limit_makes_the_lock_stale(start, line):
+    start("plain\n").write_text(f"{line}\nplain\n")
+    assert "stale" in cli("check", status=1).stdout
+
+
+def test_a_variable_outranks_pips_file(tmp_path):
+    settings = {"PIP_CONFIG_FILE": str(write(tmp_path / "pip.conf", "[global]\nno-index = true\n"))}
+    solve_here(env=settings, status=1)
+    solve_here(env=settings | {"PIP_NO_INDEX": "0"})

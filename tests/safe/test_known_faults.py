@@ -28,8 +28,8 @@ def with_config(config):
         ("<0.19", {"zero_optimization": {"stage": 2, "cpu_offload": True}}, "0.15.1"),
         ("<0.19.6", ZERO_2, "0.17.5"),
         ("<0.18.6", {"train_batch_size": 2, "bfloat16": {"enabled": True}}, "0.17.5"),
-        ("", {"train_batch_size": 2, "fp16": {"enabled": True}}, "0.17.5"),
-        ("", {"train_batch_size": 2, "fp16": {"enabled": "auto"}}, "0.17.5"),
+        ("", {"train_batch_size": 2, "fp16": {"enabled": True}}, "0.18.2"),
+        ("", {"train_batch_size": 2, "fp16": {"enabled": "auto"}}, "0.18.2"),
     ],
 )
 def test_no_release_is_chosen_that_trains_wrongly_with_these_settings(wanted, config, release):

@@ -67,3 +67,10 @@ def test_naming_a_package_adds_to_the_inputs(good):
 def test_the_doctor_overwrites_no_lock(good):
     said = cli("doctor", "--python", sys.executable, "--gpu", "a100", "--lock", "env.lock", status=2).stderr
     assert "env.lock" in said and "exists" in said and Path("env.lock").read_text() == good
+
+
+def test_a_lock_that_was_removed_does_not_come_back(good):
+    commit_all()
+    Path("env.lock").unlink()
+    redirected("solve", *TARGET, "plain")
+    assert locked("plain").version == "2.0" and not locked("in-house")

@@ -1,5 +1,6 @@
 """No part of a project is left out without a word."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -117,3 +118,38 @@ class TestImages:
         assert files_with(SECRET, "out") == [] and not files_with("not tracked", "out")
         cli("export", "-f", kind, "-o", "out/recipe", "--include", "notes.txt", "--include", "uv.toml")
         assert files_with(SECRET, "out") == [] and files_with("not tracked", "out")
+
+
+HEX = "0f" * 20
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "is_secret"),
+    [
+        ("train.sh", f"export WANDB_API_KEY={HEX}", True),
+        ("train.py", f'os.environ["WANDB_API_KEY"] = "{HEX}"', True),
+        ("run.json", f'{{"lr": 1, "api_key": "{HEX}"}}', True),
+        ("run.yaml", f"wandb_key: {HEX}", True),
+        ("run.ipynb", " " * (2 << 20) + "hf_" + "a" * 34, True),
+        ("README.md", "Set http://user:password@proxy:8080", False),
+        (
+            "train.py",
+            'api_key = os.environ["KEY"]; eos_token = "<|end_of_text_00001|>"; password = args.s3_password_file',
+            False,
+        ),
+    ],
+    ids=range(7),
+)
+def test_what_counts_as_a_credential(name, text, is_secret):
+    project(".", "mine", [])
+    write(name, text)
+    commit_all()
+    solve_here("-e", ".")
+    assert (name not in dsenv.export("env.lock", "dockerfile")) == is_secret
+
+
+def test_an_sdist_with_a_link_that_leads_out_is_no_crash():
+    folder_package("packed", "packed")
+    Path("packed/python").symlink_to("/usr/bin/python3")
+    solve_here(shutil.make_archive("packed-1.0", "gztar", base_dir="packed"))
+    assert "unsafe symbolic-link" in cli("create", "--no-smoke", status=1).stderr

@@ -1,11 +1,13 @@
 """A package's source is part of its identity."""
 
+import shlex
+import shutil
 from pathlib import Path
 
 import pytest
 
 from tests.safe.common import folder_package, locked, solve_here
-from tests.support.commands import GIT, cli, commit_all, run, write
+from tests.support.commands import DSENV, GIT, cli, commit_all, run, write
 from tests.support.packages import sha256
 
 
@@ -75,7 +77,8 @@ def test_a_package_that_was_just_published_is_found_on_its_index(ours, serve, tm
     assert (locked("other").source, locked("other").sha256) == ("team", sha256(wheel))
 
 
-def test_a_merge_keeps_the_inputs_of_both_branches():
+@pytest.mark.parametrize("output", ["-o", ">"])
+def test_a_merge_keeps_the_inputs_of_both_branches(output):
     solve_here()
     commit_all()
     run(*GIT, "branch", "theirs")
@@ -84,5 +87,46 @@ def test_a_merge_keeps_the_inputs_of_both_branches():
         cli("add", "--conda", package, "--no-sync")
         run(*GIT, "commit", "-qam", package)
     run(*GIT, "merge", "ours", status=1)
-    cli("solve", "-o", "env.lock")
+    run("sh", "-c", f"{shlex.join(DSENV)} solve {output} env.lock")
     assert locked("hmmer") and locked("libaio")
+
+
+def test_a_namesake_of_a_private_need_neither_runs_nor_holds_back(ours, pypi, serve, tmp_path):
+    files = {"own.py": f"open({str(tmp_path / 'ran')!r}, 'w')", "setup.py": "setup(install_requires=f())"}
+    files["pyproject.toml"] = '[build-system]\nrequires = []\nbuild-backend = "own"\nbackend-path = ["."]\n'
+    pypi.sdist("core", "9.0", files=files)
+    for name, version, needs in (
+        ("core", "1.0", []),
+        ("in-house", "1.0", []),
+        ("app", "1.0", ["core"]),
+        ("app", "2.0", ["core", "in-house==1.0"]),
+    ):
+        ours.wheel(name, version, needs)
+    solve_here("app", env={"PIP_EXTRA_INDEX_URL": f"{serve(tmp_path).url}/ours/simple"})
+    assert [locked(name).version for name in ("app", "core", "in-house")] == ["2.0", "1.0", "1.0"]
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("place", ["pinned index", "find-links"])
+def test_a_place_that_now_has_another_file_of_that_name_is_refused(place, ours, serve, tmp_path, mirror, registries):
+    index = '[tool.uv.sources]\nplain = { index = "corp" }\n[[tool.uv.index]]\nname = "corp"\nurl = "http://127.0.0.1:9"\nexplicit = true\n'
+    write(
+        "pyproject.toml",
+        '[project]\nname = "p"\nversion = "1"\ndependencies = ["plain==1.0"]\n' + (index if "index" in place else ""),
+    )
+    first, second = (
+        {"UV_INDEX": f"corp={url}/simple"} for url in (f"{serve(tmp_path).url}/ours", f"{mirror.url}/pypi")
+    )
+    if place == "find-links":
+        shutil.copy(registries[0] / "pypi/files" / ours.plain.name, write("others/README", "").parent)
+        first, second = {"PIP_FIND_LINKS": "wheels"}, {"PIP_FIND_LINKS": "others"}
+    solve_here("-r", "pyproject.toml", env=first)
+    assert "error[source-changed]" in solve_here("tool", env=second, status=1).stderr
+    assert locked("plain").sha256 == sha256(ours.plain)
+
+
+def test_a_sites_own_build_of_torch_is_not_passed_over(ours, serve, tmp_path):
+    ours.wheel("torch", "2.6.0")
+    site = {"UV_INDEX": f"team={serve(tmp_path).url}/ours/simple"}
+    assert "--torch-index pypi" in solve_here("torch==2.6.0", env=site, status=1).stderr
+    solve_here("torch==2.6.0", "--torch-index", "pypi", env=site)

@@ -35,7 +35,7 @@ def build_wheel(folder, *_, **__):
     return _write(folder, {path: f"{text}\\nBUILT_WITH = {seen!r}\\n" for path, text in files.items()})
 
 def build_editable(folder, *_, **__):
-    return _write(folder, {"editable.pth": os.getcwd()})
+    return _write(folder, {f"{pathlib.Path.cwd().name}.pth": os.getcwd()})
 """
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -184,6 +185,7 @@ def solve(
     locks = solve_for_file(context, output, before, manifest, flags, Upgrade(upgrade, packages, change_source))
     click.echo("\n".join(render_solved.stack_lines(locks, context.table)), err=True)
     is_stdout = bool(output and redirected and output.resolve() == redirected)
+    shown = Path(os.path.relpath(output)) if output and is_stdout else output
     if file and not dry_run:
         file.write(locks, redirect.overwrite_stdout if is_stdout else write_atomically)
     if prints_lock and not is_stdout:
@@ -191,4 +193,4 @@ def solve(
     if before or dry_run:
         lines = render_solved.change_lines(before, locks, context.table)
         click.echo("\n".join(lines), err=not dry_run or is_stdout)
-    click.echo("Nothing was written." if dry_run else render_solved.summary(locks, output), err=True)
+    click.echo("Nothing was written." if dry_run else render_solved.summary(locks, shown), err=True)

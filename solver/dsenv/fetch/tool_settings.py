@@ -144,12 +144,13 @@ def _read_pip_conf(path: Path) -> Site:
     for section in filter(parser.has_section, ("global", "install")):
         options |= {key.replace("_", "-"): value.strip() for key, value in parser[section].items()}
     cert = os.path.expanduser(options.get("cert", ""))
+    in_force = {name: value for name, value in options.items() if name not in _variables_of("PIP")}
     site = Site(
         index_url=options.get("index-url", ""),
         cert=cert,
         proxy=options.get("proxy", ""),
         find_links=_links(options.get("find-links", "").split(), Path.cwd()),
-        integrity=_integrity_in({name: (value, f"{name} in {path}") for name, value in options.items()}),
+        integrity=_integrity_in({name: (value, f"{name} in {path}") for name, value in in_force.items()}),
     )
     return _with_extra_indexes(site, options.get("extra-index-url", "").split())
 

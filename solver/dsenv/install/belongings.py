@@ -15,6 +15,8 @@ from functools import cached_property
 from importlib.metadata import PathDistribution
 from pathlib import Path
 
+from packaging.utils import canonicalize_version
+
 from dsenv.errors import InputError
 from dsenv.install.environment import Environment
 from dsenv.install.records import conda_files, installed_wheels, wheel_files
@@ -53,13 +55,31 @@ class Belongings:
         found |= {record.stem: "(conda)" for record in self.prefix.glob("conda-meta/*.json")}
         return {name: version for name, version in found.items() if name not in locked}
 
+    def replaced(self) -> list[str]:
+        """Return the locked packages of which another release has been installed by hand."""
+        installed = installed_wheels(self._site_packages)
+        files = [file for file in (self._lock.pypi if self._lock else ()) if file.name in installed]
+        return [file.name for file in files if _release(installed[file.name].version) != _release(file.version)]
+
     def files(self) -> Iterator[str]:
         """Return each file, link and empty folder that belongs to no package."""
         return self._foreign_below("")
 
+    def note_leaving(self) -> None:
+        """Note when another generation takes this one's place, and which of the user's files the two share."""
+        statuses = [(self.prefix / path).lstat() for path in self.files()]
+        self.environment.left.write_text(" ".join(str(one.st_ino) for one in statuses if one.st_nlink > 1))
+
     def is_late(self, path: str) -> bool:
-        """Return whether a job has written the file after another generation took this one's place."""
-        return _time_of(self.prefix / path) > _time_of(self.environment.left) and path not in self._recorded
+        """Return whether a job has written the file since then, and no later generation has seen that."""
+        left = self.environment.left
+        if not left.exists() or _time_of(self.prefix / path) <= _time_of(left) or path in self._recorded:
+            return False
+        return str((self.prefix / path).lstat().st_ino) not in self._shared_inodes
+
+    @cached_property
+    def _shared_inodes(self) -> set[str]:
+        return set(self.environment.left.read_text("ascii", "replace").split())
 
     def paths(self) -> set[str]:
         """Return the user's files, and those of the packages that were installed by hand."""
@@ -78,16 +98,18 @@ class Belongings:
                 self._carry_package(name, new)
 
     def carry_files(self, paths: Iterable[str], theirs: Belongings, progress: Progress) -> None:
-        """An earlier state of a file gives way. A package's file does not, and the user's is put beside it."""
+        """An earlier state of a file gives way. Where the other may be the better one, this one is put beside it."""
         for path in paths:
             source = self.prefix / path
             place = _SITE_PACKAGES.sub(os.path.relpath(theirs._site_packages, theirs.prefix), path)
             target = theirs.prefix / place
-            if _is_same(source, target) or (theirs.is_late(place) and _time_of(target) > _time_of(source)):
+            if _is_same(source, target):
                 continue
-            if place in theirs._recorded or (target.is_dir() and not target.is_symlink()):
+            is_contested = os.path.lexists(target) and (self.is_late(path) or theirs.is_late(place))
+            if is_contested or place in theirs._recorded or (target.is_dir() and not target.is_symlink()):
                 target = target.with_name(target.name + _KEPT)
-                progress.warn(f"A package now has {place}, so your own is kept as {place}{_KEPT}.")
+                other = "A job has written another" if is_contested else "A package now has"
+                progress.warn(f"{other} {place}, so one of the two is kept as {place}{_KEPT}.")
             _make_folder_like(source.parent, target.parent)
             _put(source, target)
 
@@ -116,8 +138,11 @@ class Belongings:
             return f"the lock has Python {lock.stack.python}"
         declared = PathDistribution(wheel.dist_info).requires if wheel else None
         for need in filter(None, map(parse_declared, declared or ())):
-            is_unmet = versions.get(need.name) and not need.specifier.contains(versions[need.name], prereleases=True)
-            if is_unmet and marker_applies(need.marker, lock.target.platform, python_of(lock)):
+            if not marker_applies(need.marker, lock.target.platform, python_of(lock)):
+                continue
+            if need.name not in versions and need.name in locked_versions(self._lock):
+                return f"it needs {need.name}, which the lock no longer has"
+            if versions.get(need.name) and not need.specifier.contains(versions[need.name], prereleases=True):
                 return f"it needs {need.name}{need.specifier}, and the lock has {versions[need.name]}"
         return ""
 
@@ -173,6 +198,10 @@ class Belongings:
         """conda's Python may also have it under a shorter version, by a link."""
         found = self.prefix.glob("lib/python3.*/site-packages")
         return max(found, key=lambda path: len(path.parent.name), default=self.prefix / "lib/site-packages")
+
+
+def _release(version: str) -> str:
+    return canonicalize_version(version.partition("+")[0])
 
 
 def _time_of(path: Path) -> int:

@@ -153,7 +153,8 @@ class Generations:
             if before:
                 generation.predecessor.write_text(_OF_FORMAT_1 if before == self.whole else before.prefix.name)
                 with suppress(OSError):  # it may be damaged
-                    before.left.touch()
+                    Belongings(before).note_leaving()
+            generation.left.unlink(missing_ok=True)
             if before == self.whole:
                 self._leave_format_1(generation, progress)
             else:
@@ -224,7 +225,11 @@ class Generations:
         if not current or not generation.is_installed:
             return
         belongings = Belongings(generation)
-        belongings.carry_files(filter(belongings.is_late, belongings.files()), Belongings(current), progress)
+        if generation.left.exists():
+            files = list(filter(belongings.is_late, belongings.files()))
+        else:  # an earlier dsenv has switched away from it, and may have left the user's files behind
+            files = [path for path in belongings.files() if not os.path.lexists(current.prefix / path)]
+        belongings.carry_files(files, Belongings(current), progress)
 
     def _remove(self, generation: Environment, progress: Progress) -> None:
         if generation.is_ours:

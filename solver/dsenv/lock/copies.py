@@ -26,16 +26,37 @@ def keep_copy(path: Path, text: str) -> None:
 
 def earlier_text(path: Path) -> str:
     """Return what an emptied lock last held: dsenv's copy, or git's if that is newer. It is "" if there is neither."""
-    copy, folder = _copy_of(path), path.resolve().parent
-    name = f"./{path.resolve().name}"
-    in_git = process.run(["git", "show", f":{name}"], cwd=folder)
-    if not copy.exists() or not copy.stat().st_size:
-        return in_git.stdout if in_git.ok else ""
-    # git notes the time that a file had when it last checked it out or staged it.
-    noted = re.search(r"mtime: (\d+):(\d+)", process.run(["git", "ls-files", "--debug", name], cwd=folder).stdout)
-    if in_git.ok and in_git.stdout and noted and int(noted[1]) * 10**9 + int(noted[2]) > copy.stat().st_mtime_ns:
-        return in_git.stdout
-    return copy.read_text(encoding="utf-8")
+    path, copy = path.resolve(), _copy_of(path)
+    ours, theirs = _from_git(path, ":2"), _from_git(path, ":3")
+    if ours and theirs:
+        return f"<<<<<<< ours\n{ours}=======\n{theirs}>>>>>>> theirs\n"
+    known = [(_time_in_git(path), _from_git(path, ""))]
+    if copy.exists():
+        known.insert(0, (copy.stat().st_mtime_ns, copy.read_text(encoding="utf-8")))
+    seen, text = max(known, key=lambda pair: (bool(pair[1]), pair[0]))
+    born = _time_of_birth(path)
+    if seen < born == path.stat().st_mtime_ns:  # the shell has made the file, so the lock had been removed
+        copy.unlink(missing_ok=True)
+        return ""
+    return text
+
+
+def _from_git(path: Path, stage: str) -> str:
+    shown = process.run(["git", "show", f"{stage}:./{path.name}"], cwd=path.parent)
+    return shown.stdout if shown.ok else ""
+
+
+def _time_in_git(path: Path) -> int:
+    """git notes the time that a file had when it last checked it out or staged it."""
+    listed = process.run(["git", "ls-files", "--debug", f"./{path.name}"], cwd=path.parent)
+    noted = re.search(r"mtime: (\d+):(\d+)", listed.stdout)
+    return int(noted[1]) * 10**9 + int(noted[2]) if noted else 0
+
+
+def _time_of_birth(path: Path) -> int:
+    """Python cannot ask Linux for it. It is 0 where the filesystem does not tell."""
+    digits = re.sub(r"\D", "", process.run(["stat", "--format=%.9W", path]).stdout)
+    return int(digits or 0)
 
 
 def _copy_of(path: Path) -> Path:

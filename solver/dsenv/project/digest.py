@@ -28,12 +28,14 @@ def inputs_digest(declared: Declarations, base: Path, *, of_format_1: bool = Fal
 
     pinned_indexes = [f"{package}={alias}" for package, alias in declared.pinned_indexes.items()]
     sources = [" ".join(declared.channels), " ".join(declared.indexes), *pinned_indexes, *declared.torch_variants]
+    limits = declared.integrity
     sections = [
         ("requirements", portable(declared.requirements)),
         ("constraints", portable(declared.constraints)),
         ("overrides", portable(declared.overrides)),
         ("conda", portable(declared.conda)),
         ("sources", sources),
+        ("integrity", [limits.no_index and "no-index", limits.exclude_newer, *limits.exclude_newer_package]),
         *declared.version_ranges.items(),
     ]
     lines = {f"{title}: {entry}" for title, entries in sections for entry in entries if entry}

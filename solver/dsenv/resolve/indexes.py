@@ -11,13 +11,16 @@ from pathlib import Path
 from typing import Any, BinaryIO
 from zipfile import BadZipFile, ZipFile
 
-from dsenv.errors import SurroundingsError
+from packaging.utils import parse_wheel_filename
+
+from dsenv.errors import NoFitError, SurroundingsError
 from dsenv.fetch import query_cache
 from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.http import NO_RANGES
 from dsenv.fetch.index import IndexFile, linked_files, project_files
 from dsenv.fetch.urls import SDIST_ENDINGS, local_path, without_credentials
 from dsenv.lock.model import PypiFile, is_private
+from dsenv.lock.sources import SOURCE_CHANGED
 from dsenv.metadata.build_facts import BuildFacts, read_build_facts
 from dsenv.metadata.source_package import SourcePackage, read_source_package
 from dsenv.metadata.wheel import WheelFacts, read_wheel
@@ -91,6 +94,20 @@ class Indexes:
                 if is_own and name not in self.pinned:
                     log.debug("decided: %s comes from the index %s, which has files that PyPI lacks", name, alias)
                     self.pinned[name] = alias
+
+    def newest_own_wheel(self, name: str) -> IndexFile | None:
+        """Return a wheel of the newest release of a package that is an extra index's own."""
+        files = self.files(self.pinned[name], name) if self.pinned.get(name) in self.extra else []
+        wheels = [file for file in files if file.name.endswith(".whl")]
+        return max(wheels, key=lambda file: parse_wheel_filename(file.name)[1], default=None)
+
+    def refuse_other_build(self, file: PypiFile) -> None:
+        """The stack decides where torch comes from, and must not pass over a site's own build of that very file."""
+        for alias in self.extra:
+            if any(one.name == file.file and one.sha256 != file.sha256 for one in self.files(alias, file.name)):
+                message = f"The index {alias} has a {file.file} that, going by its hash, is not PyPI's."
+                hint = f'For that one, ask for "{file.name} @ URL". For PyPI\'s, pass --torch-index pypi.'
+                raise NoFitError(SOURCE_CHANGED, message, hint)
 
     def _is_own(self, alias: str, name: str) -> bool:
         files = self.files(alias, name)

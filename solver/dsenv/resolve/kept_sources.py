@@ -14,7 +14,7 @@ from dsenv.errors import NoFitError
 from dsenv.lock.model import DirectPackage, Lock, PypiFile, is_private
 from dsenv.lock.sources import MOST_LISTED, SOURCE_CHANGED, require_same_sources, source_hint
 from dsenv.model.parts import PACKAGE_PARTS
-from dsenv.model.request import FIND_LINKS, PYPI, Request
+from dsenv.model.request import PYPI, Request
 from dsenv.util.text import bullet_list
 from dsenv.util.threads import in_parallel
 
@@ -34,7 +34,8 @@ class KeptSources:
 
     def beside(self, request: Request) -> KeptSources:
         """Let those packages move whose source the request itself names."""
-        named = {pair.partition("=")[0] for pair in request.pinned_indexes}
+        as_locked = {f"{file.name}={file.index}" for file in self._files}
+        named = {pair.partition("=")[0] for pair in request.pinned_indexes if pair not in as_locked}
         named |= {wanted.name for wanted in request.wanted if wanted.url}
         named |= {re.split(r"[^\w.+-]", spec.partition("::")[2])[0] for spec in request.conda if "::" in spec}
         return replace(self, released=self.released | set(map(canonicalize_name, named)))
@@ -68,7 +69,7 @@ class KeptSources:
 
         An index's name may stand for another address now, and a site's mirror of PyPI may serve private packages too.
         """
-        now = {(file.name, file.index) for file in lock.pypi_files if file.index != FIND_LINKS}
+        now = {(file.name, file.index) for file in lock.pypi_files}
         before = [
             file
             for file in self._files
@@ -78,7 +79,7 @@ class KeptSources:
 
         def is_listed(file: PypiFile) -> bool:
             listed = indexes.files(file.index, file.name)
-            return any(one.name == file.file and one.sha256 in ("", file.sha256) for one in listed)
+            return any(one.name == file.file and indexes.sha256(one) == file.sha256 for one in listed)
 
         verdicts = [] if indexes.site.offline else in_parallel(is_listed, replaced)
         if gone := [file for file, listed in zip(replaced, verdicts, strict=False) if not listed]:

@@ -125,7 +125,10 @@ class PypiResolver:
     def locked_file(self, package: ResolvedPackage) -> PypiFile:
         """Return the lock's entry for a package that comes from an index."""
         assert package.file
-        return PypiFile(package.index, package.file.name, self.indexes.sha256(package.file))
+        file = PypiFile(package.index, package.file.name, self.indexes.sha256(package.file))
+        if file.name == "torch" and file.index == PYPI and self.request.torch_index != PYPI:
+            self.indexes.refuse_other_build(file)
+        return file
 
     def dependents(self, query: Query, package: str) -> list[str]:
         """Return the names of the packages that require `package`."""
@@ -189,8 +192,25 @@ class PypiResolver:
             asked = {parse_requirement(text).name for text in query.requirements}
             indirect = [name for name in from_indexes if name in self.indexes.pinned and name not in asked]
             if not indirect:
-                return {entry.name: self._pick_file(entry, query) for entry in entries}
+                return self._unhindered({entry.name: self._pick_file(entry, query) for entry in entries}, query)
             query = replace(query, requirements=[*query.requirements, *indirect])
+
+    def _unhindered(self, resolution: Resolution, query: Query) -> Resolution:
+        """A private package's newest release may have lost only because uv met PyPI's namesake of one that it needs."""
+        asked = {parse_requirement(text).name for text in query.requirements}
+        for name, package in resolution.items():
+            newest = self.indexes.newest_own_wheel(name)
+            if not newest or not package.file or _version_of(newest) <= _version_of(package.file):
+                continue
+            needs = filter(None, map(parse_declared, self.indexes.read_wheel(newest).requires))
+            names = {need.name for need in needs if "extra" not in str(need.marker)} - asked
+            self.indexes.pin_own_packages(sorted(names))
+            if hidden := sorted(names.intersection(self._with_namesakes(query))):
+                with contextlib.suppress(NoFitError):
+                    trial = self._resolve(replace(query, requirements=[*query.requirements, *hidden]))
+                    if name in trial and trial[name].version == str(_version_of(newest)):
+                        return trial
+        return resolution
 
     def _compile(self, query: Query, output: Output) -> str:
         """Run uv until it knows every source package's requirements, and return its output.
@@ -215,6 +235,11 @@ class PypiResolver:
             failed = failed_build(result)
             if not failed or (failed, may_build) in tried or len(tried) == _MOST_SDISTS:
                 raise self._with_limits(compile_error(result))
+            self.indexes.pin_own_packages([] if failed.address else [failed.name])
+            if failed.name in self.indexes.pinned.keys() - query.sources.keys():  # uv has met its namesake
+                sources = {**self.indexes.pinned, **query.sources}
+                query = replace(query, sources=sources, requirements=[*query.requirements, failed.name])
+                continue
             tried.add((failed, may_build))
             if known := self._metadata_without_building(failed, query, build_was_tried=may_build):
                 log.debug("decided: take the requirements of %s %s from its source files", known.name, known.version)
@@ -326,6 +351,10 @@ class PypiResolver:
         same = [file for file in files if PypiFile("", file.name, "").version == str(entry.version)]
         listed = {file.name: file for file in same if self.indexes.sha256(file) in hashes}
         return listed.get(best_wheel(listed, self.target.platform, self.target.glibc, query.python) or "")
+
+
+def _version_of(file: IndexFile) -> Version:
+    return Version(PypiFile("", file.name, "").version)
 
 
 def _overridden(need: Requirement, override: Requirement) -> Requirement:

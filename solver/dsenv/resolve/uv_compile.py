@@ -277,10 +277,12 @@ def _write_preferences(path: Path, versions: Mapping[str, str]) -> None:
 
 
 def _python_without_backend(folder: Path) -> Path:
-    """Make a Python that has no build backend, so that an attempt to run a setup.py fails at once."""
+    """Make a Python that runs no build backend, not even a package's own. uv only looks at it in isolated mode."""
     import venv
 
     venv.create(folder / "bare", symlinks=True)
+    [site_packages] = folder.glob("bare/lib/*/site-packages")
+    (site_packages / "no-build.pth").write_text("import os, sys; sys.flags.isolated or os._exit(1)\n")
     return folder / "bare/bin/python"
 
 

@@ -7,6 +7,7 @@ import glob
 import hashlib
 import os
 import shutil
+import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -75,9 +76,17 @@ def unpack_archive(archive: Path, folder: Path) -> Path:
     if archive.suffix == ".zip":
         shutil.unpack_archive(archive, folder)
     else:
-        shutil.unpack_archive(archive, folder, filter="data")
+        shutil.unpack_archive(archive, folder, filter=_if_harmless)
     entries = list(folder.iterdir())
     return entries[0] if len(entries) == 1 else folder
+
+
+def _if_harmless(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
+    """Leave out what leads out of the folder, such as the links of a venv that was packed by mistake."""
+    try:
+        return tarfile.data_filter(member, folder)
+    except tarfile.FilterError:
+        return None
 
 
 def link_or_copy(source: str | Path, target: str | Path) -> None:

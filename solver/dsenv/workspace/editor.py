@@ -56,7 +56,8 @@ class Editor:
         self, lock_file: Path, manifest: Manifest | None, locks: Locks, env: str, moving: Collection[str]
     ) -> None:
         """`env` names the environment that is installed here, if any. The packages in `moving` may lose an address."""
-        self.ranges: list[Requirement] = []  # asked of packages that stay at their address, which cannot state one
+        self.ranges: list[Requirement] = []  # those asked for. A package at an address cannot state one.
+        self.must_be_locked: list[str] = []
         self._env = env
         self._moving = set(map(canonicalize_name, moving))
         self.drafts = Drafts()
@@ -92,6 +93,10 @@ class Editor:
         new = as_declared(text, Path.cwd(), editable=editable)
         self._refuse_a_second(new)
         self._withhold_credentials(text)
+        if not has_address(new):
+            wanted = parse_requirement(new.text)
+            self.ranges.append(wanted)
+            self.must_be_locked += [] if wanted.marker else [wanted.name]
         lists = self._lists(section)
         found = [(place, at) for place in lists if (at := entry_to_replace(place, new, self._names)) is not None]
         holders = []
@@ -107,15 +112,14 @@ class Editor:
         self._include(lists[0], section)
 
     def _update(self, place: EditableList, at: int, text: str, new: Declared) -> bool:
-        """Change an entry that is there. Return False if its list cannot hold what it becomes, and it has gone."""
+        """Change an entry that is there. Return False if its list cannot hold what it becomes."""
         old = TypedRequirement.parse(place.entries()[at])
         may_move = new.name in self._moving
         if (has_address(new) or (may_move and old.address)) and not _can_hold(place, new):
-            place.change(at, None)
+            if old.address or place.key:  # a mere range stays: the project may publish it
+                place.change(at, None)
             return False
         entry = merged(old, TypedRequirement.parse(_spelt_for(place, text, new)), may_move=may_move)
-        if entry.address and not has_address(new):
-            self.ranges.append(parse_requirement(new.text))
         if entry == old:
             self._note(f"{place.label} has {old} already.")
         else:
@@ -179,6 +183,17 @@ class Editor:
         for place, at in reversed(found):
             place.change(at, None)
             self._note(f"Removed {name} from {place.label}.")
+
+    def keep_input_files(self) -> None:
+        """Name the input files in the manifest, if the edits have changed which ones it would take by itself."""
+        before, after = self._manifest, self.manifest
+        if not before or not after or not after.common.has_default_file:
+            return
+        if before.common.request.files and before.common.request.files != after.common.request.files:
+            [key] = self._keys("requirement")
+            for name in before.common.request.files:
+                key.change(len(key.entries()), name)
+            self._note(f"Named {' and '.join(before.common.request.files)} in {key.label}.")
 
     def _refuse_a_second(self, new: Declared) -> None:
         """The later of two ranges would silently replace the earlier."""

@@ -75,6 +75,8 @@ def _why_behind(environment: Environment, lock_file: Path, table: Table) -> str:
         wanted = [lock for lock in locks.values() if len(locks) == 1 or not origin or origin.env in ("", lock.name)]
         if dump_lock(read_lock(environment.lock)) not in map(dump_lock, wanted):
             return f"The environment is behind {name}."
+        if replaced := Belongings(environment).replaced():
+            return f"Another release of {comma_list(replaced)} was installed by hand than {name} has."
     except DsenvError as error:
         return f"Whether the environment is up to date is not known: {' '.join(error.message.split())}"
     except OSError as error:

@@ -17,9 +17,10 @@ from dsenv.lock.copies import keep_copy
 from dsenv.lock.file import LockFile
 from dsenv.lock.model import Lock
 from dsenv.lock.read import read_lock
-from dsenv.util.files import write_privately
+from dsenv.util.files import text_digest, write_privately
 from dsenv.util.progress import Progress
 from dsenv.util.signals import uninterrupted
+from dsenv.util.text import read_text
 from dsenv.workspace.drafts import Drafts
 from dsenv.workspace.freshness import lock_file_of
 from dsenv.workspace.lists import shown
@@ -39,6 +40,7 @@ class LastChange:
 
     returns_to: str
     lock_text: str  # "" leaves the lock as it is
+    lock_after: str  # a hash of the lock that the change ended in, or "" if that is not known
     edits: list[Edit] = field(default_factory=list)  # the earliest first
     led_to: str = ""  # the generation that the change ended in. It is `returns_to` if nothing was installed.
     is_rollback: bool = False
@@ -55,19 +57,18 @@ class RolledBack:
 class History:
     generations: Generations
 
-    def record(self, drafts: Drafts, base: Path, before: Environment | None) -> None:
+    def record(self, drafts: Drafts, file: LockFile, before: Environment | None) -> None:
         """Note the edits of a change that has just been made, when `before` was the current generation."""
         current = self.generations.current
         if not before or not current or before.prefix.parent != self.generations.folder:
             return
-        last = self._saved()
+        last, text, edits = self._saved(), file.text, _edits_in(drafts, file.path.resolve().parent)
         is_waiting = last and last.returns_to == last.led_to == before.prefix.name and not last.is_rollback
-        if last and is_waiting:  # files that were edited with --no-sync belong to the same change
-            text, edits = last.lock_text, [*last.edits, *_edits_in(drafts, base)]
-        else:
-            text, edits = _lock_text_of(before), _edits_in(drafts, base)
+        if last and is_waiting and last.lock_after == text_digest(text):  # edits with --no-sync are of this change
+            text, edits = last.lock_text, [*last.edits, *edits]
         if edits or before != current:
-            self._save(LastChange(before.prefix.name, text, edits, current.prefix.name))
+            after = text_digest(read_text(file.path, "lock"))
+            self._save(LastChange(before.prefix.name, text, after, edits, current.prefix.name))
 
     def roll_back(self, progress: Progress) -> RolledBack:
         """Undo the last change. That is itself a change, so a second rollback undoes the first."""
@@ -92,7 +93,12 @@ class History:
     ) -> list[Path]:
         base = lock_file.resolve().parent
         drafts = _without(last.edits, base)
-        redo = LastChange(left.prefix.name, drafts.read(lock_file), _edits_in(drafts, base), restored.prefix.name, True)
+        text = read_text(lock_file, "lock")
+        if last.lock_after not in ("", text_digest(text)) and text != last.lock_text:
+            message = f"{shown(lock_file)} has changed since the last change of the environment. Nothing was changed."
+            raise InputError("file-changed", message, "Restore the lock that you want, and run `dsenv create`.")
+        after, edits = text_digest(last.lock_text or text), _edits_in(drafts, base)
+        redo = LastChange(left.prefix.name, text, after, edits, restored.prefix.name, is_rollback=True)
         if last.lock_text:
             drafts.write(lock_file, last.lock_text)
 
@@ -121,7 +127,9 @@ class History:
         if previous is None:
             message = f"{self.generations.prefix} has no earlier state to go back to."
             raise NoFitError("nothing-to-roll-back", message, "Restore an earlier lock, and run `dsenv create`.")
-        return LastChange(previous.prefix.name, _lock_text_of(previous))
+        origin = read_origin(current)
+        after = text_digest(origin.lock_text) if origin and origin.lock_text else ""
+        return LastChange(previous.prefix.name, _lock_text_of(previous), after)
 
     @property
     def _path(self) -> Path:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from dsenv import api
 from dsenv.context import Context
@@ -72,6 +73,7 @@ class Project:
             before = file.locks()
             editor = Editor(self.lock_file, manifest_of(self.lock_file), before, self.env or self._origin.env, moving)
             edit(editor)
+            editor.keep_input_files()
             context = replace(self.context, drafts=editor.drafts.texts)
             outcome = Outcome(before, self._solve(context, editor, before, moving), tuple(editor.notes))
             if dry_run:
@@ -93,6 +95,8 @@ class Project:
         locks = solve_over(context, previous, manifest, Flags(), editor.base, Upgrade(change_source=moving))
         for wanted in editor.ranges:
             _require_range(wanted, locks, editor.base)
+        for name in editor.must_be_locked:
+            _require_locked(name, locks)
         self.announce(before, locks)
         if manifest:
             warn_if_behind(context, locks, manifest)
@@ -106,7 +110,7 @@ class Project:
             file.check(locks)
             with editor.drafts.saving(), file.writing(locks):
                 yield
-                History(self.generations).record(editor.drafts, editor.base, before)
+                History(self.generations).record(editor.drafts, file, before)
 
         creator = self._creator_if_it_fits(context, locks) if install else None
         if creator is None:
@@ -143,6 +147,13 @@ class Project:
         return Creator(context, lock, source, cuda_home, self.smoke, ignore_gpu, path, keeps_packages=True)
 
 
+def _require_locked(name: str, locks: Locks) -> None:
+    packages = [package for lock in locks.values() for package in (*lock.python_packages, *lock.conda)]
+    if not any(canonicalize_name(package.name) == name for package in packages):
+        message = f"Your files have {name}, but in a way that no environment takes. Nothing was changed."
+        raise InputError("not-locked", message, "Its entry may be optional, or have a marker. Edit that.")
+
+
 def _require_range(wanted: Requirement, locks: Locks, base: Path) -> None:
     """Refuse a range that the package at its own address does not meet."""
     for lock in locks.values():
@@ -152,5 +163,8 @@ def _require_range(wanted: Requirement, locks: Locks, base: Path) -> None:
             version = package.version or (read_source_package(base / package.path).version if package.path else "")
             if version[:1].isdigit() and not wanted.specifier.contains(version, prereleases=True):
                 message = f"You take {wanted.name} from {package.source}, which has {version}. Nothing was changed."
-                hint = f"To take {wanted.name}{wanted.specifier} from an index, pass --change-source {wanted.name}."
+                hint = (
+                    f"To take {wanted.name}{wanted.specifier} from an index, pass --change-source {wanted.name}. "
+                    "If [tool.uv.sources] has its address, remove that first."
+                )
                 raise NoFitError(SOURCE_CHANGED, message, hint)
