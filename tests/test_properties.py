@@ -259,9 +259,10 @@ def add_and_remove(name):
         file = write(name, text)
         write("dsenv.toml", f'requirement = ["{name}"]')
         for method in ("add", "remove"):
-            editor = Editor(Path("env.lock"), find_manifest(Path.cwd()), {})
+            editor = Editor(Path("env.lock"), find_manifest(Path.cwd()), {}, "", ())
             getattr(editor, method)("newcomer", Section())
-            editor.drafts.save()
+            with editor.drafts.saving():
+                pass
             assert ("newcomer" in file.read_text()) == (method == "add")
 
     return edit

@@ -27,6 +27,7 @@ def project(solve):
         write(f"libs/helper/{name}", text)
     for name in (".env", "mine/.env", ".venv/lib/x", "runs/pyvenv.cfg", "old.sif"):
         write(name, SECRET)
+    write(".gitignore", "runs\n")
     write("configs/ds.json", '{"train_batch_size": 2}')
     commit_all()
     Index(Path("../pages"), Path("wheels"), "").wheel("found", "1.0")
@@ -37,7 +38,7 @@ def project(solve):
 def sources(recipe):
     text = Path(recipe).read_text()
     return " ".join(re.findall(r"(?m)^COPY (?!--from)(.+) \S+$", text)).split() or re.findall(
-        r"(?m)^    (\S+) /opt/project/\S+$", text
+        r"(?m)^    (\S+) /opt/project\S*$", text
     )
 
 
@@ -49,15 +50,9 @@ def test_a_recipe_needs_only_what_the_export_wrote(kind, project, tmp_path):
         cli("export", "-f", kind, "-o", recipe)
     names = {name.removeprefix("recipe.files/") for name in sources(recipe) if (recipe.parent / name).exists()}
     assert len(names) == len(sources(recipe))
-    assert names >= {
-        WHEEL,
-        "env.lock",
-        "mine",
-        "libs",
-        "configs",
-        "pyproject.toml",
-        "wheels/found-1.0-py3-none-any.whl",
-    }
+    assert names == {WHEEL, "env.lock", "code", "wheels/found-1.0-py3-none-any.whl"}
+    for name in ("mine/__init__.py", "libs/helper/pyproject.toml", "configs/ds.json", "pyproject.toml"):
+        assert (recipe.parent / "recipe.files/code" / name).exists()
     assert files_with(SECRET, recipe.parent) == [] and "DSENV_FIND_LINKS" in recipe.read_text()
 
 

@@ -1,5 +1,7 @@
 """The proof of the user's packages. The imports are real; the ops are taken as built, as nothing here can compile."""
 
+from dataclasses import replace
+
 import pytest
 from packaging.version import Version
 
@@ -101,7 +103,9 @@ def test_a_config_is_scaled_down_and_writes_to_none_of_the_users_folders(table):
     [scaled] = on_gpu.configs
     assert "/data" not in str(scaled) and "4096" not in str(scaled) and not on_gpu.left_out
     assert scaled["bf16"]["enabled"] and scaled["zero_optimization"]["offload_optimizer"]["device"] == "nvme"
-    assert "async_io" in " ".join(scale_down(config, table, ALONE, CPU, Version("2.7")).left_out)
+    assert "async_io" in " ".join(
+        scale_down(config, table, ALONE, replace(CPU, ops=("cpu_adam",)), Version("2.7")).left_out
+    )
     assert config["train_batch_size"] == 4096
 
 

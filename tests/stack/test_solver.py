@@ -145,7 +145,7 @@ def plan(gpu, driver, *requirements, glibc=None, **request):
         ("v100", "580", [], "2.10.0+cu128", "pypi", "12.8", "13", []),
         ("1080 ti", "580", [], "2.7.1+cu126", "pypi", "12.6", "13", []),
         ("h100", "520.61.05", [], "2.7.1+cu118", "pytorch", "11.8", "11", []),
-        ("k80", "470", [], "2.0.1+cu117", "pypi", "11.7", "11", ["deepspeed<0.16.3", "numpy<2", "setuptools<70"]),
+        ("k80", "470", [], "2.0.1+cu117", "pypi", "11.7", "11", ["deepspeed<0.15.2", "numpy<2", "setuptools<70"]),
         ("b300", "580", ["torch==2.10.0"], "2.10.0+cu128", "pypi", "12.9", "13", []),
         ("a100", "535", ["torch==2.4.1+cu121"], "2.4.1+cu121", "pypi", "12.1", "12", []),
         ("a100", "535", ["torch==2.4.1+cu118"], "2.4.1+cu118", "pytorch", "11.8", "11", []),
@@ -167,7 +167,7 @@ def plan(gpu, driver, *requirements, glibc=None, **request):
             "pypi",
             "11.7",
             "11",
-            ["deepspeed<0.16.3", "numpy<2", "setuptools<70"],
+            ["deepspeed<0.15.2", "numpy<2", "setuptools<70"],
         ),
         (
             "a100",
@@ -250,7 +250,7 @@ def test_the_plan_says_why_nothing_newer_fits():
 
 
 def test_a_recorded_build_is_preferred_but_does_not_pick_the_python(table):
-    versions = {"torch": "2.5.1+cu124", "deepspeed": "0.16.9", "cuda": "12.4", "gxx": "12", "python": "3.11"}
+    versions = {"torch": "2.5.1+cu124", "deepspeed": "0.20.4", "cuda": "12.4", "gxx": "12", "python": "3.11"}
     built = RecordedBuild("linux-64", {part: Version(text) for part, text in versions.items()})
     table = replace(table, builds=(built,))
 

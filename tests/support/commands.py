@@ -40,7 +40,9 @@ def start(*arguments, **options):
 
 def plain_version(prefix=".dsenv"):
     """The tests tell environments apart by their release of the package `plain`."""
-    return cli("run", "-p", prefix, "python", "-c", "import plain; print(plain.__version__)").stdout.strip()
+    return cli(
+        "run", "--no-sync", "-p", prefix, "python", "-c", "import plain; print(plain.__version__)"
+    ).stdout.strip()
 
 
 def write(path, text, executable=False):

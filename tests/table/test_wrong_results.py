@@ -5,6 +5,7 @@ from packaging.version import Version
 
 from dsenv.table.load import read_data
 from tests.support.commands import ROOT
+from tools.upkeep.arithmetic import FIRST_ON_CPU
 
 RECORDS = read_data(ROOT / "tools/upkeep/arithmetic.toml")["release"]
 # Ways to use a model, and the rule that is about each. No config tells of them.
@@ -30,7 +31,7 @@ def forbids(rule, release):
 
 
 def test_every_release_that_may_train_on_a_cpu_was_measured(table):
-    assert {str(row.version) for row in table.deepspeeds if row.version >= Version("0.9.3")} == RECORDS.keys()
+    assert {str(row.version) for row in table.deepspeeds if row.version >= FIRST_ON_CPU} == RECORDS.keys()
 
 
 @pytest.mark.parametrize("release", RECORDS)

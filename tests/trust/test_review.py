@@ -115,7 +115,7 @@ def test_online_asks_no_index_that_the_change_under_review_names_as_pypi(solve, 
     monkeypatch.delenv("DSENV_INDEX_URL")
     write(Path.home() / ".config/uv/uv.toml", f'index-url = "{mirror.url}/pypi/simple"\n')
     stranger.log.clear()
-    assert cli_json("check", "--online") == {"ok": True, "problems": []} and not stranger.log
+    assert cli_json("check", "--online") == {"ok": True, "problems": [], "faults": []} and not stranger.log
 
 
 def test_a_forged_extra_brings_no_package_in(solve):

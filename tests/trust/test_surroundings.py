@@ -54,7 +54,7 @@ def test_a_user_without_a_home_or_a_name(mirror, monkeypatch):
 def test_a_tilde_in_the_caches_name(solve, monkeypatch):
     monkeypatch.setenv("DSENV_CACHE_DIR", "~/c")
     solve()
-    assert (Path.home() / "c/uv").is_dir() and os.listdir() == []
+    assert (Path.home() / "c/dsenv-uv").is_dir() and os.listdir() == []
 
 
 @pytest.mark.parametrize("name", ["DSENV_HTTP_TIMEOUT", "DSENV_HTTP_BACKOFF"])

@@ -116,17 +116,18 @@ def test_two_adds_at_once_both_land(installed):
 
 def test_rollback_and_the_warnings_of_run(installed):
     assert "no earlier state" in cli("rollback", status=1).stderr
-    cli("add", "plain==2.0", "--no-smoke")
-    assert "~  plain  2.0 -> 1.0" in cli("rollback").stdout and plain_version() == "1.0"
+    cli("add", "plain==2.0", "--no-sync")
     for _ in range(2):
-        [line] = cli("run", "true").stderr.splitlines()
-        assert line.startswith("warning: The environment is behind env.lock.")
+        assert cli("run", "--no-sync", "true").stderr == "warning: The environment is behind env.lock.\n"
+    cli("run", "--no-smoke", "true")
+    assert "~  plain  2.0 -> 1.0" in cli("rollback").stdout and plain_version() == "1.0"
+    assert "plain==1.0" in installed.read_text()
     cli("rollback")
     assert plain_version() == "2.0" and cli("run", "true").stderr == ""
     installed.write_text(installed.read_text().replace('"tool"', '"other"'))
-    [line] = cli("run", "true").stderr.splitlines()
+    [line] = cli("run", "--no-sync", "true").stderr.splitlines()
     assert line.startswith("warning: env.lock is behind its inputs: other is asked for")
-    assert cli("run", "--sync", "--no-smoke", "python", "-c", "import other; print(1)").stdout == "1\n"
+    assert cli("run", "--no-smoke", "python", "-c", "import other; print(1)").stdout == "1\n"
     assert cli("run", "true").stderr == ""
 
 
@@ -138,7 +139,7 @@ def test_a_run_that_is_up_to_date_imports_little(installed):
 def test_a_copy_of_the_project_does_not_edit_the_original(installed, tmp_path):
     run("cp", "-a", ".", tmp_path / "copy")
     before = state()
-    assert "made in another folder" in cli("run", "true", cwd=tmp_path / "copy").stderr
+    assert "made in another folder" in cli("run", "--no-sync", "true", cwd=tmp_path / "copy").stderr
     cli("add", "other", "--no-smoke", cwd=tmp_path / "copy")
     assert state() == before
     assert run(tmp_path / "copy/.dsenv/bin/tool").stdout.startswith(str(tmp_path / "copy"))
@@ -166,7 +167,7 @@ class TestKilled:
             version = run(".dsenv/bin/python", "-c", "import plain, tool; print(plain.__version__)").stdout
             are_new = ["plain==2.0" in state()[0], "plain-2.0" in state()[1], version == "2.0\n"]
             assert are_new == [step < changed for step in range(3)], pattern
-            assert ("is behind" in cli("run", "true").stderr) == (changed in (1, 2)), pattern
+            assert ("is behind" in cli("run", "--no-sync", "true").stderr) == (changed in (1, 2)), pattern
         cli("add", "other", "--no-smoke")
         assert dsenv.verify().steps[0].detail == "as locked"
         assert len([path for path in Path(".dsenv/.generations").iterdir() if not path.is_symlink()]) == 2

@@ -17,11 +17,11 @@ MAIN = Section()
 
 def edited(*steps):
     """Each step is the name of one of the editor's methods, with its arguments."""
-    editor = Editor(Path("env.lock"), find_manifest(Path.cwd()), {})
+    editor = Editor(Path("env.lock"), find_manifest(Path.cwd()), {}, "", ())
     for method, *arguments in steps:
         getattr(editor, method)(*arguments)
-    editor.drafts.save()
-    return editor
+    with editor.drafts.saving():
+        return editor
 
 
 class TestPyproject:
@@ -128,11 +128,11 @@ class TestRequirementsFile:
 
     def test_an_edit_by_the_user_meanwhile_is_not_lost(self):
         file = write("requirements.txt", "plain\n")
-        editor = Editor(Path("env.lock"), find_manifest(Path.cwd()), {})
+        editor = Editor(Path("env.lock"), find_manifest(Path.cwd()), {}, "", ())
         editor.add("other", MAIN)
         file.write_text("mine\n")
-        with pytest.raises(dsenv.InputError, match="edited while"):
-            editor.drafts.save()
+        with pytest.raises(dsenv.InputError, match="edited while"), editor.drafts.saving():
+            pass
         assert file.read_text() == "mine\n"
 
 

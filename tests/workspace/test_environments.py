@@ -77,7 +77,7 @@ def test_create_takes_the_one_that_fits(team, host):
     assert created("--env", "cluster") == created() == "cluster"  # as on a login node
     stand_in_smi(host / "bin", [("NVIDIA GeForce RTX 4090", "8.9")], "580.95.05")
     assert created() == "desktop"
-    assert "dsenv run --sync --env ci true" in cli("run", "--env", "ci", "true", status=2).stderr
+    assert "does not hold the environment ci" in cli("run", "--no-sync", "--env", "ci", "true", status=2).stderr
     stand_in_smi(host / "bin", [("Tesla V100", "7.0")], "535.183.01")
     said = cli("create", status=1).stderr
     assert "desktop: " in said and "dsenv init --env here --gpu auto && dsenv solve -o env.lock" in said
@@ -111,7 +111,9 @@ class TestText:
 
     def test_the_sample_opens_whole(self, text):
         locks = parse_locks(text)
-        assert dump_locks(locks) == text and [len(lock.recipes) for lock in locks.values()] == [2, 3, 2, 2]
+        assert dump_locks(locks) == text.replace("format: 2", "format: 3") and [
+            len(lock.recipes) for lock in locks.values()
+        ] == [2, 3, 2, 2]
         assert locks["cluster"].held_back and locks["cluster"].request.overrides == ("numpy>=2",)
 
     @pytest.mark.parametrize(

@@ -102,9 +102,10 @@ def test_a_package_on_the_command_line_drops_nothing_and_says_what_lasts(project
     assert "-  other  1.0" in cli("solve", "--dry-run").stdout and Path("env.lock").read_text() == before
 
 
-def test_without_one_the_warning_names_add(solve):
+def test_without_one_a_package_that_is_named_is_added(solve):
     dsenv.write_lock(solve("plain"), "env.lock")
-    assert "use `dsenv add 'other>=1'`" in cli("solve", "other>=1", "-o", "env.lock").stderr
+    cli("solve", "other>=1", "-o", "env.lock")
+    assert dsenv.read_lock("env.lock").request.requirements == ("plain", "other>=1")
 
 
 class TestInit:

@@ -27,7 +27,7 @@ from dsenv.util.progress import Progress
 
 RANKS = {"one-rank": 1, "two-ranks": 2}
 _CASES = Path(__file__).with_name("arithmetic_cases.py")
-_FIRST_WITH_CPU_CODE = Version("0.9.3")
+FIRST_ON_CPU = Version("0.14.1")  # those before it need Intel's extension for torch
 _FIRST_FOR_NEW_TORCH = Version("0.15")
 _ENVIRONMENTS = {"old": ("torch==2.3.1", "numpy<2", "pydantic<2"), "new": ("torch==2.7.1",)}
 _HEADING = "# Written by `make arithmetic`. docs/reference/wrong-results.md says how to read it.\n"
@@ -40,7 +40,7 @@ def run_sweep(file: Path, table: Table, work: Path, patterns: Sequence[str], pro
     for version in sorted((row.version for row in table.deepspeeds), reverse=True):
         is_named = any(fnmatch.fnmatch(str(version), pattern) for pattern in patterns)
         is_due = is_named if patterns else str(version) not in records
-        if not is_due or version < _FIRST_WITH_CPU_CODE:
+        if not is_due or version < FIRST_ON_CPU:
             continue
         with progress.step(f"Training with DeepSpeed {version}"):
             records[str(version)] = _measure(version, work, progress)
@@ -79,6 +79,7 @@ def _measure(version: Version, work: Path, progress: Progress) -> dict[str, Any]
 
 def _train(python: Path, folder: Path, ranks: int) -> process.Result:
     variables = {"PYTHONPATH": str(folder), "DS_ACCELERATOR": "cpu", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    variables["LOCAL_SIZE"] = str(ranks)  # as DeepSpeed's launcher sets it
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
     ended = process.run([python, *launcher, _CASES], env=os.environ | variables, cwd=folder, timeout=_SECONDS)
     errors = re.findall(r"(?m)^\w*Error: .*", ended.stderr)

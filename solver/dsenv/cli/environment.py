@@ -174,9 +174,11 @@ def run(prefix: str, sync: bool, env: str | None, smoke: bool, command: tuple[st
         say("note" if sync else "warning", behind)
     if behind and sync and not _sync(open_project(str(lock), prefix, env, table=table, smoke=smoke)):
         return 1
-    if note := note_on(generations.require_current()):
-        say("note", note)
     environment = generations.require_current()
+    if behind and sync:
+        why_behind(environment, load_table(table))  # which remembers that all is in step now
+    if note := note_on(environment):
+        say("note", note)
     log.debug("run: %s", shlex.join([*environment.launcher(), *command]))
     start(str(environment.prefix), list(command))
     return 0

@@ -74,7 +74,7 @@ def _unmet_of_folders(lock: Lock, base: Path, request: Request) -> Iterator[str]
     for package in own_folders(lock):
         try:
             source = read_source_package(base / package.path, package.subdirectory)
-        except DsenvError:
+        except (DsenvError, OSError):
             yield f"the package at {package.path} can no longer be read"
             continue
         if not source.name and not (base / package.path / package.subdirectory / PYPROJECT).exists():

@@ -15,7 +15,7 @@ from dsenv.util.text import bullet_list
 
 SOURCE_CHANGED = "source-changed"
 MOST_LISTED = 10
-Role = tuple[str, str]  # "conda", "pypi" or "tool", and the package's name
+Role = tuple[str, str]  # "conda", "pypi" or "for PACKAGE" for a build's tool, and the package's name
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,9 @@ def _moves(own: Lock | None, others: Sequence[Lock], new: Lock) -> Iterator[Move
     old |= by_role(own) if own else {}
     for (kind, name), package in by_role(new).items():
         earlier = old.get((kind, name))
-        if earlier is None and kind == "tool" and _is_users_choice(old.get(("pypi", name), package)):
-            earlier = old.get(("pypi", name))
+        if earlier is None and kind != "conda":  # it may have had another role
+            namesakes = (one for role, one in old.items() if role[1] == name and role[0] != "conda")
+            earlier = next(filter(_is_users_choice, namesakes), None)
         if earlier and _has_moved(earlier, package):
             names = (name, place_of(earlier), place_of(package))
             if new.released.isdisjoint(map(canonicalize_name, names)):
@@ -64,7 +65,7 @@ def by_role(lock: Lock) -> dict[Role, LockedFile]:
     for file in lock.conda:
         if "python" in map(name_in, file.links.needs):
             found["pypi", canonicalize_name(file.name)] = file
-    found |= {("tool", tool.name): tool for recipe in lock.recipes for tool in recipe.tools}
+    found |= {(f"for {recipe.package}", tool.name): tool for recipe in lock.recipes for tool in recipe.tools}
     return found | {("pypi", package.name): package for package in lock.python_packages}
 
 
