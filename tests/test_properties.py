@@ -349,7 +349,7 @@ PARSERS = {
     "a package's pyproject": (read_source("pyproject.toml"), SOURCE_PYPROJECT, TOML),
     "a wheel's metadata": (read_wheel_with("a-1.dist-info/METADATA"), "Name: a\nRequires-Dist: b>1; extra == 'x'\n", None),
     "a wheel's code": (read_wheel_with("a/__init__.py"), "from b import c\ntry:\n    import d.e as f\nexcept OSError:\n    f.g\n", None),
-    "editing requirements": (add_and_remove("r.txt"), "# mine\na>1  # why\nb \\\n  --hash=sha256:0\n", None),
+    "editing requirements": (add_and_remove("r.txt"), f"# mine\na>1  # why\nb \\\n  --hash=sha256:{'0' * 64}\n", None),
     "editing pyproject": (add_and_remove("pyproject.toml"), SOURCE_PYPROJECT, TOML),
     "profile": (lambda text: parse_profile(text, "profile"), sample("machine-1.toml"), TOML),
     "cluster profile": (lambda text: parse_profile(text, "profile"), sample("cluster-1.toml"), TOML),

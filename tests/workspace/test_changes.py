@@ -170,7 +170,7 @@ class TestKilled:
             assert ("is behind" in cli("run", "--no-sync", "true").stderr) == (changed in (1, 2)), pattern
         cli("add", "other", "--no-smoke")
         assert dsenv.verify().steps[0].detail == "as locked"
-        assert len([path for path in Path(".dsenv/.generations").iterdir() if not path.is_symlink()]) == 2
+        assert len([path for path in Path(".dsenv/.generations").glob("0*") if not path.is_symlink()]) == 2
 
     def test_rollback_at_every_step(self, installed):
         cli("add", "plain==2.0", "--no-smoke")

@@ -34,7 +34,7 @@ class TestPyproject:
     def test_a_new_range_takes_the_old_ones_place(self, project):
         edited(("add", "Plain>=2", MAIN), ("add", "tool", MAIN))
         edited(("add", "plain", MAIN))
-        assert project.read_text() == PYPROJECT.replace("plain==1.0", "Plain>=2")
+        assert project.read_text() == PYPROJECT.replace("plain==1.0", "plain>=2")
 
     def test_a_group_is_made_and_chosen(self, project):
         editor = edited(("add", "other", Section(group="dev")), ("add", "tool", Section(group="Dev")))
@@ -99,10 +99,10 @@ class TestRequirementsFile:
 
     def test_includes_hashes_and_markers(self):
         main = write("requirements.txt", "-r base.txt\n-c limits.txt\ntool[a]==1; os_name == 'posix'\n")
-        base = write("base.txt", "plain==1.0 \\\n    --hash=sha256:00\n    # via me\nother\n")
+        base = write("base.txt", f"plain==1.0 \\\n    --hash=sha256:{'0' * 64}\n    # via me\nother\n")
         limits = write("limits.txt", "plain<3\n")
         edited(("remove", "plain", MAIN), ("add", "tool>=1", MAIN), ("add", "other<2", MAIN))
-        assert main.read_text().endswith('tool[a]>=1; os_name == "posix"\n')
+        assert main.read_text().endswith("tool[a]>=1; os_name == 'posix'\n")
         assert (base.read_text(), limits.read_text()) == ("other<2\n", "plain<3\n")
 
     def test_what_is_ambiguous_is_refused(self):
@@ -111,7 +111,7 @@ class TestRequirementsFile:
             with pytest.raises(dsenv.InputError, match=r"different markers|about one package"):
                 edited(*(("add", text, MAIN) for text in texts))
         edited(("add", "plain<3; python_version>='3.9'", MAIN))
-        assert file.read_text() == "plain==1.0; python_version < '3.9'\nplain<3; python_version>='3.9'\n"
+        assert file.read_text() == "plain==1.0; python_version < '3.9'\nplain<3; python_version >= '3.9'\n"
 
     def test_a_group_is_a_file_of_its_own(self):
         write("requirements.txt", "plain\n")

@@ -143,9 +143,10 @@ class BoundaryFinder:
         return [version for version in between if version not in boundary.left_out]
 
     def _lock(self, boundary: Boundary, release: Version) -> Lock:
-        """Solve without the rule. The others stay, so that their troubles do not get in the way."""
+        """Solve without the rule. The others stay, so that their errors do not get in the way."""
         table = self.context.table
-        rows = replace(table.packages, rules=tuple(rule for rule in table.packages.rules if rule is not boundary.rule))
+        kept = [rule for rule in table.packages.rules if rule is not boundary.rule and not rule.wrong_results]
+        rows = replace(table.packages, rules=tuple(kept))
         context = Context(replace(table, packages=rows))
         request = Request(requirements=(*boundary.beside, f"{boundary.package}=={release}"), python=_PYTHON)
         target = make_target(table, [boundary.gpu], None if boundary.gpu == "none" else "550", "2.28", "linux-64")
@@ -159,7 +160,7 @@ class BoundaryFinder:
         said = verdict.failure.blame.error if verdict.failure else " ".join(verdict.gaps)
         if boundary.fails.search(said):
             return re.sub(r"\S+://\S+|(?<![\w.:/])/(?:[^\s/'\"]+/)+", "", said)[:200]
-        if not verdict.passed:
+        if not verdict.passed and not (verdict.failure and verdict.failure.blame.is_wrong_result):
             raise NoFitError("no-boundary", f"{boundary.name}: {release} fails in another way: {said}")
         return ""
 

@@ -60,7 +60,9 @@ class History:
     def record(self, drafts: Drafts, file: LockFile, before: Environment | None) -> None:
         """Note the edits of a change that has just been made, when `before` was the current generation."""
         current = self.generations.current
-        if not before or not current or before.prefix.parent != self.generations.folder:
+        if before == self.generations.whole:  # of format 1. If it was replaced, it has become a generation.
+            before = self.generations.previous
+        if not before or not current:
             return
         last, text, edits = self._saved(), file.text, _edits_in(drafts, file.path.resolve().parent)
         is_waiting = last and last.returns_to == last.led_to == before.prefix.name and not last.is_rollback
