@@ -14,9 +14,12 @@ def _mirror(mirror):
 
 
 @pytest.fixture
-def ours(tmp_path):
-    """A private index and a folder of wheels. Both have a `plain` 1.0 whose file has the name of PyPI's."""
-    index = Index(tmp_path / "ours/simple", tmp_path / "ours/files", "../../files")
+def ours(request, tmp_path):
+    """A private index and a folder of wheels. Both have a `plain` 1.0 whose file has the name of PyPI's.
+
+    Its parameter says whether the index gives hashes.
+    """
+    index = Index(tmp_path / "ours/simple", tmp_path / "ours/files", "../../files", getattr(request, "param", True))
     index.plain = index.wheel("plain", "1.0", files={"plain/__init__.py": "__version__ = 'ours'\n"})
     shutil.copytree(tmp_path / "ours/files", "wheels")
     return index

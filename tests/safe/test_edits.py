@@ -73,20 +73,29 @@ def test_poetrys_entry_keeps_its_range_and_extras():
     assert file.read_text() == table.replace('"more"', '"more", "b"') + MANIFEST
 
 
+LISTED = '[project]\nname = "p"\nversion = "1"\ndependencies = [\n%s]\n'
+TOOL = '# about tool\n[tool.poetry.dependencies.tool]\nversion = "*"\n'
+
+
 @pytest.mark.parametrize(
-    ("before", "after"),
+    ("name", "before", "after"),
     [
-        ('    "plain",\n    # about tool\n    "tool",\n', '    # about tool\n    "tool",\n'),
-        ('    "plain", "tool",  # about tool\n', '    "tool",  # about tool\n'),
-        ('    "tool",  # about tool\n    "plain",  # gone\n', '    "tool",  # about tool\n'),
+        ("requirements.txt", "plain  # gone\n  # about tool\ntool\n", "  # about tool\ntool\n"),
+        ("pyproject.toml", LISTED % '  "tool", "plain",  # about both\n', LISTED % '  "tool",  # about both\n'),
+        (
+            "pyproject.toml",
+            LISTED % '  "plain",  # gone\n  # about tool\n  "tool",\n',
+            LISTED % '  # about tool\n  "tool",\n',
+        ),
+        ("pyproject.toml", f'[tool.poetry.dependencies.plain]\nversion = "*"\n{TOOL}', TOOL),
     ],
+    ids=["requirements", "one line", "two lines", "poetry"],
 )
-def test_remove_leaves_the_next_entrys_comment(before, after):
-    text = '[project]\nname = "p"\nversion = "1"\ndependencies = [\n%s]\n' + MANIFEST
-    file = write("pyproject.toml", text % before)
-    cli("solve")
+def test_remove_leaves_the_other_entries_comments(name, before, after):
+    file = write(name, before)
+    solve_here("-r", name)
     cli("remove", "plain", "--no-sync")
-    assert file.read_text() == text % after
+    assert file.read_text() == after
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="only root can write another user's file")

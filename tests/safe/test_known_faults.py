@@ -23,7 +23,7 @@ def with_config(config):
     [
         ("<=0.18.4", ZERO_2, "0.17.5"),
         ("<=0.18.4", None, "0.15.1"),
-        ("<=0.18.2", {"zero_optimization": {"stage": 3}}, "0.18.2"),
+        ("<=0.18.2", {"zero_optimization": {"stage": 3}}, "0.18.2"),  # and not 0.17.6, which has a recorded build
         ("<0.19", OFFLOADED, "0.15.1"),
         ("<0.19", {"zero_optimization": {"stage": 2, "cpu_offload": True}}, "0.15.1"),
         ("<0.19.6", ZERO_2, "0.17.5"),
@@ -68,11 +68,6 @@ def test_the_doctor_applies_them(stage, codes):
     paste = write("paste.txt", f"deepspeed 0.18.2\ntorch 2.7.1\nZeRO stage {stage}\n")
     findings = cli_json("doctor", paste, status=None)["findings"]
     assert [finding["code"] for finding in findings if finding["severity"] == "error"] == codes
-
-
-def test_a_recorded_build_does_not_outrank_a_newer_deepspeed():
-    plan = cli_json("plan", *TARGET, "deepspeed>=0.19.7,<0.20.4")
-    assert plan["deepspeed"] == "0.20.3"
 
 
 def test_a_pair_that_cannot_be_imported_is_refused(pypi):

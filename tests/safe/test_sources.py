@@ -50,11 +50,16 @@ def test_a_line_keeps_its_index(start, mirror):
     assert file.read_text() == line.replace("==2.7.1+cu118", "==2.7.1")
 
 
+with_and_without_hashes = pytest.mark.parametrize("ours", [True, False], indirect=True)
+
+
+@with_and_without_hashes
 def test_a_sites_index_with_a_file_of_the_same_name_is_no_copy(ours, serve, tmp_path):
     solve_here("plain==1.0", env={"UV_INDEX": f"team={serve(tmp_path).url}/ours/simple"})
     assert (locked("plain").source, locked("plain").sha256) == ("team", sha256(ours.plain))
 
 
+@with_and_without_hashes
 def test_a_files_index_outranks_the_sites(ours, serve, tmp_path, mirror, monkeypatch):
     monkeypatch.delenv("DSENV_INDEX_URL")
     write("requirements.txt", f"--index-url {serve(tmp_path).url}/ours/simple\nplain==1.0\n")

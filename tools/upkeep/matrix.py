@@ -86,7 +86,7 @@ def read_entries(path: Path, table: Table, cuda_11: str = "/opt/cuda-11.8") -> I
             project, has_site_toolkit = row["project"].texts(), row["site-toolkit"].flag()
             own = replace(
                 table,
-                packages=table.for_configs([]).packages if project else replace(table.packages, rules=()),
+                packages=table.packages if project else replace(table.packages, rules=()),
                 torches=tuple(torch for torch in table.torches if torch.index == PYPI),
                 builds=(),  # earlier results must not steer what is built next
                 rules=tuple(rule for rule in table.rules if rule.name not in without),

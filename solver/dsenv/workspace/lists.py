@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import os
 import re
 from abc import ABC, abstractmethod
@@ -27,6 +28,7 @@ from dsenv.util.schema import Element
 from dsenv.util.text import clean_text
 from dsenv.workspace.drafts import Drafts
 
+_TOML_COMMENT = re.compile(r"""(?:[^"'#]|"[^"]*"|'[^']*')*?(\s*#.*)""")
 _COMMENT = re.compile(r"(^|\s+)#.*")
 
 
@@ -262,7 +264,7 @@ def editing(drafts: Drafts, path: Path, keys: Sequence[str]) -> Iterator[Any]:
         if not isinstance(table, dict):
             raise InputError("bad-input", f"{shown(path)}: {'.'.join(keys[:depth])} must be a table.")
     yield table
-    text = _with_gaps_of(drafts.read(path), tomlkit.dumps(document))
+    text = _with_comments_of(drafts.read(path), _with_gaps_of(drafts.read(path), tomlkit.dumps(document)))
     try:
         is_faithful = tomli.loads(text) == document.unwrap()
     except tomli.TOMLDecodeError:
@@ -270,6 +272,20 @@ def editing(drafts: Drafts, path: Path, keys: Sequence[str]) -> Iterator[Any]:
     if not is_faithful:
         raise _cannot_edit(path, keys)
     drafts.write(path, text)
+
+
+def _with_comments_of(old: str, new: str) -> str:
+    """Put back what tomlkit takes along with an entry: comments on lines of their own, and on a line that stays."""
+    before, after = old.split("\n"), new.split("\n")
+    lines = []
+    for kind, old_start, old_end, start, end in difflib.SequenceMatcher(None, before, after, False).get_opcodes():
+        gone, written = before[old_start:old_end], after[start:end]
+        if kind == "replace" and len(gone) == len(written) == 1 and not _TOML_COMMENT.fullmatch(written[0]):
+            comment = _TOML_COMMENT.fullmatch(gone[0])
+            lines.append(written[0] + (comment[1] if comment else ""))
+        else:
+            lines += [*written, *(line for line in gone if line.lstrip().startswith("#") and line not in written)]
+    return "\n".join(lines)
 
 
 def _cannot_edit(path: Path, keys: Sequence[str]) -> InputError:
