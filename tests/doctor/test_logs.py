@@ -141,9 +141,7 @@ def test_advice_in_a_thread_is_not_a_fact():
 def test_the_data_is_whole(table):
     known = known_patterns()
     entries = known.signatures.entries
-    codes = {signature.code for _, signature in entries} | {
-        row.code for row in (*table.rules, *table.caps, *table.defects)
-    }
+    codes = {signature.code for _, signature in entries} | {row.code for row in (*table.rules, *table.caps)}
     assert codes - {"", *NO_CAUSES} <= known.codes.keys()
     rules = {rule.name for rule in (*table.packages.rules, *table.cautions)}
     assert {signature.rule for _, signature in entries} <= {"", *rules}

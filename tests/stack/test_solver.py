@@ -237,8 +237,8 @@ def test_a_refusal_names_the_clash_and_the_nearest_request(gpu, driver, pins, op
     assert way_out in refusal.value.hint
 
 
-def test_a_known_defect_alone_is_a_warning():
-    assert "op_builder" in plan("a100", "535", "deepspeed==0.8.2").warnings[0]
+def test_a_known_defect_keeps_its_package_out():
+    assert "op_builder" in plan("a100", "535", "deepspeed==0.8.2").stack.reasons["colossalai<0"]
     assert not plan("a100", "535", "deepspeed==0.8.3").warnings
 
 

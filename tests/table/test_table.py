@@ -8,7 +8,7 @@ from tests.support.commands import cli_json, write
 
 
 def test_every_rule_has_a_reason_and_a_source(table):
-    assert all(row.reason and row.source for row in (*table.rules, *table.caps, *table.defects))
+    assert all(row.reason and row.source for row in (*table.rules, *table.caps))
     assert all(op in table.ops for rule in table.rules for op in rule.ops)
 
 

@@ -38,7 +38,7 @@ def test_every_release_that_may_train_on_a_cpu_was_measured(table):
 def test_each_wrong_result_has_a_rule(table, release):
     for case in wrong_cases(RECORDS[release]):
         rules = [rule for rule in table.for_configs([config_of(case)]).packages.rules if forbids(rule, release)]
-        assert any(rule.is_grave or rule.name == USES.get(case.split()[-1]) for rule in rules), case
+        assert any(rule.severity == "fatal" or rule.name == USES.get(case.split()[-1]) for rule in rules), case
 
 
 def test_no_measured_rule_forbids_a_release_that_was_right(table):

@@ -30,7 +30,7 @@ from dsenv.stack.model import NO_FIXES
 from dsenv.stack.problem import Problem
 from dsenv.table.load import read_data
 from dsenv.table.model import Table
-from dsenv.table.package_rules import PackageRule
+from dsenv.table.rules import Rule
 from dsenv.util.progress import SILENT
 from dsenv.util.schema import Element
 
@@ -42,7 +42,7 @@ class Boundary:
     """Between the releases `low` and `high` of `package`, the check starts or stops to fail."""
 
     name: str
-    rule: PackageRule
+    rule: Rule
     package: str
     low: Version
     high: Version

@@ -15,7 +15,7 @@ from dsenv.model.parts import Subject
 from dsenv.table.combination import Combination, Value, combine
 from dsenv.table.comparisons import NVCC_TARGETS_GPU, TORCH_HAS_CODE
 from dsenv.table.reasons import fill_reason
-from dsenv.table.rules import BaseRule, Rule
+from dsenv.table.rules import NO_RELEASE, Rule
 
 _Possible = Mapping[Subject, Sequence[Value]]
 # The facts that say what each subject is.
@@ -42,7 +42,6 @@ def find_clashes(facts: Facts) -> Iterator[Clash]:
     possible = possibilities(facts)
     yield from _broken_rules(facts, possible)
     yield from _broken_caps(facts, possible)
-    yield from _defects(facts, possible)
 
 
 def _combinations(possible: _Possible, subjects: Collection[Subject]) -> list[Combination]:
@@ -88,19 +87,14 @@ def _code_for_gpu(rule: Rule, example: Combination) -> str:
 
 def _broken_caps(facts: Facts, possible: _Possible) -> Iterator[Clash]:
     for cap in facts.table.caps:
-        package = cap.requirement.name
-        version = facts.version(package)
-        if version and version not in cap.requirement.specifier and (example := _surely_applying(cap, possible)):
-            yield _clash(facts, cap, cap.code, example, facts.known[package].evidence)
+        for need in cap.requirements:
+            version = facts.version(need.name)
+            is_broken = version not in need.specifier if version else cap.needs[need.name] == NO_RELEASE
+            if need.name in facts.known and is_broken and (example := _surely_applying(cap, possible)):
+                yield _clash(facts, cap, cap.code, example, facts.known[need.name].evidence)
 
 
-def _defects(facts: Facts, possible: _Possible) -> Iterator[Clash]:
-    for defect in facts.table.defects:
-        if defect.package in facts.known and (example := _surely_applying(defect, possible)):
-            yield _clash(facts, defect, defect.code, example, facts.known[defect.package].evidence)
-
-
-def _surely_applying(rule: BaseRule, possible: _Possible) -> Combination | None:
+def _surely_applying(rule: Rule, possible: _Possible) -> Combination | None:
     """Return one combination that matches the rule's `when`, if they all do."""
     combinations = _combinations(possible, rule.when.subjects)
     if combinations and all(map(rule.when.matches, combinations)):
@@ -108,11 +102,11 @@ def _surely_applying(rule: BaseRule, possible: _Possible) -> Combination | None:
     return None
 
 
-def _clash(facts: Facts, rule: BaseRule, code: str, example: Combination, *more_evidence: str) -> Clash:
+def _clash(facts: Facts, rule: Rule, code: str, example: Combination, *more_evidence: str) -> Clash:
     reason = rule.reason
     if "torch" not in facts.known:  # only its CUDA is known, so the example's release must not be named
         reason = reason.replace("torch {torch}", "this torch")
     names = [name for subject in example for name in _FACTS_OF.get(subject, ())]
     lines = sorted(facts.known[name].evidence for name in names if name in facts.known)
     evidence = tuple(dict.fromkeys((*lines, *more_evidence)))
-    return Clash(code, fill_reason(reason, example), evidence, is_certain=not rule.precaution)
+    return Clash(code, fill_reason(reason, example), evidence, is_certain=rule.severity == "fatal")

@@ -9,7 +9,7 @@ from packaging.version import InvalidVersion, Version
 
 from dsenv.model.machine import Capability, Gpu, Target
 from dsenv.table.model import Table
-from dsenv.table.package_rules import PackageRule
+from dsenv.table.rules import Rule
 from dsenv.table.settings import DsConfig
 
 # Of two statements of one fact, that with the lower rank counts. A pattern in signatures.toml has its position as rank.
@@ -70,7 +70,7 @@ class Facts:
         return self.platform if self.platform.startswith("linux") else "linux-64"
 
     @property
-    def package_rules(self) -> list[PackageRule]:
+    def package_rules(self) -> list[Rule]:
         """The rules that may concern the way in which this environment trains."""
         stage = self.known.get("zero_stage")
         rules = self.table.for_configs(self.ds_configs).packages.rules

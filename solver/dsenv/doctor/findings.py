@@ -121,12 +121,12 @@ def _ambiguous_causes(evidence: Evidence, names: PackageNames) -> Iterator[Findi
     """Yield what the weak signatures say where the facts allow it. One that the facts narrow down comes first."""
     facts = evidence.facts
     weak = [signature for signature in _matched_causes(evidence) if signature.weak]
-    for signature in sorted(weak, key=lambda signature: not signature.when.ranges):
+    for signature in sorted(weak, key=lambda signature: not signature.when):
         if _did_no_harm(evidence, signature) or _table_contradicts(facts, signature):
             continue
         if signature.code == "stale-build-lock" and not _ends_at_the_lock(evidence):
             continue
-        if not signature.when.ranges or any(signature.when.applies({"gpu": seen.gpu}) for seen in facts.gpus.values()):
+        if not signature.when or any(signature.when.applies({"gpu": seen.gpu}) for seen in facts.gpus.values()):
             yield from filter(None, [finding_of_signature(evidence, names, signature)])
 
 

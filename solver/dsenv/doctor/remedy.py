@@ -32,8 +32,8 @@ from dsenv.stack.describe import describe, stack_versions
 from dsenv.stack.model import Stack
 from dsenv.stack.problem import Problem
 from dsenv.table.combination import Combination
-from dsenv.table.package_rules import PackageRule
 from dsenv.table.rows import Row
+from dsenv.table.rules import NO_RELEASE, Rule
 
 _USUAL_GLIBC = Version("2.28")
 _INSTALLED: tuple[Part, ...] = ("torch", "deepspeed", "python")
@@ -88,7 +88,7 @@ def nearest_stack(facts: Facts, faults: Sequence[Finding], target: Target | None
     others = tuple(need for need in wanted if _name(need) != "python")
     problem = Problem.of(facts.table, machines, Request(requirements=others, python=python, ops=ops))
     problem = _without_defects(problem, codes)
-    problem = _keeping(facts, problem, [rule for rule in facts.package_rules if rule.is_grave], others)
+    problem = _keeping(facts, problem, [rule for rule in facts.package_rules if rule.severity == "fatal"], others)
     if any(fault.code == WRONG_RESULTS and fault.severity == "error" for fault in faults):
         problem = _keeping(facts, problem, [rule for rule in facts.package_rules if rule.wrong_results], others)
     # Where the GPU or the driver at fault is not known, only `--gpu auto` can tell which torch fits.
@@ -153,7 +153,7 @@ def _name(requirement: str) -> str:
     return parse_requirement(requirement).name
 
 
-def _keeping(facts: Facts, problem: Problem, rules: Sequence[PackageRule], requirements: Sequence[str]) -> Problem:
+def _keeping(facts: Facts, problem: Problem, rules: Sequence[Rule], requirements: Sequence[str]) -> Problem:
     """Hold torch and DeepSpeed to the rules about each other and about the pinned packages, if that leaves a stack."""
     pins = [parse_requirement(text) for text in requirements]
     exact = {pin.name: version for pin in pins if (version := facts.version(pin.name)) and version in pin.specifier}
@@ -189,7 +189,7 @@ def _assumed_driver(facts: Facts, gpus: Sequence[Gpu]) -> Driver:
 
 
 def _without_defects(problem: Problem, codes: Collection[str]) -> Problem:
-    defects = [defect for defect in problem.table.defects if defect.code in codes]
+    defects = [cap for cap in problem.table.caps if cap.code in codes and NO_RELEASE in cap.needs.values()]
     sound = [row for row in problem.deepspeeds if not any(one.when.applies({"deepspeed": row}) for one in defects)]
     return problem.among("deepspeed", sound)
 

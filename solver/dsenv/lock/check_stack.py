@@ -190,16 +190,14 @@ def _direct_problems(package: DirectPackage) -> Iterator[str]:
 def _broken_limits(lock: Lock, table: Table, rows: Combination) -> Iterator[str]:
     versions = versions_with_python(lock)
     for cap in table.caps:
-        locked = versions.get(cap.requirement.name)
-        if locked and cap.when.applies(rows) and locked not in cap.requirement.specifier:
-            yield f"{cap.explain(rows)}, and {cap.requirement.name} {locked} is locked"
+        for need in cap.requirements:
+            locked = versions.get(need.name)
+            if locked and cap.when.applies(rows) and locked not in need.specifier:
+                yield f"{cap.explain(rows)}, and {need.name} {locked} is locked"
     for added in lock.stack.added:
         locked = versions.get(added.name)
         if locked and locked not in Requirement(added.requirement).specifier:
             yield f"it has {added.requirement} among its added requirements, and {locked} is locked"
-    for defect in table.defects:
-        if defect.package in versions and defect.when.applies(rows):
-            yield defect.explain(rows)
 
 
 def _was_built(lock: Lock, table: Table) -> bool:

@@ -11,11 +11,11 @@ from packaging.version import InvalidVersion, Version
 
 from dsenv.lock.model import Lock, locked_versions
 from dsenv.lock.own_inputs import readable_configs
-from dsenv.model.requirements import without_local
 from dsenv.stack.model import torch_variant
+from dsenv.table.conditions import TORCH_CUDA
 from dsenv.table.model import Table
-from dsenv.table.package_rules import TORCH_CUDA, PackageRule
 from dsenv.table.rows import cuda_of_variant
+from dsenv.table.rules import Rule
 
 KNOWN_FAULT = "known-fault"
 
@@ -35,12 +35,13 @@ def known_faults(lock: Lock, base: Path, table: Table) -> list[Fault]:
     versions = _versions(lock)
     for rule, packages in broken_rules(lock, table.for_configs(readable_configs(lock, base)).packages.rules):
         is_let_through = rule.name in accepted or not lock.request.skipped_imports.isdisjoint(packages)
-        message = f"{' and '.join(f'{name} {versions[name]}' for name in packages)}: {rule.reason}"
-        faults[rule.name] = Fault(rule.name, message, rule.name in accepted, rule.is_grave and not is_let_through)
+        message = f"{' and '.join(f'{name} {versions[name].public}' for name in packages)}: {rule.reason}"
+        is_refused = rule.severity == "fatal" and not is_let_through
+        faults[rule.name] = Fault(rule.name, message, rule.name in accepted, is_refused)
     return list(faults.values())
 
 
-def broken_rules(lock: Lock, rules: Iterable[PackageRule]) -> Iterator[tuple[PackageRule, tuple[str, ...]]]:
+def broken_rules(lock: Lock, rules: Iterable[Rule]) -> Iterator[tuple[Rule, tuple[str, ...]]]:
     """Yield each of the rules that the lock breaks, with the packages that are at odds."""
     versions = _versions(lock)
     for rule in rules:
@@ -52,5 +53,5 @@ def _versions(lock: Lock) -> dict[str, Version]:
     versions = {TORCH_CUDA: cuda_of_variant(torch_variant(lock.stack) or "cpu") or Version("0")}
     for name, text in locked_versions(lock).items():
         with contextlib.suppress(InvalidVersion):  # only its build will tell
-            versions[name] = without_local(Version(text))
+            versions[name] = Version(text)
     return versions

@@ -16,7 +16,7 @@ from dsenv.resolve.indexes import Indexes
 from dsenv.resolve.releases import Release, list_releases, short
 from dsenv.stack.model import Added
 from dsenv.stack.problem import Problem
-from dsenv.table.package_rules import is_within
+from dsenv.table.conditions import is_within
 from dsenv.util.threads import in_parallel
 
 _MOST_FURTHER_SUSPECTS = 8

@@ -26,8 +26,8 @@ from dsenv.stack.check import Check, Given
 from dsenv.stack.extensions import WantedExtension
 from dsenv.stack.problem import Problem
 from dsenv.table.combination import Combination
+from dsenv.table.conditions import is_within
 from dsenv.table.extensions import Extension, Sdist, read_sdist_row
-from dsenv.table.package_rules import is_within
 from dsenv.util.schema import Element
 
 NO_BINARY = "no-binary"

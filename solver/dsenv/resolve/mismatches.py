@@ -26,7 +26,8 @@ from dsenv.resolve.resolution import ResolvedPackage
 from dsenv.resolve.stack_fit import Fit
 from dsenv.stack.describe import stack_versions
 from dsenv.stack.model import Added
-from dsenv.table.package_rules import PackageRule, is_within
+from dsenv.table.conditions import is_within
+from dsenv.table.rules import Rule
 from dsenv.util.threads import in_parallel
 
 # Reading a wheel's code means downloading it. A larger one is read, in pieces, only if the user asked for it.
@@ -80,7 +81,7 @@ class MismatchFinder:
         found += [mismatch for rule in self.rows.rules if (mismatch := self._of_rule(rule))]
         return found
 
-    def _of_rule(self, rule: PackageRule) -> Mismatch | None:
+    def _of_rule(self, rule: Rule) -> Mismatch | None:
         unmet = rule.unmet(self.versions, has_gpu=bool(self.fit.problem.target.gpus))
         if not unmet:
             return None
@@ -91,9 +92,9 @@ class MismatchFinder:
             names,
             rule.reason,
             lambda: remedies,
-            precaution=rule.precaution or rule.is_doubtful,
-            is_fatal=rule.is_grave,
-            is_doubtful=rule.is_doubtful or (rule.precaution and rule.wrong_results),
+            precaution=rule.severity in ("precaution", "doubt"),
+            is_fatal=rule.severity == "fatal",
+            is_doubtful=rule.severity == "doubt",
             wrong_results=rule.wrong_results,
         )
 

@@ -18,7 +18,7 @@ from dsenv.project.inputs import Inputs
 from dsenv.stack.model import Added, is_row_of, part_versions
 from dsenv.stack.problem import Problem
 from dsenv.table.combination import Combination
-from dsenv.table.package_rules import Versions
+from dsenv.table.conditions import Versions
 from dsenv.table.rows import Row
 
 _BY_IMPORTANCE: tuple[Part, ...] = ("torch", "deepspeed", "python", "cuda", "gxx")

@@ -18,7 +18,7 @@ from dsenv.resolve.linked_wheels import linked_constraints
 from dsenv.resolve.pypi import PypiResolver
 from dsenv.resolve.releases import list_releases
 from dsenv.resolve.resolution import Resolution
-from dsenv.resolve.uv_compile import PYPI_CONFLICT, Query
+from dsenv.resolve.uv_compile import Query
 from dsenv.stack.describe import describe
 from dsenv.stack.problem import Problem
 from dsenv.table.combination import Combination
@@ -78,11 +78,6 @@ class StackPackages:
             resolution = self._resolve_with_torch_index(problem, query, torch, stack.torch_source)
         else:
             resolution = self.resolver.resolve(query)
-        for defect in problem.table.defects:
-            if defect.package in resolution and defect.when.applies(answer):
-                raise NoFitError(
-                    PYPI_CONFLICT, f"Your packages pull in {defect.package}, and {defect.explain(answer)}."
-                )
         return resolution
 
     def _resolve_with_torch_index(self, problem: Problem, query: Query, torch: Torch, index: str) -> Resolution:

@@ -16,7 +16,7 @@ from dsenv.resolve.stack_fit import Fit, StackFitter
 from dsenv.resolve.stack_packages import StackPackages
 from dsenv.stack.model import Added
 from dsenv.stack.problem import Problem
-from dsenv.table.package_rules import is_within
+from dsenv.table.conditions import is_within
 from dsenv.util.log import log
 
 _MOST_TRIALS = 60

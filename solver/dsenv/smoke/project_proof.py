@@ -224,7 +224,7 @@ class ProjectProof:
     def _without_doubts(self, configs: list[DsConfig]) -> list[DsConfig]:
         """Leave out what the lock says goes wrong, and the project is not known to use. It counts as not proven."""
         rules = self.context.table.for_configs([]).packages.rules
-        for rule, _ in broken_rules(self.lock, [rule for rule in rules if rule.is_doubtful]):
+        for rule, _ in broken_rules(self.lock, [rule for rule in rules if rule.severity == "doubt"]):
             configs = [config for config in configs if not rule.concerns(config)]
             if not self.project.configs:
                 self._config_gaps.append(f"what is known to go wrong: {rule.reason}")

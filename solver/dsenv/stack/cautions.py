@@ -8,14 +8,14 @@ from dsenv.model.machine import Gpu, Machine
 from dsenv.model.requirements import parse_requirement
 from dsenv.table.model import Table
 from dsenv.table.rows import Torch
-from dsenv.table.rules import Caution
+from dsenv.table.rules import Rule
 
 
 class Cautions:
     def __init__(self, table: Table, gpus: Iterable[Gpu], overrides: Sequence[str] = ()) -> None:
         """A caution whose cure is among the `overrides` does not apply."""
         overridden = {parse_requirement(text).name for text in overrides}
-        self._pairs: list[tuple[Caution, Gpu]] = []
+        self._pairs: list[tuple[Rule, Gpu]] = []
         for gpu in {(gpu.name, gpu.capability): gpu for gpu in gpus}.values():
             model = table.find_gpu(gpu.name)
             for caution in table.cautions:
@@ -27,7 +27,7 @@ class Cautions:
     def of(cls, table: Table, machines: Iterable[Machine], overrides: Sequence[str]) -> Cautions:
         return cls(table, (gpu for machine in machines for gpu in machine.gpus), overrides)
 
-    def against(self, torch: Torch) -> Iterator[tuple[Caution, Gpu]]:
+    def against(self, torch: Torch) -> Iterator[tuple[Rule, Gpu]]:
         return ((caution, gpu) for caution, gpu in self._pairs if caution.when.matches({"torch": torch, "gpu": gpu}))
 
     def why_avoid(self, torch: Torch) -> str:

@@ -16,7 +16,7 @@ from dsenv.stack.model import SITE_TOOLKIT, Added, Plan, Stack, with_added
 from dsenv.stack.problem import Problem
 from dsenv.stack.rule_checks import compiled_as
 from dsenv.table.combination import Combination, combine, rows_of
-from dsenv.table.package_rules import TORCH_CUDA
+from dsenv.table.conditions import TORCH_CUDA
 from dsenv.table.rows import Toolkit, Torch
 from dsenv.util.text import comma_list
 
@@ -27,7 +27,7 @@ _ON_INDEX = "The PyTorch index holds a newer fit"
 def describe(problem: Problem, answer: Combination) -> Stack:
     torch = answer["torch"]
     toolkit = answer.get("cuda")
-    caps = {str(cap.requirement): cap.explain(answer) for cap in problem.table.caps if cap.when.applies(answer)}
+
     reasons: dict[str, str] = {part: _reason(problem, answer, part) for part in rows_of(answer)}
     stack = Stack(
         python=str(answer["python"]),
@@ -46,7 +46,7 @@ def describe(problem: Problem, answer: Combination) -> Stack:
         ops={op.name: op.builder for op in problem.ops},
         reasons=reasons,
     )
-    stack = with_added(stack, [*problem.added, *(Added(requirement, reason) for requirement, reason in caps.items())])
+    stack = with_added(stack, [*problem.added, *_caps(problem, answer)])
     if toolkit is None:
         return stack
     archs = {_arch_to_compile(torch, toolkit, compiled_as(problem.table, gpu)) for gpu in problem.target.gpus}
@@ -58,6 +58,12 @@ def describe(problem: Problem, answer: Combination) -> Stack:
         min_driver=str(toolkit.floor.linux),
         arch_list=tuple(map(str, sorted(archs))),
     )
+
+
+def _caps(problem: Problem, answer: Combination) -> Iterator[Added]:
+    for cap in problem.table.caps:
+        if cap.when.applies(answer):
+            yield from (Added(str(need), cap.explain(answer)) for need in cap.requirements)
 
 
 def stack_versions(answer: Combination) -> dict[str, Version]:
@@ -85,9 +91,6 @@ def why_no_newer(problem: Problem, answer: Combination, part: Part) -> list[str]
 
 def stack_warnings(problem: Problem, answer: Combination) -> Iterator[str]:
     yield from problem.cautions.warnings(answer["torch"])
-    for defect in problem.table.defects:
-        if defect.when.applies(answer):
-            yield f"{defect.explain(answer)}."
     for gpu in problem.target.gpus:
         relative = compiled_as(problem.table, gpu)
         if relative != gpu:

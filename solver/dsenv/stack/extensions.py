@@ -94,8 +94,8 @@ class WantedExtension:
                 return f"needs nvcc {sdist.nvcc} or newer, not {toolkit}"
             if sdist.archs and (gpu := self.gpu_without_code(_compilable(sdist, toolkit))):
                 return f"has no code for {gpu} that nvcc {toolkit} can compile"
-        for rule in self.extension.rules:
-            if rule.concerns(sdist) and rule.needs.subjects <= stack.keys() and not rule.needs.matches(stack):
+        for rule in self.extension.rules_for(sdist):
+            if rule.needs.subjects <= stack.keys() and not rule.needs.matches(stack):
                 return f"cannot be compiled beside torch {stack['torch']}: {rule.reason}"
         return ""
 

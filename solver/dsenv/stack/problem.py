@@ -105,7 +105,7 @@ class Problem:
             elif added.limits_a_package:
                 request = replace(request, constraints=(*request.constraints, added.requirement))
             requirement = parse_requirement(added.requirement)
-            checks = list(requirement_checks(self.table, requirement, is_installed=added.install))
+            checks = list(requirement_checks(self.table, requirement))
             if added.name == "python":
                 checks.append(series_pin("python", str(requirement.specifier)))
             problem = replace(problem.adding(*checks), request=request, added=(*problem.added, added))

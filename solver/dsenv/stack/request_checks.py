@@ -27,7 +27,7 @@ from dsenv.stack.check import Check, Given, pin
 from dsenv.table.combination import Combination
 from dsenv.table.model import Table
 from dsenv.table.rows import Op
-from dsenv.table.rules import BaseRule
+from dsenv.table.rules import NO_RELEASE, Rule
 
 ALWAYS_BUILT = ("cpu_adam", "fused_adam")
 _DEEPSPEED: frozenset[Part] = frozenset({"deepspeed"})
@@ -49,7 +49,7 @@ def wanted_ops(table: Table, target: Target, request: Request) -> list[Op]:
 
 def request_checks(table: Table, target: Target, request: Request, ops: Sequence[Op]) -> Iterator[Check]:
     for requirement in request.limits:
-        for check in requirement_checks(table, requirement, is_installed=requirement in request.wanted):
+        for check in requirement_checks(table, requirement):
             yield _only_where_marker_applies(check, requirement, target.platform, request.python)
     for part, text in version_ranges(request).items():
         if text:
@@ -117,7 +117,7 @@ def _op_checks(op: Op, target: Target) -> Iterator[Check]:
             raise NoFitError("no-stack", message, f"Leave {op.name} out of --ops.")
 
 
-def requirement_checks(table: Table, requirement: Requirement, *, is_installed: bool) -> Iterator[Check]:
+def requirement_checks(table: Table, requirement: Requirement) -> Iterator[Check]:
     """Yield what one requirement or constraint means for the stack."""
     name, wanted = requirement.name, requirement.specifier
     for part in PACKAGE_PARTS:
@@ -132,11 +132,8 @@ def requirement_checks(table: Table, requirement: Requirement, *, is_installed: 
             if clause.operator == "==" and variant:
                 yield _variant_pin(given, variant)
     for cap in table.caps:
-        if cap.requirement.name == name and wanted.is_disjoint(cap.requirement.specifier):
-            yield _forbid(cap, given, f", so it needs {cap.requirement}")
-    for defect in table.defects:
-        if is_installed and defect.package == name:
-            yield _forbid(defect, given)
+        if name in cap.needs and wanted.is_disjoint(SpecifierSet(cap.needs[name])):
+            yield _forbid(cap, given, name)
     if wanted:
         yield from _deepspeed_requirement_check(table, requirement, given)
 
@@ -146,7 +143,8 @@ def _version_pin(part: Part, wanted: SpecifierSet) -> Check:
     return pin(part, Given(part, f"{part}{wanted}", _named_version(wanted)), lambda stack: allows(stack[part]))
 
 
-def _forbid(rule: BaseRule, given: Given, consequence: str = "") -> Check:
+def _forbid(rule: Rule, given: Given, package: str) -> Check:
+    consequence = "" if rule.needs[package] == NO_RELEASE else f", so it needs {package}{rule.needs[package]}"
     return Check(
         name=rule.name,
         parts=parts_among(rule.when.subjects),

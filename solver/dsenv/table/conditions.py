@@ -1,9 +1,8 @@
-"""The `when` and `needs` of a rule: version ranges for the subjects of a combination."""
+"""The `when` and `needs` of a rule: version ranges for the stack, the machine and packages."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -13,6 +12,9 @@ from packaging.version import Version
 from dsenv.model.parts import Subject
 from dsenv.table.combination import Combination
 from dsenv.util.schema import Element
+
+TORCH_CUDA = "torch.cuda"  # a rule can ask about it, but no requirement changes it
+Versions = Mapping[str, Version]  # by package, and TORCH_CUDA
 
 
 class Key(NamedTuple):
@@ -29,7 +31,7 @@ KEYS = {
     "gxx": Key("gxx", lambda stack: stack["gxx"].version),
     "python": Key("python", lambda stack: stack["python"].version),
     "driver": Key("driver", lambda stack: stack["driver"].version),
-    "torch.cuda": Key("torch", lambda stack: stack["torch"].cuda),
+    TORCH_CUDA: Key("torch", lambda stack: stack["torch"].cuda),
     "deepspeed.std": Key("deepspeed", lambda stack: stack["deepspeed"].std),
     "gpu": Key("gpu", lambda stack: Version(str(stack["gpu"].capability))),
     "glibc": Key("glibc", lambda stack: stack["glibc"]),
@@ -37,25 +39,26 @@ KEYS = {
 
 
 @cache
-def _is_within(specifier: str, version: Version) -> bool:
-    return SpecifierSet(specifier).contains(version, prereleases=True)
+def is_within(version: Version, wanted: str | SpecifierSet) -> bool:
+    return SpecifierSet(str(wanted)).contains(version, prereleases=True)
 
 
-@dataclass(frozen=True)
-class Condition:
-    """Version ranges, such as {deepspeed = "<=0.8.1"}, that must all match."""
-
-    ranges: tuple[tuple[str, str], ...] = ()  # a name in KEYS, and a specifier
+class Condition(dict[str, str]):
+    """Version ranges, such as {deepspeed = "<=0.8.1"}, that must all match. A name that is not in KEYS is a package."""
 
     @cached_property
     def subjects(self) -> frozenset[Subject]:
-        return frozenset(KEYS[key].subject for key, _ in self.ranges)
+        return frozenset(KEYS[name].subject for name in self if name in KEYS)
+
+    @property
+    def packages(self) -> list[str]:
+        return [name for name in self if name not in KEYS]
 
     def matches(self, combination: Combination) -> bool:
-        """Return whether every range matches. The combination must have all of the condition's subjects."""
-        for key, specifier in self.ranges:
-            version = KEYS[key].read(combination)
-            if version is None or not _is_within(specifier, version):
+        """Return whether every range matches. It must name no package, and the combination have all its subjects."""
+        for name, wanted in self.items():
+            version = KEYS[name].read(combination)
+            if version is None or not is_within(version, wanted):
                 return False
         return True
 
@@ -65,9 +68,5 @@ class Condition:
 
 
 def read_condition(element: Element) -> Condition:
-    ranges = []
-    for key, specifier in element.items():
-        name = key.choice(KEYS)
-        specifier.parse(SpecifierSet)
-        ranges.append((name, specifier.text()))
-    return Condition(tuple(ranges))
+    """Read one that names only the stack and the machine."""
+    return Condition({key.choice(KEYS): str(wanted.parse(SpecifierSet)) for key, wanted in element.items()})

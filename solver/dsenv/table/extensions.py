@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 
@@ -10,7 +10,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from dsenv.model.machine import PLATFORMS, Capability, parse_glibc
-from dsenv.table.conditions import Condition, read_condition
+from dsenv.table.conditions import is_within
+from dsenv.table.read_rules import read_extension_rule
+from dsenv.table.rules import Rule
 from dsenv.util.schema import Element
 
 SECTIONS = ("extension", "prebuilt", "extension-rule", "sdist")
@@ -51,30 +53,22 @@ class Prebuilt:
 
 
 @dataclass(frozen=True, eq=False)
-class ExtensionRule:
-    """What the stack must be, for some releases to be compiled on it."""
-
-    releases: SpecifierSet
-    std: SpecifierSet  # if not empty, only releases that force such a standard
-    needs: Condition
-    reason: str
-
-    def concerns(self, sdist: Sdist) -> bool:
-        has_std = not self.std or (sdist.std is not None and sdist.std in self.std)
-        return has_std and sdist.version in self.releases
-
-
-@dataclass(frozen=True, eq=False)
 class Extension:
     name: str
     seconds: int  # that one core takes for one file and one architecture
     gigabytes: int  # that one compiler takes
     sdists: tuple[Sdist, ...]  # newest first
     prebuilt: tuple[Prebuilt, ...]
-    rules: tuple[ExtensionRule, ...]
+    rules: tuple[Rule, ...]  # what the stack must be, for some releases to be compiled on it
 
     def sdist(self, version: Version) -> Sdist | None:
         return next((sdist for sdist in self.sdists if sdist.version == version), None)
+
+    def rules_for(self, sdist: Sdist) -> Iterator[Rule]:
+        for rule in self.rules:
+            has_std = "std" not in rule.when or (sdist.std is not None and is_within(sdist.std, rule.when["std"]))
+            if has_std and is_within(sdist.version, rule.when.get("releases", "")):
+                yield rule
 
 
 def read_extensions(root: Element) -> Mapping[str, Extension]:
@@ -87,14 +81,17 @@ def read_extensions(root: Element) -> Mapping[str, Extension]:
 def _extension(root: Element, name: str, row: Element, names: list[str]) -> Extension:
     row.only("seconds", "gigabytes")
     sdists = [read_sdist_row(key, sdist) for key, sdist in root["sdist"][name].items()]
-    rules = [rule for _, rule in root["extension-rule"].items()]
+    rules = []
+    for key, rule in root["extension-rule"].items():
+        if not rule["extension"] or rule["extension"].choice(names) == name:
+            rules.append(read_extension_rule(key, rule))
     return Extension(
         name=name,
         seconds=row["seconds"].integer(),
         gigabytes=row["gigabytes"].integer(),
         sdists=tuple(sorted(sdists, key=lambda sdist: sdist.version, reverse=True)),
         prebuilt=tuple(_prebuilt(key, wheels) for key, wheels in root["prebuilt"][name].items()),
-        rules=tuple(_rule(rule) for rule in rules if not rule["extension"] or rule["extension"].choice(names) == name),
+        rules=tuple(rules),
     )
 
 
@@ -125,18 +122,4 @@ def _prebuilt(key: Element, row: Element) -> Prebuilt:
         new_abi_from=row["new-abi-from"].maybe(Version) or Version("2.7"),
         platforms=tuple(PLATFORMS) if row["arm"].flag() else ("linux-64",),
         tag=row["tag"].matching(r"\w[\w.-]*", "a git tag", default=""),
-    )
-
-
-def _rule(row: Element) -> ExtensionRule:
-    row.only("extension", "releases", "std", "needs", "reason", "source")
-    row["source"].require()
-    needs = read_condition(row["needs"])
-    if not needs.subjects or not needs.subjects <= {"torch", "cuda", "python"}:
-        row["needs"].fail("must name torch, cuda or python, and nothing else")
-    return ExtensionRule(
-        releases=row["releases"].maybe(_range) or SpecifierSet(),
-        std=row["std"].maybe(_range) or SpecifierSet(),
-        needs=needs,
-        reason=row["reason"].text(),
     )

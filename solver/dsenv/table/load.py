@@ -87,8 +87,10 @@ def parse_table(data: dict[str, Any], origin: str) -> Table:
         arm_only=drivers["arm-only"].texts(),
         generations=tuple(read_rows.read_generation(key, row) for key, row in root["gpu"].items()),
         rules=tuple(read_rules.read_rule(key, row) for key, row in root["rule"].items()),
-        caps=tuple(read_rules.read_cap(key, row) for key, row in root["cap"].items()),
-        defects=tuple(read_rules.read_defect(key, row) for key, row in root["defect"].items()),
+        caps=(
+            *(read_rules.read_cap(key, row) for key, row in root["cap"].items()),
+            *(read_rules.read_defect(key, row) for key, row in root["defect"].items()),
+        ),
         cautions=tuple(read_rules.read_caution(key, row) for key, row in root["caution"].items()),
         other_makers={key.text(): row.pattern() for key, row in root["other-maker"].items()},
         ops=ops,

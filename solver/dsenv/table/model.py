@@ -17,7 +17,7 @@ from dsenv.table.extensions import Extension
 from dsenv.table.gpu_names import models_named
 from dsenv.table.packages import PackageRows
 from dsenv.table.rows import DeepSpeed, DriverFloor, Generation, Library, Op, Series, Toolkit, Torch
-from dsenv.table.rules import Cap, Caution, Defect, Rule
+from dsenv.table.rules import Rule
 from dsenv.table.settings import DsConfig, Setting
 
 _USUAL_GIGABYTES = 2
@@ -43,9 +43,8 @@ class Table:
     assumed_branch: int
     arm_only: tuple[str, ...]
     generations: tuple[Generation, ...]
-    rules: tuple[Rule, ...]
-    caps: tuple[Cap, ...]
-    defects: tuple[Defect, ...]
+    rules: tuple[Rule, ...]  # about the stack and the machine
+    caps: tuple[Rule, ...]  # what some stacks need of a package
     ops: dict[str, Op]
     settings: tuple[Setting, ...]
     libraries: tuple[Library, ...]
@@ -53,7 +52,7 @@ class Table:
     packages: PackageRows
     binaries: BinaryRows
     extensions: Mapping[str, Extension]
-    cautions: tuple[Caution, ...] = ()
+    cautions: tuple[Rule, ...] = ()  # dsenv warns of these, and does not refuse
     other_makers: Mapping[str, re.Pattern[str]] = field(default_factory=dict)
     builds: tuple[RecordedBuild, ...] = ()
     retired_toolkits: tuple[Toolkit, ...] = ()  # never picked; the doctor meets them
@@ -61,7 +60,7 @@ class Table:
     @cached_property
     def driver_ranges(self) -> list[SpecifierSet]:
         """Each range of drivers that a rule names."""
-        ranges = [pair for rule in self.rules for pair in (*rule.when.ranges, *rule.needs.ranges)]
+        ranges = [pair for rule in self.rules for pair in (*rule.when.items(), *rule.needs.items())]
         return [SpecifierSet(specifier) for key, specifier in ranges if key == "driver"]
 
     def for_configs(self, configs: Sequence[DsConfig]) -> Table:

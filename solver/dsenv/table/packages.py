@@ -10,7 +10,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from dsenv.table.package_rules import PackageRule, read_package_rule
+from dsenv.table.read_rules import read_package_rule
+from dsenv.table.rules import Rule
 from dsenv.util.schema import Element
 
 SECTIONS = (
@@ -56,7 +57,7 @@ class PackageRows:
     removals: Mapping[Version, re.Pattern[str]]  # by Python: the errors of code that uses what it removed
     names: Mapping[str, Requirement]  # by dotted name: the releases that have it
     extras: Extras
-    rules: tuple[PackageRule, ...]
+    rules: tuple[Rule, ...]
     released: Mapping[str, Mapping[Version, str]]  # by package: the day on which each series began
 
 

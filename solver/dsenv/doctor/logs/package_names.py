@@ -8,16 +8,15 @@ from collections.abc import Iterator
 from packaging.utils import canonicalize_name
 
 from dsenv.doctor.logs.signatures import known_patterns
+from dsenv.table.conditions import TORCH_CUDA
 from dsenv.table.model import Table
-from dsenv.table.package_rules import TORCH_CUDA
 
 
 class PackageNames:
     def __init__(self, table: Table) -> None:
         rows, own = table.packages, known_patterns()
         in_rules = {name for rule in rows.rules for name in (*rule.when, *rule.needs)} - {TORCH_CUDA}
-        in_stack = {"torch", "deepspeed", *(cap.requirement.name for cap in table.caps)}
-        in_stack |= {defect.package for defect in table.defects}
+        in_stack = {"torch", "deepspeed", *(name for cap in table.caps for name in cap.needs)}
         # The versions of these matter to some rule, or tell which of two packages is the older.
         self.versioned = {*in_rules, *in_stack, *table.extensions, *table.binaries.built_for, *rows.released}
         self.versioned |= {requirement.name for requirement in rows.names.values()}

@@ -6,6 +6,7 @@ Most rules fail only for some work. Such a rule is an error if its own error lin
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -23,8 +24,8 @@ from dsenv.model.machine import Machine, Target
 from dsenv.stack.cautions import Cautions
 from dsenv.stack.extensions import WantedExtension
 from dsenv.table.combination import Combination
-from dsenv.table.package_rules import TORCH_CUDA, PackageRule, is_within
-from dsenv.table.rules import Caution
+from dsenv.table.conditions import TORCH_CUDA, is_within
+from dsenv.table.rules import Rule
 from dsenv.util.text import comma_list
 
 
@@ -55,16 +56,16 @@ def broken_rules(evidence: Evidence, names: PackageNames, *, only_warn: bool) ->
     for rule in (rule for rule in facts.package_rules if rule.name not in shown):
         unmet = rule.unmet(versions, has_gpu=True)
         if unmet and not rule.wrong_results:
-            is_sure = not (rule.precaution or rule.only_for or (evidence.failures and not _is_of_import(evidence)))
+            is_sure = rule.severity == "fatal" and (not evidence.failures or _is_of_import(evidence))
             yield _rule_finding(facts, rule, unmet, [], severity(*rule.when) if is_sure else "warning")
-        elif unmet and rule.is_grave:  # it causes no error, and that a run went on says nothing against it
+        elif unmet and rule.severity == "fatal":  # it causes no error, and that a run went on says nothing against it
             yield _wrong_results(facts, rule, unmet, "warning" if evidence.failures else "error")
         elif unmet and not evidence.failures:
             yield _wrong_results(facts, rule, unmet, "warning")
     for package in facts.table.binaries.built_for.keys() & versions.keys():
         wanted = facts.table.binaries.torch_of(package, versions[package])
         if "torch" in versions and versions["torch"] not in wanted:
-            message = f"{with_version(facts, package)} is built for torch{wanted}, not {versions['torch']}."
+            message = f"{with_version(facts, package)} is built for torch{wanted}, not {versions['torch'].public}."
             ranges = facts.table.binaries.built_for[package].items()
             needs = [f"{package}{releases}" for releases, torch in ranges if versions["torch"] in torch][-1:]
             needs = needs or [f"torch{wanted}"]
@@ -81,13 +82,14 @@ def _is_of_import(evidence: Evidence) -> bool:
 
 def _versions(facts: Facts) -> dict[str, Version]:
     versions = {name: version for name in facts.known if (version := facts.version(name))}
+    for name in facts.table.torch_family:  # a rule may concern only PyPI's build
+        if name in versions and (variant := re.search(r"\+(cu\d+|cpu)$", facts.known[name].value)):
+            versions[name] = Version(f"{versions[name]}+{variant[1]}")
     cuda = torch_cuda(facts)
     return versions | ({TORCH_CUDA: cuda} if cuda else {})
 
 
-def _rule_finding(
-    facts: Facts, rule: PackageRule, unmet: list[str], quotes: list[str], severity: Severity
-) -> PackageFinding:
+def _rule_finding(facts: Facts, rule: Rule, unmet: list[str], quotes: list[str], severity: Severity) -> PackageFinding:
     packages = [name for name in (*rule.when, *rule.needs) if name != TORCH_CUDA]
     needs = sorted(rule.ways_out(unmet), key=lambda need: need.startswith(("torch<", "torch>", "torch!")))
     listed = [with_version(facts, name) for name in packages]
@@ -96,10 +98,11 @@ def _rule_finding(
     return package_finding(facts, message, quotes, packages, needs, severity=severity)
 
 
-def _wrong_results(facts: Facts, rule: PackageRule, unmet: list[str], severity: Severity) -> PackageFinding:
+def _wrong_results(facts: Facts, rule: Rule, unmet: list[str], severity: Severity) -> PackageFinding:
     packages = rule.packages(unmet)
     listed = " and ".join(with_version(facts, name) for name in packages)
-    message = f"{listed} {'trains' if rule.is_grave else 'may train'} wrongly: {rule.reason}."
+    verb = "trains" if rule.severity == "fatal" else "may train"
+    message = f"{listed} {verb} wrongly: {rule.reason}."
     return package_finding(facts, message, [], packages, rule.ways_out(unmet), code=WRONG_RESULTS, severity=severity)
 
 
@@ -158,7 +161,7 @@ def _cautions(facts: Facts, shown: set[str]) -> Iterator[Finding]:
             yield _caution_finding(facts, caution, reason, [], "warning")
 
 
-def _finding_of_caution(facts: Facts, caution: Caution, quotes: list[str]) -> Finding | None:
+def _finding_of_caution(facts: Facts, caution: Rule, quotes: list[str]) -> Finding | None:
     """Its error has other causes too, so the GPU must be known to be one of the caution's."""
     torches = possible_torches(facts) or facts.table.torches
     cautions = Cautions(facts.table, [seen.gpu for seen in facts.gpus.values()])
@@ -169,14 +172,13 @@ def _finding_of_caution(facts: Facts, caution: Caution, quotes: list[str]) -> Fi
     return _caution_finding(facts, caution, reason, quotes, "error")
 
 
-def _is_cured(facts: Facts, caution: Caution) -> bool:
+def _is_cured(facts: Facts, caution: Rule) -> bool:
     """The cure is a later release of the library than torch's own, which bears the number of torch's CUDA."""
     version = facts.version(caution.cure.name) if caution.cure else None
-    cudas = [specifier for key, specifier in caution.when.ranges if key == "torch.cuda"]
-    return bool(version) and f"=={'.'.join(str(version).split('.')[:2])}" not in cudas
+    return bool(version) and f"=={'.'.join(str(version).split('.')[:2])}" != caution.when.get(TORCH_CUDA)
 
 
-def _caution_finding(facts: Facts, caution: Caution, reason: str, quotes: list[str], severity: Severity) -> Finding:
+def _caution_finding(facts: Facts, caution: Rule, reason: str, quotes: list[str], severity: Severity) -> Finding:
     needs = [str(caution.cure)] if caution.cure else []
     fix = f"{'Or install' if needs else 'Install'} a build of torch for another CUDA."
     message = f"{reason[0].upper()}{reason[1:]}."
