@@ -22,10 +22,10 @@ from dsenv.lock.model import Lock, locked_versions
 from dsenv.machine.target import make_target
 from dsenv.model.request import Request
 from dsenv.repair.workbench import Workbench
-from dsenv.resolve.indexes import Indexes
-from dsenv.resolve.kept_sources import KeptSources
-from dsenv.resolve.releases import list_releases
+from dsenv.resolve.previous.sources import KeptSources
 from dsenv.resolve.solve import solve_lock
+from dsenv.resolve.uv.indexes import Indexes
+from dsenv.resolve.uv.releases import list_releases
 from dsenv.stack.model import NO_FIXES
 from dsenv.stack.problem import Problem
 from dsenv.table.load import read_data

@@ -24,8 +24,8 @@ from dsenv.repair.suspects import Suspects
 from dsenv.repair.workbench import Failure, Workbench
 from dsenv.resolve.environments import releases
 from dsenv.resolve.fixes import solve_with_more_fixes
-from dsenv.resolve.indexes import Indexes
 from dsenv.resolve.prepare import Prepared, prepare
+from dsenv.resolve.uv.indexes import Indexes
 from dsenv.smoke.report import Report
 from dsenv.smoke.runner import scratch_folder
 from dsenv.stack.model import Added

@@ -12,8 +12,8 @@ from packaging.version import Version
 from dsenv.lock.model import Lock, locked_versions
 from dsenv.model.requirements import parse_declared, parse_requirement
 from dsenv.repair.workbench import Failure
-from dsenv.resolve.indexes import Indexes
-from dsenv.resolve.releases import Release, list_releases, short
+from dsenv.resolve.uv.indexes import Indexes
+from dsenv.resolve.uv.releases import Release, list_releases, short
 from dsenv.stack.model import Added
 from dsenv.stack.problem import Problem
 from dsenv.table.conditions import is_within

@@ -39,12 +39,12 @@ from dsenv.model.machine import Target
 from dsenv.model.request import FIND_LINKS, PYPI, Request
 from dsenv.model.requirements import marker_applies, parse_declared, parse_requirement, without_marker_and_address
 from dsenv.project.inputs import Inputs
-from dsenv.resolve.build_tools import builds_against_torch
+from dsenv.resolve.builds.tools import builds_against_torch
 from dsenv.resolve.conda import glibc_floors, links_of
-from dsenv.resolve.deepspeed_metadata import requirements_of_extras
-from dsenv.resolve.extension_releases import requirements_in_table
-from dsenv.resolve.needs import active_needs
-from dsenv.resolve.pypi import PypiResolver
+from dsenv.resolve.uv.deepspeed_metadata import requirements_of_extras
+from dsenv.resolve.uv.extension_releases import requirements_in_table
+from dsenv.resolve.uv.needs import active_needs
+from dsenv.resolve.uv.resolver import PypiResolver
 from dsenv.stack.model import torch_variant
 from dsenv.table.model import Table
 from dsenv.table.rows import cuda_of_variant

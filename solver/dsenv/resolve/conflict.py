@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from dsenv.errors import NoFitError
-from dsenv.resolve.pypi import PypiResolver
-from dsenv.resolve.uv_compile import CONFLICT_HEADLINE, PYPI_CONFLICT, Query
+from dsenv.resolve.uv.compile import CONFLICT_HEADLINE, PYPI_CONFLICT, Query
+from dsenv.resolve.uv.resolver import PypiResolver
 
 
 def smallest_conflict(resolver: PypiResolver, query: Query, error: NoFitError) -> NoFitError:

@@ -19,8 +19,8 @@ from dsenv.lock.model import Lock, Locks
 from dsenv.model.machine import Target
 from dsenv.model.request import Request
 from dsenv.resolve.fixes import solve_again
-from dsenv.resolve.kept_sources import KeptSources
-from dsenv.resolve.previous_pins import PreviousPins
+from dsenv.resolve.previous.pins import PreviousPins
+from dsenv.resolve.previous.sources import KeptSources
 from dsenv.resolve.solve import solve_lock
 from dsenv.stack.model import NO_FIXES
 from dsenv.util.log import log

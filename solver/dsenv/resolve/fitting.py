@@ -13,13 +13,13 @@ from packaging.version import Version
 from dsenv.errors import NoFitError
 from dsenv.lock.faults import KNOWN_FAULT
 from dsenv.model.parts import PACKAGE_PARTS
-from dsenv.resolve.compiled import NO_BINARY, prebuilt_checks, with_compiled_packages
+from dsenv.resolve.inspect.compiled import NO_BINARY, prebuilt_checks, with_compiled_packages
 from dsenv.resolve.mismatches import Mismatch
-from dsenv.resolve.previous_pins import PreviousPins
-from dsenv.resolve.releases import list_releases
+from dsenv.resolve.previous.pins import PreviousPins
 from dsenv.resolve.stack_fit import Fit, StackFitter
 from dsenv.resolve.stack_packages import StackPackages
 from dsenv.resolve.steering import State, Steering, described, older_packages
+from dsenv.resolve.uv.releases import list_releases
 from dsenv.stack.check import Check
 from dsenv.stack.model import Added, Fixes
 from dsenv.stack.problem import Problem

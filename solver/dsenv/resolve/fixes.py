@@ -12,8 +12,8 @@ from dsenv.lock.model import Lock, versions_with_python
 from dsenv.model.machine import Target
 from dsenv.model.request import Request
 from dsenv.model.requirements import parse_requirement
-from dsenv.resolve.kept_sources import KeptSources
-from dsenv.resolve.previous_pins import PreviousPins
+from dsenv.resolve.previous.pins import PreviousPins
+from dsenv.resolve.previous.sources import KeptSources
 from dsenv.resolve.solve import solve_lock
 from dsenv.stack.model import Added, Fixes
 

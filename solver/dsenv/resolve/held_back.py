@@ -11,13 +11,13 @@ from dsenv.errors import DsenvError
 from dsenv.model.machine import Driver, Target
 from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.model.wheel_tags import GLIBCS, best_wheel
-from dsenv.resolve.builds import Builds
+from dsenv.resolve.builds.plan import Builds
 from dsenv.resolve.locking import Locker
 from dsenv.resolve.mismatches import versions_of
-from dsenv.resolve.previous_pins import PreviousPins
-from dsenv.resolve.resolution import Resolution
+from dsenv.resolve.previous.pins import PreviousPins
 from dsenv.resolve.stack_fit import Fit
 from dsenv.resolve.stack_packages import asks_only_for_stack
+from dsenv.resolve.uv.resolution import Resolution
 from dsenv.util.log import log
 from dsenv.util.text import short_list
 

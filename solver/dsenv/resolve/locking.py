@@ -21,21 +21,21 @@ from dsenv.model.requirements import without_marker_and_address
 from dsenv.model.wheel_tags import wheel_glibc
 from dsenv.project.inputs import Inputs
 from dsenv.project.root import PYPROJECT
-from dsenv.resolve.binary_mismatches import Binaries
-from dsenv.resolve.build_tools import build_recipe
-from dsenv.resolve.builds import Builds
+from dsenv.resolve.builds.plan import Builds
+from dsenv.resolve.builds.prebuilt import lock_prebuilt
+from dsenv.resolve.builds.tools import build_recipe
 from dsenv.resolve.conda import CondaResolver
-from dsenv.resolve.deepspeed_metadata import declare_deepspeed
-from dsenv.resolve.direct import lock_direct
 from dsenv.resolve.fitting import Fitter
+from dsenv.resolve.inspect.binaries import Binaries
 from dsenv.resolve.mismatches import versions_of
-from dsenv.resolve.prebuilt import lock_prebuilt
-from dsenv.resolve.previous_pins import PreviousPins
-from dsenv.resolve.pypi import PypiResolver
-from dsenv.resolve.resolution import Resolution, ResolvedPackage
+from dsenv.resolve.previous.pins import PreviousPins
 from dsenv.resolve.stack_fit import Fit, StackFitter
 from dsenv.resolve.stack_packages import StackPackages
-from dsenv.resolve.uv_compile import KnownMetadata
+from dsenv.resolve.uv.compile import KnownMetadata
+from dsenv.resolve.uv.deepspeed_metadata import declare_deepspeed
+from dsenv.resolve.uv.direct import lock_direct
+from dsenv.resolve.uv.resolution import Resolution, ResolvedPackage
+from dsenv.resolve.uv.resolver import PypiResolver
 from dsenv.stack.choose import choose
 from dsenv.stack.describe import describe, stack_warnings
 from dsenv.stack.model import NO_FIXES, Added, Fixes, Stack, with_added

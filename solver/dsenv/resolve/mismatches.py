@@ -20,10 +20,10 @@ from packaging.version import InvalidVersion, Version
 from dsenv.fetch.index import IndexFile
 from dsenv.model.request import PYPI
 from dsenv.model.requirements import marker_applies, parse_declared, parse_requirement, without_local
-from dsenv.resolve.pypi import PypiResolver
-from dsenv.resolve.releases import list_releases, short
-from dsenv.resolve.resolution import ResolvedPackage
 from dsenv.resolve.stack_fit import Fit
+from dsenv.resolve.uv.releases import list_releases, short
+from dsenv.resolve.uv.resolution import ResolvedPackage
+from dsenv.resolve.uv.resolver import PypiResolver
 from dsenv.stack.describe import stack_versions
 from dsenv.stack.model import Added
 from dsenv.table.conditions import is_within

@@ -33,7 +33,7 @@ from dsenv.stack.problem import Problem
 from dsenv.table.model import Table
 
 if TYPE_CHECKING:
-    from dsenv.resolve.previous_pins import PreviousPins
+    from dsenv.resolve.previous.pins import PreviousPins
 
 T = TypeVar("T")
 

@@ -17,8 +17,8 @@ from dsenv.model.machine import Target
 from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.model.request import Request
 from dsenv.project.inputs import Inputs
-from dsenv.resolve.kept_sources import KeptSources
 from dsenv.resolve.prepare import Prepared, for_some_python
+from dsenv.resolve.previous.sources import KeptSources
 from dsenv.stack.choose import choose
 from dsenv.stack.describe import make_plan, stack_versions
 from dsenv.stack.model import Fixes, Plan, Stack, part_versions
@@ -26,7 +26,7 @@ from dsenv.util.log import log
 
 if TYPE_CHECKING:
     from dsenv.lock.model import Lock
-    from dsenv.resolve.previous_pins import PreviousPins
+    from dsenv.resolve.previous.pins import PreviousPins
     from dsenv.resolve.stack_fit import Fit
 
 

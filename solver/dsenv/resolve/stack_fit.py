@@ -19,11 +19,11 @@ from dsenv.model.parts import PACKAGE_PARTS, Part
 from dsenv.model.requirements import marker_applies, range_of, without_local
 from dsenv.model.wheel_tags import best_wheel
 from dsenv.resolve.conflict import smallest_conflict
-from dsenv.resolve.needs import active_needs, declared_requirements
-from dsenv.resolve.pypi import PypiResolver
-from dsenv.resolve.resolution import Resolution
 from dsenv.resolve.stack_packages import StackPackages, asks_only_for_stack
-from dsenv.resolve.uv_compile import NO_METADATA, PYPI_CONFLICT, Query
+from dsenv.resolve.uv.compile import NO_METADATA, PYPI_CONFLICT, Query
+from dsenv.resolve.uv.needs import active_needs, declared_requirements
+from dsenv.resolve.uv.resolution import Resolution
+from dsenv.resolve.uv.resolver import PypiResolver
 from dsenv.stack.check import Check, Given, pin
 from dsenv.stack.choose import choose
 from dsenv.stack.problem import Problem

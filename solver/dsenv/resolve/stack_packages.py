@@ -13,12 +13,12 @@ from dsenv.errors import NoFitError
 from dsenv.model.parts import ALWAYS_INSTALLED, PACKAGE_PARTS
 from dsenv.model.request import PYPI, Request
 from dsenv.model.requirements import marker_applies, name_with_extras, parse_requirement
-from dsenv.resolve.extension_releases import extension_constraints, extension_metadata
-from dsenv.resolve.linked_wheels import linked_constraints
-from dsenv.resolve.pypi import PypiResolver
-from dsenv.resolve.releases import list_releases
-from dsenv.resolve.resolution import Resolution
-from dsenv.resolve.uv_compile import Query
+from dsenv.resolve.uv.compile import Query
+from dsenv.resolve.uv.extension_releases import extension_constraints, extension_metadata
+from dsenv.resolve.uv.linked_wheels import linked_constraints
+from dsenv.resolve.uv.releases import list_releases
+from dsenv.resolve.uv.resolution import Resolution
+from dsenv.resolve.uv.resolver import PypiResolver
 from dsenv.stack.describe import describe
 from dsenv.stack.problem import Problem
 from dsenv.table.combination import Combination

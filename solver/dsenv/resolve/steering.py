@@ -9,11 +9,11 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from dsenv.model.requirements import name_with_extras, parse_requirement
-from dsenv.resolve.binary_mismatches import Binaries
+from dsenv.resolve.inspect.binaries import Binaries
 from dsenv.resolve.mismatches import Mismatch, MismatchFinder, versions_of
-from dsenv.resolve.releases import list_releases
 from dsenv.resolve.stack_fit import Fit, StackFitter
 from dsenv.resolve.stack_packages import StackPackages
+from dsenv.resolve.uv.releases import list_releases
 from dsenv.stack.model import Added
 from dsenv.stack.problem import Problem
 from dsenv.table.conditions import is_within

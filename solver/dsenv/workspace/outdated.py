@@ -19,8 +19,8 @@ from dsenv.model.request import PYPI
 from dsenv.model.requirements import parse_requirement
 from dsenv.model.wheel_tags import GLIBCS, best_wheel
 from dsenv.resolve.environments import Upgrade, Wish, solve_environments
-from dsenv.resolve.indexes import Indexes
-from dsenv.resolve.releases import files_by_version
+from dsenv.resolve.uv.indexes import Indexes
+from dsenv.resolve.uv.releases import files_by_version
 from dsenv.util.progress import Progress
 from dsenv.util.threads import in_parallel
 

@@ -15,7 +15,7 @@ from dsenv.lock.model import DirectPackage
 from dsenv.model.request import Request
 from dsenv.model.requirements import parse_requirement
 from dsenv.project.inputs import Inputs
-from dsenv.resolve.resolution import ResolvedPackage
+from dsenv.resolve.uv.resolution import ResolvedPackage
 from dsenv.util.files import file_digest
 
 

@@ -14,7 +14,7 @@ from dsenv.model.cutoff import last_day
 from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.model.request import PYPI
 from dsenv.model.wheel_tags import best_wheel
-from dsenv.resolve.indexes import Indexes
+from dsenv.resolve.uv.indexes import Indexes
 from dsenv.stack.problem import Problem
 
 

@@ -14,12 +14,12 @@ from dsenv.model.binary import BinaryNeeds, without_cuda_suffix
 from dsenv.model.machine import Driver
 from dsenv.model.request import PYPI
 from dsenv.model.requirements import parse_declared
-from dsenv.resolve.binary_needs import needs_of_direct_wheel, needs_of_wheel, needs_without_reading
-from dsenv.resolve.compiled import is_direct_wheel
+from dsenv.resolve.inspect.binary_needs import needs_of_direct_wheel, needs_of_wheel, needs_without_reading
+from dsenv.resolve.inspect.compiled import is_direct_wheel
 from dsenv.resolve.mismatches import Mismatch, first_release_that
-from dsenv.resolve.pypi import PypiResolver
-from dsenv.resolve.releases import list_releases, short
 from dsenv.resolve.stack_fit import Fit
+from dsenv.resolve.uv.releases import list_releases, short
+from dsenv.resolve.uv.resolver import PypiResolver
 from dsenv.stack import binaries
 from dsenv.stack.model import Added
 from dsenv.table.rows import Torch

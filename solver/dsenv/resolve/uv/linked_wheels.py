@@ -11,7 +11,7 @@ from packaging.version import Version
 from dsenv.model.binary import needs_in_name
 from dsenv.model.request import FIND_LINKS
 from dsenv.model.wheel_tags import best_wheel
-from dsenv.resolve.indexes import Indexes
+from dsenv.resolve.uv.indexes import Indexes
 from dsenv.stack.binaries import misfit
 from dsenv.stack.problem import Problem
 from dsenv.table.combination import Combination

@@ -18,12 +18,12 @@ from dsenv.machine.host import host_glibc, host_platform
 from dsenv.metadata.source_package import SourcePackage
 from dsenv.model.machine import Machine, Target
 from dsenv.model.requirements import marker_applies, parse_declared, parse_requirement, without_marker_and_address
-from dsenv.resolve.backend import ask_backend
-from dsenv.resolve.builds import Builds
-from dsenv.resolve.direct import address_of
-from dsenv.resolve.pypi import PypiResolver
-from dsenv.resolve.resolution import Resolution, ResolvedPackage
-from dsenv.resolve.uv_compile import Query
+from dsenv.resolve.builds.backend import ask_backend
+from dsenv.resolve.builds.plan import Builds
+from dsenv.resolve.uv.compile import Query
+from dsenv.resolve.uv.direct import address_of
+from dsenv.resolve.uv.resolution import Resolution, ResolvedPackage
+from dsenv.resolve.uv.resolver import PypiResolver
 from dsenv.table.model import Table
 from dsenv.util.log import log
 

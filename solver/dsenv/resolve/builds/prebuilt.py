@@ -12,9 +12,9 @@ from dsenv.fetch import query_cache
 from dsenv.lock.locate import release_url
 from dsenv.lock.model import PypiFile
 from dsenv.model.request import RELEASES
-from dsenv.resolve.binary_needs import needs_of_file
-from dsenv.resolve.compiled import NO_BINARY
-from dsenv.resolve.previous_pins import PreviousPins
+from dsenv.resolve.inspect.binary_needs import needs_of_file
+from dsenv.resolve.inspect.compiled import NO_BINARY
+from dsenv.resolve.previous.pins import PreviousPins
 from dsenv.resolve.stack_fit import Fit
 from dsenv.stack import binaries
 from dsenv.stack.extensions import PrebuiltWheel

@@ -10,8 +10,8 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from dsenv.model.requirements import marker_applies
-from dsenv.resolve.pypi import PypiResolver
-from dsenv.resolve.resolution import Resolution
+from dsenv.resolve.uv.resolution import Resolution
+from dsenv.resolve.uv.resolver import PypiResolver
 from dsenv.util.threads import in_parallel
 
 

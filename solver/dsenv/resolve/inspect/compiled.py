@@ -15,12 +15,12 @@ from dsenv.metadata import extension_sdist
 from dsenv.model.cutoff import last_day
 from dsenv.model.parts import Part
 from dsenv.model.request import PYPI
-from dsenv.resolve.binary_needs import needs_of_direct_wheel
-from dsenv.resolve.direct import address_of
-from dsenv.resolve.linked_wheels import fitting_wheels, linked_wheels
-from dsenv.resolve.pypi import PypiResolver
-from dsenv.resolve.resolution import ResolvedPackage
+from dsenv.resolve.inspect.binary_needs import needs_of_direct_wheel
 from dsenv.resolve.stack_fit import Fit
+from dsenv.resolve.uv.direct import address_of
+from dsenv.resolve.uv.linked_wheels import fitting_wheels, linked_wheels
+from dsenv.resolve.uv.resolution import ResolvedPackage
+from dsenv.resolve.uv.resolver import PypiResolver
 from dsenv.stack.binaries import glibc_misfit, wheel_check
 from dsenv.stack.check import Check, Given
 from dsenv.stack.extensions import WantedExtension

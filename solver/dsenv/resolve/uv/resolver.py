@@ -30,10 +30,7 @@ from dsenv.model.machine import Target
 from dsenv.model.request import FIND_LINKS, PYPI, Request
 from dsenv.model.requirements import marker_applies, parse_declared, parse_requirement
 from dsenv.model.wheel_tags import best_wheel
-from dsenv.resolve.direct import address_of
-from dsenv.resolve.indexes import Indexes
-from dsenv.resolve.resolution import Resolution, ResolvedPackage
-from dsenv.resolve.uv_compile import (
+from dsenv.resolve.uv.compile import (
     PYPI_CONFLICT,
     FailedBuild,
     KnownMetadata,
@@ -47,6 +44,9 @@ from dsenv.resolve.uv_compile import (
     unavailable_package,
     yanked_releases,
 )
+from dsenv.resolve.uv.direct import address_of
+from dsenv.resolve.uv.indexes import Indexes
+from dsenv.resolve.uv.resolution import Resolution, ResolvedPackage
 from dsenv.util import process
 from dsenv.util.log import log
 

@@ -12,10 +12,10 @@ from dsenv.fetch.direct import fetch_source
 from dsenv.fetch.index import IndexFile
 from dsenv.lock.model import PypiFile
 from dsenv.model.binary import BinaryNeeds, needs_in_name
-from dsenv.resolve.direct import address_of
-from dsenv.resolve.indexes import Indexes
-from dsenv.resolve.pypi import PypiResolver
-from dsenv.resolve.resolution import ResolvedPackage
+from dsenv.resolve.uv.direct import address_of
+from dsenv.resolve.uv.indexes import Indexes
+from dsenv.resolve.uv.resolution import ResolvedPackage
+from dsenv.resolve.uv.resolver import PypiResolver
 from dsenv.table.model import Table
 
 

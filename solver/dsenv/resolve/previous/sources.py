@@ -19,7 +19,7 @@ from dsenv.util.text import bullet_list
 from dsenv.util.threads import in_parallel
 
 if TYPE_CHECKING:
-    from dsenv.resolve.indexes import Indexes
+    from dsenv.resolve.uv.indexes import Indexes
 
 
 @dataclass(frozen=True)

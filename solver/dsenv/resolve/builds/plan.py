@@ -12,11 +12,11 @@ from dsenv.metadata.build_facts import BuildFacts, read_build_facts
 from dsenv.metadata.source_package import SourcePackage, read_source_package
 from dsenv.model.requirements import parse_requirement
 from dsenv.project.conda_specs import parse_conda_spec
-from dsenv.resolve.compiled import is_direct_wheel
-from dsenv.resolve.direct import address_of
-from dsenv.resolve.pypi import PypiResolver
-from dsenv.resolve.resolution import ResolvedPackage
+from dsenv.resolve.inspect.compiled import is_direct_wheel
 from dsenv.resolve.stack_fit import Fit
+from dsenv.resolve.uv.direct import address_of
+from dsenv.resolve.uv.resolution import ResolvedPackage
+from dsenv.resolve.uv.resolver import PypiResolver
 from dsenv.stack.extensions import PrebuiltWheel, WantedExtension
 from dsenv.stack.model import PlannedBuild
 from dsenv.table.binaries import Native

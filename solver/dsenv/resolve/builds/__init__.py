@@ -1,0 +1,1 @@
+"""The packages that have no wheel on their index: which are prebuilt, and how the others are built."""

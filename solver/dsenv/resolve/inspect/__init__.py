@@ -1,0 +1,1 @@
+"""Look into an answer's packages, for the facts that it goes against."""

@@ -1,0 +1,1 @@
+"""What a new solve keeps of a previous lock."""

@@ -1,0 +1,1 @@
+"""Run uv, and read the indexes that it resolves from."""
