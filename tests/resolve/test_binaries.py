@@ -74,7 +74,7 @@ class TestLibraries:
     def test_the_release_follows_torchs_cuda_and_little_is_downloaded(self, mirror):
         lock, _ = solved(*A100, *KNOWN, "gpu-ops")
         assert locked_versions(lock)["gpu-ops"] == "1.0" and lock.stack.min_driver == "525.60.13"
-        assert "needs driver 580" in lock.stack.reasons["gpu-ops<2.0"]
+        assert "needs driver 580" in lock.stack.reasons["gpu-ops<2"]
         assert sum(sent for _, _, sent in mirror.asked("gpu_ops-3.0")) < 7 << 20
 
         first, mirror.log[:] = dsenv.read_lock("env.lock"), []

@@ -101,7 +101,7 @@ class TestRules:
 class TestExtras:
     def test_a_floor_picks_the_newest_release_that_takes_the_pinned_torch(self):
         versions, added, _ = solved("trainer-lib", "torch==2.3.1")
-        assert (versions["trainer-lib"], added) == ("1.1", ["trainer-lib<2.0"])
+        assert (versions["trainer-lib"], added) == ("1.1", ["trainer-lib<2"])
 
     def test_neither_a_cap_on_torch_nor_an_unrelated_extra_counts(self):
         versions, added, warnings = solved("trainer-lib")
@@ -126,10 +126,10 @@ class TestImports:
 
     def test_a_name_that_is_too_new_takes_its_user_back(self):
         versions, added, _ = solved("new-user", "base-lib==1.1", table=NAMES)
-        assert (versions["new-user"], added) == ("1.5", ["new-user<2.0"])
+        assert (versions["new-user"], added) == ("1.5", ["new-user<2"])
 
 
 @pytest.mark.parametrize("names", [("eager-lib", "sinking-lib"), ("sinking-lib", "eager-lib")])
 def test_a_package_that_is_held_back_does_not_sink_to_an_ancient_release(names):
     versions, added, _ = solved(*names, "torch==2.4.1")
-    assert (versions["sinking-lib"], versions["eager-lib"], added) == ("1.0", "1.0", ["sinking-lib<2.0"])
+    assert (versions["sinking-lib"], versions["eager-lib"], added) == ("1.0", "1.0", ["sinking-lib<2"])

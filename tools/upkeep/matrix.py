@@ -26,6 +26,7 @@ from dsenv.model.parts import PARTS
 from dsenv.model.request import PYPI, Request
 from dsenv.project.inputs import Inputs
 from dsenv.resolve.locking import Locker
+from dsenv.resolve.packages import Packages
 from dsenv.resolve.previous.sources import KeptSources
 from dsenv.resolve.solve import solve_lock
 from dsenv.smoke.runner import LocalRunner, scratch_folder
@@ -208,7 +209,9 @@ def _build(entry: Entry, environment: Environment, progress: Progress) -> dict[s
 def _lock(context: Context, entry: Entry, base: Path) -> Lock:
     request = entry.problem.request
     if not entry.project:
-        return Locker(context, entry.problem).lock(Inputs(request, request, base), lambda fit: None, lambda lock: None)
+        return Locker(Packages(context, entry.problem)).lock(
+            Inputs(request, request, base), lambda answer: None, lambda lock: None
+        )
     unsteered = replace(request, constraints=())
     lock = solve_lock(context, entry.problem.target, unsteered, base, None, NO_FIXES, KeptSources())
     if not part_versions(lock.stack).items() <= entry.facts().items():

@@ -17,7 +17,7 @@ from dsenv.lock.model import Lock
 from dsenv.model.request import Request
 from dsenv.model.requirements import USUAL_PYTHON
 from dsenv.model.wheel_tags import uv_platform
-from dsenv.resolve.uv.compile import Query
+from dsenv.resolve.uv.query import Query
 from dsenv.resolve.uv.resolver import PypiResolver
 from dsenv.stack.toolchain import python_spec
 from dsenv.util.threads import in_parallel

@@ -17,9 +17,10 @@ from dsenv.cli.terminal import Terminal, print_json, printable, say
 if TYPE_CHECKING:
     from dsenv.context import Context
     from dsenv.fetch.site import Site
-    from dsenv.lock.explain import Explainer, Hold
+    from dsenv.lock.explain import Explainer
     from dsenv.lock.graph import Key
     from dsenv.lock.model import LockedFile, Locks
+    from dsenv.model.hold import Hold
 
 _MOST_PATHS = 8
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from dsenv.errors import InputError, SurroundingsError
+from dsenv.fetch import query_cache
 from dsenv.fetch.http import NETWORK_HINT, RETRIES, Http
 from dsenv.fetch.login_pages import Refused, is_web_page, login_page_error
 from dsenv.fetch.site import Site
@@ -151,7 +152,13 @@ class DownloadCache:
             return path
 
     def fetch_unhashed(self, url: str, name: str) -> str:
-        """Download a file whose index gives no hash, and return its sha256."""
+        """Return the sha256 of a file whose index gives none. It is downloaded, unless it is as it was last time."""
+        size, validator = self.http.stamp(url)
+        key = ("sha256", url, size, validator)
+        is_lasting = validator and not self.site.refresh
+        known = query_cache.load(key, query_cache.FOREVER if is_lasting else query_cache.max_age(self.site))
+        if known and self.has(name, known, trust_ctime=True):
+            return str(known)
         log.debug("decided: %s has no published hash, so it is downloaded to compute one", name)
         self.root.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self.root, prefix="incoming-") as folder:
@@ -160,6 +167,7 @@ class DownloadCache:
             path = self.path(name, partial.sha256)
             path.parent.mkdir(exist_ok=True)
             partial.path.replace(path)
+        query_cache.save(key, partial.sha256)
         return partial.sha256
 
     def _download(self, url: str, partial: PartialFile) -> None:

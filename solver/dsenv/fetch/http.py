@@ -106,11 +106,18 @@ class Http:
 
     def size(self, url: str) -> int:
         """Return the size of a file in bytes, or 0 if the server does not say."""
+        return self.stamp(url)[0]
+
+    def stamp(self, url: str) -> tuple[int, str]:
+        """Return the size of a file, and what changes whenever the file does. Each is empty if it is not told."""
         if path := local_path(url):
-            return path.stat().st_size if path.exists() else 0
+            return (path.stat().st_size, str(path.stat().st_ctime_ns)) if path.exists() else (0, "")
         response = self.get(url, {"Accept-Encoding": "identity"}, method="HEAD", allow=tuple(range(400, 600)))
+        if not response.ok:
+            return 0, ""
         length = response.headers.get("Content-Length", "")
-        return int(length) if response.ok and length.isdecimal() else 0
+        validator = response.headers.get("ETag") or response.headers.get("Last-Modified", "")
+        return int(length) if length.isdecimal() else 0, validator
 
     def open(self, url: str) -> BinaryIO:
         """Return a seekable view of a remote file, so that one member of a wheel costs only its own bytes."""

@@ -6,17 +6,18 @@ import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache, cached_property
 from html.parser import HTMLParser
 from typing import TYPE_CHECKING
 from urllib.parse import urldefrag, urljoin
 
 from packaging.utils import InvalidSdistFilename, canonicalize_name, parse_sdist_filename
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
 from dsenv.errors import InputError, SurroundingsError
 from dsenv.fetch.http import Http
 from dsenv.fetch.login_pages import asks_for_login, login_page_error
-from dsenv.fetch.urls import SDIST_ENDINGS, below, file_name, local_path
+from dsenv.fetch.urls import SDIST_ENDINGS, below, file_name, local_path, name_and_version
 from dsenv.util.schema import Element
 from dsenv.util.text import read_text
 
@@ -36,6 +37,23 @@ class IndexFile:
     size: int = 0
     uploaded: str = ""  # the day
     yanked: bool = False
+
+    @property
+    def is_wheel(self) -> bool:
+        return self.name.endswith(".whl")
+
+    @cached_property
+    def version(self) -> Version | None:
+        """None for a file that is no wheel or sdist, or whose name has no valid version."""
+        return _version(name_and_version(self.name)[1])
+
+
+@cache  # a release has up to a hundred files
+def _version(text: str) -> Version | None:
+    try:
+        return Version(text)
+    except InvalidVersion:
+        return None
 
 
 class _Links(HTMLParser):

@@ -73,3 +73,15 @@ def is_torch_index(url: str) -> bool:
     """
     address = without_credentials(url).rstrip("/")
     return bool(_TORCH_INDEX.fullmatch(address if url.endswith(".html") else f"{address}/"))
+
+
+def name_and_version(file: str) -> tuple[str, str]:
+    """Split the name of a wheel or an sdist. The version of any other file is ""."""
+    if file.endswith(".whl"):
+        name, _, rest = file.partition("-")
+        return name, rest.partition("-")[0]
+    for ending in SDIST_ENDINGS:
+        if file.endswith(ending):
+            name, _, version = file.removesuffix(ending).rpartition("-")
+            return name, version
+    return file, ""

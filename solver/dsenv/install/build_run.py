@@ -109,6 +109,9 @@ class BuildRunner:
             source_build.PLAN: json.dumps(plan),
             source_build.OBJECTS: str(objects),
         }
+        is_meson = any(tool.name == "meson" for tool in build.recipe.tools)
+        if is_meson and not str(self.environment.prefix).isascii():
+            env["PKG_CONFIG"] = "false"  # meson crashes on how pkg-config escapes such a path. Python itself tells it.
 
         def run() -> process.Result:
             options = ("-p", self.environment.python, "--no-build-isolation", "--no-cache")

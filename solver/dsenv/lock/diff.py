@@ -78,7 +78,7 @@ def compare(old: Lock, new: Lock, table: Table) -> Difference:
         "stack": _changes(_stack(old), _stack(new)),
         "added requirements": _changes(_added(old), _added(new)),
         "known faults": _changes(dict(old.faults), dict(new.faults)),
-        "held back": _changes(dict(old.held_back), dict(new.held_back)),
+        "held back": _changes(_held_back(old), _held_back(new)),
         "machines": _changes(_machines(old), _machines(new)),
         "inputs": (*_changes(_inputs(old), _inputs(new)), *_digest_change(old, new)),
         "pypi": _package_changes(old.python_packages, new.python_packages),
@@ -125,6 +125,10 @@ def _details(lock: Lock) -> dict[str, str]:
     shown |= {f"cap {one.requirement}": _how_added(one) for one in stack.added if not _is_for_a_package(one)}
     requirements = {one.requirement for one in stack.added}
     return shown | {f"reason for {key}": text for key, text in stack.reasons.items() if key not in requirements}
+
+
+def _held_back(lock: Lock) -> dict[str, str]:
+    return {held.package: str(held) for held in lock.held_back}
 
 
 def _is_for_a_package(added: Added) -> bool:

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import difflib
-import re
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -20,25 +18,16 @@ from dsenv.lock.fit import locked_rows
 from dsenv.lock.graph import Key, Kind, links_from, packages_of
 from dsenv.lock.model import CondaFile, Lock, LockedFile
 from dsenv.lock.own_inputs import read_own_inputs
+from dsenv.model.hold import Cause, Hold
 from dsenv.model.parts import ALWAYS_INSTALLED, PACKAGE_PARTS, Part
 from dsenv.model.requirements import marker_may_apply, parse_requirement
 from dsenv.project.declarations import Declared
-from dsenv.stack.describe import why_no_newer
+from dsenv.stack.not_newer import why_no_newer
 from dsenv.stack.problem import Problem
 from dsenv.table.model import Table
 
-Cause = Literal["pin", "package", "rule", "fix", "driver", "gpu", "glibc", "date", "environment"]
 _PART_OF_CONDA: dict[str, Part] = {"python": "python", "gxx": "gxx", "cuda-nvcc-impl": "cuda", "cuda-nvcc": "cuda"}
 _OTHER_NAMES = {"g++": "gxx", "nvcc": "cuda-nvcc-impl", "cuda": "cuda-nvcc-impl", "pytorch": "torch"}
-
-
-@dataclass(frozen=True)
-class Hold:
-    """One thing that keeps a package from being newer."""
-
-    cause: Cause
-    text: str
-    requirement: str = ""  # the range that it allows, if it has one
 
 
 class Explainer:
@@ -144,26 +133,24 @@ class Explainer:
         for added in self.lock.stack.added:
             if added.name == name and _has_ceiling("pypi", added.requirement):
                 finder = "`dsenv fix` found" if added.by == "fix" else "a rule sets"
-                cause: Cause = "fix" if added.by == "fix" else _cause_in(added.reason)
+                cause: Cause = "fix" if added.by == "fix" else added.cause
                 yield Hold(cause, f"{finder} {added.requirement}: {added.reason}", added.requirement)
 
     def _by_machines(self, key: Key) -> Iterator[Hold]:
-        if key[0] == "pypi" and (why := dict(self.lock.held_back).get(key[1])):
-            ending = f", and the target has {self.lock.target.glibc}" if "glibc" in why else ""
-            yield Hold(_cause_in(why), why + ending)
+        for held in self.lock.held_back:
+            if key == ("pypi", held.package):
+                ending = f", and the target has {self.lock.target.glibc}" if held.by == "glibc" else ""
+                yield Hold(held.by, f"{held}{ending}")
         part = self._part(key)
         if part and (asked := getattr(self.lock.request, part, "")):
             yield Hold("pin", f"you ask for {part} {asked}")
-        if part and (demand := re.search(r"\(for ([^)]+)\)", self.lock.stack.reasons.get(part, ""))):
-            yield Hold("package", f"this release was chosen for {demand[1]}")
         if part in ("python", "gxx", "cuda"):
             yield Hold("rule", f"the stack has it: {self.lock.stack.reasons.get(part, '')}")
         rows = locked_rows(self.lock, self.table)
         if part in PACKAGE_PARTS and all(one in rows for one in PACKAGE_PARTS):
             options = replace(self.lock.request, requirements=(), editables=(), constraints=(), overrides=())
             with contextlib.suppress(DsenvError):  # an op that this table lacks, for one
-                for sentence in why_no_newer(Problem.of(self.table, self.lock.target, options), rows, part):
-                    yield Hold(_cause_in(sentence), sentence)
+                yield from why_no_newer(Problem.of(self.table, self.lock.target, options), rows, part)
 
     def _part(self, key: Key) -> Part | None:
         if key[0] == "conda":
@@ -190,8 +177,3 @@ def _has_ceiling(kind: Kind, requirement: str) -> bool:
     if kind == "conda" and " " in requirement:
         return not all(clause.strip().startswith((">", "!")) for clause in requirement.partition(" ")[2].split(","))
     return not SpecifierSet(">=99999").is_subset(parse_requirement(requirement).specifier)
-
-
-def _cause_in(sentence: str) -> Cause:
-    words: tuple[tuple[str, Cause], ...] = (("driver", "driver"), ("glibc", "glibc"), ("machine code", "gpu"))
-    return next((cause for word, cause in words if word in sentence), "rule")

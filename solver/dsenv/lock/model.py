@@ -8,8 +8,9 @@ from functools import cached_property
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from dsenv.fetch.urls import CONDA_ENDINGS, SDIST_ENDINGS
+from dsenv.fetch.urls import CONDA_ENDINGS, name_and_version
 from dsenv.lock.schema import FORMAT
+from dsenv.model.hold import HeldBack
 from dsenv.model.machine import Target
 from dsenv.model.request import PYPI, PYTORCH, RELEASES, Request
 from dsenv.model.requirements import newest_allowed
@@ -81,18 +82,12 @@ class PypiFile:
         return self.version.partition("+")[0]
 
     @cached_property
-    def _name_and_version(self) -> list[str]:
-        if self.is_wheel:
-            return self.file.split("-")[:2]
-        return _stem(self.file, SDIST_ENDINGS).rsplit("-", 1)
-
-    @property
     def name(self) -> str:
-        return canonicalize_name(self._name_and_version[0])
+        return canonicalize_name(name_and_version(self.file)[0])
 
-    @property
+    @cached_property
     def version(self) -> str:
-        return self._name_and_version[1]
+        return name_and_version(self.file)[1]
 
     @property
     def source(self) -> str:
@@ -158,7 +153,7 @@ class Lock:
     direct: tuple[DirectPackage, ...] = ()
     recipes: tuple[BuildRecipe, ...] = ()
     faults: tuple[tuple[str, str], ...] = ()  # each rule that it breaks, with what that means
-    held_back: tuple[tuple[str, str], ...] = ()  # each package that glibc or the driver keeps old, with the reason
+    held_back: tuple[HeldBack, ...] = ()
     name: str = field(default="", compare=False)  # of its environment, in a file that holds several
     format: int = FORMAT  # a lock is written in the format in which it was read
     # The packages, indexes and channels whose source its solve was allowed to change. It is not written down.

@@ -19,8 +19,10 @@ from dsenv.fetch.urls import file_name
 from dsenv.lock import schema
 from dsenv.lock.copies import keep_copy
 from dsenv.lock.model import BuildRecipe, CondaFile, DirectPackage, Links, Lock, Locks, PypiFile
+from dsenv.lock.old_formats import read_held_back_of_format_2
 from dsenv.lock.sharing import split
 from dsenv.model.arguments import as_path, as_text
+from dsenv.model.hold import CAUSES, HeldBack
 from dsenv.model.machine import Capability, Driver, Target, parse_glibc
 from dsenv.model.profile import read_machine
 from dsenv.model.request import RULE_NAME, TORCH_INDEXES, Request
@@ -107,7 +109,7 @@ def _lock(root: Element, name: str, lock_format: int) -> Lock:
         direct=tuple(_direct_package(key, entry) for key, entry in root["direct"].items()),
         recipes=tuple(_recipe(key, entry) for key, entry in root["build"].items()),
         faults=tuple((key.matching(RULE_NAME, "a rule's name"), why.text()) for key, why in root["faults"].items()),
-        held_back=tuple((key.matching(_WORD, "a package name"), why.text()) for key, why in root["held_back"].items()),
+        held_back=tuple(_held_back(key, row) for key, row in root["held_back"].items()),
         name=name,
         format=lock_format,
     )
@@ -209,8 +211,23 @@ def _added(root: Element) -> Iterator[Added]:
         row.only(*schema.ADDED_KEYS)
         because_of = tuple(name.matching(_WORD, "a package name") for name in row["because_of"])
         yield Added(
-            _requirement(key), row["reason"].text(), row["by"].choice(FINDERS), because_of, row["install"].flag()
+            requirement=_requirement(key),
+            reason=row["reason"].text(),
+            by=row["by"].choice(FINDERS),
+            because_of=because_of,
+            install=row["install"].flag(),
+            rule=row["rule"].matching(RULE_NAME, "a rule's name", default=""),
+            cause=row["cause"].choice(CAUSES) if row["cause"] else "rule",
         )
+
+
+def _held_back(key: Element, row: Element) -> HeldBack:
+    package = key.matching(_WORD, "a package name")
+    if isinstance(row.value, str):
+        return read_held_back_of_format_2(package, row)
+    row.only(*schema.HELD_BACK_KEYS)
+    needs = str(row["needs"].maybe(Version) or "")
+    return HeldBack(package, str(row["version"].parse(Version)), row["by"].choice(CAUSES), needs)
 
 
 def _requirement(element: Element) -> str:

@@ -57,7 +57,10 @@ STACK_KEYS = (
 )
 
 # Under each requirement of `added`. Each is the field of Added with the same name.
-ADDED_KEYS = ("by", "install", "because_of", "reason")
+ADDED_KEYS = ("by", "install", "because_of", "rule", "cause", "reason")
+
+# Under each package of `held_back`. Each is the field of HeldBack with the same name.
+HELD_BACK_KEYS = ("version", "by", "needs")
 
 # On each package's line, after `sha256`, and under each package of `direct`. Each is a field of Links.
 LINK_KEYS = ("asked", "needs", "native")

@@ -9,9 +9,12 @@ from itertools import groupby
 
 from dsenv.lock import schema
 from dsenv.lock.model import CondaFile, Lock, Locks, PypiFile
+from dsenv.lock.old_formats import held_back_of_format_2
 from dsenv.lock.sharing import merged_text
+from dsenv.model.hold import HeldBack
 from dsenv.model.parts import PARTS
 from dsenv.model.profile import machine_to_data
+from dsenv.stack.model import Added
 
 # A word, or a hash that no YAML reader takes for a number.
 _PLAIN = re.compile(r"[A-Za-z_][\w.+/-]*|(?!0b|\d+(e\d+)?$)[0-9a-f]{40,64}", re.ASCII)
@@ -34,7 +37,7 @@ def dump_lock(lock: Lock) -> str:
         _stack(lock),
         _added(lock),
         _block("faults", dict(lock.faults)),
-        _block("held_back", dict(lock.held_back)),
+        _block("held_back", {held.package: _held_back(lock, held) for held in lock.held_back}),
         _conda(lock),
         ["pypi:", *_pypi_files(lock.pypi, "  ")],
         _direct(lock),
@@ -69,7 +72,18 @@ def _stack(lock: Lock) -> Iterator[str]:
 def _added(lock: Lock) -> Iterator[str]:
     if lock.format > 1 and lock.stack.added:
         yield "# Requirements that dsenv added, by a rule or by `dsenv fix`."
-        yield from _block("added", {one.requirement: _values(one, schema.ADDED_KEYS) for one in lock.stack.added})
+        yield from _block("added", {added.requirement: _one_added(added) for added in lock.stack.added})
+
+
+def _one_added(added: Added) -> dict[str, object]:
+    values = _values(added, schema.ADDED_KEYS)
+    if added.cause == "rule":
+        del values["cause"]
+    return values
+
+
+def _held_back(lock: Lock, held: HeldBack) -> object:
+    return _values(held, schema.HELD_BACK_KEYS) if lock.format > 2 else held_back_of_format_2(held, lock.target)
 
 
 def _line(file: CondaFile | PypiFile) -> object:

@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from dsenv.errors import InputError
 from dsenv.model.arguments import tidy_fields
 from dsenv.model.cutoff import last_day
-from dsenv.model.parts import Part
+from dsenv.model.parts import PACKAGE_PARTS, Part
 from dsenv.model.requirements import parse_requirement, version_range
 
 TorchIndex = Literal["pypi", "pytorch"]
@@ -93,6 +93,11 @@ class Request:
     def wanted(self) -> tuple[Requirement, ...]:
         """The packages to install: the requirements and the editables, parsed."""
         return tuple(map(parse_requirement, self.requirements + self.editables))
+
+    @property
+    def is_only_stack(self) -> bool:
+        """Whether no PyPI package but torch and DeepSpeed is asked for."""
+        return all(wanted.name in PACKAGE_PARTS and not wanted.extras for wanted in self.wanted)
 
     @cached_property
     def skipped_imports(self) -> frozenset[str]:

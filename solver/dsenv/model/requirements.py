@@ -34,6 +34,12 @@ def parse_requirement(text: str) -> Requirement:
     return requirement
 
 
+def is_exact(requirement: Requirement) -> bool:
+    """Return whether it allows only one release, or names an address."""
+    pins = [clause for clause in requirement.specifier if clause.operator in ("==", "===")]
+    return bool(requirement.url) or any("*" not in clause.version for clause in pins)
+
+
 def name_with_extras(requirement: Requirement) -> str:
     if not requirement.extras:
         return requirement.name
@@ -126,5 +132,7 @@ def marker_may_apply(marker: Marker | None, platform: str) -> bool:
 def range_of(allowed: Collection[Version], known: Iterable[Version]) -> str:
     """Return a range that admits, of the `known` versions, just the `allowed` ones, and nothing beyond their ends."""
     oldest, newest = min(allowed), max(allowed)
+    if oldest == newest:
+        return f"=={oldest}"
     gaps = [f"!={version}" for version in sorted(known) if oldest < version < newest and version not in allowed]
     return ",".join([f">={oldest}", f"<={newest}", *gaps])

@@ -1,4 +1,4 @@
-"""Say where the target's glibc or driver keeps a package old, or forces a build. It solves again without that limit."""
+"""Find where the target's glibc or driver keeps a package old, or forces a build, by solving without that limit."""
 
 from __future__ import annotations
 
@@ -8,133 +8,123 @@ from dataclasses import dataclass, replace
 from packaging.version import Version
 
 from dsenv.errors import DsenvError
+from dsenv.model.hold import HeldBack
 from dsenv.model.machine import Driver, Target
-from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.model.wheel_tags import GLIBCS, best_wheel
+from dsenv.resolve.answer import Answer
 from dsenv.resolve.builds.plan import Builds
-from dsenv.resolve.locking import Locker
-from dsenv.resolve.mismatches import versions_of
+from dsenv.resolve.packages import Packages
+from dsenv.resolve.preferences import older_packages
 from dsenv.resolve.previous.pins import PreviousPins
-from dsenv.resolve.stack_fit import Fit
-from dsenv.resolve.stack_packages import asks_only_for_stack
-from dsenv.resolve.uv.resolution import Resolution
 from dsenv.util.log import log
 from dsenv.util.text import short_list
 
 
 @dataclass(frozen=True)
-class Limit:
-    sentence: str  # what it costs the user's own packages. It is "" if it holds back only others.
-    is_assumed: bool  # the fact behind it
-    packages: dict[str, str]  # each package that it keeps old, with the reason
+class MachineCost:
+    """What the target's glibc, or its driver, costs."""
+
+    sentence: str  # about the user's own packages. It is "" if it holds back only others.
+    is_assumed: bool
+    packages: list[HeldBack]
 
 
-def held_back(locker: Locker, fit: Fit) -> Iterator[Limit]:
-    """Yield what glibc and an assumed driver do. A known driver is left to the stack's reasons."""
-    target = fit.problem.target
-    if asks_only_for_stack(fit.problem.request):
+def machine_costs(packages: Packages, answer: Answer) -> Iterator[MachineCost]:
+    """Yield what glibc and an assumed driver cost. A known driver is left to the stack's reasons."""
+    target = answer.problem.target
+    if answer.problem.request.is_only_stack:
         return
-    searches: dict[str, Callable[[Locker, Fit], Limit | None]] = {"glibc": _by_glibc}
+    searches: dict[str, Callable[[Packages, Answer], MachineCost | None]] = {"glibc": _of_glibc}
     if "driver" in target.assumed and target.gpus:
-        searches["driver"] = _by_driver
+        searches["driver"] = _of_driver
     for fact, search in searches.items():
         log.debug("decided: see whether the %s holds a package back", fact)
         try:
-            if limit := search(locker, fit):
-                yield limit
+            if cost := search(packages, answer):
+                yield cost
         except DsenvError as error:  # the solve itself has succeeded
             log.debug("decided: nothing is known of that (%s)", error.code)
 
 
-def still_held(previous: PreviousPins, fit: Fit) -> dict[str, str]:
+def still_held(previous: PreviousPins, answer: Answer) -> list[HeldBack]:
     """Return what the previous lock says of the packages that it still holds. With them kept, no search shows that."""
-    if previous.lock.target.machines != fit.problem.target.machines:
-        return {}
-    before, now = previous.pypi_versions(), _versions(fit.resolution)
-    kept = [name for name in before.keys() & now.keys() if Version(before[name]) == now[name]]
-    return {name: why for name, why in previous.lock.held_back if name in kept}
+    if previous.lock.target.machines != answer.problem.target.machines:
+        return []
+    before, now = previous.pypi_versions(), answer.versions
+    kept = {name for name in before.keys() & now.keys() if Version(before[name]).public == now[name].public}
+    return [held for held in previous.lock.held_back if held.package in kept]
 
 
-def _by_glibc(locker: Locker, fit: Fit) -> Limit | None:
-    target = fit.problem.target
+def _of_glibc(packages: Packages, answer: Answer) -> MachineCost | None:
+    target = answer.problem.target
     if target.glibc >= GLIBCS[-1]:
         return None
-    freely = locker.for_target(_with_glibc(target, GLIBCS[-1])).resolve_freely(fit)
-    beyond = dict(_wheels_beyond(target, freely, fit.answer["python"].version))
-    needs = {f"the wheel of {name} {freely[name].version}": glibc for name, glibc in beyond.items()}
-    for name, wanted in fit.problem.extensions.items():
-        newest = [row.glibc for row in wanted.extension.prebuilt if wanted.sdists[0].version in row.releases]
-        if wanted.may_be_prebuilt and newest and newest[0] > target.glibc:
-            needs[f"the prebuilt {name} {wanted.sdists[0].version}"] = newest[0]
+    machines = tuple(replace(machine, glibc=max(machine.glibc, GLIBCS[-1])) for machine in target.machines)
+    loop = packages.for_target(Target(machines)).loop(for_plan=True)
+    first, _ = loop.first_answer()
+    if not any(_wheels_beyond(target, first)) and not answer.problem.extensions:
+        return None
+    better = loop.run().answer
+    needs = {name: (glibc, what) for name, glibc, what in _wheels_beyond(target, better)}
     if not needs:
         return None
-    glibc = max(needs.values())
-    effect, newer = _effect(locker, fit, locker.for_target(_with_glibc(target, glibc)))
-    asked = {wanted.name for wanted in fit.problem.request.wanted}
-    neediest = max(needs, key=lambda what: (needs[what], not asked.isdisjoint(what.split())))
-    cause = f"{neediest} needs glibc {glibc}"
-    packages = {name: f"{version} needs glibc {beyond.get(name, glibc)}" for name, version in newer.items()}
-    packages = {name: why for name, why in packages.items() if name in beyond or name in asked}
+    neediest = max(needs, key=lambda name: (needs[name][0], name in answer.asked))
+    glibc, what = needs[neediest]
+    effect, cause = _effect(answer, better), f"{what} needs glibc {glibc}"
     if "glibc" in target.assumed:
         sentence = f"The assumed glibc {target.glibc} {effect}: {cause}. If your machines have that,"
     else:
         sentence = f"glibc {target.glibc} {effect}: {cause}. On a newer system or in a container,"
-    return Limit(effect and f"{sentence} pass --glibc {glibc}.", "glibc" in target.assumed, packages)
+    names = sorted(older_packages(better, answer) & {*needs, *answer.own_packages})
+    held = [HeldBack(name, better.versions[name].public, "glibc", str(glibc)) for name in names]
+    return MachineCost(effect and f"{sentence} pass --glibc {glibc}.", "glibc" in target.assumed, held)
 
 
-def _wheels_beyond(target: Target, resolution: Resolution, python: Version) -> Iterator[tuple[str, Version]]:
-    """Yield each package whose wheels are all too new for the target, with the oldest glibc that has one."""
-    for package in resolution.values():
+def _wheels_beyond(target: Target, answer: Answer) -> Iterator[tuple[str, Version, str]]:
+    """Yield each package whose wheels are too new for the target, the oldest glibc that has one, and what it is."""
+    python = answer.stack["python"].version
+    for package in answer.packages:
         names = [wheel.filename for wheel in package.entry.wheels or ()]
         if names and not best_wheel(names, target.platform, target.glibc, python):
             usable = [glibc for glibc in GLIBCS if best_wheel(names, target.platform, glibc, python)]
             if usable:
-                yield package.name, usable[0]
+                yield package.name, usable[0], f"the wheel of {package.name} {package.version}"
+    for name, wheel in Builds(answer).prebuilt.items():
+        if wheel.glibc > target.glibc:
+            yield name, wheel.glibc, f"the prebuilt {name} {answer.versions[name]}"
 
 
-def _by_driver(locker: Locker, fit: Fit) -> Limit | None:
-    table, target = fit.problem.table, fit.problem.target
+def _of_driver(packages: Packages, answer: Answer) -> MachineCost | None:
+    table, target = answer.problem.table, answer.problem.target
     newest = table.floors[max(table.floors)].linux
-    lifted = locker.for_target(_with_driver(target, newest))
-    if lifted.problem.target == target or not _newer_packages(fit, _versions(lifted.resolve_freely(fit))):
+    lifted = _with_driver(target, newest)
+    if lifted.machines == target.machines:
         return None
-    effect, newer = _effect(locker, fit, lifted)
+    loop = packages.for_target(lifted).loop(for_plan=True)
+    if not older_packages(loop.first_answer()[0], answer) & answer.own_packages:
+        return None
+    better = loop.run().answer
+    effect = _effect(answer, better)
     oldest = min((machine.driver for machine in target.machines if machine.driver), key=lambda driver: driver.version)
     sentence = f"The assumed driver {oldest} {effect}. If your machines have {newest} or newer, pass it as --driver."
-    packages = {name: f"{newer[name]} needs a newer driver than {oldest}" for name in _newer_packages(fit, newer)}
-    return Limit(effect and sentence, True, packages)
+    names = sorted(older_packages(better, answer) & answer.own_packages)
+    held = [HeldBack(name, better.versions[name].public, "driver", str(newest)) for name in names]
+    return MachineCost(effect and sentence, True, held)
 
 
-def _effect(locker: Locker, fit: Fit, lifted: Locker) -> tuple[str, dict[str, Version]]:
-    """Return what is worse in `fit` than for the lifted target, as part of a sentence, and what is newer there."""
-    better = lifted.fit(for_plan=True)
-    ours, theirs = versions_of(fit), versions_of(better)
+def _effect(ours: Answer, better: Answer) -> str:
+    """Return what is worse in our answer, as part of a sentence."""
     effects = []
-    if newer := _newer_packages(fit, theirs):
-        effects.append("holds " + short_list([f"{name} at {ours[name]} in place of {theirs[name]}" for name in newer]))
-    if forced := sorted(_compiled(locker.builds(fit)) - _compiled(lifted.builds(better))):
+    if older := sorted(older_packages(better, ours) & ours.own_packages):
+        changes = [f"{name} at {ours.versions[name]} in place of {better.versions[name]}" for name in older]
+        effects.append(f"holds {short_list(changes)}")
+    if forced := sorted(_compiled(ours) - _compiled(better)):
         effects.append(f"forces a build of {short_list(forced)}")
-    moved = {name: version for name, version in theirs.items() if version > ours.get(name, version)}
-    return ", and ".join(effects), moved
+    return ", and ".join(effects)
 
 
-def _compiled(builds: Builds) -> set[str]:
-    return {build.package for build in builds.planned() if not build.prebuilt}
-
-
-def _versions(resolution: Resolution) -> dict[str, Version]:
-    return {name: Version(package.version) for name, package in resolution.items() if package.file}
-
-
-def _newer_packages(fit: Fit, versions: dict[str, Version]) -> list[str]:
-    """Return the user's packages that are newer in `versions`. The stack's own reasons speak of torch's family."""
-    ours = versions_of(fit)
-    asked = {wanted.name for wanted in fit.problem.request.wanted} - {*PACKAGE_PARTS, *fit.problem.table.torch_family}
-    return sorted(name for name in asked & ours.keys() & versions.keys() if versions[name] > ours[name])
-
-
-def _with_glibc(target: Target, glibc: Version) -> Target:
-    return Target(tuple(replace(machine, glibc=max(machine.glibc, glibc)) for machine in target.machines))
+def _compiled(answer: Answer) -> set[str]:
+    return {build.package for build in Builds(answer).planned() if not build.prebuilt}
 
 
 def _with_driver(target: Target, driver: Driver) -> Target:

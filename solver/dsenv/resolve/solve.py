@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from dsenv.context import Context
 from dsenv.errors import NoFitError
 from dsenv.fetch import cache
+from dsenv.model.hold import HeldBack
 from dsenv.model.machine import Target
 from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.model.request import Request
@@ -26,8 +27,8 @@ from dsenv.util.log import log
 
 if TYPE_CHECKING:
     from dsenv.lock.model import Lock
+    from dsenv.resolve.answer import Answer
     from dsenv.resolve.previous.pins import PreviousPins
-    from dsenv.resolve.stack_fit import Fit
 
 
 def plan_stack(context: Context, target: Target, given: Request) -> Plan:
@@ -50,20 +51,31 @@ def _plan(prepared: Prepared) -> Plan:
 
 
 def _plan_with_packages(prepared: Prepared) -> Plan:
-    from dsenv.resolve.held_back import held_back
-    from dsenv.resolve.locking import Locker, with_driver
+    from dsenv.resolve.builds.plan import Builds
+    from dsenv.resolve.held_back import machine_costs
+    from dsenv.resolve.inspect.binaries import Binaries
+    from dsenv.resolve.locking import with_driver
+    from dsenv.resolve.packages import Packages
 
-    locker = Locker(prepared.context, prepared.problem)
-    fit = locker.fit(for_plan=True)
-    builds = locker.builds(fit)
-    native = locker.native_needs(builds)
-    limits = [limit for limit in held_back(locker, fit) if limit.sentence]
-    warnings = (*prepared.warnings, *locker.warnings, *(limit.sentence for limit in limits if limit.is_assumed))
-    plan = make_plan(fit.problem, fit.answer, tuple(dict.fromkeys(warnings)))
+    packages = Packages(prepared.context, prepared.problem)
+    solution = packages.solve(for_plan=True)
+    answer = solution.answer
+    builds = Builds(answer)
+    native, of_native = builds.native_needs()
+    for warning in of_native:
+        prepared.context.progress.warn(warning)
+    costs = [cost for cost in machine_costs(packages, answer) if cost.sentence]
+    warnings = (
+        *prepared.warnings,
+        *solution.warnings,
+        *of_native,
+        *(cost.sentence for cost in costs if cost.is_assumed),
+    )
+    plan = make_plan(solution.problem, answer.stack, tuple(dict.fromkeys(warnings)))
     return replace(
         plan,
-        stack=with_driver(plan.stack, locker.binaries(fit).oldest_driver()),
-        not_newer=(*(limit.sentence.rstrip(".") for limit in limits), *plan.not_newer),
+        stack=with_driver(plan.stack, Binaries(answer).oldest_driver()),
+        not_newer=(*(cost.sentence.rstrip(".") for cost in costs), *plan.not_newer),
         builds=tuple(builds.planned()),
         native=native,
     )
@@ -91,36 +103,41 @@ def _lock(prepared: Prepared, previous: PreviousPins | None, fixes: Fixes, sourc
     from dsenv.lock.check_integrity import require_integrity
     from dsenv.lock.read import parse_lock
     from dsenv.lock.write import dump_lock
-    from dsenv.resolve.held_back import held_back, still_held
+    from dsenv.resolve.builds.plan import Builds
+    from dsenv.resolve.held_back import machine_costs, still_held
     from dsenv.resolve.locking import Locker
+    from dsenv.resolve.packages import Packages
 
     context = prepared.context
     choose(prepared.problem)  # a refusal comes before any download
-    locker = Locker(context, prepared.problem, previous, fixes)
+    packages = Packages(context, prepared.problem, previous, fixes)
+    indexes = packages.pypi.indexes
     sources = sources.beside(prepared.problem.request)
     if not prepared.problem.request.default_sources_only:
-        locker.pypi.indexes.keep(sources.indexes)
-    locker.pypi.indexes.lost.update(package.name for package in sources.by_address)
+        indexes.keep(sources.indexes)
+    indexes.lost.update(package.name for package in sources.by_address)
 
-    held: dict[str, str] = {}
+    held: dict[str, HeldBack] = {}
 
-    def find_limits(fit: Fit) -> None:
-        held.update(still_held(previous, fit) if previous else {})
-        if not fixes.must_fit:  # `dsenv fix` only tries it
-            compiles = any(not build.prebuilt for build in locker.builds(fit).planned())
-            for limit in held_back(locker, fit):
-                held.update(limit.packages)
-                if limit.sentence and (limit.is_assumed or compiles):
-                    context.progress.warn(limit.sentence)
+    def find_held_back(answer: Answer) -> None:
+        if previous:
+            held.update({line.package: line for line in still_held(previous, answer)})
+        if fixes.must_fit:  # `dsenv fix` only tries it
+            return
+        compiles = any(not build.prebuilt for build in Builds(answer).planned())
+        for cost in machine_costs(packages, answer):
+            held.update({line.package: line for line in cost.packages})
+            if cost.sentence and (cost.is_assumed or compiles):
+                context.progress.warn(cost.sentence)
 
     def vet(lock: Lock) -> None:
         sources.check(replace(lock, released=sources.released))
-        sources.check_replaced_files(lock, locker.pypi.indexes)
+        sources.check_replaced_files(lock, indexes)
         require_integrity(lock, context.site.integrity)
 
-    with sources.explaining(locker.pypi.indexes.lost), _naming_lines(prepared.inputs):
-        lock = locker.lock(prepared.inputs, find_limits, vet)
-    lock = replace(lock, held_back=tuple(sorted(held.items())))
+    with sources.explaining(indexes.lost), _naming_lines(prepared.inputs):
+        lock = Locker(packages).lock(prepared.inputs, find_held_back, vet)
+    lock = replace(lock, held_back=tuple(sorted(held.values())))
     _log_stack(lock.stack)
     # Through its own text, so that no lock is handed out that could not be read again.
     return replace(parse_lock(dump_lock(lock), "the new lock"), released=sources.released)

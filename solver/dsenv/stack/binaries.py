@@ -11,6 +11,8 @@ from dsenv.stack.check import Check, Given
 from dsenv.table.model import Table
 from dsenv.table.rows import Torch
 
+NO_BINARY = "no-binary"
+
 
 def torch_misfit(table: Table, needs: BinaryNeeds, torch: Torch) -> str:
     """Return why the wheel cannot be loaded beside `torch`, as the end of a sentence about it. "" if it can."""

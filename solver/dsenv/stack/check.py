@@ -34,7 +34,6 @@ class Check:
     holds: Callable[[Combination], bool]
     explain: Callable[[Combination], str] | None = None  # says why it fails. A pin has none: its label says it all.
     given: Given | None = None
-    made_by: tuple[str, ...] = ()  # the packages whose requirements it stands for
 
     @property
     def is_pin(self) -> bool:

@@ -8,20 +8,17 @@ from dataclasses import replace
 from packaging.version import Version
 
 from dsenv.model.machine import Capability, Gpu
-from dsenv.model.parts import PART_TITLES, Part
+from dsenv.model.parts import Part
 from dsenv.model.request import PYPI
 from dsenv.model.requirements import parse_requirement
-from dsenv.stack.clash import broken_rule_sentences, smallest_clash
 from dsenv.stack.model import SITE_TOOLKIT, Added, Plan, Stack, with_added
+from dsenv.stack.not_newer import not_newer
 from dsenv.stack.problem import Problem
 from dsenv.stack.rule_checks import compiled_as
 from dsenv.table.combination import Combination, combine, rows_of
 from dsenv.table.conditions import TORCH_CUDA
 from dsenv.table.rows import Toolkit, Torch
 from dsenv.util.text import comma_list
-
-_FITS_TOO = "fits too"
-_ON_INDEX = "The PyTorch index holds a newer fit"
 
 
 def describe(problem: Problem, answer: Combination) -> Stack:
@@ -69,24 +66,17 @@ def _caps(problem: Problem, answer: Combination) -> Iterator[Added]:
 def stack_versions(answer: Combination) -> dict[str, Version]:
     """Return what the package rules can know of the stack alone."""
     torch = answer["torch"]
-    versions = {"torch": torch.release, "deepspeed": answer["deepspeed"].release}
+    versions = {"torch": torch.version, "deepspeed": answer["deepspeed"].version}
     return versions | {TORCH_CUDA: torch.cuda or Version("0")}
 
 
 def make_plan(problem: Problem, answer: Combination, warnings: tuple[str, ...] = ()) -> Plan:
-    not_newer = (*_why_no_newer_torch(problem, answer), *_why_no_newer_deepspeed(problem, answer))
     return Plan(
         target=problem.target,
         stack=describe(problem, answer),
-        not_newer=tuple(dict.fromkeys(not_newer)),
+        not_newer=tuple(dict.fromkeys(not_newer(problem, answer))),
         warnings=(*warnings, *stack_warnings(problem, answer)),
     )
-
-
-def why_no_newer(problem: Problem, answer: Combination, part: Part) -> list[str]:
-    """Return the rules against a newer torch or DeepSpeed. That a newer one fits is no such rule."""
-    sentences = _why_no_newer_torch(problem, answer) if part == "torch" else _why_no_newer_deepspeed(problem, answer)
-    return [sentence for sentence in sentences if _FITS_TOO not in sentence and _ON_INDEX not in sentence]
 
 
 def stack_warnings(problem: Problem, answer: Combination) -> Iterator[str]:
@@ -129,11 +119,9 @@ def _why_not_the_newest(problem: Problem, torch: Torch) -> str:
         return ""
     best = problem.best_answer()
     is_by_record = best is not None and best["torch"] is torch
-    return (
-        f"; torch {newest['torch'].release} {_FITS_TOO}, but has no recorded build with the rest"
-        if is_by_record
-        else ""
-    )
+    if not is_by_record:
+        return ""
+    return f"; torch {newest['torch'].release} fits too, but has no recorded build with the rest"
 
 
 def _reason_without_toolkit(answer: Combination, part: Part) -> str:
@@ -181,41 +169,3 @@ def _why_this_toolkit(problem: Problem, answer: Combination) -> str:
                 if check.explain and not check.holds(instead):
                     return check.explain(instead)
     return f"the same major version as torch's CUDA {torch_cuda}"
-
-
-def _why_no_newer_torch(problem: Problem, answer: Combination) -> Iterator[str]:
-    """Explain the next release and the newest, and point to the PyTorch index if it holds a newer fit."""
-    torch = answer["torch"]
-    newer = [row for row in problem.torches if row.release > torch.release]
-    if not newer:
-        return
-    comparable = [row for row in newer if row.index == torch.index] or newer
-    for release in sorted({comparable[0].release, comparable[-1].release}):
-        yield _why_not(problem.among("torch", comparable).at_release("torch", release), "torch", release)
-    if torch.index != PYPI:
-        return
-    on_index = problem.among("torch", [row for row in newer if row.index != PYPI]).any_answer()
-    on_pypi = problem.among("torch", [row for row in newer if row.index == PYPI]).any_answer()
-    if on_index and (not on_pypi or on_pypi["torch"].release < on_index["torch"].release):
-        yield f"{_ON_INDEX}, torch {on_index['torch']}: pass --torch-index pytorch"
-
-
-def _why_no_newer_deepspeed(problem: Problem, answer: Combination) -> Iterator[str]:
-    newest = problem.deepspeeds[0]
-    if newest is not answer["deepspeed"]:
-        narrowed = problem.among("torch", [answer["torch"]]).among("deepspeed", [newest])
-        yield _why_not(narrowed, "deepspeed", newest.version)
-
-
-def _why_not(narrowed: Problem, part: Part, version: Version) -> str:
-    """Say why `version`, to which the problem was narrowed, was not picked."""
-    title = PART_TITLES[part]
-    if narrowed.any_answer():
-        return f'{title} {version} {_FITS_TOO}, but that stack has no recorded build: ask for "{part}=={version}"'
-    clash = smallest_clash(narrowed)
-    labels = [label for other in clash.options for label in clash.pins_on(other)]
-    pins = " and ".join(dict.fromkeys(labels))
-    sentences = "; ".join(broken_rule_sentences(clash))
-    if not sentences:
-        return f"Newer {title} releases are ruled out by {pins}"
-    return f"{sentences} (with {pins})" if pins else sentences

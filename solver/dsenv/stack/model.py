@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from packaging.version import Version
 
+from dsenv.model.hold import Cause
 from dsenv.model.machine import Target
 from dsenv.model.parts import Part
 from dsenv.model.profile import machine_to_data
@@ -35,6 +36,8 @@ class Added:
     by: FoundBy = "rule"
     because_of: tuple[str, ...] = ()  # the packages whose releases call for it. A cap of the stack has none.
     install: bool = False  # without this, it only limits a package that is there anyway
+    rule: str = ""  # the fault that it keeps out, as `--accept` calls it
+    cause: Cause = "rule"  # the driver or glibc, where that is why the fault would show
 
     @property
     def name(self) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import cast
 
 from packaging.version import Version
@@ -38,6 +39,7 @@ class Problem:
     avoided: frozenset[Torch]  # each is picked only if no other build of its release fits
     added: tuple[Added, ...] = ()  # `request` and `checks` include them
     extensions: Mapping[str, WantedExtension] = field(default_factory=dict)  # by name. `checks` include theirs.
+    prefers_recorded: bool = True  # an upgrade takes the newest, recorded or not
 
     @classmethod
     def of(cls, table: Table, target: Target, request: Request) -> Problem:
@@ -132,6 +134,26 @@ class Problem:
         """Let `part` be only a build of this release."""
         return self.among(part, [row for row in self.options[part] if row.release == release])
 
+    def fitting_rows(self, part: Part) -> dict[Version, list[Row]]:
+        """Return the rows of `part` that some stack has, by release."""
+        fitting: dict[Version, list[Row]] = {}
+        own_checks = [check for check in self.checks if part in check.parts]
+        answer = self.best_answer()
+        if answer is None:
+            return {}
+        for row in self.options[part]:
+            # The last answer mostly works with the next row too, and trying that is far quicker than a search.
+            nearby = answer | combine([(part, row)])
+            broken = next((check for check in own_checks if not check.holds(nearby)), None)
+            if broken:
+                is_hopeless = all(len(self.options[other]) == 1 for other in broken.parts - {part})
+                found = None if is_hopeless else self.among(part, [row]).any_answer()
+                if found is None:
+                    continue
+                answer = found
+            fitting.setdefault(row.release, []).append(row)
+        return fitting
+
     def any_answer(self) -> Combination | None:
         """Return the newest stack that fits, whether or not it was ever built."""
         return search(self.options, self.checks, _ranking)
@@ -142,6 +164,12 @@ class Problem:
         Python is left open here. Otherwise, asking for another Python would pull in an old torch built with it. Beside
         that torch, DeepSpeed is the newest that fits: a build says nothing against a later release.
         """
+        return self._best_answer
+
+    @cached_property
+    def _best_answer(self) -> Combination | None:
+        if not self.prefers_recorded:
+            return self.any_answer()
         for rows, build in self._recorded_stacks():
             pythons = sorted(self.pythons, key=lambda python: python.version != build.versions["python"])
             narrowed = self.among("python", pythons)

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
-
-from packaging.version import InvalidVersion, Version
+from collections.abc import Iterator
 
 from dsenv.fetch.direct import fetch_source
 from dsenv.metadata.build_facts import BuildFacts, read_build_facts
 from dsenv.metadata.source_package import SourcePackage, read_source_package
 from dsenv.model.requirements import parse_requirement
 from dsenv.project.conda_specs import parse_conda_spec
-from dsenv.resolve.inspect.compiled import is_direct_wheel
-from dsenv.resolve.stack_fit import Fit
+from dsenv.resolve.answer import Answer
 from dsenv.resolve.uv.direct import address_of
 from dsenv.resolve.uv.resolution import ResolvedPackage
-from dsenv.resolve.uv.resolver import PypiResolver
 from dsenv.stack.extensions import PrebuiltWheel, WantedExtension
 from dsenv.stack.model import PlannedBuild
 from dsenv.table.binaries import Native
@@ -26,18 +22,18 @@ _SECONDS_FOR_CRATES = 180  # an sdist does not hold the crates that it builds on
 
 
 class Builds:
-    """The packages of one fit, but for those that conda installs."""
+    """The packages of one answer, but for those that conda installs."""
 
-    def __init__(self, resolver: PypiResolver, fit: Fit, from_conda: Collection[str]) -> None:
-        self.resolver = resolver
-        self.fit = fit
-        self.table = fit.problem.table
-        self.packages = [package for name, package in sorted(fit.resolution.items()) if name not in from_conda]
+    def __init__(self, answer: Answer) -> None:
+        self.answer = answer
+        self.resolver = answer.resolver
+        self.table = answer.problem.table
+        self.packages = answer.packages
         self.prebuilt = {package.name: wheel for package in self.packages if (wheel := self._prebuilt(package))}
         self.to_build = [
             package
             for package in self.packages
-            if not (package.has_wheel or is_direct_wheel(package) or package.name in self.prebuilt)
+            if not (package.has_wheel or package.is_direct_wheel or package.name in self.prebuilt)
         ]
 
     def planned(self) -> list[PlannedBuild]:
@@ -53,10 +49,10 @@ class Builds:
     def archs(self, package: ResolvedPackage) -> tuple[str, ...]:
         """Return what an extension is compiled for. Any other package goes by the stack's `arch_list`."""
         found = self._extension(package)
-        if not found or "cuda" not in self.fit.answer:
+        if not found or "cuda" not in self.answer.stack:
             return ()
         wanted, sdist = found
-        return tuple(map(str, wanted.archs_to_compile(sdist, self.fit.answer["cuda"])))
+        return tuple(map(str, wanted.archs_to_compile(sdist, self.answer.stack["cuda"])))
 
     def minutes(self, package: ResolvedPackage) -> int:
         """Return roughly how long one core compiles it."""
@@ -70,14 +66,24 @@ class Builds:
             ending: count * self.table.binaries.compile_seconds.get(ending, 0) for ending, count in sources.items()
         }
         if "cu" in seconds:
-            seconds["cu"] *= len(self.fit.problem.target.gpus)
+            seconds["cu"] *= len(self.answer.problem.target.gpus)
         if "rs" in seconds:
             seconds["rs"] += _SECONDS_FOR_CRATES
         return math.ceil(sum(seconds.values()) / 60)
 
-    def natives(self) -> Iterator[tuple[str, Native]]:
+    def native_needs(self) -> tuple[dict[str, tuple[str, ...]], list[str]]:
+        """Return the conda specs that each package needs, and what to warn of."""
+        specs: dict[str, tuple[str, ...]] = {}
+        warnings = []
+        for name, native in self._natives():
+            specs[name] = specs.get(name, ()) + native.conda
+            if native.warning:
+                warnings.append(f"{name} has no wheel that fits, and {native.warning}.")
+        return specs, warnings
+
+    def _natives(self) -> Iterator[tuple[str, Native]]:
         """Yield each package with each of its native needs, unless the site or the user's conda packages meet that."""
-        request = self.fit.problem.request
+        request = self.answer.problem.request
         own = {parse_conda_spec(spec).name for spec in request.conda}
         for package in self.packages:
             tools = None
@@ -85,7 +91,7 @@ class Builds:
                 tools = [parse_requirement(text).name for text in self.source(package).build_requires]
             for native in self.table.binaries.natives:
                 is_met = native.name in request.use_site or not own.isdisjoint((native.name, *native.instead))
-                if native.is_needed_by(package.name, _version(package), tools) and not is_met:
+                if native.is_needed_by(package.name, package.entry.version, tools) and not is_met:
                     yield package.name, native
 
     def source(self, package: ResolvedPackage) -> SourcePackage:
@@ -100,18 +106,11 @@ class Builds:
 
     def _prebuilt(self, package: ResolvedPackage) -> PrebuiltWheel | None:
         found = self._extension(package)
-        return found[0].prebuilt(found[1], self.fit.answer) if found else None
+        return found[0].prebuilt(found[1], self.answer.stack) if found else None
 
     def _extension(self, package: ResolvedPackage) -> tuple[WantedExtension, Sdist] | None:
-        wanted = self.fit.problem.extensions.get(package.name)
+        wanted = self.answer.problem.extensions.get(package.name)
         if wanted is None or package.has_wheel:
             return None
-        matching = [sdist for sdist in wanted.sdists if wanted.is_direct or sdist.version == _version(package)]
+        matching = [sdist for sdist in wanted.sdists if wanted.is_direct or sdist.version == package.entry.version]
         return (wanted, matching[0]) if matching else None
-
-
-def _version(package: ResolvedPackage) -> Version | None:
-    try:
-        return Version(package.version)
-    except InvalidVersion:  # only its build will tell
-        return None

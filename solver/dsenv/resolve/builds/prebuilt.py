@@ -12,10 +12,9 @@ from dsenv.fetch import query_cache
 from dsenv.lock.locate import release_url
 from dsenv.lock.model import PypiFile
 from dsenv.model.request import RELEASES
+from dsenv.resolve.answer import Answer
 from dsenv.resolve.inspect.binary_needs import needs_of_file
-from dsenv.resolve.inspect.compiled import NO_BINARY
 from dsenv.resolve.previous.pins import PreviousPins
-from dsenv.resolve.stack_fit import Fit
 from dsenv.stack import binaries
 from dsenv.stack.extensions import PrebuiltWheel
 
@@ -23,7 +22,7 @@ _OR_COMPILE = "To compile it instead, pass --no-prebuilt."
 
 
 def lock_prebuilt(
-    context: Context, fit: Fit, wheel: PrebuiltWheel, previous: PreviousPins | None
+    context: Context, answer: Answer, wheel: PrebuiltWheel, previous: PreviousPins | None
 ) -> tuple[PypiFile, Version]:
     """Return the lock's entry, and the glibc that the wheel needs.
 
@@ -34,7 +33,7 @@ def lock_prebuilt(
     if previous and previous.keeps(unhashed.name):
         for kept in previous.lock.pypi:
             if (kept.index, kept.file) == (unhashed.index, unhashed.file):
-                return kept, min(Version(previous.lock.min_glibc), fit.problem.target.glibc)
+                return kept, min(Version(previous.lock.min_glibc), answer.problem.target.glibc)
     url = release_url(context.downloads, unhashed)
     sha256 = _download(context, url, wheel.file)
     try:
@@ -42,9 +41,11 @@ def lock_prebuilt(
     except BadZipFile as error:
         query_cache.save(("release", url), None)
         raise SurroundingsError("bad-index", f"What {url} answered is not a wheel.", _OR_COMPILE) from error
-    why = binaries.misfit(context.table, needs, fit.answer["torch"]) or binaries.glibc_misfit(fit.problem.target, needs)
+    why = binaries.misfit(context.table, needs, answer.stack["torch"]) or binaries.glibc_misfit(
+        answer.problem.target, needs
+    )
     if why:
-        raise NoFitError(NO_BINARY, f"Whatever its name says, {wheel.file} {why}.", _OR_COMPILE)
+        raise NoFitError(binaries.NO_BINARY, f"Whatever its name says, {wheel.file} {why}.", _OR_COMPILE)
     return PypiFile(unhashed.index, wheel.file, sha256), max(wheel.glibc, Version(needs.glibc or "2.0"))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import platform
 import sys
 from collections.abc import Mapping, Sequence
@@ -20,8 +21,8 @@ from dsenv.model.machine import Machine, Target
 from dsenv.model.requirements import marker_applies, parse_declared, parse_requirement, without_marker_and_address
 from dsenv.resolve.builds.backend import ask_backend
 from dsenv.resolve.builds.plan import Builds
-from dsenv.resolve.uv.compile import Query
 from dsenv.resolve.uv.direct import address_of
+from dsenv.resolve.uv.query import Query
 from dsenv.resolve.uv.resolution import Resolution, ResolvedPackage
 from dsenv.resolve.uv.resolver import PypiResolver
 from dsenv.table.model import Table
@@ -33,31 +34,37 @@ def build_recipe(builds: Builds, package: ResolvedPackage, prefer: Mapping[str, 
 
     One that builds against torch uses what the environment has, and gets only the rest.
     """
-    resolver, fit, source = builds.resolver, builds.fit, builds.source(package)
+    resolver, answer, source = builds.resolver, builds.answer, builds.source(package)
 
     def applying(texts: Sequence[str]) -> list[Requirement]:
         needs = filter(None, map(parse_declared, texts))
-        return [need for need in needs if marker_applies(need.marker, resolver.target.platform, fit.python)]
+        return [need for need in needs if marker_applies(need.marker, resolver.target.platform, answer.python)]
 
     needs = applying([str(parse_requirement(text)) for text in source.build_requires])
     with_environment = builds_against_torch(package.name, source, needs)
-    installed = fit.resolution if with_environment else {}
+    installed = answer.resolution if with_environment else {}
     constraints = [f"{name}=={found.version}" for name, found in installed.items() if found.file]
     if source.imports_pkg_resources and not with_environment:
         constraints.append("setuptools<82")  # which removed pkg_resources
 
     def resolved(wanted: Sequence[Requirement]) -> Resolution:
         texts = [str(need) for need in wanted if need.name not in installed]
-        return resolver.resolve(Query(fit.python, texts, constraints, prefer=prefer)) if texts else {}
+        if not texts:
+            return {}
+        query = Query(answer.python, texts, constraints, prefer=prefer)
+        resolution = resolver.resolve(query)
+        if all(tool.has_wheel or name in installed for name, tool in resolution.items()):
+            return resolution
+        with contextlib.suppress(NoFitError):
+            resolution = resolver.resolve(replace(query, only_wheels=sorted(resolution.keys() - installed.keys())))
+        return resolution
 
     resolution = resolved(needs)
     present = {need.name: installed[need.name] for need in needs if need.name in installed} | resolution
-    answer = None
+    told = None
     if not source.imports_torch and package.name != "deepspeed":  # those answer by the machine, or only beside torch
-        answer = _backends_answer(
-            resolver, package, [need for need in needs if need.name != "torch"], present, editable
-        )
-    asked = applying(_known_needs(fit.problem.table, present) if answer is None else answer)
+        told = _backends_answer(resolver, package, [need for need in needs if need.name != "torch"], present, editable)
+    asked = applying(_known_needs(answer.problem.table, present) if told is None else told)
     more = [need for need in asked if need not in needs]
     if more:
         resolution = resolved([*needs, *more])
@@ -124,7 +131,7 @@ def _backends_answer(
 def _uses(builds: Builds, package: ResolvedPackage, build_needs: set[str]) -> tuple[str, ...]:
     """Return the installed packages that are its tools, that its setup.py imports, or whose headers it may include."""
     imported = set(builds.facts(package).modules)
-    required = {need.name for need in builds.fit.needs(builds.resolver)[package.name]}
+    required = {need.name for need in builds.answer.needs[package.name]}
     used = {"torch"}
     for other in builds.packages:
         facts = builds.resolver.indexes.read_wheel(other.file) if other.file and other.has_wheel else None

@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from zipfile import ZipFile
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from dsenv.fetch.direct import fetch_source
 from dsenv.fetch.index import IndexFile
-from dsenv.lock.model import PypiFile
+from dsenv.fetch.urls import name_and_version
 from dsenv.model.binary import BinaryNeeds, needs_in_name
 from dsenv.resolve.uv.direct import address_of
 from dsenv.resolve.uv.indexes import Indexes
@@ -20,9 +21,9 @@ from dsenv.table.model import Table
 
 
 def needs_without_reading(table: Table, file_name: str) -> BinaryNeeds:
-    file = PypiFile("", file_name, "")
+    name, version = name_and_version(file_name)
     needs = needs_in_name(file_name)
-    if torch := table.binaries.torch_of(file.name, Version(file.version)):
+    if torch := table.binaries.torch_of(canonicalize_name(name), Version(version)):
         return replace(needs, torch=needs.torch or str(torch), links_torch=True)
     return needs
 

@@ -15,13 +15,15 @@ from dsenv.model.parts import Part
 from dsenv.model.request import Request
 from dsenv.model.requirements import parse_requirement, without_local
 from dsenv.project.inputs import Inputs
+from dsenv.resolve.facts import OfStack, Strength
+from dsenv.stack.check import Check
 from dsenv.stack.model import Added, is_row_of, part_versions
 from dsenv.stack.problem import Problem
-from dsenv.table.combination import Combination
-from dsenv.table.conditions import Versions
+from dsenv.table.conditions import Versions, is_within
 from dsenv.table.rows import Row
+from dsenv.table.rules import Rule
 
-_BY_IMPORTANCE: tuple[Part, ...] = ("torch", "deepspeed", "python", "cuda", "gxx")
+_BY_IMPORTANCE: tuple[Part, ...] = ("python", "torch", "deepspeed", "cuda", "gxx")
 
 
 @dataclass(frozen=True)
@@ -59,25 +61,28 @@ class PreviousPins:
             file.name: file.release if file.is_prebuilt else file.version for file in files if self.keeps(file.name)
         }
 
-    def steering_that_holds(self, versions: Versions) -> list[Added]:
+    def limits_that_hold(self, versions: Versions, rules: Iterable[Rule]) -> list[Added]:
         """Return the limits that rules added, and whose packages are as they were.
 
         The kept pins already obey them, so nothing else would tell why those packages are not newer.
         """
-        before = {
-            name: canonicalize_version(version.partition("+")[0])
-            for name, version in locked_versions(self.lock).items()
-        }
-
-        def is_unchanged(name: str) -> bool:
-            return name in versions and name in before and canonicalize_version(versions[name].public) == before[name]
-
         if not self.is_own:  # its limits may be for other machines
             return []
-        limits = [added for added in self.lock.stack.added if added.by == "rule" and not added.install]
-        return [
-            added for added in limits if added.because_of and all(map(is_unchanged, (added.name, *added.because_of)))
-        ]
+        before = {name: version.partition("+")[0] for name, version in locked_versions(self.lock).items()}
+        both = before.keys() & versions.keys()
+        unchanged = {
+            name for name in both if canonicalize_version(versions[name].public) == canonicalize_version(before[name])
+        }
+        by_reason = {rule.reason: rule for rule in rules}
+        limits = []
+        for added in self.lock.stack.added:
+            if added.by != "rule" or added.install or not (added.because_of or added.rule):
+                continue
+            when = by_reason[added.reason].when if added.reason in by_reason else {}
+            applies = all(is_within(versions[name], when[name]) for name in unchanged & when.keys() - {added.name})
+            if applies and unchanged.issuperset((added.name, *added.because_of)):
+                limits.append(added)
+        return limits
 
     def at_locked_commits(self, inputs: Inputs) -> Request:
         """Hold each git requirement at its commit, unless it now names another branch or tag."""
@@ -93,23 +98,27 @@ class PreviousPins:
             requirements.append(str(wanted))
         return replace(inputs.request, requirements=tuple(requirements))
 
-    def stack(self, problem: Problem) -> Combination | None:
-        """Return as much of the previous stack as still passes the rules. The least important parts give way first."""
-        parts = [part for part in _BY_IMPORTANCE if part in problem.options]
-        kept: set[Part] = set()
+    def facts(self, problem: Problem) -> list[OfStack]:
+        """Return a fact for each part of the previous stack that is kept. The least important part yields first."""
+        facts = []
+        for rank, part in enumerate(_BY_IMPORTANCE):
+            if part in problem.options and self.keeps(part) and (check := self._check(problem, part)):
+                strength = Strength.KEPT_PYTHON if part == "python" else Strength.KEPT_STACK
+                facts.append(OfStack(strength=strength, rank=rank, name=check.name, check=check))
+        return facts
+
+    def _check(self, problem: Problem, part: Part) -> Check | None:
+        name, same = f"the previous lock's {part}", self._same_rows(problem, part)
+        if part not in ("cuda", "gxx"):
+            return Check(name, frozenset({part}), lambda stack: stack[part] in same)
+        # A toolkit and a compiler are kept only beside the torch that they were chosen for.
         release = self.lock.stack.torch.partition("+")[0]
-        has_own_torch = self.is_own and self.shared.get("torch", release) == release
-        for part in parts:
-            # A toolkit and a compiler are kept only beside the torch that they were chosen for.
-            if not self.keeps(part) or (part in ("cuda", "gxx") and not ("torch" in kept and has_own_torch)):
-                continue
-            same = self._same_rows(problem, part)
-            if problem.among(part, same).any_answer():
-                problem = problem.among(part, same)
-                kept.add(part)
-        if not all(map(self.keeps, parts)):  # an upgrade takes the newest, recorded or not
-            return problem.any_answer()
-        return problem.best_answer() if "torch" in kept else None
+        if not (self.keeps("torch") and self.is_own and self.shared.get("torch", release) == release):
+            return None
+        torches = self._same_rows(problem, "torch")
+        return Check(
+            name, frozenset({"torch", part}), lambda stack: stack[part] in same or stack["torch"] not in torches
+        )
 
     def _same_rows(self, problem: Problem, part: Part) -> list[Row]:
         """Another environment lends only a release. For that, torch does not leave the index that it would be from."""

@@ -11,7 +11,7 @@ from dsenv.fetch.direct import fetch_source
 from dsenv.fetch.index import sdists_by_version
 from dsenv.metadata import deepspeed_sdist
 from dsenv.model.request import PYPI, Request
-from dsenv.resolve.uv.compile import KnownMetadata
+from dsenv.resolve.uv.query import KnownMetadata
 from dsenv.resolve.uv.resolver import PypiResolver
 from dsenv.stack.problem import Problem
 from dsenv.table.rows import DeepSpeed

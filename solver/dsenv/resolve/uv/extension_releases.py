@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from packaging.version import Version
 
 from dsenv.model.requirements import range_of
-from dsenv.resolve.uv.compile import KnownMetadata
 from dsenv.resolve.uv.indexes import Indexes
 from dsenv.resolve.uv.linked_wheels import fitting_wheels, linked_wheels
+from dsenv.resolve.uv.query import KnownMetadata
 from dsenv.stack.problem import Problem
 from dsenv.table.combination import Combination
 from dsenv.table.extensions import CUDA_MAJOR, Sdist

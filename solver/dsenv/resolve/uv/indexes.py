@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any, BinaryIO
 from zipfile import BadZipFile, ZipFile
 
-from packaging.utils import parse_wheel_filename
+from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from dsenv.errors import NoFitError, SurroundingsError
 from dsenv.fetch import query_cache
 from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.http import NO_RANGES
 from dsenv.fetch.index import IndexFile, linked_files, project_files
-from dsenv.fetch.urls import SDIST_ENDINGS, local_path, without_credentials
+from dsenv.fetch.urls import SDIST_ENDINGS, local_path, name_and_version, without_credentials
 from dsenv.lock.model import PypiFile, is_private
 from dsenv.lock.sources import SOURCE_CHANGED
 from dsenv.metadata.build_facts import BuildFacts, read_build_facts
@@ -134,11 +134,11 @@ class Indexes:
 
     @cached_property
     def _linked(self) -> dict[str, list[IndexFile]]:
-        by_package = defaultdict(list)
+        by_package: dict[str, list[IndexFile]] = defaultdict(list)
         for address in self.site.find_links:
             for file in self._read_page(address, "", True):
-                if "-" in file.name and file.name.endswith((".whl", *SDIST_ENDINGS)):
-                    by_package[PypiFile("", file.name, "").name].append(file)
+                if file.version:
+                    by_package[canonicalize_name(name_and_version(file.name)[0])].append(file)
         return dict(by_package)
 
     def _read_page(self, index_url: str, name: str, is_own: bool) -> list[IndexFile]:

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from dsenv.fetch.index import IndexFile
-from dsenv.fetch.urls import SDIST_ENDINGS
-from dsenv.lock.model import PypiFile
 from dsenv.model.cutoff import last_day
 from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.model.request import PYPI
@@ -43,14 +41,8 @@ def files_by_version(files: list[IndexFile]) -> dict[Version, list[IndexFile]]:
     """Return the files of the final releases that were not yanked."""
     by_version = defaultdict(list)
     for file in files:
-        if file.yanked or "-" not in file.name or not file.name.endswith((".whl", *SDIST_ENDINGS)):
-            continue
-        try:
-            version = Version(PypiFile("", file.name, "").version)
-        except InvalidVersion:
-            continue
-        if not version.is_prerelease:
-            by_version[version].append(file)
+        if file.version and not file.version.is_prerelease and not file.yanked:
+            by_version[file.version].append(file)
     return by_version
 
 
@@ -64,5 +56,8 @@ def _release(problem: Problem, version: Version, files: list[IndexFile], python:
 
 
 def short(version: Version) -> str:
-    """Spell a version for a range: 0.14.0 is 0.14."""
-    return str(version).removesuffix(".0") if len(version.release) > 2 else str(version)
+    """Spell a version for a range: 2.0.0 is 2."""
+    text = version.public
+    while text.endswith(".0"):
+        text = text.removesuffix(".0")
+    return text

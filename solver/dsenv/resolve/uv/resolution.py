@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from packaging.pylock import Package
 
 from dsenv.fetch.index import IndexFile
+from dsenv.fetch.urls import file_name
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,13 @@ class ResolvedPackage:
     @property
     def has_wheel(self) -> bool:
         """Whether a wheel from an index was picked."""
-        return self.file is not None and self.file.name.endswith(".whl")
+        return self.file is not None and self.file.is_wheel
+
+    @property
+    def is_direct_wheel(self) -> bool:
+        """Whether it is a wheel at an address of its own."""
+        archive = self.entry.archive
+        return archive is not None and file_name(archive.url or archive.path or "").endswith(".whl")
 
 
 Resolution = dict[str, ResolvedPackage]

@@ -13,7 +13,6 @@ from zipfile import ZipFile
 
 from packaging.pylock import Package, PackageSdist, PackageWheel
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_version
 from packaging.version import Version
 
 from dsenv.errors import DsenvError, NoFitError
@@ -30,13 +29,13 @@ from dsenv.model.machine import Target
 from dsenv.model.request import FIND_LINKS, PYPI, Request
 from dsenv.model.requirements import marker_applies, parse_declared, parse_requirement
 from dsenv.model.wheel_tags import best_wheel
-from dsenv.resolve.uv.compile import (
+from dsenv.resolve.uv.compile import Output, UvCompile
+from dsenv.resolve.uv.direct import address_of
+from dsenv.resolve.uv.guards import is_guard
+from dsenv.resolve.uv.indexes import Indexes
+from dsenv.resolve.uv.output import (
     PYPI_CONFLICT,
     FailedBuild,
-    KnownMetadata,
-    Output,
-    Query,
-    UvCompile,
     compile_error,
     failed_build,
     mentions,
@@ -44,8 +43,7 @@ from dsenv.resolve.uv.compile import (
     unavailable_package,
     yanked_releases,
 )
-from dsenv.resolve.uv.direct import address_of
-from dsenv.resolve.uv.indexes import Indexes
+from dsenv.resolve.uv.query import KnownMetadata, Query
 from dsenv.resolve.uv.resolution import Resolution, ResolvedPackage
 from dsenv.util import process
 from dsenv.util.log import log
@@ -67,6 +65,7 @@ class PypiResolver:
         self.yanked: dict[tuple[str, str], str] = {}  # the reason, by name and version
         self._metadata: dict[tuple[str, str], KnownMetadata] = {}
         self._drafted: dict[str, KnownMetadata] = {}
+        self._answers: dict[str, Resolution | NoFitError] = {}  # by query
 
     def declare(self, metadata: KnownMetadata) -> None:
         self._metadata[metadata.name, metadata.version] = metadata
@@ -85,42 +84,17 @@ class PypiResolver:
         self.indexes.lost |= other.indexes.lost
 
     def resolve(self, query: Query) -> Resolution:
-        """Return a file for each package.
-
-        A release that would have to be compiled gives way to one that has a wheel.
-        """
-        resolution = self._resolve(query)
-        tried: set[str] = set()
-        while name := self._next_to_compile(resolution, tried):
-            tried.add(name)
-            log.debug("decided: no wheel of %s %s fits, so look for another release", name, resolution[name].version)
-            stricter = replace(query, only_wheels=(*query.only_wheels, name))
-            with contextlib.suppress(NoFitError):  # it is pinned to that release
-                resolution = self._resolve(stricter)
-                query = stricter
-        return resolution
-
-    def _next_to_compile(self, resolution: Resolution, tried: set[str]) -> str | None:
-        untried = [package for name, package in resolution.items() if name not in tried]
-        return next((one.name for one in untried if self.unusable_wheels(one) or self._has_linked_wheel(one)), None)
-
-    def _has_linked_wheel(self, package: ResolvedPackage) -> bool:
-        is_sdist = package.file is not None and not package.has_wheel and not self._must_be_built(package.name)
-        return is_sdist and any(file.name.endswith(".whl") for file in self.indexes.files(FIND_LINKS, package.name))
-
-    def _must_be_built(self, name: str) -> bool:
-        return name in self.integrity.hashes or bool(self.integrity.why_no_wheel(name))
-
-    def unusable_wheels(self, package: ResolvedPackage) -> list[str]:
-        """For a package that would be compiled, return its release's wheels for Linux. None of them fits the target."""
-        if not package.file or package.has_wheel or package.name in self.indexes.stack_packages:
-            return []
-        if self._must_be_built(package.name):
-            return []
-        version = canonicalize_version(package.version)
-        names = [file.name for file in self.indexes.files(package.index, package.name)]
-        wheels = [name for name in names if re.search(r"linux.*\.whl$", name)]
-        return [name for name in wheels if canonicalize_version(name.split("-")[1]) == version]
+        """Return a file for each package. uv is asked only once for each query."""
+        key = repr(query)
+        if key not in self._answers:
+            try:
+                self._answers[key] = self._resolve(query)
+            except NoFitError as error:
+                self._answers[key] = error
+        answer = self._answers[key]
+        if isinstance(answer, NoFitError):
+            raise answer
+        return answer
 
     def locked_file(self, package: ResolvedPackage) -> PypiFile:
         """Return the lock's entry for a package that comes from an index."""
@@ -129,12 +103,6 @@ class PypiResolver:
         if file.name == "torch" and file.index == PYPI and self.request.torch_index != PYPI:
             self.indexes.refuse_other_build(file)
         return file
-
-    def dependents(self, query: Query, package: str) -> list[str]:
-        """Return the names of the packages that require `package`."""
-        text = self._compile(query, "requirements.txt")
-        via = re.search(rf"^{re.escape(package)}(?:==| @ ).*# via (.*)", text, re.MULTILINE)
-        return via[1].split(", ") if via else []
 
     def rules_out(self, package: ResolvedPackage, other: str, version: Version, python: Version) -> bool:
         """Return whether `package` itself requires another release of `other` than `version`."""
@@ -185,12 +153,12 @@ class PypiResolver:
     def _resolve(self, query: Query) -> Resolution:
         self.indexes.pin_own_packages(need.name for need in map(parse_requirement, query.requirements) if not need.url)
         while True:
-            entries = read_pylock(self._compile(query, "pylock.toml"))
+            entries = [entry for entry in read_pylock(self._compile(query, "pylock.toml")) if not is_guard(entry.name)]
             from_indexes = [entry.name for entry in entries if not entry.is_direct]
             self.indexes.pin_own_packages(from_indexes)
             # uv honours a package's own index only if the package is a direct requirement.
             asked = {parse_requirement(text).name for text in query.requirements}
-            indirect = [name for name in from_indexes if name in self.indexes.pinned and name not in asked]
+            indirect = [name for name in from_indexes if name in {*self.indexes.pinned, *query.sources} - asked]
             if not indirect:
                 return self._unhindered({entry.name: self._pick_file(entry, query) for entry in entries}, query)
             query = replace(query, requirements=[*query.requirements, *indirect])
@@ -200,7 +168,7 @@ class PypiResolver:
         asked = {parse_requirement(text).name for text in query.requirements}
         for name, package in resolution.items():
             newest = self.indexes.newest_own_wheel(name)
-            if not newest or not package.file or _version_of(newest) <= _version_of(package.file):
+            if not (newest and newest.version and package.entry.version) or newest.version <= package.entry.version:
                 continue
             needs = filter(None, map(parse_declared, self.indexes.read_wheel(newest).requires))
             names = {need.name for need in needs if "extra" not in str(need.marker)} - asked
@@ -208,7 +176,7 @@ class PypiResolver:
             if hidden := sorted(names.intersection(self._with_namesakes(query))):
                 with contextlib.suppress(NoFitError):
                     trial = self._resolve(replace(query, requirements=[*query.requirements, *hidden]))
-                    if name in trial and trial[name].version == str(_version_of(newest)):
+                    if name in trial and trial[name].entry.version == newest.version:
                         return trial
         return resolution
 
@@ -229,7 +197,7 @@ class PypiResolver:
                 return text
             if self._has_found_login(result, query):
                 continue
-            if needed := [name for name in self._with_namesakes(query) if mentions(result, name)]:
+            if needed := [name for name in self._sought_on_pypi(query) if mentions(result, name)]:
                 query = replace(query, requirements=[*query.requirements, *needed])
                 continue
             failed = failed_build(result)
@@ -261,6 +229,12 @@ class PypiResolver:
         """uv may meet a private package on PyPI before it is told of its index. No setup.py of that one may run."""
         at_risk = self.indexes.lost.union(self._with_namesakes(query))
         return replace(query, only_wheels=(*query.only_wheels, *sorted(at_risk)))
+
+    def _sought_on_pypi(self, query: Query) -> list[str]:
+        """Return the packages that uv would look for on PyPI, although they have another index."""
+        asked = {parse_requirement(text).name for text in query.requirements}
+        of_torch = query.sources.keys() - self.indexes.pinned.keys()
+        return [*self._with_namesakes(query), *sorted(of_torch - asked)]
 
     def _with_namesakes(self, query: Query) -> list[str]:
         """Return the packages with an index of their own that uv would first find on PyPI."""
@@ -348,13 +322,9 @@ class PypiResolver:
         """Return the wheel under --find-links that the user's hashes name. uv may have seen only an index's."""
         hashes = self.integrity.hashes.get(entry.name, frozenset())
         files = self.indexes.files(FIND_LINKS, entry.name) if hashes else []
-        same = [file for file in files if PypiFile("", file.name, "").version == str(entry.version)]
+        same = [file for file in files if file.version == entry.version]
         listed = {file.name: file for file in same if self.indexes.sha256(file) in hashes}
         return listed.get(best_wheel(listed, self.target.platform, self.target.glibc, query.python) or "")
-
-
-def _version_of(file: IndexFile) -> Version:
-    return Version(PypiFile("", file.name, "").version)
 
 
 def _overridden(need: Requirement, override: Requirement) -> Requirement:

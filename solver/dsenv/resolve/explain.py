@@ -1,0 +1,149 @@
+"""Word what the loop has decided, for the lock. A fact is worded only as far as it is true of the final answer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from packaging.version import Version
+
+from dsenv.model.parts import PACKAGE_PARTS, Part
+from dsenv.model.requirements import without_local
+from dsenv.resolve.answer import Answer
+from dsenv.resolve.facts import Case, Clash, Fact, Fault, Strength, Undeclared
+from dsenv.resolve.inspect.compiled import prebuilt_checks
+from dsenv.resolve.preferences import older_packages
+from dsenv.resolve.uv.releases import short
+from dsenv.stack.check import Check, Given, pin
+from dsenv.stack.model import Added
+from dsenv.stack.problem import Problem
+from dsenv.table.conditions import is_within
+from dsenv.util.graph import reachable
+
+Held = dict[Fact, Answer]  # each fact that the answer obeys, with the answer that taught it
+
+
+def added_requirements(answer: Answer, held: Held) -> list[Added]:
+    """Return a line for each package that a fact brings in, or keeps from its next release. Caps have their own."""
+    clashes = [fact for fact in held if isinstance(fact, Clash)]
+    clashes.sort(key=lambda clash: clash.weight, reverse=True)
+    limits: dict[str, Added] = {}
+    for clash in clashes:
+        for limit in _direct_limits(answer, clash):
+            limits.setdefault(limit.name, limit)
+    for clash in clashes:
+        for limit in _indirect_limits(answer, clash, held[clash]):
+            limits.setdefault(limit.name, limit)
+    caps = {cap.name: cap.needs for cap in answer.problem.table.caps}
+    lines = [limit for limit in limits.values() if limit.name not in caps.get(limit.rule, ())]
+    for fact in held:
+        if isinstance(fact, Undeclared) and _is_installed(answer, fact.packages[0], fact.release):
+            lines.append(Added(fact.requirement, fact.reason, because_of=fact.packages, install=True, rule=fact.rule))
+    return lines
+
+
+def _is_installed(answer: Answer, name: str, version: Version) -> bool:
+    return name in answer.resolution and answer.resolution[name].entry.version == version
+
+
+def _direct_limits(answer: Answer, clash: Clash) -> Iterator[Added]:
+    """Yield a limit for each party whose next release would complete a case."""
+    for case in clash.cases:
+        absent = [party for party in case.parties if not party.is_in(answer.versions)]
+        if len(absent) == 1 and absent[0].name in answer.versions:
+            name = absent[0].name
+            following = _next_release(answer, name)
+            if following in absent[0].releases and not answer.objectors(name, following):
+                yield _limit(answer, name, following, clash, case, case.reason)
+
+
+def _indirect_limits(answer: Answer, clash: Clash, earlier: Answer) -> Iterator[Added]:
+    """Yield a limit for each asked package that went back, as its newer release led to a party that is now gone."""
+    case = clash.cases[0]
+
+    def unmet_needs(name: str) -> Iterator[str]:
+        for need in earlier.needs.get(name, ()):
+            if need.name not in answer.versions or not is_within(answer.versions[need.name], need.specifier):
+                yield need.name
+
+    gone = {party.name for party in case.parties if not party.is_in(answer.versions)}
+    for name in sorted(older_packages(earlier, answer) & {*answer.asked, *PACKAGE_PARTS}):
+        following, led_to = _next_release(answer, name), reachable([name], unmet_needs)
+        if following and gone - {name} and gone <= led_to and not answer.objectors(name, following):
+            needed = min(gone - {name})
+            reason = f"{name} {earlier.versions[name].public} needs {needed} {earlier.versions[needed].public}"
+            yield _limit(answer, name, following, clash, case, f"{reason}, and {case.reason}")
+
+
+def _next_release(answer: Answer, name: str) -> Version | None:
+    """Return the nearest version that would be preferred to the answer's, of those that the user's pins allow."""
+    if name not in PACKAGE_PARTS:
+        newer = [release.version for release in answer.releases(name) if release.version > answer.versions[name]]
+        return next((version for version in newer if answer.may_be(name, version)), None)
+    problem = answer.problem.among("python", [answer.stack["python"]])
+    if name == "deepspeed":
+        problem = problem.among("torch", [answer.stack["torch"]])
+    rows = list(problem.options[name])
+    for row in reversed(rows[: rows.index(answer.stack[name])]):
+        if row.release >= answer.stack[name].release and problem.among(name, [row]).any_answer():
+            return row.version
+    return None
+
+
+def _limit(answer: Answer, name: str, following: Version, clash: Clash, case: Case, reason: str) -> Added:
+    version = answer.versions[name]
+    if without_local(following) == without_local(version):  # another build of the same release
+        requirement = f"{name}=={version}"
+    else:
+        requirement = f"{name}<{short(following)}"
+    others = tuple(party.name for party in case.parties if party.name != name and party.name in answer.versions)
+    return Added(requirement, reason, because_of=others, rule=clash.rule, cause=case.cause)
+
+
+def explained_problem(answer: Answer, added: list[Added], *, is_kept: bool) -> Problem:
+    """Return the problem whose checks tell why the stack is what it is. One that `is_kept` needs no other cause."""
+    problem = answer.problem.with_added(sorted(added, key=lambda line: line.requirement))
+    spared = set()
+    for name, check, _ in prebuilt_checks(answer):
+        if name not in spared and check.holds(answer.stack):
+            spared.add(name)
+            problem = problem.adding(check)
+    for part in PACKAGE_PARTS:
+        best = problem.best_answer()
+        if best and best[part].release != answer.stack[part].release:
+            objectors = _objectors(answer, part, best[part].release)
+            if objectors or not is_kept:
+                problem = problem.adding(demand(part, answer.stack[part].release, objectors))
+    return problem
+
+
+def _objectors(answer: Answer, part: Part, release: Version) -> list[str]:
+    """Return the pins that rule the release out: of packages that need another, or else on what this one needs."""
+    names = answer.objectors(part, release)
+    if not names:
+        needed = {need.name for need in answer.needs.get(part, ()) if need.specifier} - set(PACKAGE_PARTS)
+        names = sorted({limit.name for limit in answer.problem.request.limits if limit.specifier} & needed)
+    return [f"{name}=={answer.resolution[name].version}" for name in names]
+
+
+def demand(part: Part, release: Version, objectors: list[str]) -> Check:
+    """Return the pin that stands for what some packages need of torch or DeepSpeed."""
+    label = f"{part} {release} (for {', '.join(objectors) or 'your other packages'})"
+    return pin(part, Given("package", label), lambda stack: stack[part].release == release)
+
+
+def described(answer: Answer, fault: Fault) -> str:
+    """Say what is wrong, with the versions."""
+    if fault.is_told_bare:
+        return fault.reason
+    versions = answer.versions | {"torch": answer.stack["torch"].release}
+    names = " and ".join(f"{name} {versions.get(name, '')}".rstrip() for name in fault.packages)
+    is_fatal = fault.strength >= Strength.FATAL
+    if fault.wrong_results:
+        verdict = "will train wrongly" if is_fatal else "may train wrongly"
+    elif len(fault.packages) == 1:
+        verdict = "cannot work" if is_fatal else "may not work"
+    elif is_fatal:
+        verdict = "cannot work together"
+    else:
+        verdict = "may not work together" if fault.strength == Strength.PARTIAL else "work together only in part"
+    return f"{names} {verdict}: {fault.reason}"

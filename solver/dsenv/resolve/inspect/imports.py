@@ -1,0 +1,70 @@
+"""The faults that a package's import statements tell of: modules that it does not declare, and names that are gone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from packaging.requirements import Requirement
+
+from dsenv.fetch.index import IndexFile
+from dsenv.resolve.answer import Answer
+from dsenv.resolve.facts import Clash, Fault, Strength, Undeclared, rule_name
+from dsenv.resolve.inspect.older_releases import Bound, cases_of_bound
+from dsenv.table.conditions import is_within
+from dsenv.util.threads import in_parallel
+
+# Reading a wheel's code means downloading it. A larger one is read, in pieces, only if the user asked for it.
+_SMALL_WHEEL = 2 << 20
+
+
+def faults_in_imports(answer: Answer) -> Iterator[Fault]:
+    indexes, rows, versions = answer.resolver.indexes, answer.problem.table.packages, answer.versions
+    wheels = {name: package.file for name, package in answer.resolution.items() if package.file and package.has_wheel}
+    facts = {name: indexes.read_wheel(wheel) for name, wheel in wheels.items()}
+    modules = {module for of_wheel in facts.values() for module in of_wheel.modules}
+    asked = answer.asked - set(indexes.stack_packages)
+    readable = [name for name in sorted(wheels) if name in asked or facts[name].size <= _SMALL_WHEEL]
+    lacking = {}
+    for dotted, need in rows.names.items():
+        if need.name in versions and not is_within(versions[need.name], need.specifier):
+            lacking[dotted] = need
+    all_used = in_parallel(lambda name: indexes.names_used_on_import(wheels[name], name), readable)
+    for name, used in zip(readable, all_used, strict=True):
+        for module in sorted({dotted.partition(".")[0] for dotted in used} - modules):
+            yield from _undeclared(answer, name, module)
+        for dotted, need in lacking.items():
+            if _uses(used, dotted):
+                yield _missing_name(answer, name, dotted, need)
+
+
+def _undeclared(answer: Answer, importer: str, module: str) -> Iterator[Undeclared]:
+    owners = answer.problem.table.packages.owners.get(module, ())
+    if owners and not any(owner.name in answer.resolution or owner.name in answer.from_conda for owner in owners):
+        yield Undeclared(
+            strength=Strength.PARTIAL,
+            rule=rule_name("module", module),
+            packages=(importer,),
+            reason=f"{importer} imports {module}, and does not declare that",
+            release=answer.resolution[importer].entry.version or answer.versions[importer],
+            requirement=str(owners[0]),
+        )
+
+
+def _missing_name(answer: Answer, name: str, dotted: str, need: Requirement) -> Clash:
+    bound = Bound(need.specifier, f"{{}} uses {dotted}, which only {need} has")
+
+    def bound_of(wheel: IndexFile) -> Bound | None:
+        return bound if _uses(answer.resolver.indexes.names_used_on_import(wheel, name), dotted) else None
+
+    cases = cases_of_bound(answer, name, need.name, bound, bound_of)
+    return Clash(
+        strength=Strength.FATAL if name in answer.asked else Strength.PARTIAL,  # nothing may ever import another
+        rule=rule_name("name", name, dotted),
+        packages=(name, need.name),
+        reason=cases[0].reason,
+        cases=cases,
+    )
+
+
+def _uses(used: Iterable[str], dotted: str) -> bool:
+    return any(name == dotted or name.startswith(f"{dotted}.") for name in used)

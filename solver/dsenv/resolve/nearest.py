@@ -1,0 +1,107 @@
+"""Find the nearest pins that would work in place of the user's own. Each is tried before it is named."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+from packaging.version import Version
+
+from dsenv.model.requirements import name_with_extras, parse_requirement, without_local
+from dsenv.resolve.answer import Answer
+from dsenv.resolve.ask import Asker
+from dsenv.resolve.facts import Clash, Fault, Strength
+from dsenv.resolve.inspect.faults import faults_of
+from dsenv.stack.problem import Problem
+
+_MOST_TRIALS = 3  # in each direction
+
+
+def pins_without_fault(asker: Asker, answer: Answer, fault: Fault) -> Iterator[str]:
+    """Yield a pin for each package that the user could move alone."""
+    if not isinstance(fault, Clash):
+        return
+    pinned = {limit.name for limit in asker.problem.request.limits if limit.specifier}
+    staying = {name: str(version) for name, version in answer.versions.items() if name in answer.resolution}
+    asker = replace(asker, queries=replace(asker.queries, prefer=staying))
+    for party in fault.cases[0].parties:
+        if party.name in pinned:
+            yield from _either_way(asker, answer, fault, party.name)
+
+
+def _either_way(asker: Asker, answer: Answer, clash: Clash, name: str) -> Iterator[str]:
+    """Yield the nearest newer pin without the fault, and the nearest older."""
+
+    def mends(trial: Answer) -> bool:
+        faults = faults_of(trial)
+        has_fatal = any(fault.strength == Strength.FATAL and name in fault.packages for fault in faults)
+        return not has_fatal and all(fault.rule != clash.rule for fault in faults)
+
+    failing = set(map(without_local, _failing(answer, clash, name)))
+    releases = [release.version for release in answer.releases(name) if release.version not in failing]
+    now = without_local(answer.versions[name])
+    newer = [version for version in releases if version > now]
+    older = [version for version in reversed(releases) if version < now]
+    for versions in (newer, older):
+        if version := _first_that_works(asker, name, versions, answer, mends):
+            yield f"{name}=={version}"
+
+
+def _failing(answer: Answer, clash: Clash, name: str) -> set[Version]:
+    """Return the versions of one package that complete a case, beside the answer's other packages."""
+    failing: set[Version] = set()
+    for case in clash.cases:
+        if all(party.name == name or party.is_in(answer.versions) for party in case.parties):
+            failing.update(*(party.releases for party in case.parties if party.name == name))
+    if name == "torch":  # a release fails if the build on the answer's index does
+        rows = [row for row in answer.problem.torches if row.index == answer.stack["torch"].index]
+        return {row.version for row in rows if row.version in failing}
+    return failing
+
+
+def pin_without_conflict(asker: Asker, lines: list[str], line: str) -> str:
+    """Return the nearest pin with which `lines` resolve in place of `line`, or "" if there is none."""
+    wanted = parse_requirement(line)
+    request = asker.problem.request
+    names = {parse_requirement(text).name for text in lines}
+
+    def among(texts: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(text for text in texts if parse_requirement(text).name in names)
+
+    request = replace(request, requirements=among(request.requirements), editables=among(request.editables))
+    asker = replace(asker, problem=Problem.of(asker.problem.table, asker.problem.target, request))
+    free = _repinned(asker, wanted.name, "").ask([], widely=True)
+    if free is None or wanted.name not in free.versions:
+        return ""
+    newest = without_local(free.versions[wanted.name])
+    releases = [release.version for release in free.releases(wanted.name)]
+    last_allowed = max(wanted.specifier.filter(releases), default=newest)
+    between = [version for version in releases if last_allowed < version < newest]
+    nearer = [version for version in between if not free.objectors(wanted.name, version)]
+    version = _first_that_works(asker, wanted.name, nearer, free, lambda _: True) or newest
+    return "" if version in wanted.specifier else f"{name_with_extras(wanted)}=={version}"
+
+
+def _first_that_works(
+    asker: Asker, name: str, versions: list[Version], near: Answer, works: Callable[[Answer], bool]
+) -> Version | None:
+    for version in versions[:_MOST_TRIALS]:
+        trial = _repinned(asker, name, f"=={version}").ask([], near=near)
+        if trial and works(trial):
+            return version
+    return None
+
+
+def _repinned(asker: Asker, name: str, specifier: str) -> Asker:
+    """Return the asker with this range in place of whatever the user said about `name`."""
+
+    def repin(texts: Iterable[str]) -> Iterator[str]:
+        for text in texts:
+            requirement = parse_requirement(text)
+            yield name_with_extras(requirement) + specifier if requirement.name == name else text
+
+    problem, request = asker.problem, asker.problem.request
+    request = replace(
+        request, requirements=tuple(repin(request.requirements)), constraints=tuple(repin(request.constraints))
+    )
+    return replace(asker, problem=Problem.of(problem.table, problem.target, request), for_plan=True, failures=[])
