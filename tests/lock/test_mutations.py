@@ -15,6 +15,7 @@ from dsenv.cli.render_diff import markdown_lines, text_lines
 from dsenv.lock.diff import compare_all
 from dsenv.lock.read import parse_lock
 from dsenv.lock.write import dump_lock
+from dsenv.model.hold import HeldBack
 from dsenv.model.machine import Capability, Driver
 from tests.support.commands import run, write
 from tests.support.packages import source_tree
@@ -46,7 +47,7 @@ def words(value):
 MUTATIONS = {
     "Lock.inputs_digest": other_last_digit,
     "Lock.min_glibc": "2.17",
-    "Lock.held_back": add(("plain", "it needs a newer glibc")),
+    "Lock.held_back": add(HeldBack("plain", "9.0", "glibc", "2.39")),
     "Lock.faults": add(("some-rule", "it may go wrong")),
     "Lock.format": 1,
     "Machine.platform": "linux-aarch64",
@@ -103,6 +104,8 @@ MUTATIONS = {
     "Added.by": "fix",
     "Added.because_of": add("plain"),
     "Added.install": flip,
+    "Added.rule": "some-rule",
+    "Added.cause": "driver",
     "CondaFile.channel": "mine",
     "CondaFile.subdir": "noarch",
     "CondaFile.file": other_release,
@@ -152,7 +155,15 @@ ONLY_IN_THE_DIFF = {
         "Stack.reasons",
     ),
     *("Request.skip_imports", "Request.find_links", "Request.use_site", "Request.no_prebuilt"),
-    *("Added.reason", "Added.by", "Added.because_of", "Added.install", "Stack.added (one less)"),
+    *(
+        "Added.reason",
+        "Added.by",
+        "Added.because_of",
+        "Added.install",
+        "Added.rule",
+        "Added.cause",
+        "Stack.added (one less)",
+    ),
     *("BuildRecipe.requires", "BuildRecipe.uses", "BuildRecipe.archs", "BuildRecipe.minutes"),
 }
 

@@ -69,7 +69,8 @@ def test_a_merge_conflict_is_refused_by_check_and_mended_by_solve(project):
 
 
 def test_inputs_that_are_replaced_are_named(project):
-    assert "dropped: requirements.txt" in cli("solve", "-o", LOCK, "other", "--replace-inputs").stderr
+    said = cli("solve", "-o", LOCK, "other", "--replace-inputs").stderr
+    assert ["-", "files", "requirements.txt"] in map(str.split, said.splitlines())
 
 
 def test_check_is_offline_and_judges_a_target(project, mirror):

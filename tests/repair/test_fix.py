@@ -45,7 +45,7 @@ def test_the_newest_release_that_works_is_found_and_kept(lock_file):
 
     repair = dsenv.fix()
     [added] = repair.added
-    assert (added.requirement, added.because_of) == ("base-lib<2.0", ("old-user",))
+    assert (added.requirement, added.because_of) == ("base-lib<2", ("old-user",))
     assert "old_name" in added.reason and "/" not in added.reason
     assert locked_versions(repair.lock)["base-lib"] == "1.2" and len(repair.tried) <= 4
     cli("run", "python", "-c", "import old_user")
@@ -65,12 +65,12 @@ def test_the_newest_release_that_works_is_found_and_kept(lock_file):
 def test_a_pin_holds_so_the_other_package_moves(lock_file):
     lock_file("new-user", "base-lib==1.1")
     status, said = in_process("fix")
-    assert status == 0 and "2.1 -> 1.5" in said and added_by_fix() == ["new-user<2.0"]
+    assert status == 0 and "2.1 -> 1.5" in said and added_by_fix() == ["new-user<2"]
 
 
 def test_one_error_behind_another(lock_file):
     lock_file("sly")
-    assert dsenv.fix().passed and added_by_fix() == ["base-lib<2.0", "cachetools"]
+    assert dsenv.fix().passed and added_by_fix() == ["base-lib<2", "cachetools"]
 
 
 def test_the_failure_with_the_fewest_packages_is_mended_first(lock_file):
@@ -101,7 +101,7 @@ def test_a_name_is_never_guessed_from_an_import(lock_file, mirror):
 
 def test_a_package_that_cannot_be_built(lock_file):
     lock_file("fragile")
-    assert dsenv.fix().passed and added_by_fix() == ["fragile<2.0"]
+    assert dsenv.fix().passed and added_by_fix() == ["fragile<2"]
 
 
 def test_a_python_that_is_too_new_is_named(lock_file):

@@ -6,6 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.support import warm_python
+
+IS_COLD = bool(os.environ.get("DSENV_TEST_COLD"))
 ROOT = Path(__file__).parents[2]
 SAMPLES = ROOT / "tests/samples"
 DSENV = [sys.executable, "-m", "dsenv"]
@@ -16,12 +19,22 @@ def run(*command, status=0, env=None, **options):
     result = subprocess.run(
         [*map(str, command)], capture_output=True, text=True, env={**os.environ, **(env or {})}, **options
     )
+    return _ended_with(status, result)
+
+
+def _ended_with(status, result):
     assert status is None or result.returncode == status, f"exit {result.returncode}\n{result.stdout}\n{result.stderr}"
     return result
 
 
-def cli(*arguments, **options):
-    result = run(*DSENV, *arguments, **options)
+def cli(*arguments, status=0, env=None, cwd=".", input="", **options):
+    """Run a command in a process of its own. With DSENV_TEST_COLD set, that is a new Python, as it is for a user."""
+    variables = {**os.environ, **{name: str(value) for name, value in (env or {}).items()}}
+    if options or IS_COLD or not warm_python.can_run(variables):
+        options |= {} if "stdin" in options else {"input": input}
+        result = run(*DSENV, *arguments, status=status, env=env, cwd=cwd, **options)
+    else:
+        result = _ended_with(status, warm_python.run_dsenv(list(map(str, arguments)), variables, cwd, input))
     assert "Traceback" not in result.stderr and "error[internal]" not in result.stderr, result.stderr
     return result
 

@@ -142,7 +142,9 @@ def _added(lock: Lock) -> dict[str, str]:
 
 def _how_added(added: Added) -> str:
     cause = f", for {' and '.join(added.because_of)}" if added.because_of else ""
-    return f"{'installed ' if added.install else ''}by {added.by}{cause}: {added.reason}"
+    finder = " ".join(filter(None, (added.by, added.rule)))
+    machine = "" if added.cause == "rule" else f", with this {added.cause}"
+    return f"{'installed ' if added.install else ''}by {finder}{cause}{machine}: {added.reason}"
 
 
 def _machines(lock: Lock) -> dict[str, str]:

@@ -148,9 +148,17 @@ class Explainer:
             yield Hold("rule", f"the stack has it: {self.lock.stack.reasons.get(part, '')}")
         rows = locked_rows(self.lock, self.table)
         if part in PACKAGE_PARTS and all(one in rows for one in PACKAGE_PARTS):
-            options = replace(self.lock.request, requirements=(), editables=(), constraints=(), overrides=())
+            options = replace(self.lock.request, requirements=(), editables=(), constraints=self._ranges, overrides=())
             with contextlib.suppress(DsenvError):  # an op that this table lacks, for one
                 yield from why_no_newer(Problem.of(self.table, self.lock.target, options), rows, part)
+
+    @cached_property
+    def _ranges(self) -> tuple[str, ...]:
+        """What the user and the packages beyond the stack ask of other such packages. A newer stack may not meet it."""
+        others = [package for package in self.lock.python_packages if package.name not in PACKAGE_PARTS]
+        of_stack = (*PACKAGE_PARTS, *self.table.torch_family)
+        needs = {parse_requirement(text) for one in others for text in (*one.links.asked, *one.links.needs)}
+        return tuple(sorted(str(need) for need in needs if need.specifier and need.name not in of_stack))
 
     def _part(self, key: Key) -> Part | None:
         if key[0] == "conda":

@@ -51,10 +51,11 @@ class Asker:
     def ask(self, facts: Sequence[Fact], *, near: Answer | None = None, widely: bool = False) -> Answer | None:
         """Return None if the facts cannot all hold. Unless `widely`, only the likeliest Pythons are tried."""
         problem = with_facts(self.problem, facts)
-        choices = [problem.among("torch", problem.usual_torches), problem]
-        choices = [choice for choice in choices if choice.any_answer()]
-        if not widely and not (near and near.stack["torch"] not in problem.usual_torches):
-            choices = choices[:1]
+        usual = problem.usual_torches
+        choices = [problem]
+        if len(usual) < len(problem.torches):
+            is_beyond = widely or (near is not None and near.stack["torch"] not in usual)
+            choices = [problem.among("torch", usual), *(choices if is_beyond else ())]
         for choice in choices:
             for python in self._pythons(choice, facts, near, widely and not self.is_quick):
                 key = (python, choice is problem)

@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from packaging.version import Version
 
 from dsenv.model.hold import Cause, Hold
-from dsenv.model.parts import MACHINE_FACTS, PACKAGE_PARTS, PART_TITLES, Part
+from dsenv.model.parts import PACKAGE_PARTS, PART_TITLES, Part
 from dsenv.model.request import PYPI
 from dsenv.stack.clash import broken_rule_sentences, smallest_clash
 from dsenv.stack.problem import Problem
 from dsenv.table.combination import Combination
+
+_CAUSES: tuple[Cause, ...] = ("driver", "glibc", "gpu", "package")  # the kinds of given that count as one
 
 
 def not_newer(problem: Problem, answer: Combination) -> Iterator[str]:
@@ -64,5 +66,5 @@ def _hold(narrowed: Problem, part: Part) -> Hold:
     if not sentences:
         return Hold("pin", f"Newer {PART_TITLES[part]} releases are ruled out by {pins}")
     kinds = {given.kind for given in clash.givens}
-    cause: Cause = next((fact for fact in MACHINE_FACTS if fact in kinds), "rule")
+    cause: Cause = next((fact for fact in _CAUSES if fact in kinds), "rule")
     return Hold(cause, f"{sentences} (with {pins})" if pins else sentences)

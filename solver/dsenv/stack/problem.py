@@ -47,8 +47,11 @@ class Problem:
         torches = [torch for torch in table.torches if torch.platform == target.platform]
         cautions = Cautions.of(table, target.machines, request.overrides)
         avoided = frozenset(torch for torch in torches if cautions.why_avoid(torch))
+        checks = (*request_checks(table, target, request, ops), *rule_checks(table, target, ops))
+        pins = [check for check in checks if check.is_pin and check.parts == {"torch"}]
+        replaced = _replaced_releases(row for row in avoided if all(pin.holds({"torch": row}) for pin in pins))
         options: dict[Part, Sequence[Row]] = {
-            "torch": _by_preference(table, target, torches, avoided),
+            "torch": _by_preference(table, target, torches, avoided, replaced),
             "deepspeed": sorted(table.deepspeeds, key=lambda row: row.version, reverse=True),
             "cuda": table.toolkits,
             "gxx": table.gxxs,
@@ -56,7 +59,6 @@ class Problem:
         }
         if not target.gpus:
             del options["cuda"]
-        checks = (*request_checks(table, target, request, ops), *rule_checks(table, target, ops))
         return cls(table, target, request, ops, options, (), cautions, avoided).with_checks(checks)
 
     @property
@@ -65,9 +67,11 @@ class Problem:
 
     @property
     def usual_torches(self) -> list[Torch]:
-        """PyPI's wheels, and the builds that take the place of those to avoid."""
+        """PyPI's wheels, and the builds that take the place of those to avoid. All, if the best is none of those."""
         replaced = _replaced_releases(self.avoided)
-        return [torch for torch in self.torches if torch.index == PYPI or torch.release in replaced]
+        usual = [torch for torch in self.torches if torch.index == PYPI or torch.release in replaced]
+        best = self.best_answer()
+        return usual if best and best["torch"] in usual else list(self.torches)
 
     @property
     def deepspeeds(self) -> Sequence[DeepSpeed]:
@@ -219,13 +223,17 @@ def _is_from_recorded_source(row: Row) -> bool:
     return True
 
 
-def _replaced_releases(avoided: frozenset[Torch]) -> set[Version]:
+def _replaced_releases(avoided: Iterable[Torch]) -> set[Version]:
     return {torch.release for torch in avoided if torch.index == PYPI}
 
 
-def _by_preference(table: Table, target: Target, torches: list[Torch], avoided: frozenset[Torch]) -> list[Torch]:
-    """Put PyPI's wheels first, then the newest release, then the build that suits best."""
-    replaced = _replaced_releases(avoided)
+def _by_preference(
+    table: Table, target: Target, torches: list[Torch], avoided: frozenset[Torch], replaced: set[Version]
+) -> list[Torch]:
+    """Put PyPI's wheels first, then the newest release, then the build that suits best.
+
+    The builds of a `replaced` release stand where PyPI's would.
+    """
 
     def preference(torch: Torch) -> tuple[bool, Version, bool, bool, bool, tuple[int, ...]]:
         if target.gpus:
