@@ -5,9 +5,9 @@ import pytest
 
 import dsenv
 from dsenv.install.generations import Generations
-from dsenv.smoke.probe import CPU_ADAM_STEP
-from dsenv.smoke.probe_run import ProbeRun
-from dsenv.smoke.report import Step
+from dsenv.proof.ops.probe import CPU_ADAM_STEP
+from dsenv.proof.ops.probe_run import ProbeRun
+from dsenv.proof.report import Step
 from dsenv.table.load import shipped_table
 from tests.support import registry
 from tests.support.commands import hide_real_gpu
@@ -113,4 +113,4 @@ def create(solve):
 def ops_pass(monkeypatch):
     """Let every run of the probe pass, so that the rest of the proof can run on the tiny packages."""
     passed = ProbeRun(True, [Step(CPU_ADAM_STEP, "passed", "a stand-in")], "", None)
-    monkeypatch.setattr("dsenv.smoke.build.run_probe", lambda *_: passed)
+    monkeypatch.setattr("dsenv.proof.ops.build.run_probe", lambda *_: passed)

@@ -34,8 +34,8 @@ if TYPE_CHECKING:
     from dsenv.lock.read import read_lock
     from dsenv.model.machine import Machine, Target
     from dsenv.model.request import Request
+    from dsenv.proof.report import Report
     from dsenv.repair.fix import Repair
-    from dsenv.smoke.report import Report
     from dsenv.stack.model import Plan, Stack
     from dsenv.util.progress import Progress
 

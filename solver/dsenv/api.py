@@ -33,8 +33,8 @@ if TYPE_CHECKING:
     from dsenv.install.package_source import PackageSource
     from dsenv.lock.check import LockProblem
     from dsenv.lock.model import Lock, Locks
+    from dsenv.proof.report import Report
     from dsenv.repair.fix import Repair
-    from dsenv.smoke.report import Report
     from dsenv.stack.model import Plan
 
 DEFAULT_LOCK = "env.lock"

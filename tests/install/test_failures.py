@@ -13,7 +13,7 @@ import dsenv
 from dsenv.fetch import downloads
 from dsenv.install.environment import Environment
 from dsenv.lock.locate import downloaded_files
-from dsenv.smoke.probe_run import ProbeRun
+from dsenv.proof.ops.probe_run import ProbeRun
 from tests.support.commands import DSENV, cli, cli_json, plain_version, run, start, write
 from tests.support.daemons import wait_until
 from tests.support.packages import source_tree
@@ -52,7 +52,7 @@ class TestDownloads:
             seen.append((python.parents[1] / library).read_bytes())
             return ProbeRun(False, [], "stopped", None)
 
-        monkeypatch.setattr("dsenv.smoke.build.run_probe", run_probe)
+        monkeypatch.setattr("dsenv.proof.ops.build.run_probe", run_probe)
         dsenv.create(lock)
         assert seen == [whole]
 
@@ -68,7 +68,7 @@ class TestDownloads:
         def run_probe(*_):
             raise dsenv.SurroundingsError("disk-full", "No room.")
 
-        monkeypatch.setattr("dsenv.smoke.build.run_probe", run_probe)
+        monkeypatch.setattr("dsenv.proof.ops.build.run_probe", run_probe)
         with pytest.raises(dsenv.SurroundingsError, match="No room"):
             dsenv.create(solve("plain"))
         assert plain_version() == "2.0"

@@ -14,7 +14,7 @@ from dsenv.install import disk_space
 from dsenv.install.environment import Environment
 from dsenv.install.package_source import PackageSource
 from dsenv.lock.locate import downloaded_files
-from dsenv.smoke.runner import scratch_folder
+from dsenv.proof.runner import scratch_folder
 from dsenv.util.progress import SILENT
 from tests.support.commands import cli, plain_version, run, write
 

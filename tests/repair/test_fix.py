@@ -10,8 +10,8 @@ import dsenv
 from dsenv.cli.commands import dsenv as command
 from dsenv.lock.model import locked_versions
 from dsenv.lock.read import read_locks
+from dsenv.proof.blame import Blame
 from dsenv.repair.workbench import Failure, Verdict, Workbench
-from dsenv.smoke.blame import Blame
 from tests.support.commands import cli, plain_version, write
 from tests.support.registry import PYTHON
 

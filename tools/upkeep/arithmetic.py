@@ -17,8 +17,8 @@ from packaging.version import Version
 
 import dsenv
 from dsenv.fetch.uv import run_uv
-from dsenv.smoke import checks
-from dsenv.smoke.checks.twin import TOLERANCE
+from dsenv.proof import checks
+from dsenv.proof.checks.twin import TOLERANCE
 from dsenv.table.load import read_data
 from dsenv.table.model import Table
 from dsenv.util import process

@@ -25,11 +25,11 @@ from dsenv.machine.target import make_target
 from dsenv.model.parts import PARTS
 from dsenv.model.request import PYPI, Request
 from dsenv.project.inputs import Inputs
+from dsenv.proof.runner import LocalRunner, scratch_folder
 from dsenv.resolve.locking import Locker
 from dsenv.resolve.packages import Packages
 from dsenv.resolve.previous.sources import KeptSources
 from dsenv.resolve.solve import solve_lock
-from dsenv.smoke.runner import LocalRunner, scratch_folder
 from dsenv.stack.choose import choose
 from dsenv.stack.model import NO_FIXES, part_versions
 from dsenv.stack.problem import Problem

@@ -17,11 +17,11 @@ from dsenv.install import permissions, preflight
 from dsenv.install.environment import Environment
 from dsenv.install.text_files import files_under, unshare_text
 from dsenv.model.machine import Target
-from dsenv.smoke.build import SmokeBuild
-from dsenv.smoke.probe import Task
-from dsenv.smoke.proof import save_log
-from dsenv.smoke.report import Report
-from dsenv.smoke.runner import LocalRunner, scratch_folder
+from dsenv.proof.ops.build import SmokeBuild
+from dsenv.proof.ops.probe import Task
+from dsenv.proof.prove import save_log
+from dsenv.proof.report import Report
+from dsenv.proof.runner import LocalRunner, scratch_folder
 from dsenv.stack.describe import describe
 from dsenv.stack.model import Stack
 from dsenv.util import process

@@ -21,7 +21,7 @@ from dsenv.util.log import log
 if TYPE_CHECKING:
     from dsenv.cluster.model import Cluster
     from dsenv.fetch.site import Site
-    from dsenv.smoke.report import Report
+    from dsenv.proof.report import Report
     from dsenv.workspace.project import Project
 
 

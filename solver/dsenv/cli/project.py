@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from dsenv.fetch.site import Site
     from dsenv.lock.model import Locks
     from dsenv.model.request import Request
-    from dsenv.smoke.report import Report
+    from dsenv.proof.report import Report
     from dsenv.workspace.editor import Editor, Section
     from dsenv.workspace.project import Outcome, Project
 

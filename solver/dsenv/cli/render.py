@@ -13,7 +13,7 @@ from dsenv.cli.terminal import printable, styled
 if TYPE_CHECKING:
     from dsenv.cluster.verify import ClusterReport, NodeKind
     from dsenv.model.finding import Finding
-    from dsenv.smoke.report import Level, Report, Status
+    from dsenv.proof.report import Level, Report, Status
     from dsenv.stack.model import Added, Evidence, Plan, Stack
     from dsenv.table.model import Table
 

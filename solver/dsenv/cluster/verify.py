@@ -20,9 +20,9 @@ from dsenv.lock.fit import misfits
 from dsenv.lock.read import read_locks
 from dsenv.model.machine import Machine
 from dsenv.model.profile import machine_to_data
-from dsenv.smoke.project import read_project
-from dsenv.smoke.proof import Proof
-from dsenv.smoke.report import Report, Step
+from dsenv.proof.project import read_project
+from dsenv.proof.prove import Proof
+from dsenv.proof.report import Report, Step
 from dsenv.util.threads import in_parallel
 
 _NODES_TO_TRY = 3  # of each kind

@@ -28,13 +28,13 @@ from dsenv.lock.faults import known_faults
 from dsenv.lock.model import Lock, locked_versions
 from dsenv.lock.read import read_lock
 from dsenv.model.machine import Machine
+from dsenv.proof.ops.build import SmokeBuild
+from dsenv.proof.project import Project, read_project
+from dsenv.proof.prove import Proof, checks_digest
+from dsenv.proof.report import Report
+from dsenv.proof.reuse import Earlier, change_between
+from dsenv.proof.runner import LocalRunner, Runner, scratch_folder
 from dsenv.runtime.hook import node_key
-from dsenv.smoke.build import SmokeBuild
-from dsenv.smoke.earlier import Earlier, change_between
-from dsenv.smoke.project import Project, read_project
-from dsenv.smoke.proof import Proof, checks_digest
-from dsenv.smoke.report import Report
-from dsenv.smoke.runner import LocalRunner, Runner, scratch_folder
 from dsenv.util.log import log
 from dsenv.util.signals import uninterrupted
 from dsenv.util.text import read_text

@@ -13,7 +13,7 @@ from pathlib import Path
 from dsenv.errors import SurroundingsError
 from dsenv.install.environment import Environment
 from dsenv.lock.model import Lock
-from dsenv.smoke.report import Report, Step
+from dsenv.proof.report import Report, Step
 from dsenv.util.files import write_atomically
 
 

@@ -18,8 +18,8 @@ from dsenv.install.source_builds import SourceBuilder
 from dsenv.install.wheels import WheelInstaller
 from dsenv.lock.model import Lock, own_folders
 from dsenv.lock.write import dump_lock
-from dsenv.smoke.report import Report
-from dsenv.smoke.runner import LocalRunner, scratch_folder
+from dsenv.proof.report import Report
+from dsenv.proof.runner import LocalRunner, scratch_folder
 
 LAYERS = ("packages", "code")
 

@@ -11,10 +11,10 @@ from dsenv.install.environment import Environment
 from dsenv.lock.model import Lock
 from dsenv.lock.read import read_lock
 from dsenv.model.machine import Capability
-from dsenv.smoke.project import read_project
-from dsenv.smoke.proof import Proof
-from dsenv.smoke.report import Report, Step
-from dsenv.smoke.runner import LocalRunner, scratch_folder
+from dsenv.proof.project import read_project
+from dsenv.proof.prove import Proof
+from dsenv.proof.report import Report, Step
+from dsenv.proof.runner import LocalRunner, scratch_folder
 from dsenv.util.progress import Progress
 
 _UNPROVEN_OPS = (

@@ -19,6 +19,8 @@ from dsenv.install.generations import Commit, Generations
 from dsenv.lock.check_inputs import staleness
 from dsenv.lock.file import LockFile
 from dsenv.lock.model import Lock
+from dsenv.proof.report import Report
+from dsenv.proof.runner import scratch_folder
 from dsenv.repair.search import Search
 from dsenv.repair.suspects import Suspects
 from dsenv.repair.workbench import Failure, Workbench
@@ -26,8 +28,6 @@ from dsenv.resolve.environments import releases
 from dsenv.resolve.fixes import solve_with_more_fixes
 from dsenv.resolve.prepare import Prepared, prepare
 from dsenv.resolve.uv.indexes import Indexes
-from dsenv.smoke.report import Report
-from dsenv.smoke.runner import scratch_folder
 from dsenv.stack.model import Added
 from dsenv.util.progress import SILENT
 

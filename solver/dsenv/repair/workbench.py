@@ -11,11 +11,11 @@ from dsenv.install.create import Creator
 from dsenv.install.environment import Environment
 from dsenv.install.update import has_same_toolchain
 from dsenv.lock.model import Lock, locked_versions
-from dsenv.smoke.blame import Blame
-from dsenv.smoke.jobs import Device
-from dsenv.smoke.project_proof import Outcome
-from dsenv.smoke.report import Report
-from dsenv.smoke.runner import LocalRunner
+from dsenv.proof.blame import Blame
+from dsenv.proof.jobs import Device
+from dsenv.proof.project_proof import Outcome
+from dsenv.proof.report import Report
+from dsenv.proof.runner import LocalRunner
 from dsenv.util.progress import SILENT
 
 INSTALLING = "installing"

@@ -26,8 +26,8 @@ from dsenv.lock.model import Locks
 from dsenv.lock.read import read_locks
 from dsenv.lock.sources import SOURCE_CHANGED
 from dsenv.metadata.source_package import read_source_package
+from dsenv.proof.report import Report
 from dsenv.resolve.environments import Upgrade
-from dsenv.smoke.report import Report
 from dsenv.util.signals import uninterrupted
 from dsenv.workspace.editor import Editor
 from dsenv.workspace.history import History

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dsenv.smoke import checks
+from dsenv.proof import checks
 from tests.support.commands import cli, cli_json, run, write
 
 pytestmark = pytest.mark.real

@@ -15,9 +15,9 @@ import dsenv
 from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.settings import load_site
 from dsenv.metadata.releases import ReleaseReader
-from dsenv.smoke.build import SmokeBuild
-from dsenv.smoke.probe import Task
-from dsenv.smoke.runner import LocalRunner
+from dsenv.proof.ops.build import SmokeBuild
+from dsenv.proof.ops.probe import Task
+from dsenv.proof.runner import LocalRunner
 from dsenv.util.progress import SILENT
 from tests.support.commands import ROOT, cli, cli_json, run, write
 from tests.support.packages import sha256

@@ -20,10 +20,10 @@ from dsenv.lock.read import read_lock
 from dsenv.machine.detect import detect_machine
 from dsenv.model.finding import Finding
 from dsenv.model.machine import Target
-from dsenv.smoke.build import SmokeBuild
-from dsenv.smoke.probe import Task
-from dsenv.smoke.proof import save_log
-from dsenv.smoke.runner import LocalRunner, scratch_folder
+from dsenv.proof.ops.build import SmokeBuild
+from dsenv.proof.ops.probe import Task
+from dsenv.proof.prove import save_log
+from dsenv.proof.runner import LocalRunner, scratch_folder
 from dsenv.stack.request_checks import ALWAYS_BUILT
 from dsenv.table.settings import DsConfig
 from dsenv.util.first_error import first_error

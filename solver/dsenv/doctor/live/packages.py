@@ -16,12 +16,12 @@ from dsenv.doctor.read_log import read_output
 from dsenv.model.finding import Finding, Severity
 from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.model.requirements import marker_applies, parse_declared
-from dsenv.smoke.blame import blame
-from dsenv.smoke.checks.job import Check, Result
-from dsenv.smoke.installed import Installed
-from dsenv.smoke.jobs import Device, Jobs
-from dsenv.smoke.libraries import Libraries
-from dsenv.smoke.runner import LocalRunner
+from dsenv.proof.blame import blame
+from dsenv.proof.checks.job import Check, Result
+from dsenv.proof.installed import Installed
+from dsenv.proof.jobs import Device, Jobs
+from dsenv.proof.libraries import Libraries
+from dsenv.proof.runner import LocalRunner
 from dsenv.util.progress import Progress
 from dsenv.util.text import short_list
 

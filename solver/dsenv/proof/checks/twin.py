@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import copy
 import gc
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Callable
+from typing import Any
 
 from .training import ACCUMULATION, SAVED_STEP, STEPS, Setup, Trial, rank_count
 

@@ -6,11 +6,11 @@ import pytest
 from packaging.version import Version
 
 import dsenv
-from dsenv.smoke.checks.job import Result
-from dsenv.smoke.checks.training import Run
-from dsenv.smoke.jobs import Device, Jobs
-from dsenv.smoke.proof import Proof
-from dsenv.smoke.scale_down import default_configs, scale_down
+from dsenv.proof.checks.job import Result
+from dsenv.proof.checks.training import Run
+from dsenv.proof.jobs import Device, Jobs
+from dsenv.proof.prove import Proof
+from dsenv.proof.training.scale_down import default_configs, scale_down
 from tests.support.commands import write
 
 pytestmark = pytest.mark.usefixtures("ops_pass")

@@ -17,18 +17,18 @@ from dsenv.lock.faults import broken_rules
 from dsenv.lock.graph import with_needs
 from dsenv.lock.model import Lock
 from dsenv.model.parts import PACKAGE_PARTS
-from dsenv.smoke.blame import Blame, blame
-from dsenv.smoke.checks import frameworks
-from dsenv.smoke.checks.job import Check, Result
-from dsenv.smoke.checks.training import Run
-from dsenv.smoke.earlier import Earlier
-from dsenv.smoke.installed import Installed
-from dsenv.smoke.jobs import Device, Jobs
-from dsenv.smoke.libraries import Fault, Libraries
-from dsenv.smoke.project import Project
-from dsenv.smoke.report import Status
-from dsenv.smoke.runner import Runner
-from dsenv.smoke.scale_down import default_configs, scale_down
+from dsenv.proof.blame import Blame, blame
+from dsenv.proof.checks import frameworks
+from dsenv.proof.checks.job import Check, Result
+from dsenv.proof.checks.training import Run
+from dsenv.proof.installed import Installed
+from dsenv.proof.jobs import Device, Jobs
+from dsenv.proof.libraries import Fault, Libraries
+from dsenv.proof.project import Project
+from dsenv.proof.report import Status
+from dsenv.proof.reuse import Earlier
+from dsenv.proof.runner import Runner
+from dsenv.proof.training.scale_down import default_configs, scale_down
 from dsenv.table.settings import DsConfig
 from dsenv.util.threads import cores, in_parallel
 

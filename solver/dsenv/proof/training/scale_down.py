@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from dsenv.smoke.checks.training import INEXACT, STEPS, Run, Trial
-from dsenv.smoke.jobs import Device
+from dsenv.proof.checks.training import INEXACT, STEPS, Run, Trial
+from dsenv.proof.jobs import Device
 from dsenv.table.model import Table
 from dsenv.table.settings import DsConfig, value_at
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from dsenv.metadata.elf import gpu_code, needed_libraries
 from dsenv.model.machine import Capability, Gpu
-from dsenv.smoke.installed import Installed
+from dsenv.proof.installed import Installed
 from dsenv.table.binaries import BinaryRows
 from dsenv.util import process
 from dsenv.util.text import comma_list, short_list

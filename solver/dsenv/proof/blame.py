@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
 
-from dsenv.smoke.checks.job import Result
-from dsenv.smoke.installed import Installed
+from dsenv.proof.checks.job import Result
+from dsenv.proof.installed import Installed
 from dsenv.table.packages import PackageRows
 
 _MOST_AT_ODDS = 3

@@ -8,9 +8,9 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from dsenv.model.machine import Capability
-from dsenv.smoke import probe
-from dsenv.smoke.report import Step
-from dsenv.smoke.runner import Runner
+from dsenv.proof.ops import probe
+from dsenv.proof.report import Step
+from dsenv.proof.runner import Runner
 
 _SECONDS_FOR_EACH_OP = 1800
 _STEP_LINE = re.compile(rf"\n{probe.MARK}(\{{.*\}})\n")

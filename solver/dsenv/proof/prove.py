@@ -14,15 +14,15 @@ from dsenv.lock.model import Lock
 from dsenv.model.finding import Finding
 from dsenv.model.machine import Capability
 from dsenv.project.ds_config import ops_loaded_by
-from dsenv.smoke import probe
-from dsenv.smoke.build import SmokeBuild
-from dsenv.smoke.earlier import Earlier, check_key
-from dsenv.smoke.jobs import Device, check_sources
-from dsenv.smoke.probe import CPU_STEP, GPU_STEP, ZERO_STEP, Task
-from dsenv.smoke.project import Project
-from dsenv.smoke.project_proof import Outcome, ProjectProof
-from dsenv.smoke.report import IMPORTS, PACKAGES_AT_ODDS, Report, Step
-from dsenv.smoke.runner import Runner
+from dsenv.proof.jobs import Device, check_sources
+from dsenv.proof.ops import probe
+from dsenv.proof.ops.build import SmokeBuild
+from dsenv.proof.ops.probe import CPU_STEP, GPU_STEP, ZERO_STEP, Task
+from dsenv.proof.project import Project
+from dsenv.proof.project_proof import Outcome, ProjectProof
+from dsenv.proof.report import IMPORTS, PACKAGES_AT_ODDS, Report, Step
+from dsenv.proof.reuse import Earlier, check_key
+from dsenv.proof.runner import Runner
 from dsenv.util.files import cache_part, file_digest, text_digest
 from dsenv.util.first_error import first_error
 

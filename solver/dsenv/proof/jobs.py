@@ -10,9 +10,9 @@ from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from dsenv.smoke import checks as checks_package
-from dsenv.smoke.checks.job import MARK, Check, Result
-from dsenv.smoke.runner import Runner
+from dsenv.proof import checks as checks_package
+from dsenv.proof.checks.job import MARK, Check, Result
+from dsenv.proof.runner import Runner
 from dsenv.util import process
 from dsenv.util.variables import number_in
 

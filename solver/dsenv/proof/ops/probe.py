@@ -19,9 +19,10 @@ import threading
 import time
 import traceback
 import types
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Callable, Iterator
+from typing import Any
 
 MARK = "dsenv-step: "
 GPU_STEP = "gpu"

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from dsenv.model.machine import Capability
-from dsenv.smoke.probe import CPU_ADAM_STEP, CPU_STEP, FOR_CPU, GPU_STEP, ZERO_STEP, Task
-from dsenv.smoke.probe_run import ProbeRun, run_probe
-from dsenv.smoke.report import Level, Status, Step
-from dsenv.smoke.runner import Runner
+from dsenv.proof.ops.probe import CPU_ADAM_STEP, CPU_STEP, FOR_CPU, GPU_STEP, ZERO_STEP, Task
+from dsenv.proof.ops.probe_run import ProbeRun, run_probe
+from dsenv.proof.report import Level, Status, Step
+from dsenv.proof.runner import Runner
 from dsenv.util.log import log
 from dsenv.util.progress import Progress
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dsenv.model.machine import Capability
-from dsenv.smoke.build import SmokeBuild
-from dsenv.smoke.probe import CPU_ADAM_STEP, GPU_STEP, MARK, ZERO_STEP, Task
+from dsenv.proof.ops.build import SmokeBuild
+from dsenv.proof.ops.probe import CPU_ADAM_STEP, GPU_STEP, MARK, ZERO_STEP, Task
 from dsenv.util import process
 from dsenv.util.progress import SILENT
 

@@ -16,7 +16,7 @@ from packaging.utils import canonicalize_name
 
 from dsenv.lock.graph import with_needs
 from dsenv.lock.model import Lock
-from dsenv.smoke.checks.job import Check
+from dsenv.proof.checks.job import Check
 from dsenv.util.files import text_digest
 from dsenv.util.log import log
 

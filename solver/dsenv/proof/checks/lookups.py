@@ -7,7 +7,8 @@ for cannot change its result.
 from __future__ import annotations
 
 import sys
-from typing import Any, Iterator
+from collections.abc import Iterator
+from typing import Any
 
 
 class Lookups:

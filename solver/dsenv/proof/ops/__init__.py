@@ -1,0 +1,1 @@
+"""The smoke build: compile DeepSpeed's ops, load them and run them."""

@@ -1,0 +1,1 @@
+"""Plan the training runs, with configs that fit a tiny model."""
