@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from dsenv.cluster.model import Cluster
     from dsenv.cluster.survey import Survey
     from dsenv.cluster.verify import ClusterReport
-    from dsenv.doctor.diagnosis import Diagnosis
+    from dsenv.diagnose.diagnosis import Diagnosis
     from dsenv.install.generations import Generations
     from dsenv.install.package_source import PackageSource
     from dsenv.lock.check import LockProblem
@@ -319,7 +319,7 @@ def doctor(
     progress: Progress = SILENT,
 ) -> Diagnosis:
     """Name the root cause in a log, in the environment of `python`, or in both. With neither, use `python` on PATH."""
-    from dsenv.doctor.diagnosis import diagnose
+    from dsenv.diagnose.diagnosis import diagnose
 
     if isinstance(log, io.TextIOBase):
         log = io.BytesIO(log.read().encode(errors="replace"))
@@ -364,7 +364,7 @@ def solve_remedy(
     diagnosis: Diagnosis, *, base: PathLike, table: PathLike | None, site: Site, progress: Progress
 ) -> Lock:
     """Return a lock for the nearest stack that works, with the examined environment's packages, if any."""
-    from dsenv.doctor.live.replacement import lock_replacement
+    from dsenv.diagnose.cure.replacement import lock_replacement
 
     remedy = diagnosis.remedy
     if remedy is None:
@@ -421,7 +421,7 @@ def diagnosed(context: Context, report: Report) -> Report:
     """Add the doctor's findings to the report of a smoke build that failed."""
     if not report.failed_output:
         return report
-    from dsenv.doctor.diagnosis import diagnose_output
+    from dsenv.diagnose.diagnosis import diagnose_output
 
     return replace(report, findings=diagnose_output(context.table, report.failed_output))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from tests.doctor.test_attach import A100, Venv
+from tests.diagnose.test_attach import A100, Venv
 from tests.safe.common import PACKAGES, TARGET, solve_here, version_in_use
 from tests.safe.test_edits import WHILE_UV_RESOLVES, with_action
 from tests.support.commands import DSENV, cli, run, write

@@ -9,8 +9,8 @@ from dsenv.attachment.fit import fit_toolchain
 from dsenv.attachment.places import Places
 from dsenv.attachment.toolchain import Toolchain
 from dsenv.context import Context
-from dsenv.doctor.diagnosis import diagnose_output
-from dsenv.doctor.live.environment import INSPECT_PYTHON, LiveEnvironment, inspection_of
+from dsenv.diagnose.diagnosis import diagnose_output
+from dsenv.diagnose.live.environment import INSPECT_PYTHON, LiveEnvironment, inspection_of
 from dsenv.errors import InputError, NoFitError, reporting_full_disk
 from dsenv.fetch import cache
 from dsenv.install import permissions, preflight

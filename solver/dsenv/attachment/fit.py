@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dsenv.context import Context
-from dsenv.doctor.clashes import find_clashes
-from dsenv.doctor.evidence import known_finding
-from dsenv.doctor.facts import NO_CUDA, Facts
-from dsenv.doctor.live.environment import LiveEnvironment
-from dsenv.doctor.live.examine import state_packages
-from dsenv.doctor.remedy import around_installed, nearest_stack
+from dsenv.diagnose.clashes import find_clashes
+from dsenv.diagnose.cure.remedy import around_installed, nearest_stack
+from dsenv.diagnose.evidence import known_finding
+from dsenv.diagnose.facts import NO_CUDA, Facts
+from dsenv.diagnose.live.environment import LiveEnvironment
+from dsenv.diagnose.live.examine import state_packages
 from dsenv.errors import InputError, NoFitError
 from dsenv.model.finding import Finding
 from dsenv.model.machine import Target

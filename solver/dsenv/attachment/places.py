@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dsenv.attachment.toolchain import code_folder
-from dsenv.doctor.live.environment import LiveEnvironment
+from dsenv.diagnose.live.environment import LiveEnvironment
 from dsenv.errors import SurroundingsError
 from dsenv.install.environment import Environment
 from dsenv.util.files import text_digest, write_atomically

@@ -11,7 +11,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from dsenv.context import Context
-from dsenv.doctor.live.environment import LiveEnvironment
+from dsenv.diagnose.live.environment import LiveEnvironment
 from dsenv.fetch.conda_install import link_archives
 from dsenv.install.cuda_links import link_all, link_cuda, write_nvcc_script
 from dsenv.install.environment import Environment

@@ -15,7 +15,7 @@ from dsenv.cli.render import columns, finding_lines
 from dsenv.cli.terminal import printable
 
 if TYPE_CHECKING:
-    from dsenv.doctor.diagnosis import Diagnosis
+    from dsenv.diagnose.diagnosis import Diagnosis
 
 _HOME_FOLDER = re.compile(r"/(?:home\d*|Users|users|u|scratch)/([\w.@-]+)")
 _SECRET_NAME = r"(?:token|secret|passw(?:or)?d|api[_-]?key|access[_-]?key|authorization)[\w-]{0,20}"

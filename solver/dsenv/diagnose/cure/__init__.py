@@ -1,0 +1,1 @@
+"""Find the nearest stack without the faults, and lock a replacement on it."""
