@@ -96,11 +96,6 @@ _MODULE_OF = {
 }
 
 if not TYPE_CHECKING:
-    # Two subpackages have the names of public functions. Python binds a subpackage's name on its first import only,
-    # so importing them here and unbinding them leaves those names to the functions.
-    for _name in ("doctor", "export"):
-        importlib.import_module(f"dsenv.{_name}")
-        del globals()[_name]
 
     def __getattr__(name: str) -> Any:
         if name not in __all__:

@@ -286,7 +286,7 @@ def export(
 
     An image gets the files of local packages that git tracks, and those in `include`.
     """
-    from dsenv.export.exporter import Exporter
+    from dsenv.exporters.exporter import Exporter
     from dsenv.util.files import write_atomically
 
     lock = _lock_or_path(lock)

@@ -11,7 +11,7 @@ from packaging.version import Version
 from uv import find_uv_bin
 
 import dsenv
-from dsenv.export import FORMATS
+from dsenv.exporters import FORMATS
 from dsenv.fetch.conda_install import install_from_conda_forge
 from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.settings import load_site

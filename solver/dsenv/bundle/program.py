@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from dsenv.errors import surroundings_error
-from dsenv.export.own_wheel import own_files
+from dsenv.exporters.own_wheel import own_files
 from dsenv.fetch.conda_install import install_from_conda_forge
 from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.uv import install_into

@@ -13,7 +13,7 @@ from dsenv.cli import options, render_diff
 from dsenv.cli.machines import TargetOptions, target_options
 from dsenv.cli.render_diff import one_line
 from dsenv.cli.terminal import Terminal, print_json, printable, say
-from dsenv.export import FORMATS
+from dsenv.exporters import FORMATS
 
 if TYPE_CHECKING:
     from dsenv.fetch.site import Site

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from dsenv.export.exporter import Exporter
+from dsenv.exporters.exporter import Exporter
 from dsenv.lock.model import is_private
 from dsenv.masking import redact
 from dsenv.model.request import FIND_LINKS, PYTORCH

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from dsenv.context import Context
 from dsenv.errors import InputError, NoFitError
-from dsenv.export import FORMATS
+from dsenv.exporters import FORMATS
 from dsenv.fetch.git import GitUrl
 from dsenv.fetch.urls import without_secrets
 from dsenv.lock.locate import locate
@@ -40,7 +40,7 @@ class Exporter:
             raise InputError(
                 "bad-request", "--base-image and --include are only for the formats dockerfile and apptainer."
             )
-        text: str = getattr(importlib.import_module(f"dsenv.export.{module}"), function)(self)
+        text: str = getattr(importlib.import_module(f"dsenv.exporters.{module}"), function)(self)
         if variables := sorted(set(re.findall(rf"{VARIABLE}/", text))):
             self.warn(f"Addresses have variables in place of their secrets. Set or replace {', '.join(variables)}.")
         return text

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from dsenv.errors import InputError, NoFitError
-from dsenv.export.exporter import Exporter
-from dsenv.export.own_wheel import wheel_bytes, wheel_name
+from dsenv.exporters.exporter import Exporter
+from dsenv.exporters.own_wheel import wheel_bytes, wheel_name
 from dsenv.fetch.urls import local_path
 from dsenv.lock.locate import locate
 from dsenv.lock.model import own_folders

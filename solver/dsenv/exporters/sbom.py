@@ -7,7 +7,7 @@ import uuid
 from importlib.metadata import version
 from urllib.parse import quote, urlencode
 
-from dsenv.export.exporter import Exporter
+from dsenv.exporters.exporter import Exporter
 from dsenv.lock.graph import links_from, packages_of
 from dsenv.lock.model import CondaFile, DirectPackage, Lock, LockedFile, is_private
 from dsenv.lock.write import dump_lock

@@ -11,7 +11,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from dsenv.export.exporter import Exporter
+from dsenv.exporters.exporter import Exporter
 from dsenv.lock.model import DirectPackage, PypiFile
 from dsenv.model.machine import PLATFORMS
 

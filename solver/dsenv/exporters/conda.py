@@ -7,7 +7,7 @@ from packaging.version import Version
 from rattler import RepoDataRecord
 
 from dsenv.errors import NoFitError
-from dsenv.export.exporter import Exporter, pip_address
+from dsenv.exporters.exporter import Exporter, pip_address
 from dsenv.fetch.conda import CONDA_FORGE, Channels, dependencies
 from dsenv.lock.locate import locate
 from dsenv.lock.model import CondaFile, DirectPackage, Lock, PypiFile

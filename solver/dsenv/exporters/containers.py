@@ -12,10 +12,10 @@ import re
 from packaging.version import Version
 
 from dsenv.errors import InputError
-from dsenv.export.exporter import Exporter
-from dsenv.export.image_addresses import build_variables
-from dsenv.export.image_files import CODE, ImageFiles, image_files, write_beside_recipe
-from dsenv.export.own_wheel import wheel_name
+from dsenv.exporters.exporter import Exporter
+from dsenv.exporters.image_addresses import build_variables
+from dsenv.exporters.image_files import CODE, ImageFiles, image_files, write_beside_recipe
+from dsenv.exporters.own_wheel import wheel_name
 
 _PREFIX = "/opt/env"
 _PROJECT = "/opt/project"
