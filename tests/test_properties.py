@@ -24,6 +24,9 @@ from dsenv.cluster.ssh import parse_hostfile
 from dsenv.cluster.survey import parse_answer
 from dsenv.fetch.index import parse_page
 from dsenv.fetch.settings import load_site
+from dsenv.inputs.ds_config import ops_to_build
+from dsenv.inputs.manifest import find_manifest
+from dsenv.inputs.read import read_inputs
 from dsenv.lock.diff import compare_all
 from dsenv.lock.model import BuildRecipe, DirectPackage
 from dsenv.lock.read import parse_lock, parse_locks
@@ -38,9 +41,6 @@ from dsenv.metadata.wheel_imports import names_used_on_import
 from dsenv.model.machine import NODE_NAME, Capability, Driver, Gpu
 from dsenv.model.profile import dump_profile, parse_profile
 from dsenv.model.requirements import parse_declared
-from dsenv.project.ds_config import ops_to_build
-from dsenv.project.inputs import read_inputs
-from dsenv.project.manifest import find_manifest
 from dsenv.table.load import load_table, shipped_table
 from dsenv.util import process
 from dsenv.util.text import parse_toml, read_text

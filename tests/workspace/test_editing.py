@@ -6,7 +6,7 @@ import pytest
 import tomli
 
 import dsenv
-from dsenv.project.manifest import find_manifest
+from dsenv.inputs.manifest import find_manifest
 from dsenv.workspace.editor import Editor, Section
 from tests.support.commands import cli, write
 from tests.support.packages import source_tree

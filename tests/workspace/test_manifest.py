@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 import dsenv
+from dsenv.inputs.manifest import find_manifest
+from dsenv.inputs.root import find_root
 from dsenv.lock.model import locked_versions
 from dsenv.lock.read import read_locks
-from dsenv.project.manifest import find_manifest
-from dsenv.project.root import find_root
 from tests.support.commands import DSENV, SAMPLES, cli, cli_json, run, stand_in_smi, write
 from tests.support.registry import PYTHON
 

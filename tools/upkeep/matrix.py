@@ -17,6 +17,7 @@ import tomli_w
 
 from dsenv.context import Context
 from dsenv.errors import NoFitError
+from dsenv.inputs.read import Inputs
 from dsenv.install.create import Creator
 from dsenv.install.environment import Environment
 from dsenv.install.package_source import PackageSource
@@ -24,7 +25,6 @@ from dsenv.lock.model import Lock
 from dsenv.machine.target import make_target
 from dsenv.model.parts import PARTS
 from dsenv.model.request import PYPI, Request
-from dsenv.project.inputs import Inputs
 from dsenv.proof.runner import LocalRunner, scratch_folder
 from dsenv.resolve.locking import Locker
 from dsenv.resolve.packages import Packages

@@ -13,14 +13,14 @@ from dsenv.bundle.built import pack_built
 from dsenv.bundle.source import member_name
 from dsenv.errors import InputError, reporting_full_disk
 from dsenv.fetch import cache
+from dsenv.inputs.credentials import holds_credential
+from dsenv.inputs.folders import all_files, project_files
+from dsenv.inputs.root import top_of
 from dsenv.install.disk_space import check_space
 from dsenv.install.package_source import PackageSource, downloading, missing_files
 from dsenv.lock.locate import Download, downloaded_files
 from dsenv.lock.model import DirectPackage, Lock
 from dsenv.lock.write import dump_lock
-from dsenv.project.credentials import holds_credential
-from dsenv.project.folders import all_files, project_files
-from dsenv.project.root import top_of
 from dsenv.util.files import cache_dir, file_digest, replacing
 from dsenv.util.progress import Progress
 from dsenv.util.threads import Workers

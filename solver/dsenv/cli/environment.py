@@ -15,7 +15,7 @@ from dsenv.cli.machines import cluster_options
 from dsenv.cli.project import announcing, open_project, outcome_lines
 from dsenv.cli.terminal import Terminal, print_json, say
 from dsenv.errors import DsenvError, InputError
-from dsenv.project.root import LOCK
+from dsenv.inputs.root import LOCK
 from dsenv.util.log import log
 
 if TYPE_CHECKING:

@@ -37,8 +37,8 @@ def _open_closed_streams() -> None:
 
 def _run_if_plain(words: list[str]) -> None:
     """Become the command, if there is no option but -p and the environment is known to be up to date. Else return."""
+    from dsenv.inputs.root import PREFIX, find_root
     from dsenv.install.launch import start
-    from dsenv.project.root import PREFIX, find_root
     from dsenv.workspace import verdicts
 
     prefix = ""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dsenv.project.root import LOCK, PREFIX, find_root
+from dsenv.inputs.root import LOCK, PREFIX, find_root
 
 if TYPE_CHECKING:
     from dsenv.fetch.site import Site

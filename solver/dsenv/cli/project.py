@@ -16,7 +16,7 @@ from dsenv.cli import options, render, render_solved
 from dsenv.cli.machines import TargetOptions, target_options
 from dsenv.cli.solving import flags_of
 from dsenv.cli.terminal import Terminal, print_json, printable, say
-from dsenv.project.root import LOCK
+from dsenv.inputs.root import LOCK
 
 if TYPE_CHECKING:
     from dsenv.fetch.site import Site
@@ -43,7 +43,7 @@ def init(target: TargetOptions, request: Request, env: str | None, site: Site, t
       dsenv init --env ci --gpu none --group test
     """
     from dsenv.context import Context
-    from dsenv.project.root import find_root, manifest_files
+    from dsenv.inputs.root import find_root, manifest_files
     from dsenv.table.load import load_table
     from dsenv.workspace.init import Starter
 

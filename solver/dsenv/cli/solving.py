@@ -13,7 +13,7 @@ import click
 from dsenv.cli import options, redirect, render, render_solved
 from dsenv.cli.machines import TargetOptions, cluster_options, target_options
 from dsenv.cli.terminal import Terminal, print_json, say
-from dsenv.project.root import LOCK
+from dsenv.inputs.root import LOCK
 
 if TYPE_CHECKING:
     from dsenv.cluster.model import Cluster
@@ -61,7 +61,7 @@ def flags_of(
     target: TargetOptions, request: Request, site: Site, env: str | None, table: str | None, base: Path
 ) -> Flags:
     """Return what the options say, with their paths starting at `base`."""
-    from dsenv.project.rebase import rebased
+    from dsenv.inputs.rebase import rebased
     from dsenv.workspace.wishes import Flags
 
     request = rebased(replace(request, find_links=site.find_links), Path.cwd(), base)

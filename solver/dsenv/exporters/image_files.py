@@ -13,13 +13,13 @@ from dsenv.errors import InputError, NoFitError
 from dsenv.exporters.exporter import Exporter
 from dsenv.exporters.own_wheel import wheel_bytes, wheel_name
 from dsenv.fetch.urls import local_path
+from dsenv.inputs.credentials import holds_credential
+from dsenv.inputs.folders import project_files, tracked_files
+from dsenv.inputs.root import PYPROJECT
 from dsenv.lock.locate import locate
 from dsenv.lock.model import own_folders
 from dsenv.lock.write import dump_lock
 from dsenv.model.request import FIND_LINKS
-from dsenv.project.credentials import holds_credential
-from dsenv.project.folders import project_files, tracked_files
-from dsenv.project.root import PYPROJECT
 from dsenv.util.files import remove, replacing
 
 CANNOT_EXPORT = "cannot-export"

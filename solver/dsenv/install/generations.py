@@ -17,13 +17,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dsenv.errors import InputError
+from dsenv.inputs.folders import all_files
 from dsenv.install import jobs
 from dsenv.install.belongings import Belongings
 from dsenv.install.build_settings import read_settings
 from dsenv.install.environment import Environment
 from dsenv.install.swap import discard, recover, swap
 from dsenv.model.arguments import as_path
-from dsenv.project.folders import all_files
 from dsenv.runtime.hook import GENERATIONS
 from dsenv.util.file_locks import exclusive_lock_on_all_nodes
 from dsenv.util.files import MARKER, remove

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from dsenv.inputs.read import Inputs
 from dsenv.lock.check_inputs import misplaced_packages, staleness
 from dsenv.lock.check_links import unasked_packages, unfounded_natives, unmet_needs
 from dsenv.lock.check_stack import stack_problems, unknown_to_table
@@ -16,7 +17,6 @@ from dsenv.lock.manifest_fit import behind_manifest, manifest_of
 from dsenv.lock.model import Lock, Locks
 from dsenv.lock.read import named_lock, read_locks
 from dsenv.model.machine import Target
-from dsenv.project.inputs import Inputs
 from dsenv.table.model import Table
 
 

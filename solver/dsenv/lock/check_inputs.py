@@ -15,6 +15,12 @@ from dsenv.errors import DsenvError, InputError
 from dsenv.fetch.addresses import address_for_lock
 from dsenv.fetch.git import GitUrl
 from dsenv.fetch.urls import fragment_options, local_path
+from dsenv.inputs.conda_specs import pypi_name
+from dsenv.inputs.declarations import Declared
+from dsenv.inputs.ds_config import ops_loaded_by
+from dsenv.inputs.read import Inputs, address_of
+from dsenv.inputs.requirement import UNNAMED, UNSET_ADDRESS
+from dsenv.inputs.root import PYPROJECT
 from dsenv.lock.check_integrity import integrity_problems
 from dsenv.lock.check_links import conda_allows
 from dsenv.lock.fit import locked_rows
@@ -32,12 +38,6 @@ from dsenv.model.requirements import (
     version_range,
     without_marker_and_address,
 )
-from dsenv.project.conda_specs import pypi_name
-from dsenv.project.declarations import Declared
-from dsenv.project.ds_config import ops_loaded_by
-from dsenv.project.inputs import Inputs, address_of
-from dsenv.project.requirement import UNNAMED, UNSET_ADDRESS
-from dsenv.project.root import PYPROJECT
 from dsenv.stack.model import part_versions, torch_variant
 from dsenv.stack.request_checks import option_pins, wanted_ops
 from dsenv.table.model import Table

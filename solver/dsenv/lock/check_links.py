@@ -9,13 +9,13 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from dsenv.inputs.conda_specs import pypi_name
+from dsenv.inputs.requirement import UNNAMED
 from dsenv.lock.graph import Key, Kind, links_from, name_in, packages_of, provider
 from dsenv.lock.model import Lock, LockedFile, locked_versions, python_of
 from dsenv.model.parts import ALWAYS_INSTALLED, PACKAGE_PARTS
 from dsenv.model.request import Request
 from dsenv.model.requirements import marker_applies, parse_requirement
-from dsenv.project.conda_specs import pypi_name
-from dsenv.project.requirement import UNNAMED
 from dsenv.stack import toolchain
 from dsenv.stack.model import SITE_TOOLKIT
 from dsenv.table.model import Table

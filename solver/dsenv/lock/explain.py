@@ -14,6 +14,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from dsenv.errors import DsenvError, InputError
+from dsenv.inputs.declarations import Declared
 from dsenv.lock.fit import locked_rows
 from dsenv.lock.graph import Key, Kind, links_from, packages_of
 from dsenv.lock.model import CondaFile, Lock, LockedFile
@@ -21,7 +22,6 @@ from dsenv.lock.own_inputs import read_own_inputs
 from dsenv.model.hold import Cause, Hold
 from dsenv.model.parts import ALWAYS_INSTALLED, PACKAGE_PARTS, Part
 from dsenv.model.requirements import marker_may_apply, parse_requirement
-from dsenv.project.declarations import Declared
 from dsenv.stack.not_newer import why_no_newer
 from dsenv.stack.problem import Problem
 from dsenv.table.model import Table

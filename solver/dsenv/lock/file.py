@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dsenv.errors import InputError
+from dsenv.inputs.manifest import laid_over
 from dsenv.lock import schema
 from dsenv.lock.copies import earlier_text, keep_copy
 from dsenv.lock.model import Lock, Locks
@@ -16,7 +17,6 @@ from dsenv.lock.read import BAD_LOCK, parse_locks
 from dsenv.lock.sources import require_same_sources
 from dsenv.lock.write import dump_locks
 from dsenv.model.arguments import as_path, of_type
-from dsenv.project.manifest import laid_over
 from dsenv.util.file_locks import exclusive_lock_on_all_nodes
 from dsenv.util.files import write_atomically
 from dsenv.util.progress import SILENT, Progress

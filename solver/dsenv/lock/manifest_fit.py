@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
+from dsenv.inputs.manifest import REQUEST_KEYS, Entry, Machines, Manifest, find_manifest
+from dsenv.inputs.read import recordable
+from dsenv.inputs.rebase import rebased
+from dsenv.inputs.root import LOCK
 from dsenv.lock import schema
 from dsenv.lock.model import Lock, Locks
 from dsenv.machine.target import make_target, parse_gpu
 from dsenv.model.machine import Capability, Machine, Target
-from dsenv.project.inputs import recordable
-from dsenv.project.manifest import REQUEST_KEYS, Entry, Machines, Manifest, find_manifest
-from dsenv.project.rebase import rebased
-from dsenv.project.root import LOCK
 from dsenv.table.model import Table
 
 

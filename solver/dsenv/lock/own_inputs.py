@@ -15,12 +15,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dsenv.errors import InputError
+from dsenv.inputs.ds_config import read_ds_config
+from dsenv.inputs.read import Inputs, read_inputs
+from dsenv.inputs.root import top_of
 from dsenv.lock.model import Lock, python_of
 from dsenv.lock.schema import INPUT_LISTS
 from dsenv.model.request import Request
-from dsenv.project.ds_config import read_ds_config
-from dsenv.project.inputs import Inputs, read_inputs
-from dsenv.project.root import top_of
 from dsenv.table.settings import DsConfig
 from dsenv.util.text import noting_reads
 from dsenv.util.variables import VARIABLE

@@ -15,8 +15,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from dsenv.inputs.manifest import ENVIRONMENT_NAME
 from dsenv.lock import schema
-from dsenv.project.manifest import ENVIRONMENT_NAME
 from dsenv.util.schema import Element
 
 _WHOLE = ("machines:", "stack:")  # a reviewer wants these in one piece

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from dsenv.context import Context
 from dsenv.errors import mentions_full_disk, surroundings_error
+from dsenv.inputs.ds_config import ops_loaded_by
 from dsenv.lock.model import Lock
 from dsenv.model.finding import Finding
 from dsenv.model.machine import Capability
-from dsenv.project.ds_config import ops_loaded_by
 from dsenv.proof.jobs import Device, check_sources
 from dsenv.proof.ops import probe
 from dsenv.proof.ops.build import SmokeBuild

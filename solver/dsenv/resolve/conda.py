@@ -13,9 +13,9 @@ from rattler import RepoDataRecord
 from dsenv.errors import NoFitError
 from dsenv.fetch.conda import CONDA_CONFLICT, CONDA_FORGE, Channels, dependencies
 from dsenv.fetch.downloads import DownloadCache
+from dsenv.inputs.conda_specs import parse_conda_spec
 from dsenv.lock.model import CondaFile, Links
 from dsenv.model.requirements import patch_limits
-from dsenv.project.conda_specs import parse_conda_spec
 from dsenv.stack import toolchain
 from dsenv.stack.model import SITE_TOOLKIT, Stack
 from dsenv.stack.problem import Problem

@@ -25,6 +25,7 @@ from dsenv.fetch.index import IndexFile
 from dsenv.fetch.settings import load_site
 from dsenv.fetch.site import Site
 from dsenv.fetch.urls import file_name, without_credentials
+from dsenv.inputs.read import Inputs
 from dsenv.lock.check import LockProblem, check_lock, link_problems
 from dsenv.lock.check_inputs import staleness
 from dsenv.lock.graph import name_in
@@ -38,7 +39,6 @@ from dsenv.model.cutoff import parse_cutoff
 from dsenv.model.machine import Target
 from dsenv.model.request import FIND_LINKS, PYPI, Request
 from dsenv.model.requirements import marker_applies, parse_declared, parse_requirement, without_marker_and_address
-from dsenv.project.inputs import Inputs
 from dsenv.resolve.builds.tools import builds_against_torch
 from dsenv.resolve.conda import glibc_floors, links_of
 from dsenv.resolve.uv.deepspeed_metadata import requirements_of_extras

@@ -10,11 +10,11 @@ from dataclasses import replace
 from packaging.version import Version
 
 from dsenv.errors import DsenvError
+from dsenv.inputs.read import Inputs
 from dsenv.lock.model import DirectPackage, Links, Lock, PypiFile
 from dsenv.model.machine import Driver
 from dsenv.model.requirements import parse_requirement, without_marker_and_address
 from dsenv.model.wheel_tags import wheel_glibc
-from dsenv.project.inputs import Inputs
 from dsenv.resolve.answer import Answer
 from dsenv.resolve.builds.plan import Builds
 from dsenv.resolve.builds.prebuilt import lock_prebuilt

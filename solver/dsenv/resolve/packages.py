@@ -12,10 +12,10 @@ from packaging.version import InvalidVersion, Version
 from dsenv.context import Context
 from dsenv.errors import NoFitError
 from dsenv.fetch.urls import local_path
+from dsenv.inputs.root import PYPROJECT
 from dsenv.metadata.source_package import source_package_of
 from dsenv.model.machine import Target
 from dsenv.model.parts import PARTS
-from dsenv.project.root import PYPROJECT
 from dsenv.resolve.answer import Answer
 from dsenv.resolve.ask import Asker
 from dsenv.resolve.conda import CondaResolver

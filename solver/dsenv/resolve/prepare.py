@@ -15,6 +15,9 @@ from dsenv.context import Context
 from dsenv.errors import InputError, NoFitError
 from dsenv.fetch.addresses import TOKEN_HINT, address_in, unset_address_error
 from dsenv.fetch.urls import LINKS_ALIAS, index_alias
+from dsenv.inputs.ds_config import ops_to_build, read_ds_config
+from dsenv.inputs.read import Inputs, address_of, read_inputs
+from dsenv.inputs.requirement import UNNAMED, UNSET_ADDRESS
 from dsenv.lock.check_integrity import INTEGRITY
 from dsenv.lock.faults import KNOWN_FAULT
 from dsenv.lock.model import Lock, python_of
@@ -26,9 +29,6 @@ from dsenv.model.integrity import Integrity
 from dsenv.model.machine import Target
 from dsenv.model.request import PYPI, Request
 from dsenv.model.requirements import allows_series, marker_applies, newest_allowed, version_range
-from dsenv.project.ds_config import ops_to_build, read_ds_config
-from dsenv.project.inputs import Inputs, address_of, read_inputs
-from dsenv.project.requirement import UNNAMED, UNSET_ADDRESS
 from dsenv.stack.problem import Problem
 from dsenv.table.model import Table
 

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING
 from dsenv.context import Context
 from dsenv.errors import NoFitError
 from dsenv.fetch import cache
+from dsenv.inputs.read import Inputs
 from dsenv.model.hold import HeldBack
 from dsenv.model.machine import Target
 from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.model.request import Request
-from dsenv.project.inputs import Inputs
 from dsenv.resolve.prepare import Prepared, for_some_python
 from dsenv.resolve.previous.sources import KeptSources
 from dsenv.stack.choose import choose

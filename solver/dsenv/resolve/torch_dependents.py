@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from dsenv.fetch.conda import CONDA_FORGE, Channels, dependencies
 from dsenv.fetch.site import Site
+from dsenv.inputs.conda_specs import parse_conda_spec, pip_specifier, pypi_name
 from dsenv.model.request import Request
-from dsenv.project.conda_specs import parse_conda_spec, pip_specifier, pypi_name
 
 _TORCH = {"pytorch", "pytorch-gpu", "pytorch-cpu", "torchvision", "torchaudio"}
 

@@ -14,17 +14,17 @@ from packaging.utils import canonicalize_name
 
 from dsenv.errors import InputError
 from dsenv.fetch.urls import without_secrets
+from dsenv.inputs.conda_specs import parse_conda_spec
+from dsenv.inputs.declarations import Declarations, Declared, Location
+from dsenv.inputs.gather import FileKind, file_kind, gather
+from dsenv.inputs.manifest import ENVIRONMENTS, REQUEST_KEYS, Manifest, read_manifest
+from dsenv.inputs.rebase import rebased
+from dsenv.inputs.root import MANIFEST
+from dsenv.inputs.typed import TypedRequirement
 from dsenv.lock.model import Locks
 from dsenv.masking import redact
 from dsenv.model.request import Request
 from dsenv.model.requirements import parse_requirement
-from dsenv.project.conda_specs import parse_conda_spec
-from dsenv.project.declarations import Declarations, Declared, Location
-from dsenv.project.gather import FileKind, file_kind, gather
-from dsenv.project.manifest import ENVIRONMENTS, REQUEST_KEYS, Manifest, read_manifest
-from dsenv.project.rebase import rebased
-from dsenv.project.root import MANIFEST
-from dsenv.project.typed import TypedRequirement
 from dsenv.util.text import clean_text
 from dsenv.workspace.drafts import Drafts
 from dsenv.workspace.entries import as_declared, conda_positions, entries_for, entry_to_replace, has_address, merged

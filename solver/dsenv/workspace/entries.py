@@ -13,11 +13,11 @@ from packaging.utils import canonicalize_name
 from dsenv.errors import InputError
 from dsenv.fetch.addresses import without_options
 from dsenv.fetch.urls import without_secrets
+from dsenv.inputs.conda_specs import parse_conda_spec
+from dsenv.inputs.declarations import Declarations, Declared, Location
+from dsenv.inputs.requirement import read_requirement
+from dsenv.inputs.typed import TypedRequirement
 from dsenv.model.requirements import parse_requirement
-from dsenv.project.conda_specs import parse_conda_spec
-from dsenv.project.declarations import Declarations, Declared, Location
-from dsenv.project.requirement import read_requirement
-from dsenv.project.typed import TypedRequirement
 from dsenv.workspace.lists import EditableList
 
 

@@ -6,6 +6,8 @@ import os
 from pathlib import Path
 
 from dsenv.errors import DsenvError
+from dsenv.inputs.manifest import CONDA_FILES, REQUIREMENTS, SETUP_FILES
+from dsenv.inputs.root import LOCK, MANIFEST, PREFIX, PYPROJECT
 from dsenv.install.belongings import Belongings
 from dsenv.install.build_settings import read_settings
 from dsenv.install.environment import Environment
@@ -14,8 +16,6 @@ from dsenv.lock.check import why_stale
 from dsenv.lock.model import own_folders
 from dsenv.lock.read import read_lock, read_locks
 from dsenv.lock.write import dump_lock
-from dsenv.project.manifest import CONDA_FILES, REQUIREMENTS, SETUP_FILES
-from dsenv.project.root import LOCK, MANIFEST, PREFIX, PYPROJECT
 from dsenv.table.model import Table
 from dsenv.util.text import comma_list, noting_reads
 from dsenv.workspace import verdicts

@@ -12,13 +12,7 @@ import tomlkit
 
 from dsenv.context import Context
 from dsenv.errors import InputError
-from dsenv.lock.choose import DEFAULT
-from dsenv.lock.file import LockFile
-from dsenv.model.machine import Gpu, Target
-from dsenv.model.profile import dump_profile
-from dsenv.model.request import Request
-from dsenv.project.inputs import read_inputs, recordable
-from dsenv.project.manifest import (
+from dsenv.inputs.manifest import (
     CONDA_FILES,
     ENVIRONMENTS,
     REQUEST_KEYS,
@@ -30,7 +24,13 @@ from dsenv.project.manifest import (
     laid_over,
     read_manifest,
 )
-from dsenv.project.root import MANIFEST, PYPROJECT
+from dsenv.inputs.read import read_inputs, recordable
+from dsenv.inputs.root import MANIFEST, PYPROJECT
+from dsenv.lock.choose import DEFAULT
+from dsenv.lock.file import LockFile
+from dsenv.model.machine import Gpu, Target
+from dsenv.model.profile import dump_profile
+from dsenv.model.request import Request
 from dsenv.workspace.drafts import Drafts
 from dsenv.workspace.lists import editing, parse_document, shown
 from dsenv.workspace.wishes import Flags, wishes_from_lock

@@ -19,11 +19,11 @@ from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import Array
 
 from dsenv.errors import InputError
+from dsenv.inputs.formats.poetry import pip_requirement
+from dsenv.inputs.formats.requirements_file import OPTIONS_START
+from dsenv.inputs.manifest import ENVIRONMENTS
+from dsenv.inputs.typed import TypedRequirement
 from dsenv.model.requirements import parse_requirement
-from dsenv.project.manifest import ENVIRONMENTS
-from dsenv.project.poetry import pip_requirement
-from dsenv.project.requirements_file import OPTIONS_START
-from dsenv.project.typed import TypedRequirement
 from dsenv.util.schema import Element
 from dsenv.util.text import clean_text
 from dsenv.workspace.drafts import Drafts

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from dsenv.context import Context
 from dsenv.errors import InputError
+from dsenv.inputs.manifest import Manifest, find_manifest, read_manifest
+from dsenv.inputs.root import LOCK, MANIFEST, find_root, has_dsenv_table
 from dsenv.lock.manifest_fit import behind_manifest, manifest_of
 from dsenv.lock.model import Locks
 from dsenv.lock.own_inputs import check_may_solve_from
-from dsenv.project.manifest import Manifest, find_manifest, read_manifest
-from dsenv.project.root import LOCK, MANIFEST, find_root, has_dsenv_table
 from dsenv.resolve.environments import Upgrade, Wish, solve_environments
 from dsenv.util.text import short_list
 from dsenv.workspace.wishes import Flags, kept_beside, wishes_from_lock, wishes_from_manifest
@@ -99,7 +99,7 @@ def warn_if_behind(context: Context, locks: Locks, manifest: Manifest) -> None:
 
 
 def _mention_ds_configs(context: Context, manifest: Manifest | None) -> None:
-    from dsenv.project.ds_config import find_ds_configs
+    from dsenv.inputs.ds_config import find_ds_configs
 
     if found := find_ds_configs(Path.cwd()):
         where = f"under `ds-config` in {manifest.name}" if manifest else "with --ds-config FILE"

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from dsenv.context import Context
 from dsenv.errors import ChoiceError, InputError
+from dsenv.inputs.manifest import ENVIRONMENT_NAME, Entry, Manifest, laid_over
+from dsenv.inputs.rebase import rebased
 from dsenv.lock.choose import DEFAULT
 from dsenv.lock.manifest_fit import target_of
 from dsenv.lock.model import Lock, Locks
@@ -17,8 +19,6 @@ from dsenv.lock.read import UNKNOWN_ENV
 from dsenv.machine.target import make_target
 from dsenv.model.machine import Target
 from dsenv.model.request import Request
-from dsenv.project.manifest import ENVIRONMENT_NAME, Entry, Manifest, laid_over
-from dsenv.project.rebase import rebased
 from dsenv.resolve.environments import Wish
 
 

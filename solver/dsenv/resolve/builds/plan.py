@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterator
 
 from dsenv.fetch.direct import fetch_source
+from dsenv.inputs.conda_specs import parse_conda_spec
 from dsenv.metadata.build_facts import BuildFacts, read_build_facts
 from dsenv.metadata.source_package import SourcePackage, read_source_package
 from dsenv.model.requirements import parse_requirement
-from dsenv.project.conda_specs import parse_conda_spec
 from dsenv.resolve.answer import Answer
 from dsenv.resolve.uv.direct import address_of
 from dsenv.resolve.uv.resolution import ResolvedPackage

@@ -10,11 +10,11 @@ from packaging.version import Version
 
 from dsenv.fetch.addresses import address_for_lock
 from dsenv.fetch.git import GitUrl
+from dsenv.inputs.read import Inputs
 from dsenv.lock.model import CondaFile, Lock, LockedFile, PypiFile, locked_versions
 from dsenv.model.parts import Part
 from dsenv.model.request import Request
 from dsenv.model.requirements import parse_requirement, without_local
-from dsenv.project.inputs import Inputs
 from dsenv.resolve.facts import OfStack, Strength
 from dsenv.stack.check import Check
 from dsenv.stack.model import Added, is_row_of, part_versions

@@ -11,10 +11,10 @@ from dsenv.fetch.direct import fetch_source
 from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.git import GitUrl
 from dsenv.fetch.urls import local_path
+from dsenv.inputs.read import Inputs
 from dsenv.lock.model import DirectPackage
 from dsenv.model.request import Request
 from dsenv.model.requirements import parse_requirement
-from dsenv.project.inputs import Inputs
 from dsenv.resolve.uv.resolution import ResolvedPackage
 from dsenv.util.files import file_digest
 

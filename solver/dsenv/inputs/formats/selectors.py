@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from dsenv.project.declarations import Location
+from dsenv.inputs.declarations import Location
 
 _TRUE_ON = {
     "linux-64": ("linux", "unix", "linux64", "x86", "x86_64"),

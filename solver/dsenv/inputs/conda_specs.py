@@ -11,9 +11,9 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from dsenv.errors import InputError
 from dsenv.fetch.urls import channel_name
+from dsenv.inputs.declarations import Declarations, Declared, Location
 from dsenv.model.parts import Part
 from dsenv.model.requirements import parse_requirement
-from dsenv.project.declarations import Declarations, Declared, Location
 from dsenv.table.load import shipped_data
 from dsenv.util.variables import expand_variables
 

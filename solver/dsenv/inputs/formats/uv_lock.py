@@ -11,10 +11,10 @@ from urllib.parse import parse_qs, urlsplit
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
+from dsenv.inputs.declarations import BAD_INPUT, Declarations, Location, read_hashes
+from dsenv.inputs.formats.pyproject import ListKind
+from dsenv.inputs.requirement import read_requirement
 from dsenv.model.requirements import marker_may_apply, parse_requirement
-from dsenv.project.declarations import BAD_INPUT, Declarations, Location, read_hashes
-from dsenv.project.pyproject import ListKind
-from dsenv.project.requirement import read_requirement
 from dsenv.util.schema import Element
 from dsenv.util.text import parse_toml
 

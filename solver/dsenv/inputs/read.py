@@ -17,13 +17,13 @@ from dsenv.errors import InputError
 from dsenv.fetch.addresses import address_for_lock, without_options
 from dsenv.fetch.site import Site
 from dsenv.fetch.urls import channel_name, index_alias, local_path, without_secrets
+from dsenv.inputs.declarations import BAD_INPUT, Declarations, Declared
+from dsenv.inputs.digest import inputs_digest
+from dsenv.inputs.gather import gather
+from dsenv.inputs.requirement import UNNAMED, UNSET_ADDRESS
 from dsenv.model.parts import Part
 from dsenv.model.request import Request, version_ranges
 from dsenv.model.requirements import USUAL_PYTHON, marker_may_apply, parse_requirement
-from dsenv.project.declarations import BAD_INPUT, Declarations, Declared
-from dsenv.project.digest import inputs_digest
-from dsenv.project.gather import gather
-from dsenv.project.requirement import UNNAMED, UNSET_ADDRESS
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from packaging.utils import canonicalize_name
 
-from dsenv.project.requirement import is_address
+from dsenv.inputs.requirement import is_address
 
 _EXTRAS = r"(?P<extras>\s*\[[^\]/]*\])?"
 _FLAG = r"(?P<flag>(?:-e|--editable)[=\s]*)?"

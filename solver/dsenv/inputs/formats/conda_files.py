@@ -6,10 +6,10 @@ import re
 from dataclasses import replace
 
 from dsenv.fetch.urls import channel_name
-from dsenv.project.conda_specs import CondaSpecReader, read_channel
-from dsenv.project.declarations import BAD_INPUT, Location
-from dsenv.project.requirements_file import PipReader
-from dsenv.project.selectors import for_platform
+from dsenv.inputs.conda_specs import CondaSpecReader, read_channel
+from dsenv.inputs.declarations import BAD_INPUT, Location
+from dsenv.inputs.formats.requirements_file import PipReader
+from dsenv.inputs.formats.selectors import for_platform
 from dsenv.util.schema import Element
 
 # One package in `conda list --export`, in plain `conda list` and in `conda list --explicit`.

@@ -10,7 +10,7 @@ import re
 from pathlib import Path
 
 from dsenv.fetch.urls import local_path, without_secrets
-from dsenv.project.declarations import Declarations, Declared
+from dsenv.inputs.declarations import Declarations, Declared
 from dsenv.util.files import text_digest
 
 

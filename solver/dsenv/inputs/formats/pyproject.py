@@ -14,11 +14,11 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from dsenv.fetch.tool_settings import uv_integrity, uv_links
+from dsenv.inputs.declarations import BAD_INPUT, Declarations, Declared, Include, Location
+from dsenv.inputs.formats.poetry import read_poetry
+from dsenv.inputs.formats.uv_workspace import Workspace, find_workspace
+from dsenv.inputs.requirement import read_requirement, source_address
 from dsenv.model.requirements import name_with_extras, parse_requirement
-from dsenv.project.declarations import BAD_INPUT, Declarations, Declared, Include, Location
-from dsenv.project.poetry import read_poetry
-from dsenv.project.requirement import read_requirement, source_address
-from dsenv.project.uv_workspace import Workspace, find_workspace
 from dsenv.util.schema import Element
 from dsenv.util.text import parse_toml
 

@@ -12,8 +12,8 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from dsenv.errors import InputError
 from dsenv.fetch.addresses import TOKEN_HINT, address_in
 from dsenv.fetch.urls import SDIST_ENDINGS, file_name, fragment_options, local_path, without_credentials
+from dsenv.inputs.declarations import Declarations, Declared, Location
 from dsenv.model.requirements import parse_requirement
-from dsenv.project.declarations import Declarations, Declared, Location
 from dsenv.util.schema import Element
 from dsenv.util.variables import VARIABLE, expand_variables
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from dsenv.inputs.declarations import Declarations, Include, Location
+from dsenv.inputs.formats.setup_py import FromFile, Unknown, setup_arguments
+from dsenv.inputs.requirement import read_requirement
 from dsenv.model.requirements import parse_requirement
-from dsenv.project.declarations import Declarations, Include, Location
-from dsenv.project.requirement import read_requirement
-from dsenv.project.setup_py import FromFile, Unknown, setup_arguments
 
 _INSTALL_IT = "List them in a requirements file, or install the project itself: -e FOLDER."
 

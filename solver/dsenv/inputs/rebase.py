@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from dsenv.fetch.urls import local_path
+from dsenv.inputs.requirement import is_address
 from dsenv.model.request import Request
-from dsenv.project.requirement import is_address
 
 _REQUIREMENT = re.compile(
     r"(?P<name>(?:[A-Za-z0-9][\w.-]*\s*(?:\[[^\]]*\])?\s*@\s*)?)(?P<address>.*?)(?P<rest>(?:\[[^\]/]*\])?(?:\s+;.*)?)",

@@ -13,16 +13,16 @@ from packaging.version import Version
 
 from dsenv.errors import InputError
 from dsenv.fetch.urls import LINKS_ALIAS
+from dsenv.inputs.conda_specs import CondaSpecReader, read_channel
+from dsenv.inputs.declarations import BAD_INPUT, Declarations, Location
+from dsenv.inputs.formats import conda_files
+from dsenv.inputs.formats.pyproject import ListKind, Pyproject
+from dsenv.inputs.formats.requirements_file import PipReader
+from dsenv.inputs.formats.setuptools_files import SetupReader
+from dsenv.inputs.formats.uv_lock import UvLock
+from dsenv.inputs.requirement import read_requirement
 from dsenv.model.request import Request
 from dsenv.model.requirements import USUAL_PYTHON
-from dsenv.project import conda_files
-from dsenv.project.conda_specs import CondaSpecReader, read_channel
-from dsenv.project.declarations import BAD_INPUT, Declarations, Location
-from dsenv.project.pyproject import ListKind, Pyproject
-from dsenv.project.requirement import read_requirement
-from dsenv.project.requirements_file import PipReader
-from dsenv.project.setuptools_files import SetupReader
-from dsenv.project.uv_lock import UvLock
 from dsenv.util.log import log
 from dsenv.util.text import clean_text, read_text
 

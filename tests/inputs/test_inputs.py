@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import dsenv
-from dsenv.project.inputs import read_inputs
+from dsenv.inputs.read import read_inputs
 from tests.support.commands import SAMPLES, cli, write
 
 INPUTS = SAMPLES / "inputs"

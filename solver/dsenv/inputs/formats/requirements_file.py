@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from dsenv.project.declarations import Declarations, Include, Location, read_hashes
-from dsenv.project.requirement import read_requirement
+from dsenv.inputs.declarations import Declarations, Include, Location, read_hashes
+from dsenv.inputs.requirement import read_requirement
 from dsenv.util.variables import expand_variables
 
 _LONG_NAMES = {

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from dsenv.errors import InputError
+from dsenv.inputs.declarations import BAD_INPUT
+from dsenv.inputs.root import MANIFEST, PYPROJECT, manifest_files
+from dsenv.inputs.typed import TypedRequirement
 from dsenv.model.request import Request
-from dsenv.project.declarations import BAD_INPUT
-from dsenv.project.root import MANIFEST, PYPROJECT, manifest_files
-from dsenv.project.typed import TypedRequirement
 from dsenv.util.schema import Element
 from dsenv.util.text import parse_toml, read_text
 

@@ -9,9 +9,9 @@ from uv import find_uv_bin
 
 import dsenv
 from dsenv.fetch.urls import without_credentials
+from dsenv.inputs.read import read_inputs
 from dsenv.lock.model import locked_versions
 from dsenv.lock.read import parse_lock
-from dsenv.project.inputs import read_inputs
 from tests.support.commands import SAMPLES, cli, run, write
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from dsenv.project.declarations import BAD_INPUT
-from dsenv.project.root import PYPROJECT
+from dsenv.inputs.declarations import BAD_INPUT
+from dsenv.inputs.root import PYPROJECT
 from dsenv.util.schema import Element
 from dsenv.util.text import parse_toml, read_text
 

@@ -13,9 +13,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from dsenv.inputs.declarations import Declarations, Declared, Location
+from dsenv.inputs.requirement import read_requirement, source_address
 from dsenv.model.requirements import parse_requirement
-from dsenv.project.declarations import Declarations, Declared, Location
-from dsenv.project.requirement import read_requirement, source_address
 from dsenv.util.schema import Element
 
 _MOST_SERIES = 50
