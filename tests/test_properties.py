@@ -28,9 +28,9 @@ from dsenv.inputs.ds_config import ops_to_build
 from dsenv.inputs.manifest import find_manifest
 from dsenv.inputs.read import read_inputs
 from dsenv.lock.diff import compare_all
+from dsenv.lock.format.read import parse_lock, parse_locks
+from dsenv.lock.format.write import dump_lock, dump_locks
 from dsenv.lock.model import BuildRecipe, DirectPackage
-from dsenv.lock.read import parse_lock, parse_locks
-from dsenv.lock.write import dump_lock, dump_locks
 from dsenv.machine import readers
 from dsenv.masking import redact, tokens_in_package_address, tokens_in_site_address
 from dsenv.metadata import elf

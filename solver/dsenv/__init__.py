@@ -30,8 +30,8 @@ if TYPE_CHECKING:
     from dsenv.errors import DsenvError, InputError, NoFitError, SurroundingsError
     from dsenv.fetch.site import Site
     from dsenv.lock.file import write_lock
+    from dsenv.lock.format.read import read_lock
     from dsenv.lock.model import Lock
-    from dsenv.lock.read import read_lock
     from dsenv.model.machine import Machine, Target
     from dsenv.model.request import Request
     from dsenv.proof.report import Report

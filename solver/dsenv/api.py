@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from dsenv.diagnose.diagnosis import Diagnosis
     from dsenv.install.generations import Generations
     from dsenv.install.package_source import PackageSource
-    from dsenv.lock.check import LockProblem
+    from dsenv.lock.check.whole import LockProblem
     from dsenv.lock.model import Lock, Locks
     from dsenv.proof.report import Report
     from dsenv.repair.fix import Repair
@@ -257,13 +257,13 @@ def check(
 
     With `online`, the registries must also confirm each hash and dependency list.
     """
-    from dsenv.lock.check import Checker, check_file, check_lock
+    from dsenv.lock.check.whole import Checker, check_file, check_lock
 
     context, lock = _context(table, progress, site), _lock_or_path(lock)
     machines = None if target is None else _as_target(target)
     checker: Checker = check_lock
     if online:
-        from dsenv.resolve.confirm import check_online
+        from dsenv.resolve.check_online import check_online
 
         checker = partial(check_online, context.site_flags, context.progress)
     if isinstance(lock, str):
@@ -437,7 +437,7 @@ def _lock_file(lock: Lock | PathLike) -> str:
 
 
 def _by_name(lock: Lock | PathLike, env: str | None) -> Callable[[Locks], Lock]:
-    from dsenv.lock.read import named_lock
+    from dsenv.lock.format.read import named_lock
 
     return lambda locks: named_lock(locks, as_text("env", env), str(lock))
 
@@ -453,7 +453,7 @@ def _picker(
 
 def _open_lock(lock: Lock | PathLike, pick: Callable[[Locks], Lock]) -> tuple[Lock, Path]:
     """Return the lock of one environment, and the folder where its relative paths start."""
-    from dsenv.lock.read import read_locks
+    from dsenv.lock.format.read import read_locks
 
     if isinstance(lock, str | Path):
         return pick(read_locks(lock)), Path(lock).resolve().parent

@@ -10,8 +10,8 @@ from uv import find_uv_bin
 import dsenv
 from dsenv.fetch.urls import without_credentials
 from dsenv.inputs.read import read_inputs
+from dsenv.lock.format.read import parse_lock
 from dsenv.lock.model import locked_versions
-from dsenv.lock.read import parse_lock
 from tests.support.commands import SAMPLES, cli, run, write
 
 

@@ -13,8 +13,8 @@ from packaging.version import Version
 import dsenv
 from dsenv.cli.render_diff import markdown_lines, text_lines
 from dsenv.lock.diff import compare_all
-from dsenv.lock.read import parse_lock
-from dsenv.lock.write import dump_lock
+from dsenv.lock.format.read import parse_lock
+from dsenv.lock.format.write import dump_lock
 from dsenv.model.hold import HeldBack
 from dsenv.model.machine import Capability, Driver
 from tests.support.commands import run, write

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, replace
 import pytest
 
 import dsenv
-from dsenv.lock.read import parse_lock
-from dsenv.lock.write import dump_lock
+from dsenv.lock.format.read import parse_lock
+from dsenv.lock.format.write import dump_lock
 from tests.support.commands import ROOT, SAMPLES
 
 TEXT = (SAMPLES / "format-1.lock").read_text()

@@ -8,8 +8,8 @@ from click.testing import CliRunner
 
 import dsenv
 from dsenv.cli.commands import dsenv as command
+from dsenv.lock.format.read import read_locks
 from dsenv.lock.model import locked_versions
-from dsenv.lock.read import read_locks
 from dsenv.proof.blame import Blame
 from dsenv.repair.workbench import Failure, Verdict, Workbench
 from tests.support.commands import cli, plain_version, write

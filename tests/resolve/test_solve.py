@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import dsenv
-from dsenv.lock.write import dump_lock
+from dsenv.lock.format.write import dump_lock
 from tests.conftest import point_at
 from tests.support.commands import cli, cli_json, run, stand_in_smi, write
 from tests.support.packages import sha256, source_tree

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import dsenv
-from dsenv.lock.write import dump_lock
+from dsenv.lock.format.write import dump_lock
 from tests.safe.common import TARGET, locked, solve_here
 from tests.support.commands import SAMPLES, cli, cli_json, write
 

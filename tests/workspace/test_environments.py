@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import dsenv
+from dsenv.lock.format.read import parse_locks, read_locks
+from dsenv.lock.format.write import dump_lock, dump_locks
 from dsenv.lock.model import locked_versions
-from dsenv.lock.read import parse_locks, read_locks
-from dsenv.lock.write import dump_lock, dump_locks
 from dsenv.resolve.environments import differing
 from tests.support.commands import SAMPLES, cli, cli_json, stand_in_smi, write
 from tests.support.registry import PYTHON

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import dsenv
-from dsenv.lock.explain import Explainer
+from dsenv.lock.why import Explainer
 from dsenv.stack.model import Added, with_added
 from tests.support.commands import SAMPLES, cli, cli_json, write
 

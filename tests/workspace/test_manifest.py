@@ -8,8 +8,8 @@ import pytest
 import dsenv
 from dsenv.inputs.manifest import find_manifest
 from dsenv.inputs.root import find_root
+from dsenv.lock.format.read import read_locks
 from dsenv.lock.model import locked_versions
-from dsenv.lock.read import read_locks
 from tests.support.commands import DSENV, SAMPLES, cli, cli_json, run, stand_in_smi, write
 from tests.support.registry import PYTHON
 

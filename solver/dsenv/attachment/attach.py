@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from dsenv.attachment.fit import fit_toolchain
 from dsenv.attachment.places import Places
+from dsenv.attachment.solve import fit_toolchain
 from dsenv.attachment.toolchain import Toolchain
 from dsenv.context import Context
 from dsenv.diagnose.diagnosis import diagnose_output

@@ -18,9 +18,9 @@ from dsenv.inputs.folders import all_files, project_files
 from dsenv.inputs.root import top_of
 from dsenv.install.disk_space import check_space
 from dsenv.install.package_source import PackageSource, downloading, missing_files
+from dsenv.lock.format.write import dump_lock
 from dsenv.lock.locate import Download, downloaded_files
 from dsenv.lock.model import DirectPackage, Lock
-from dsenv.lock.write import dump_lock
 from dsenv.util.files import cache_dir, file_digest, replacing
 from dsenv.util.progress import Progress
 from dsenv.util.threads import Workers

@@ -16,9 +16,9 @@ from dsenv.errors import SurroundingsError
 from dsenv.fetch.downloads import DownloadCache, PartialFile
 from dsenv.fetch.site import Site
 from dsenv.install.package_source import PackageSource
+from dsenv.lock.format.read import parse_lock
 from dsenv.lock.locate import Download, download_name, downloaded_files
 from dsenv.lock.model import DirectPackage, Lock, LockedFile
-from dsenv.lock.read import parse_lock
 from dsenv.util.progress import Advance, ignore_progress
 
 

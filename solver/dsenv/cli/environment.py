@@ -151,8 +151,8 @@ def run(prefix: str, sync: bool, env: str | None, smoke: bool, command: tuple[st
     from dsenv.install.launch import start
     from dsenv.install.origin import read_origin
     from dsenv.install.swap import recover
+    from dsenv.lock.check.manifest import manifest_of
     from dsenv.lock.choose import DEFAULT
-    from dsenv.lock.manifest_fit import manifest_of
     from dsenv.table.load import load_table
     from dsenv.workspace.freshness import note_on, why_behind
 

@@ -17,9 +17,9 @@ from dsenv.cli.terminal import Terminal, print_json, printable, say
 if TYPE_CHECKING:
     from dsenv.context import Context
     from dsenv.fetch.site import Site
-    from dsenv.lock.explain import Explainer
     from dsenv.lock.graph import Key
     from dsenv.lock.model import LockedFile, Locks
+    from dsenv.lock.why import Explainer
     from dsenv.model.hold import Hold
 
 _MOST_PATHS = 8
@@ -42,8 +42,8 @@ def _open(lock: str, prefix: str, env: str | None, table: str | None, site: Site
     from dsenv.errors import DsenvError
     from dsenv.install.generations import Generations
     from dsenv.install.pick import pick_environment
-    from dsenv.lock.explain import Explainer
-    from dsenv.lock.read import read_locks
+    from dsenv.lock.format.read import read_locks
+    from dsenv.lock.why import Explainer
     from dsenv.table.load import load_table
 
     context, path = Context(load_table(table), Terminal(), site), options.lock_for(lock, prefix)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dsenv.errors import DsenvError
 from dsenv.lock.copies import earlier_text
-from dsenv.lock.schema import HEADER
+from dsenv.lock.format.schema import HEADER
 
 _STDOUT = 1
 

@@ -42,8 +42,8 @@ def check(
       dsenv check envs/train.lock --gpu auto
     """
     from dsenv import api
-    from dsenv.lock.manifest_fit import command_to_add
-    from dsenv.lock.read import read_lock
+    from dsenv.lock.check.manifest import command_to_add
+    from dsenv.lock.format.read import read_lock
 
     own = read_lock(lock, env=env).target if target.given and not target.names_machines else None
     machines = target.resolve(table, own) if target.given else None
@@ -80,7 +80,7 @@ def check(
 def _standing_faults(lock: str, env: str | None, table: str | None) -> list[Fault]:
     """Return the known faults that `solve` lets through."""
     from dsenv.lock.faults import known_faults
-    from dsenv.lock.read import read_locks
+    from dsenv.lock.format.read import read_locks
     from dsenv.table.load import load_table
 
     locks = [one for name, one in read_locks(lock).items() if env in (None, name)]
@@ -103,7 +103,7 @@ def diff(old: str, new: str, markdown: bool, env: str | None, table: str | None,
       dsenv diff <(git show main:env.lock) env.lock --markdown
     """
     from dsenv.lock.diff import compare_all
-    from dsenv.lock.read import named_lock, read_locks
+    from dsenv.lock.format.read import named_lock, read_locks
     from dsenv.table.load import load_table
 
     before, after = read_locks(old), read_locks(new)

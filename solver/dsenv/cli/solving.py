@@ -158,7 +158,7 @@ def solve(
     """
     from dsenv.context import Context
     from dsenv.lock.file import LockFile
-    from dsenv.lock.write import dump_locks
+    from dsenv.lock.format.write import dump_locks
     from dsenv.model.request import Request
     from dsenv.resolve.environments import Upgrade
     from dsenv.table.load import load_table

@@ -126,8 +126,8 @@ def prune(days: float, everything: bool, keep: tuple[str, ...], as_json: bool) -
     """Remove what has not been used lately. It waits for a running create."""
     from dsenv.fetch.cache import prune
     from dsenv.fetch.git import cache_name
+    from dsenv.lock.format.read import read_locks
     from dsenv.lock.locate import downloaded_files
-    from dsenv.lock.read import read_locks
 
     locks = [lock for path in keep for lock in read_locks(path).values()]
     kept = {file.sha256 for lock in locks for file in downloaded_files(lock)}

@@ -16,8 +16,8 @@ from dsenv.install.environment import Environment
 from dsenv.install.origin import read_origin
 from dsenv.install.verify import Comparison, compare_with_lock
 from dsenv.lock.choose import fitting
-from dsenv.lock.fit import misfits
-from dsenv.lock.read import read_locks
+from dsenv.lock.format.read import read_locks
+from dsenv.lock.suitability import misfits
 from dsenv.model.machine import Machine
 from dsenv.model.profile import machine_to_data
 from dsenv.proof.project import read_project

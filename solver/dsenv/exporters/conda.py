@@ -9,9 +9,9 @@ from rattler import RepoDataRecord
 from dsenv.errors import NoFitError
 from dsenv.exporters.exporter import Exporter, pip_address
 from dsenv.fetch.conda import CONDA_FORGE, Channels, dependencies
+from dsenv.lock.format.write import dump_lock
 from dsenv.lock.locate import locate
 from dsenv.lock.model import CondaFile, DirectPackage, Lock, PypiFile
-from dsenv.lock.write import dump_lock
 from dsenv.util.files import file_digest, text_digest
 
 _NO_SETTINGS = "This format has no room for the build settings. Set CUDA_HOME and the rest (docs/how-to/export.md)."

@@ -16,9 +16,9 @@ from dsenv.fetch.urls import local_path
 from dsenv.inputs.credentials import holds_credential
 from dsenv.inputs.folders import project_files, tracked_files
 from dsenv.inputs.root import PYPROJECT
+from dsenv.lock.format.write import dump_lock
 from dsenv.lock.locate import locate
 from dsenv.lock.model import own_folders
-from dsenv.lock.write import dump_lock
 from dsenv.model.request import FIND_LINKS
 from dsenv.util.files import remove, replacing
 

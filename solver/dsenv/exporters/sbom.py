@@ -8,9 +8,9 @@ from importlib.metadata import version
 from urllib.parse import quote, urlencode
 
 from dsenv.exporters.exporter import Exporter
+from dsenv.lock.format.write import dump_lock
 from dsenv.lock.graph import links_from, packages_of
 from dsenv.lock.model import CondaFile, DirectPackage, Lock, LockedFile, is_private
-from dsenv.lock.write import dump_lock
 from dsenv.stack.model import part_versions
 
 _ENVIRONMENT = "environment"

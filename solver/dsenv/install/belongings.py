@@ -20,8 +20,8 @@ from packaging.utils import canonicalize_version
 from dsenv.errors import InputError
 from dsenv.install.environment import Environment
 from dsenv.install.records import conda_files, installed_wheels, wheel_files
+from dsenv.lock.format.read import read_lock
 from dsenv.lock.model import Lock, locked_versions, python_of
-from dsenv.lock.read import read_lock
 from dsenv.model.requirements import marker_applies, parse_declared
 from dsenv.runtime.hook import GENERATIONS
 from dsenv.util.files import MARKER, link_or_copy

@@ -7,8 +7,8 @@ import shlex
 
 from dsenv.install.cuda_links import link_all
 from dsenv.install.environment import Environment
+from dsenv.lock.format.write import dump_lock
 from dsenv.lock.model import Lock
-from dsenv.lock.write import dump_lock
 from dsenv.model.machine import PLATFORMS
 from dsenv.runtime.hook import TOOLCHAIN_PACKAGES
 from dsenv.util.files import PACKAGE, file_digest, text_digest

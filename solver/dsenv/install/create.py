@@ -23,10 +23,10 @@ from dsenv.install.origin import Origin, write_origin
 from dsenv.install.package_source import PackageSource
 from dsenv.install.update import Updater, changed_packages, has_same_toolchain, is_copied_folder
 from dsenv.install.wheels import NotInPlace
-from dsenv.lock.check_integrity import require_integrity
+from dsenv.lock.check.integrity import require_integrity
 from dsenv.lock.faults import known_faults
+from dsenv.lock.format.read import read_lock
 from dsenv.lock.model import Lock, locked_versions
-from dsenv.lock.read import read_lock
 from dsenv.model.machine import Machine
 from dsenv.proof.ops.build import SmokeBuild
 from dsenv.proof.project import Project, read_project

@@ -13,9 +13,9 @@ from dsenv.install.package_source import PackageSource, downloading, missing_fil
 from dsenv.install.source_builds import SourceBuilder
 from dsenv.install.text_files import files_under, unshare_text
 from dsenv.install.wheels import WheelInstaller, unpack
+from dsenv.lock.format.write import dump_lock
 from dsenv.lock.locate import Download, download_name, downloaded_files
 from dsenv.lock.model import Lock, LockedFile
-from dsenv.lock.write import dump_lock
 from dsenv.util.threads import Workers, cores
 
 _WORTH_UNPACKING_EARLY = 10 << 20

@@ -16,8 +16,8 @@ from dsenv.install.generations import Generations
 from dsenv.install.package_source import downloading, missing_files
 from dsenv.install.source_builds import SourceBuilder
 from dsenv.install.wheels import WheelInstaller
+from dsenv.lock.format.write import dump_lock
 from dsenv.lock.model import Lock, own_folders
-from dsenv.lock.write import dump_lock
 from dsenv.proof.report import Report
 from dsenv.proof.runner import LocalRunner, scratch_folder
 

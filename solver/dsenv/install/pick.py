@@ -6,11 +6,11 @@ from dsenv.context import Context
 from dsenv.errors import NoFitError
 from dsenv.install.generations import Generations
 from dsenv.install.origin import read_origin
+from dsenv.lock.check.manifest import command_to_add
 from dsenv.lock.choose import DEFAULT, choose_for
-from dsenv.lock.fit import misfits
-from dsenv.lock.manifest_fit import command_to_add
+from dsenv.lock.format.read import named_lock
 from dsenv.lock.model import Lock, Locks
-from dsenv.lock.read import named_lock
+from dsenv.lock.suitability import misfits
 from dsenv.machine.detect import detect_machine
 from dsenv.machine.forward_compat import as_cuda_sees_it
 from dsenv.machine.host import host_glibc, host_platform

@@ -9,9 +9,9 @@ from pathlib import Path
 from dsenv.errors import InputError, NoFitError, SurroundingsError
 from dsenv.install import jobs
 from dsenv.install.environment import Environment
-from dsenv.lock.fit import locked_rows, misfits
-from dsenv.lock.manifest_fit import command_to_add
+from dsenv.lock.check.manifest import command_to_add
 from dsenv.lock.model import Lock
+from dsenv.lock.suitability import locked_rows, misfits
 from dsenv.machine.detect import detect_machine
 from dsenv.machine.forward_compat import as_cuda_sees_it
 from dsenv.machine.host import host_glibc, host_platform

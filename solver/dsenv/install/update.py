@@ -19,9 +19,9 @@ from dsenv.install.records import conda_files, installed_wheels, wheel_files
 from dsenv.install.source_builds import SourceBuilder
 from dsenv.install.text_files import unshare_text
 from dsenv.install.wheels import NotInPlace, WheelInstaller
+from dsenv.lock.format.write import dump_lock
 from dsenv.lock.locate import downloaded_files
 from dsenv.lock.model import BuildRecipe, CondaFile, DirectPackage, Lock
-from dsenv.lock.write import dump_lock
 from dsenv.util.files import remove
 
 

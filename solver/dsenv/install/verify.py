@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from dsenv.context import Context
 from dsenv.install.drift import find_drift
 from dsenv.install.environment import Environment
+from dsenv.lock.format.read import read_lock
 from dsenv.lock.model import Lock
-from dsenv.lock.read import read_lock
 from dsenv.model.machine import Capability
 from dsenv.proof.project import read_project
 from dsenv.proof.prove import Proof

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dsenv.errors import ChoiceError, NoFitError
-from dsenv.lock.fit import misfits
+from dsenv.lock.format.read import UNKNOWN_ENV
 from dsenv.lock.model import Lock, Locks
-from dsenv.lock.read import UNKNOWN_ENV
+from dsenv.lock.suitability import misfits
 from dsenv.model.machine import Machine
 from dsenv.table.model import Table
 from dsenv.util.text import bullet_list

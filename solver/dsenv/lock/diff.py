@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
-from dsenv.lock import schema
-from dsenv.lock.fit import misfits
+from dsenv.lock.format import schema
 from dsenv.lock.model import CondaFile, DirectPackage, Lock, LockedFile, Locks, PypiFile, is_private
 from dsenv.lock.sources import by_role, place_of
+from dsenv.lock.suitability import misfits
 from dsenv.model.machine import Gpu
 from dsenv.model.parts import PART_TITLES
 from dsenv.stack.model import Added, part_versions

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from dsenv.errors import InputError
 from dsenv.inputs.manifest import laid_over
-from dsenv.lock import schema
 from dsenv.lock.copies import earlier_text, keep_copy
+from dsenv.lock.format import schema
+from dsenv.lock.format.read import BAD_LOCK, parse_locks
+from dsenv.lock.format.write import dump_locks
 from dsenv.lock.model import Lock, Locks
-from dsenv.lock.read import BAD_LOCK, parse_locks
 from dsenv.lock.sources import require_same_sources
-from dsenv.lock.write import dump_locks
 from dsenv.model.arguments import as_path, of_type
 from dsenv.util.file_locks import exclusive_lock_on_all_nodes
 from dsenv.util.files import write_atomically

@@ -9,12 +9,13 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from dsenv.fetch.urls import CONDA_ENDINGS, name_and_version
-from dsenv.lock.schema import FORMAT
 from dsenv.model.hold import HeldBack
 from dsenv.model.machine import Target
 from dsenv.model.request import PYPI, PYTORCH, RELEASES, Request
 from dsenv.model.requirements import newest_allowed
 from dsenv.stack.model import PlannedBuild, Stack
+
+FORMAT = 3  # the newest
 
 
 def _stem(file: str, endings: tuple[str, ...]) -> str:

@@ -18,8 +18,8 @@ from dsenv.errors import InputError
 from dsenv.inputs.ds_config import read_ds_config
 from dsenv.inputs.read import Inputs, read_inputs
 from dsenv.inputs.root import top_of
+from dsenv.lock.format.schema import INPUT_LISTS
 from dsenv.lock.model import Lock, python_of
-from dsenv.lock.schema import INPUT_LISTS
 from dsenv.model.request import Request
 from dsenv.table.settings import DsConfig
 from dsenv.util.text import noting_reads

@@ -16,7 +16,7 @@ from dsenv.install import preflight
 from dsenv.install.create import Creator
 from dsenv.install.environment import Environment
 from dsenv.install.generations import Commit, Generations
-from dsenv.lock.check_inputs import staleness
+from dsenv.lock.check.inputs import staleness
 from dsenv.lock.file import LockFile
 from dsenv.lock.model import Lock
 from dsenv.proof.report import Report

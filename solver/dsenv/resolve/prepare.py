@@ -18,7 +18,7 @@ from dsenv.fetch.urls import LINKS_ALIAS, index_alias
 from dsenv.inputs.ds_config import ops_to_build, read_ds_config
 from dsenv.inputs.read import Inputs, address_of, read_inputs
 from dsenv.inputs.requirement import UNNAMED, UNSET_ADDRESS
-from dsenv.lock.check_integrity import INTEGRITY
+from dsenv.lock.check.integrity import INTEGRITY
 from dsenv.lock.faults import KNOWN_FAULT
 from dsenv.lock.model import Lock, python_of
 from dsenv.lock.sources import SOURCE_CHANGED

@@ -100,9 +100,9 @@ def solve_lock(
 
 
 def _lock(prepared: Prepared, previous: PreviousPins | None, fixes: Fixes, sources: KeptSources) -> Lock:
-    from dsenv.lock.check_integrity import require_integrity
-    from dsenv.lock.read import parse_lock
-    from dsenv.lock.write import dump_lock
+    from dsenv.lock.check.integrity import require_integrity
+    from dsenv.lock.format.read import parse_lock
+    from dsenv.lock.format.write import dump_lock
     from dsenv.resolve.builds.plan import Builds
     from dsenv.resolve.held_back import machine_costs, still_held
     from dsenv.resolve.locking import Locker

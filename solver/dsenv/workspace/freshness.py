@@ -12,10 +12,10 @@ from dsenv.install.belongings import Belongings
 from dsenv.install.build_settings import read_settings
 from dsenv.install.environment import Environment
 from dsenv.install.origin import read_origin
-from dsenv.lock.check import why_stale
+from dsenv.lock.check.whole import why_stale
+from dsenv.lock.format.read import read_lock, read_locks
+from dsenv.lock.format.write import dump_lock
 from dsenv.lock.model import own_folders
-from dsenv.lock.read import read_lock, read_locks
-from dsenv.lock.write import dump_lock
 from dsenv.table.model import Table
 from dsenv.util.text import comma_list, noting_reads
 from dsenv.workspace import verdicts

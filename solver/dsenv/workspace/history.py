@@ -15,8 +15,8 @@ from dsenv.install.generations import Generations
 from dsenv.install.origin import read_origin
 from dsenv.lock.copies import keep_copy
 from dsenv.lock.file import LockFile
+from dsenv.lock.format.read import read_lock
 from dsenv.lock.model import Lock
-from dsenv.lock.read import read_lock
 from dsenv.util.files import text_digest, write_privately
 from dsenv.util.progress import Progress
 from dsenv.util.signals import uninterrupted

@@ -10,10 +10,10 @@ from packaging.version import Version
 from dsenv.api import with_addresses_of
 from dsenv.context import Context
 from dsenv.fetch.index import IndexFile
-from dsenv.lock.explain import Explainer
 from dsenv.lock.graph import Key
 from dsenv.lock.model import Locks, PypiFile
 from dsenv.lock.own_inputs import check_may_solve_from
+from dsenv.lock.why import Explainer
 from dsenv.model.hold import Hold
 from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.model.request import PYPI

@@ -19,11 +19,11 @@ from dsenv.install.generations import Generations
 from dsenv.install.origin import Origin, read_origin
 from dsenv.install.package_source import PackageSource
 from dsenv.install.pick import pick_environment
-from dsenv.lock.check import why_stale
+from dsenv.lock.check.manifest import manifest_of
+from dsenv.lock.check.whole import why_stale
 from dsenv.lock.file import LockFile
-from dsenv.lock.manifest_fit import manifest_of
+from dsenv.lock.format.read import read_locks
 from dsenv.lock.model import Locks
-from dsenv.lock.read import read_locks
 from dsenv.lock.sources import SOURCE_CHANGED
 from dsenv.metadata.source_package import read_source_package
 from dsenv.proof.report import Report

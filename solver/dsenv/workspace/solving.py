@@ -9,7 +9,7 @@ from dsenv.context import Context
 from dsenv.errors import InputError
 from dsenv.inputs.manifest import Manifest, find_manifest, read_manifest
 from dsenv.inputs.root import LOCK, MANIFEST, find_root, has_dsenv_table
-from dsenv.lock.manifest_fit import behind_manifest, manifest_of
+from dsenv.lock.check.manifest import behind_manifest, manifest_of
 from dsenv.lock.model import Locks
 from dsenv.lock.own_inputs import check_may_solve_from
 from dsenv.resolve.environments import Upgrade, Wish, solve_environments

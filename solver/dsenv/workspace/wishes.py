@@ -12,10 +12,10 @@ from dsenv.context import Context
 from dsenv.errors import ChoiceError, InputError
 from dsenv.inputs.manifest import ENVIRONMENT_NAME, Entry, Manifest, laid_over
 from dsenv.inputs.rebase import rebased
+from dsenv.lock.check.manifest import target_of
 from dsenv.lock.choose import DEFAULT
-from dsenv.lock.manifest_fit import target_of
+from dsenv.lock.format.read import UNKNOWN_ENV
 from dsenv.lock.model import Lock, Locks
-from dsenv.lock.read import UNKNOWN_ENV
 from dsenv.machine.target import make_target
 from dsenv.model.machine import Target
 from dsenv.model.request import Request

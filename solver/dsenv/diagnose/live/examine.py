@@ -15,8 +15,8 @@ from dsenv.diagnose.read_log import read_output
 from dsenv.errors import DsenvError
 from dsenv.install.environment import Environment
 from dsenv.install.origin import read_origin
+from dsenv.lock.format.read import read_lock
 from dsenv.lock.own_inputs import readable_configs
-from dsenv.lock.read import read_lock
 from dsenv.machine.detect import detect_machine
 from dsenv.model.finding import Finding
 from dsenv.model.machine import Target

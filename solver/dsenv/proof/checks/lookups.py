@@ -7,8 +7,7 @@ for cannot change its result.
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, Iterator
 
 
 class Lookups:

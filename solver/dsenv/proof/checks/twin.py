@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import copy
 import gc
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Callable
 
 from .training import ACCUMULATION, SAVED_STEP, STEPS, Setup, Trial, rank_count
 

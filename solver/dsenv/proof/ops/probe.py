@@ -19,10 +19,9 @@ import threading
 import time
 import traceback
 import types
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Callable, Iterator
 
 MARK = "dsenv-step: "
 GPU_STEP = "gpu"

@@ -21,7 +21,7 @@ from dsenv.fetch.direct import fetch_source
 from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.index import IndexFile
 from dsenv.fetch.urls import file_name
-from dsenv.lock.check_integrity import INTEGRITY
+from dsenv.lock.check.integrity import INTEGRITY
 from dsenv.lock.model import PypiFile
 from dsenv.metadata.source_package import SourcePackage, read_source_package
 from dsenv.metadata.wheel import read_wheel

@@ -21,12 +21,12 @@ from dsenv.inputs.ds_config import ops_loaded_by
 from dsenv.inputs.read import Inputs, address_of
 from dsenv.inputs.requirement import UNNAMED, UNSET_ADDRESS
 from dsenv.inputs.root import PYPROJECT
-from dsenv.lock.check_integrity import integrity_problems
-from dsenv.lock.check_links import conda_allows
-from dsenv.lock.fit import locked_rows
+from dsenv.lock.check.integrity import integrity_problems
+from dsenv.lock.check.links import conda_allows
 from dsenv.lock.graph import name_in, packages_of, provider
 from dsenv.lock.model import DirectPackage, Lock, is_private, locked_versions, own_folders, python_of
 from dsenv.lock.own_inputs import OwnInputs, read_own_config, read_own_inputs
+from dsenv.lock.suitability import locked_rows
 from dsenv.metadata.source_package import read_source_package
 from dsenv.model.request import FIND_LINKS, Request, version_ranges
 from dsenv.model.requirements import (

@@ -15,10 +15,10 @@ from packaging.utils import canonicalize_name
 
 from dsenv.errors import DsenvError, InputError
 from dsenv.inputs.declarations import Declared
-from dsenv.lock.fit import locked_rows
 from dsenv.lock.graph import Key, Kind, links_from, packages_of
 from dsenv.lock.model import CondaFile, Lock, LockedFile
 from dsenv.lock.own_inputs import read_own_inputs
+from dsenv.lock.suitability import locked_rows
 from dsenv.model.hold import Cause, Hold
 from dsenv.model.parts import ALWAYS_INSTALLED, PACKAGE_PARTS, Part
 from dsenv.model.requirements import marker_may_apply, parse_requirement

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Literal
 
 from dsenv.inputs.read import Inputs
-from dsenv.lock.check_inputs import misplaced_packages, staleness
-from dsenv.lock.check_links import unasked_packages, unfounded_natives, unmet_needs
-from dsenv.lock.check_stack import stack_problems, unknown_to_table
+from dsenv.lock.check.inputs import misplaced_packages, staleness
+from dsenv.lock.check.links import unasked_packages, unfounded_natives, unmet_needs
+from dsenv.lock.check.manifest import behind_manifest, manifest_of
+from dsenv.lock.check.stack import stack_problems, unknown_to_table
 from dsenv.lock.faults import known_faults
-from dsenv.lock.fit import misfits
-from dsenv.lock.manifest_fit import behind_manifest, manifest_of
+from dsenv.lock.format.read import named_lock, read_locks
 from dsenv.lock.model import Lock, Locks
-from dsenv.lock.read import named_lock, read_locks
+from dsenv.lock.suitability import misfits
 from dsenv.model.machine import Target
 from dsenv.table.model import Table
 

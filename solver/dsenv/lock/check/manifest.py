@@ -11,7 +11,7 @@ from dsenv.inputs.manifest import REQUEST_KEYS, Entry, Machines, Manifest, find_
 from dsenv.inputs.read import recordable
 from dsenv.inputs.rebase import rebased
 from dsenv.inputs.root import LOCK
-from dsenv.lock import schema
+from dsenv.lock.format import schema
 from dsenv.lock.model import Lock, Locks
 from dsenv.machine.target import make_target, parse_gpu
 from dsenv.model.machine import Capability, Machine, Target

@@ -11,8 +11,8 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
 from dsenv.fetch.urls import file_name
-from dsenv.lock.fit import broken_stack_rules, locked_rows
 from dsenv.lock.model import CondaFile, DirectPackage, Lock, versions_with_python
+from dsenv.lock.suitability import broken_stack_rules, locked_rows
 from dsenv.model.machine import PLATFORMS, Capability
 from dsenv.model.parts import PART_TITLES
 from dsenv.model.request import PYPI, PYTORCH

@@ -26,8 +26,8 @@ from dsenv.fetch.settings import load_site
 from dsenv.fetch.site import Site
 from dsenv.fetch.urls import file_name, without_credentials
 from dsenv.inputs.read import Inputs
-from dsenv.lock.check import LockProblem, check_lock, link_problems
-from dsenv.lock.check_inputs import staleness
+from dsenv.lock.check.inputs import staleness
+from dsenv.lock.check.whole import LockProblem, check_lock, link_problems
 from dsenv.lock.graph import name_in
 from dsenv.lock.locate import download_name, locate
 from dsenv.lock.model import BuildRecipe, CondaFile, DirectPackage, Lock, PypiFile, is_private, python_of

@@ -5,7 +5,6 @@ They are spelt out here, and not taken from the classes' fields, so that a new f
 
 from __future__ import annotations
 
-FORMAT = 3
 HEADER = "# Written by `dsenv solve`. Install it with `dsenv create`; change it by solving again."
 
 SECTIONS = ("machines", "inputs", "stack", "added", "faults", "held_back", "conda", "pypi", "direct", "build")

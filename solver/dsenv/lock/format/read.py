@@ -16,11 +16,11 @@ from packaging.version import Version
 
 from dsenv.errors import ChoiceError, InputError
 from dsenv.fetch.urls import file_name
-from dsenv.lock import schema
 from dsenv.lock.copies import keep_copy
-from dsenv.lock.model import BuildRecipe, CondaFile, DirectPackage, Links, Lock, Locks, PypiFile
-from dsenv.lock.old_formats import read_held_back_of_format_2
-from dsenv.lock.sharing import split
+from dsenv.lock.format import schema
+from dsenv.lock.format.old_formats import read_held_back_of_format_2
+from dsenv.lock.format.sharing import split
+from dsenv.lock.model import FORMAT, BuildRecipe, CondaFile, DirectPackage, Links, Lock, Locks, PypiFile
 from dsenv.model.arguments import as_path, as_text
 from dsenv.model.hold import CAUSES, HeldBack
 from dsenv.model.machine import Capability, Driver, Target, parse_glibc
@@ -87,7 +87,7 @@ def parse_lock(text: str, origin: str = "the lock") -> Lock:
 def parse_locks(text: str, origin: str = "the lock") -> Locks:
     _refuse_common_damage(text, origin)
     root = parse_yaml(text, origin, BAD_LOCK)
-    lock_format = root.check_format(schema.FORMAT)
+    lock_format = root.check_format(FORMAT)
     documents = split(root) if lock_format > 1 and root["environments"] else {"": root}
     return {name: _lock(document, name, lock_format) for name, document in documents.items()}
 
@@ -148,7 +148,7 @@ def _refuse_common_damage(text: str, origin: str) -> None:
         message = f"{origin}:{line}: holds merge conflict markers."
         raise InputError(BAD_LOCK, message, "Take either side, then solve again.")
     if stated := re.search(r"^format: *(\d{1,9}) *$", text, re.MULTILINE):
-        Element({"format": stated[1]}, origin, BAD_LOCK).check_format(schema.FORMAT)  # before its layout is judged
+        Element({"format": stated[1]}, origin, BAD_LOCK).check_format(FORMAT)  # before its layout is judged
     elif not re.search(r"^[\"']?format\b", text, re.MULTILINE):
         raise InputError(BAD_LOCK, f"{origin} is not a dsenv lock: it has no `format` line.", _SOLVE_AGAIN)
     if not re.search(r"^[\"']?end[\"']? *: *[\"']?true\b", text, re.MULTILINE):

@@ -16,7 +16,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from dsenv.inputs.manifest import ENVIRONMENT_NAME
-from dsenv.lock import schema
+from dsenv.lock.format import schema
+from dsenv.lock.model import FORMAT
 from dsenv.util.schema import Element
 
 _WHOLE = ("machines:", "stack:")  # a reviewer wants these in one piece
@@ -36,7 +37,7 @@ def merged_text(texts: Mapping[str, str]) -> str:
 
     names = list(texts)
     listed = ", ".join(f'"{name}"' for name in names)
-    paragraphs = [[schema.HEADER, f"format: {schema.FORMAT}", f"environments: [{listed}]"], *sections(names)]
+    paragraphs = [[schema.HEADER, f"format: {FORMAT}", f"environments: [{listed}]"], *sections(names)]
     groups = {tuple(group) for group in holders.values() if group != names}
     heading = ["# What only some environments have, beyond the sections above.", "only:"]
     for group in sorted(groups, key=lambda group: (len(group), list(map(names.index, group)))):

@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 
-from dsenv.lock import schema
+from dsenv.lock.format import schema
+from dsenv.lock.format.old_formats import held_back_of_format_2
+from dsenv.lock.format.sharing import merged_text
 from dsenv.lock.model import CondaFile, Lock, Locks, PypiFile
-from dsenv.lock.old_formats import held_back_of_format_2
-from dsenv.lock.sharing import merged_text
 from dsenv.model.hold import HeldBack
 from dsenv.model.parts import PARTS
 from dsenv.model.profile import machine_to_data

@@ -1,0 +1,1 @@
+"""`dsenv check`: hold a lock to its inputs, its own files, the table and a machine."""
