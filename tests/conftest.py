@@ -4,7 +4,7 @@ import pynvml
 import pytest
 
 import dsenv
-from dsenv.install.generations import Generations
+from dsenv.install.generations.folder import Generations
 from dsenv.proof.ops.probe import CPU_ADAM_STEP
 from dsenv.proof.ops.probe_run import ProbeRun
 from dsenv.proof.report import Step

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from dsenv.cluster.survey import Survey
     from dsenv.cluster.verify import ClusterReport
     from dsenv.diagnose.diagnosis import Diagnosis
-    from dsenv.install.generations import Generations
+    from dsenv.install.generations.folder import Generations
     from dsenv.install.package_source import PackageSource
     from dsenv.lock.check.whole import LockProblem
     from dsenv.lock.model import Lock, Locks
@@ -138,7 +138,7 @@ def create(
     `bundle`, the lock and every file come from there. `layer` is for the recipes of container images.
     """
     from dsenv.install.create import Creator
-    from dsenv.install.generations import Generations
+    from dsenv.install.generations.folder import Generations
 
     context, generations = _context(table, progress, site), Generations.at(prefix)
     lock = _lock_or_path(lock)
@@ -173,7 +173,7 @@ def fix(
     If one is found, the file `lock` and the environment at `prefix` get it, unless this is a `dry_run`.
     """
     from dsenv.install.create import Creator
-    from dsenv.install.generations import Generations
+    from dsenv.install.generations.folder import Generations
     from dsenv.repair.fix import Fixer
 
     lock, minutes = as_path("lock", lock), as_number("minutes", minutes)  # it rewrites the lock's file
@@ -219,7 +219,7 @@ def verify(
     progress: Progress = SILENT,
 ) -> Report:
     """Run the proof from an empty cache, and compare the packages with the lock. `gpu` replaces its targets."""
-    from dsenv.install.generations import Generations
+    from dsenv.install.generations.folder import Generations
     from dsenv.install.verify import verify_environment
     from dsenv.machine.target import parse_gpu
 
@@ -235,7 +235,7 @@ def verify_cluster(
 ) -> ClusterReport:
     """Do as `verify` does, on one node of each kind. The nodes must see the environment at the same path."""
     from dsenv.cluster.verify import verify_on_nodes
-    from dsenv.install.generations import Generations
+    from dsenv.install.generations.folder import Generations
 
     context = _context(table, progress)
     result = verify_on_nodes(context, Generations.at(prefix).require_current(), _launcher(cluster))

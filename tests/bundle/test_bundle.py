@@ -14,7 +14,7 @@ import dsenv
 from dsenv.bundle import archive
 from dsenv.bundle.source import open_bundle
 from dsenv.inputs.folders import project_files
-from dsenv.install.build_cache import BuildCache
+from dsenv.install.build.cache import BuildCache
 from dsenv.util.progress import SILENT
 from tests.support.commands import SAMPLES, cli, plain_version, run, write
 from tests.support.packages import Index, source_tree

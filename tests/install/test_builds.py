@@ -12,11 +12,11 @@ from pathlib import Path
 import pytest
 
 import dsenv
-from dsenv.install import build_variables
-from dsenv.install.build_cache import BuildCache
-from dsenv.install.build_settings import toolchain_digest
+from dsenv.install.build import variables as build_variables
+from dsenv.install.build.cache import BuildCache
+from dsenv.install.build.relocate import relocate
 from dsenv.install.records import altered_files, wheel_files
-from dsenv.install.relocate import relocate
+from dsenv.install.toolkit.build_settings import toolchain_digest
 from dsenv.metadata.elf import dynamic_segment
 from dsenv.runtime.source_build import for_archs
 from dsenv.util.progress import SILENT

@@ -10,7 +10,7 @@ import pytest
 
 import dsenv
 from dsenv.install.environment import Environment
-from dsenv.install.generations import Generations
+from dsenv.install.generations.folder import Generations
 from dsenv.util.files import MARKER
 from tests.support.commands import DSENV, cli, plain_version, run, write
 from tests.support.packages import Index
@@ -166,7 +166,7 @@ class TestFormat1:
     @pytest.mark.parametrize("can_exchange", [True, False], ids=["local", "nfs"])
     def test_it_is_updated_in_place(self, flat, solve, create, monkeypatch, can_exchange):
         if not can_exchange:
-            monkeypatch.setattr("dsenv.install.swap._exchange", lambda *_: False)
+            monkeypatch.setattr("dsenv.install.generations.swap._exchange", lambda *_: False)
         create(solve("plain==2.0"))
         assert plain_version() == "2.0" and os.listdir() == [".dsenv"] and generations() == [0, 1]
 

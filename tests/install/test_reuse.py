@@ -5,8 +5,8 @@ import zipfile
 
 import dsenv
 from dsenv.install import fingerprint
-from dsenv.install.build_settings import toolchain_digest
 from dsenv.install.environment import Environment
+from dsenv.install.toolkit.build_settings import toolchain_digest
 from dsenv.runtime.hook import TOOLCHAIN_PACKAGES
 from tests.support.commands import cli, plain_version, write
 from tests.support.packages import source_tree

@@ -29,10 +29,10 @@ os.execvp(sys.argv[1], sys.argv[1:])
 FIRST_FILES = """
 import dataclasses, pathlib, dsenv
 from dsenv.context import Context
-from dsenv.install.build_keys import plan_build
-from dsenv.install.generations import Generations
+from dsenv.install.build.keys import plan_build
+from dsenv.install.generations.folder import Generations
 from dsenv.install.package_source import PackageSource
-from dsenv.install.source_builds import SourceBuilder
+from dsenv.install.build.source_builds import SourceBuilder
 from dsenv.install.wheels import WheelInstaller
 from dsenv.table.load import load_table
 from dsenv.util.files import cache_dir

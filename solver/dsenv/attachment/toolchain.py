@@ -13,9 +13,9 @@ from packaging.version import Version
 from dsenv.context import Context
 from dsenv.diagnose.live.environment import LiveEnvironment
 from dsenv.fetch.conda_install import link_archives
-from dsenv.install.cuda_links import link_all, link_cuda, write_nvcc_script
 from dsenv.install.environment import Environment
 from dsenv.install.package_source import PackageSource, downloading, missing_files
+from dsenv.install.toolkit.cuda_links import link_all, link_cuda, write_nvcc_script
 from dsenv.lock.model import CondaFile
 from dsenv.model.machine import PLATFORMS
 from dsenv.resolve.conda import CondaResolver

@@ -7,10 +7,10 @@ from pathlib import Path
 from dsenv.bundle import trees
 from dsenv.bundle.archive import BUILT
 from dsenv.errors import NoFitError
-from dsenv.install.build_cache import BuildCache, copy_into
-from dsenv.install.build_keys import plan_build
-from dsenv.install.build_settings import toolchain_digest
+from dsenv.install.build.cache import BuildCache, copy_into
+from dsenv.install.build.keys import plan_build
 from dsenv.install.package_source import PackageSource
+from dsenv.install.toolkit.build_settings import toolchain_digest
 from dsenv.lock.model import Lock
 from dsenv.util.progress import Progress
 

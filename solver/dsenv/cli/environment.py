@@ -147,10 +147,10 @@ def run(prefix: str, sync: bool, env: str | None, smoke: bool, command: tuple[st
       dsenv run -- deepspeed train.py --deepspeed ds.json
       dsenv run --no-sync -- pytest
     """
-    from dsenv.install.generations import Generations
+    from dsenv.install.generations.folder import Generations
+    from dsenv.install.generations.swap import recover
     from dsenv.install.launch import start
     from dsenv.install.origin import read_origin
-    from dsenv.install.swap import recover
     from dsenv.lock.check.manifest import manifest_of
     from dsenv.lock.choose import DEFAULT
     from dsenv.table.load import load_table
@@ -210,7 +210,7 @@ def rollback(prefix: str, as_json: bool) -> None:
     Example:
       dsenv rollback
     """
-    from dsenv.install.generations import Generations
+    from dsenv.install.generations.folder import Generations
     from dsenv.lock.diff import compare
     from dsenv.table.load import load_table
     from dsenv.workspace.freshness import why_behind

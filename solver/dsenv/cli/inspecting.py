@@ -40,7 +40,7 @@ def _open(lock: str, prefix: str, env: str | None, table: str | None, site: Site
     """Of several environments, take the one that `create` would, or else the first."""
     from dsenv.context import Context
     from dsenv.errors import DsenvError
-    from dsenv.install.generations import Generations
+    from dsenv.install.generations.folder import Generations
     from dsenv.install.pick import pick_environment
     from dsenv.lock.format.read import read_locks
     from dsenv.lock.why import Explainer

@@ -109,7 +109,7 @@ def open_project(
     ignore_gpu: bool = False,
 ) -> Project:
     from dsenv.context import Context
-    from dsenv.install.generations import Generations
+    from dsenv.install.generations.folder import Generations
     from dsenv.table.load import load_table
     from dsenv.workspace.project import Project
 

@@ -30,7 +30,7 @@ def build_lines(
 
 
 def _time(minutes: int, gigabytes: int) -> str:
-    from dsenv.install.build_variables import compilers_at_once
+    from dsenv.install.build.variables import compilers_at_once
 
     text = f"{rough_time(minutes)} on one core"
     jobs = compilers_at_once(gigabytes)

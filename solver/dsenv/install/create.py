@@ -12,15 +12,18 @@ from pathlib import Path
 from dsenv.context import Context
 from dsenv.errors import InputError, reporting_full_disk
 from dsenv.fetch import cache
-from dsenv.install import build_settings, fingerprint, jobs, last_report, op_cache, permissions, preflight
-from dsenv.install.belongings import Belongings
-from dsenv.install.build_cache import BuildCache, team_folder
-from dsenv.install.clone import clone
+from dsenv.install import fingerprint, last_report, permissions, preflight
+from dsenv.install.build import op_cache
+from dsenv.install.build.cache import BuildCache, team_folder
 from dsenv.install.drift import find_drift
 from dsenv.install.environment import Environment
-from dsenv.install.generations import Commit, Generations
+from dsenv.install.generations import jobs
+from dsenv.install.generations.belongings import Belongings
+from dsenv.install.generations.clone import clone
+from dsenv.install.generations.folder import Commit, Generations
 from dsenv.install.origin import Origin, write_origin
 from dsenv.install.package_source import PackageSource
+from dsenv.install.toolkit import build_settings
 from dsenv.install.update import Updater, changed_packages, has_same_toolchain, is_copied_folder
 from dsenv.install.wheels import NotInPlace
 from dsenv.lock.check.integrity import require_integrity

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from dsenv.context import Context
 from dsenv.fetch.conda_install import link_archives
-from dsenv.install import build_settings, cuda_links, disk_space, triton_ptxas
+from dsenv.install import disk_space
+from dsenv.install.build.source_builds import SourceBuilder
 from dsenv.install.environment import Environment
 from dsenv.install.package_source import PackageSource, downloading, missing_files
-from dsenv.install.source_builds import SourceBuilder
 from dsenv.install.text_files import files_under, unshare_text
+from dsenv.install.toolkit import build_settings, cuda_links, triton_ptxas
 from dsenv.install.wheels import WheelInstaller, unpack
 from dsenv.lock.format.write import dump_lock
 from dsenv.lock.locate import Download, download_name, downloaded_files

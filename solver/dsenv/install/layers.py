@@ -10,11 +10,12 @@ from dataclasses import replace
 
 from dsenv.errors import InputError, reporting_full_disk
 from dsenv.fetch import cache
-from dsenv.install import build_settings, permissions
+from dsenv.install import permissions
+from dsenv.install.build.source_builds import SourceBuilder
 from dsenv.install.create import Creator
-from dsenv.install.generations import Generations
+from dsenv.install.generations.folder import Generations
 from dsenv.install.package_source import downloading, missing_files
-from dsenv.install.source_builds import SourceBuilder
+from dsenv.install.toolkit import build_settings
 from dsenv.install.wheels import WheelInstaller
 from dsenv.lock.format.write import dump_lock
 from dsenv.lock.model import Lock, own_folders

@@ -7,8 +7,8 @@ import re
 from pathlib import Path
 
 from dsenv.errors import InputError, NoFitError, SurroundingsError
-from dsenv.install import jobs
 from dsenv.install.environment import Environment
+from dsenv.install.generations import jobs
 from dsenv.lock.check.manifest import command_to_add
 from dsenv.lock.model import Lock
 from dsenv.lock.suitability import locked_rows, misfits

@@ -11,13 +11,14 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from dsenv.context import Context
-from dsenv.install import build_settings, disk_space, triton_ptxas
-from dsenv.install.build_keys import conda_files_for
+from dsenv.install import disk_space
+from dsenv.install.build.keys import conda_files_for
+from dsenv.install.build.source_builds import SourceBuilder
 from dsenv.install.environment import Environment
 from dsenv.install.package_source import PackageSource, downloading, missing_files
 from dsenv.install.records import conda_files, installed_wheels, wheel_files
-from dsenv.install.source_builds import SourceBuilder
 from dsenv.install.text_files import unshare_text
+from dsenv.install.toolkit import build_settings, triton_ptxas
 from dsenv.install.wheels import NotInPlace, WheelInstaller
 from dsenv.lock.format.write import dump_lock
 from dsenv.lock.locate import downloaded_files

@@ -15,7 +15,7 @@ from dsenv.fetch import cache
 from dsenv.install import preflight
 from dsenv.install.create import Creator
 from dsenv.install.environment import Environment
-from dsenv.install.generations import Commit, Generations
+from dsenv.install.generations.folder import Commit, Generations
 from dsenv.lock.check.inputs import staleness
 from dsenv.lock.file import LockFile
 from dsenv.lock.model import Lock

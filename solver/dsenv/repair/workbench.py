@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dsenv.install import op_cache
-from dsenv.install.build_run import BuildError
+from dsenv.install.build import op_cache
+from dsenv.install.build.run import BuildError
 from dsenv.install.create import Creator
 from dsenv.install.environment import Environment
 from dsenv.install.update import has_same_toolchain

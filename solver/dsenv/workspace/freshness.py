@@ -8,10 +8,10 @@ from pathlib import Path
 from dsenv.errors import DsenvError
 from dsenv.inputs.manifest import CONDA_FILES, REQUIREMENTS, SETUP_FILES
 from dsenv.inputs.root import LOCK, MANIFEST, PREFIX, PYPROJECT
-from dsenv.install.belongings import Belongings
-from dsenv.install.build_settings import read_settings
 from dsenv.install.environment import Environment
+from dsenv.install.generations.belongings import Belongings
 from dsenv.install.origin import read_origin
+from dsenv.install.toolkit.build_settings import read_settings
 from dsenv.lock.check.whole import why_stale
 from dsenv.lock.format.read import read_lock, read_locks
 from dsenv.lock.format.write import dump_lock

@@ -15,7 +15,7 @@ from dsenv import api
 from dsenv.context import Context
 from dsenv.errors import InputError, NoFitError
 from dsenv.install.create import Creator
-from dsenv.install.generations import Generations
+from dsenv.install.generations.folder import Generations
 from dsenv.install.origin import Origin, read_origin
 from dsenv.install.package_source import PackageSource
 from dsenv.install.pick import pick_environment

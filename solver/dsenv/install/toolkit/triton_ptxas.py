@@ -11,8 +11,8 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from dsenv.install.cuda_links import link_all
 from dsenv.install.environment import Environment
+from dsenv.install.toolkit.cuda_links import link_all
 from dsenv.lock.model import Lock
 from dsenv.model.machine import Capability
 from dsenv.util import process

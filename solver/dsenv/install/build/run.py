@@ -14,9 +14,9 @@ from pathlib import Path
 from dsenv.context import Context
 from dsenv.errors import DsenvError, NoFitError, mentions_full_disk, surroundings_error
 from dsenv.fetch.uv import LOCAL_ONLY, run_uv
-from dsenv.install.build_keys import Build
-from dsenv.install.build_variables import build_variables, compilers_at_once
-from dsenv.install.compile_progress import watch_compiling
+from dsenv.install.build.keys import Build
+from dsenv.install.build.progress import watch_compiling
+from dsenv.install.build.variables import build_variables, compilers_at_once
 from dsenv.install.environment import Environment
 from dsenv.install.package_source import PackageSource
 from dsenv.install.wheels import WheelInstaller

@@ -9,12 +9,12 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from dsenv.context import Context
-from dsenv.install.build_cache import BuildCache, team_folder
-from dsenv.install.build_keys import Build, plan_build
-from dsenv.install.build_run import BuildRunner
+from dsenv.install.build.cache import BuildCache, team_folder
+from dsenv.install.build.keys import Build, plan_build
+from dsenv.install.build.relocate import relocate
+from dsenv.install.build.run import BuildRunner
 from dsenv.install.environment import Environment
 from dsenv.install.package_source import PackageSource
-from dsenv.install.relocate import relocate
 from dsenv.install.wheels import WheelInstaller
 from dsenv.lock.model import BuildRecipe, DirectPackage, Lock
 from dsenv.util.file_locks import exclusive_lock

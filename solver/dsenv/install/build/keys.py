@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from dsenv.install.build_settings import toolchain_digest
-from dsenv.install.build_variables import outside_influences
+from dsenv.install.build.variables import outside_influences
 from dsenv.install.package_source import PackageSource
+from dsenv.install.toolkit.build_settings import toolchain_digest
 from dsenv.lock.model import BuildRecipe, CondaFile, DirectPackage, Lock, PypiFile
 from dsenv.metadata.build_facts import BuildFacts, read_build_facts
 from dsenv.runtime.hook import cpu_key

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import contextlib
 
-from dsenv.install.build_cache import BuildCache, copy_into, object_files
-from dsenv.install.build_settings import toolchain_digest
+from dsenv.install.build.cache import BuildCache, copy_into, object_files
 from dsenv.install.environment import Environment
+from dsenv.install.toolkit.build_settings import toolchain_digest
 from dsenv.lock.model import Lock
 
 

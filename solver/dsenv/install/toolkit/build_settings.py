@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 import shlex
 
-from dsenv.install.cuda_links import link_all
 from dsenv.install.environment import Environment
+from dsenv.install.toolkit.cuda_links import link_all
 from dsenv.lock.format.write import dump_lock
 from dsenv.lock.model import Lock
 from dsenv.model.machine import PLATFORMS

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from dsenv.install.environment import Environment
-from dsenv.install.site_toolkit import SiteToolkit
+from dsenv.install.toolkit.site_toolkit import SiteToolkit
 
 
 def link_cuda(environment: Environment, site_packages: Path, cuda_home: str) -> None:

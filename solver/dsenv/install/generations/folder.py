@@ -18,11 +18,11 @@ from pathlib import Path
 
 from dsenv.errors import InputError
 from dsenv.inputs.folders import all_files
-from dsenv.install import jobs
-from dsenv.install.belongings import Belongings
-from dsenv.install.build_settings import read_settings
 from dsenv.install.environment import Environment
-from dsenv.install.swap import discard, recover, swap
+from dsenv.install.generations import jobs
+from dsenv.install.generations.belongings import Belongings
+from dsenv.install.generations.swap import discard, recover, swap
+from dsenv.install.toolkit.build_settings import read_settings
 from dsenv.model.arguments import as_path
 from dsenv.runtime.hook import GENERATIONS
 from dsenv.util.file_locks import exclusive_lock_on_all_nodes

@@ -1,0 +1,1 @@
+"""Build the packages that have no wheel, and keep what was built."""

@@ -1,0 +1,1 @@
+"""The generations of an environment, and the switch from one to the next."""

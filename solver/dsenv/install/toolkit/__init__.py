@@ -1,0 +1,1 @@
+"""Point an environment's builds at its CUDA toolkit."""
