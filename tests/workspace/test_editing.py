@@ -7,7 +7,7 @@ import tomli
 
 import dsenv
 from dsenv.inputs.manifest import find_manifest
-from dsenv.workspace.editor import Editor, Section
+from dsenv.workspace.edit.editor import Editor, Section
 from tests.support.commands import cli, write
 from tests.support.packages import source_tree
 from tests.workspace.conftest import PYPROJECT

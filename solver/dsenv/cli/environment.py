@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from dsenv.cluster.model import Cluster
     from dsenv.fetch.site import Site
     from dsenv.proof.report import Report
-    from dsenv.workspace.project import Project
+    from dsenv.workspace.change import Project
 
 
 def _show(report: Report, as_json: bool) -> int:
@@ -154,7 +154,7 @@ def run(prefix: str, sync: bool, env: str | None, smoke: bool, command: tuple[st
     from dsenv.lock.check.manifest import manifest_of
     from dsenv.lock.choose import DEFAULT
     from dsenv.table.load import load_table
-    from dsenv.workspace.freshness import note_on, why_behind
+    from dsenv.workspace.sync import note_on, why_behind
 
     generations, table = Generations.at(prefix), os.environ.get("DSENV_TABLE")
     lock = Path(options.in_project(LOCK))
@@ -213,8 +213,8 @@ def rollback(prefix: str, as_json: bool) -> None:
     from dsenv.install.generations.folder import Generations
     from dsenv.lock.diff import compare
     from dsenv.table.load import load_table
-    from dsenv.workspace.freshness import why_behind
     from dsenv.workspace.history import History
+    from dsenv.workspace.sync import why_behind
 
     generations, table = Generations.at(prefix), load_table(os.environ.get("DSENV_TABLE"))
     undone = History(generations).roll_back(Terminal())

@@ -237,7 +237,7 @@ cuda_home_here = click.option(
 def lock_for(lock: str, prefix: str) -> Path:
     """Return the lock that --lock names, or else the one that the environment was made from, or else the project's."""
     from dsenv.install.generations.folder import Generations
-    from dsenv.workspace.freshness import lock_file_of
+    from dsenv.workspace.sync import lock_file_of
 
     current = None if is_given("lock") else Generations.at(prefix).current
     origin = lock_file_of(current) if current else None

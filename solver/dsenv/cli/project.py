@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from dsenv.lock.model import Locks
     from dsenv.model.request import Request
     from dsenv.proof.report import Report
-    from dsenv.workspace.editor import Editor, Section
-    from dsenv.workspace.project import Outcome, Project
+    from dsenv.workspace.change import Outcome, Project
+    from dsenv.workspace.edit.editor import Editor, Section
 
 
 @click.command()
@@ -71,7 +71,7 @@ class _Options:
     change_source: tuple[str, ...]
 
     def section(self) -> Section:
-        from dsenv.workspace.editor import Section
+        from dsenv.workspace.edit.editor import Section
 
         if "" in (self.group, self.extra):
             raise click.UsageError("A group or an extra needs a name.")
@@ -111,7 +111,7 @@ def open_project(
     from dsenv.context import Context
     from dsenv.install.generations.folder import Generations
     from dsenv.table.load import load_table
-    from dsenv.workspace.project import Project
+    from dsenv.workspace.change import Project
 
     context = Context(load_table(table), Terminal(), site)
     return Project(context, options.lock_for(lock, prefix), Generations.at(prefix), env, smoke, ignore_gpu)

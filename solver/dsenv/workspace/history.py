@@ -21,10 +21,10 @@ from dsenv.util.files import text_digest, write_privately
 from dsenv.util.progress import Progress
 from dsenv.util.signals import uninterrupted
 from dsenv.util.text import read_text
-from dsenv.workspace.drafts import Drafts
-from dsenv.workspace.freshness import lock_file_of
-from dsenv.workspace.lists import shown
-from dsenv.workspace.patches import Hunk, hunks_between, undone
+from dsenv.workspace.edit.drafts import Drafts
+from dsenv.workspace.edit.lists import shown
+from dsenv.workspace.edit.patches import Hunk, hunks_between, undone
+from dsenv.workspace.sync import lock_file_of
 
 
 @dataclass(frozen=True)

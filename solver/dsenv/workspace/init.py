@@ -31,8 +31,8 @@ from dsenv.lock.file import LockFile
 from dsenv.model.machine import Gpu, Target
 from dsenv.model.profile import dump_profile
 from dsenv.model.request import Request
-from dsenv.workspace.drafts import Drafts
-from dsenv.workspace.lists import editing, parse_document, shown
+from dsenv.workspace.edit.drafts import Drafts
+from dsenv.workspace.edit.lists import editing, parse_document, shown
 from dsenv.workspace.wishes import Flags, wishes_from_lock
 
 Keys = dict[str, Any]

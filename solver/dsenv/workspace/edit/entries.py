@@ -18,7 +18,7 @@ from dsenv.inputs.declarations import Declarations, Declared, Location
 from dsenv.inputs.requirement import read_requirement
 from dsenv.inputs.typed import TypedRequirement
 from dsenv.model.requirements import parse_requirement
-from dsenv.workspace.lists import EditableList
+from dsenv.workspace.edit.lists import EditableList
 
 
 def as_declared(text: str, folder: Path, *, editable: bool = False) -> Declared:

@@ -29,7 +29,7 @@ from dsenv.metadata.source_package import read_source_package
 from dsenv.proof.report import Report
 from dsenv.resolve.environments import Upgrade
 from dsenv.util.signals import uninterrupted
-from dsenv.workspace.editor import Editor
+from dsenv.workspace.edit.editor import Editor
 from dsenv.workspace.history import History
 from dsenv.workspace.solving import solve_over, warn_if_behind
 from dsenv.workspace.wishes import Flags

@@ -26,9 +26,16 @@ from dsenv.masking import redact
 from dsenv.model.request import Request
 from dsenv.model.requirements import parse_requirement
 from dsenv.util.text import clean_text
-from dsenv.workspace.drafts import Drafts
-from dsenv.workspace.entries import as_declared, conda_positions, entries_for, entry_to_replace, has_address, merged
-from dsenv.workspace.lists import (
+from dsenv.workspace.edit.drafts import Drafts
+from dsenv.workspace.edit.entries import (
+    as_declared,
+    conda_positions,
+    entries_for,
+    entry_to_replace,
+    has_address,
+    merged,
+)
+from dsenv.workspace.edit.lists import (
     EditableList,
     PlainList,
     PoetryTable,

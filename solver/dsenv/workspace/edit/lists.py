@@ -26,7 +26,7 @@ from dsenv.inputs.typed import TypedRequirement
 from dsenv.model.requirements import parse_requirement
 from dsenv.util.schema import Element
 from dsenv.util.text import clean_text
-from dsenv.workspace.drafts import Drafts
+from dsenv.workspace.edit.drafts import Drafts
 
 _TOML_COMMENT = re.compile(r"""(?:[^"'#]|"[^"]*"|'[^']*')*?(\s*#.*)""")
 _COMMENT = re.compile(r"(^|\s+)#.*")
