@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 import dsenv
-from dsenv.cli.commands import dsenv as group
+from dsenv.cli.group import dsenv as group
 from tests.support.commands import DSENV, cli, cli_json
 
 

@@ -6,7 +6,7 @@ import re
 import pytest
 
 import dsenv
-from dsenv.cli.commands import dsenv as group
+from dsenv.cli.group import dsenv as group
 from tests.conftest import point_at
 from tests.support.commands import cli
 from tests.support.registry import PYTHON

@@ -9,7 +9,7 @@ import pytest
 from packaging.requirements import Requirement
 
 import dsenv
-from dsenv.cli import render_diagnosis
+from dsenv.cli.render import diagnosis as render_diagnosis
 from dsenv.diagnose.logs.signatures import known_patterns
 from dsenv.stack.choose import choose
 from dsenv.stack.describe import make_plan

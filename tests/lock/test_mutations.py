@@ -11,7 +11,7 @@ import pytest
 from packaging.version import Version
 
 import dsenv
-from dsenv.cli.render_diff import markdown_lines, text_lines
+from dsenv.cli.render.diff import markdown_lines, text_lines
 from dsenv.lock.diff import compare_all
 from dsenv.lock.format.read import parse_lock
 from dsenv.lock.format.write import dump_lock

@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 import dsenv
-from dsenv.cli.commands import dsenv as command
+from dsenv.cli.group import dsenv as command
 from dsenv.lock.format.read import read_locks
 from dsenv.lock.model import locked_versions
 from dsenv.proof.blame import Blame

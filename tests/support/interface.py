@@ -10,7 +10,7 @@ import json
 import click
 
 import dsenv
-from dsenv.cli.commands import dsenv as main_command
+from dsenv.cli.group import dsenv as main_command
 
 
 def describe_commands(command=main_command, path="dsenv"):

@@ -17,8 +17,8 @@ def main() -> None:
         from dsenv.cli.redirect import put_lock_back
 
         put_lock_back()
-    from dsenv.cli.commands import dsenv
     from dsenv.cli.errors import run_guarded
+    from dsenv.cli.group import dsenv
 
     run_guarded(dsenv, "dsenv")
 

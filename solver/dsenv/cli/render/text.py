@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dsenv.cli.render_builds import build_lines
+from dsenv.cli.render.builds import build_lines
 from dsenv.cli.terminal import printable, styled
 
 if TYPE_CHECKING:

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dsenv.cli import options, render, render_solved
+from dsenv.cli import options
+from dsenv.cli.commands.project import announcing, open_project, outcome_lines
 from dsenv.cli.machines import cluster_options
-from dsenv.cli.project import announcing, open_project, outcome_lines
+from dsenv.cli.render import solved as render_solved
+from dsenv.cli.render import text as render
 from dsenv.cli.terminal import Terminal, print_json, say
 from dsenv.errors import DsenvError, InputError
 from dsenv.inputs.root import LOCK

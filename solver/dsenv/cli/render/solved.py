@@ -7,8 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dsenv.cli import render, render_diff
-from dsenv.cli.render_builds import build_lines
+from dsenv.cli.render import diff as render_diff
+from dsenv.cli.render import text as render
+from dsenv.cli.render.builds import build_lines
 from dsenv.cli.terminal import printable
 
 if TYPE_CHECKING:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dsenv.cli import options, render
+from dsenv.cli import options
 from dsenv.cli.machines import TargetOptions, target_options
+from dsenv.cli.render import text as render
 from dsenv.cli.terminal import Terminal, print_json, say
 
 if TYPE_CHECKING:

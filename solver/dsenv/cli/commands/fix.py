@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dsenv.cli import options, render, render_diff
+from dsenv.cli import options
+from dsenv.cli.render import diff as render_diff
+from dsenv.cli.render import text as render
 from dsenv.cli.terminal import Terminal, print_json, printable
 
 if TYPE_CHECKING:

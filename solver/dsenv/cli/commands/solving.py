@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dsenv.cli import options, redirect, render, render_solved
+from dsenv.cli import options, redirect
 from dsenv.cli.machines import TargetOptions, cluster_options, target_options
+from dsenv.cli.render import solved as render_solved
+from dsenv.cli.render import text as render
 from dsenv.cli.terminal import Terminal, print_json, say
 from dsenv.inputs.root import LOCK
 

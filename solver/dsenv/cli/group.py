@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from dsenv.cli import attach, doctor, environment, fix, inspecting, project, review, solving, storage
+from dsenv.cli.commands import attach, doctor, environment, fix, inspecting, project, review, solving, storage
 from dsenv.cli.verbose import add_verbose_option
 
 

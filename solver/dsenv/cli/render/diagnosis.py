@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dsenv.cli.render import columns, finding_lines
+from dsenv.cli.render.text import columns, finding_lines
 from dsenv.cli.terminal import printable
 
 if TYPE_CHECKING:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dsenv.cli import options, render_diagnosis
+from dsenv.cli import options
 from dsenv.cli.machines import TargetOptions, target_options
+from dsenv.cli.render import diagnosis as render_diagnosis
 from dsenv.cli.terminal import Terminal, print_json
 from dsenv.errors import InputError
 

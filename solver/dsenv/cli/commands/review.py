@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dsenv.cli import options, render_diff
+from dsenv.cli import options
 from dsenv.cli.machines import TargetOptions, target_options
-from dsenv.cli.render_diff import one_line
+from dsenv.cli.render import diff as render_diff
+from dsenv.cli.render.diff import one_line
 from dsenv.cli.terminal import Terminal, print_json, printable, say
 from dsenv.exporters import FORMATS
 

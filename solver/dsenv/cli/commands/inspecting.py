@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dsenv.cli import options
-from dsenv.cli.render import columns
+from dsenv.cli.render.text import columns
 from dsenv.cli.terminal import Terminal, print_json, printable, say
 
 if TYPE_CHECKING:

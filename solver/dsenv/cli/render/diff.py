@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from dsenv.cli.render import columns
+from dsenv.cli.render.text import columns
 
 if TYPE_CHECKING:
     from dsenv.lock.diff import Change, Difference

@@ -12,9 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dsenv.cli import options, render, render_solved
+from dsenv.cli import options
+from dsenv.cli.commands.solving import flags_of
 from dsenv.cli.machines import TargetOptions, target_options
-from dsenv.cli.solving import flags_of
+from dsenv.cli.render import solved as render_solved
+from dsenv.cli.render import text as render
 from dsenv.cli.terminal import Terminal, print_json, printable, say
 from dsenv.inputs.root import LOCK
 
