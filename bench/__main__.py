@@ -9,7 +9,7 @@ import click
 from bench import commands, creating, daily, proving, solving
 from bench.measure import table
 from bench.setting import Setting
-from dsenv.fetch.settings import load_site
+from dsenv.fetch.settings.load import load_site
 from dsenv.util.threads import cores
 
 PARTS = {

@@ -11,8 +11,8 @@ from pathlib import Path
 import dsenv
 from bench.measure import Row, Sample, against, in_turns, remove, timed, within
 from bench.setting import DSENV, ROOT, TARGET, Setting
-from dsenv.fetch.conda import CONDA_FORGE, Channels
-from dsenv.fetch.settings import load_site
+from dsenv.fetch.conda.channels import CONDA_FORGE, Channels
+from dsenv.fetch.settings.load import load_site
 
 # The usual advice for the headers that torch's own headers include.
 DEV_PACKAGES = ("cuda-profiler-api", "libcublas-dev", "libcurand-dev", "libcusolver-dev", "libcusparse-dev")

@@ -14,7 +14,7 @@ import dsenv
 from bench.measure import timed
 from dsenv.fetch.conda_install import install_from_conda_forge
 from dsenv.fetch.downloads import DownloadCache
-from dsenv.fetch.settings import load_site
+from dsenv.fetch.settings.load import load_site
 
 ROOT = Path(__file__).parents[1]
 DSENV = Path(sys.executable).with_name("dsenv")

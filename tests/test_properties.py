@@ -23,7 +23,7 @@ from dsenv.cluster.slurm import parse_sinfo
 from dsenv.cluster.ssh import parse_hostfile
 from dsenv.cluster.survey import parse_answer
 from dsenv.fetch.index import parse_page
-from dsenv.fetch.settings import load_site
+from dsenv.fetch.settings.load import load_site
 from dsenv.inputs.ds_config import ops_to_build
 from dsenv.inputs.manifest import find_manifest
 from dsenv.inputs.read import read_inputs

@@ -48,7 +48,7 @@ class Context:
 
     @cached_property
     def site(self) -> Site:
-        from dsenv.fetch.settings import load_site
+        from dsenv.fetch.settings.load import load_site
 
         return load_site(self.site_flags, self.project_site)
 

@@ -15,7 +15,7 @@ from uv import find_uv_bin
 import dsenv
 from dsenv.fetch.conda_install import install_from_conda_forge
 from dsenv.fetch.downloads import DownloadCache
-from dsenv.fetch.settings import load_site
+from dsenv.fetch.settings.load import load_site
 from tests.support.commands import DSENV, run, stand_in_smi, write
 
 pytestmark = pytest.mark.faults

@@ -13,7 +13,7 @@ from uv import find_uv_bin
 
 import dsenv
 from dsenv.fetch.downloads import DownloadCache
-from dsenv.fetch.settings import load_site
+from dsenv.fetch.settings.load import load_site
 from dsenv.metadata.releases import ReleaseReader
 from tests.support.commands import cli_json, run, write
 

@@ -14,7 +14,7 @@ import dsenv
 from dsenv.exporters import FORMATS
 from dsenv.fetch.conda_install import install_from_conda_forge
 from dsenv.fetch.downloads import DownloadCache
-from dsenv.fetch.settings import load_site
+from dsenv.fetch.settings.load import load_site
 from tests.conftest import point_at
 from tests.support import registry
 from tests.support.commands import SAMPLES, cli, commit_all, run, write

@@ -6,7 +6,7 @@ import pytest
 
 import dsenv
 from dsenv.fetch import uv
-from dsenv.fetch.settings import load_site
+from dsenv.fetch.settings.load import load_site
 from tests.conftest import point_at
 from tests.support.commands import cli, write
 from tests.support.registry import PYTHON

@@ -13,7 +13,7 @@ from packaging.version import Version
 
 from dsenv.fetch.conda_install import install_from_conda_forge
 from dsenv.fetch.downloads import DownloadCache
-from dsenv.fetch.settings import load_site
+from dsenv.fetch.settings.load import load_site
 from tests.support.commands import cli, commit_all, files_with, run, write
 from tests.support.packages import Index
 from tests.support.server import Server

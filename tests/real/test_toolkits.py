@@ -10,7 +10,7 @@ from uv import find_uv_bin
 
 from dsenv.fetch.conda_install import install_from_conda_forge
 from dsenv.fetch.downloads import DownloadCache
-from dsenv.fetch.settings import load_site
+from dsenv.fetch.settings.load import load_site
 from tests.support.commands import DSENV, hide_real_gpu, run
 from tools import cuda11
 

@@ -13,7 +13,7 @@ from packaging.version import Version
 import dsenv
 from dsenv.fetch.conda_install import install_from_conda_forge
 from dsenv.fetch.downloads import DownloadCache
-from dsenv.fetch.settings import load_site
+from dsenv.fetch.settings.load import load_site
 from tests.support.commands import ROOT, run, write
 
 STEPS = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"]

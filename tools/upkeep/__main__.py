@@ -10,7 +10,7 @@ import click
 from dsenv.cli.errors import run_guarded
 from dsenv.cli.terminal import Terminal
 from dsenv.fetch.downloads import DownloadCache
-from dsenv.fetch.settings import load_site
+from dsenv.fetch.settings.load import load_site
 from dsenv.metadata.releases import ReleaseReader
 from dsenv.table.load import FILES, load_table, parse_table, read_data
 from dsenv.util.files import write_atomically

@@ -8,7 +8,7 @@ from rattler import RepoDataRecord
 
 from dsenv.errors import NoFitError
 from dsenv.exporters.exporter import Exporter, pip_address
-from dsenv.fetch.conda import CONDA_FORGE, Channels, dependencies
+from dsenv.fetch.conda.channels import CONDA_FORGE, Channels, dependencies
 from dsenv.lock.format.write import dump_lock
 from dsenv.lock.locate import locate
 from dsenv.lock.model import CondaFile, DirectPackage, Lock, PypiFile

@@ -10,8 +10,8 @@ from packaging.version import Version
 from rattler import exceptions
 
 from dsenv.errors import surroundings_error
-from dsenv.fetch.conda import CONDA_FORGE, Channels
-from dsenv.fetch.conda_client import plain_channel_url, run_async
+from dsenv.fetch.conda.channels import CONDA_FORGE, Channels
+from dsenv.fetch.conda.client import plain_channel_url, run_async
 from dsenv.fetch.downloads import DownloadCache
 from dsenv.util.files import cache_part
 from dsenv.util.progress import Advance, ignore_progress

@@ -14,8 +14,8 @@ from typing import IO
 
 from dsenv.errors import InputError, SurroundingsError
 from dsenv.fetch import query_cache
-from dsenv.fetch.http import NETWORK_HINT, RETRIES, Http
-from dsenv.fetch.login_pages import Refused, is_web_page, login_page_error
+from dsenv.fetch.http.client import NETWORK_HINT, RETRIES, Http
+from dsenv.fetch.http.login_pages import Refused, is_web_page, login_page_error
 from dsenv.fetch.site import Site
 from dsenv.fetch.urls import CONDA_ENDINGS, local_path
 from dsenv.fetch.waiting import backoff
@@ -181,7 +181,7 @@ class DownloadCache:
         except Refused as refusal:
             if not url.endswith(CONDA_ENDINGS):
                 raise
-            from dsenv.fetch.conda_client import download_with_stored_login
+            from dsenv.fetch.conda.client import download_with_stored_login
 
             log.debug("decided: %s Now py-rattler asks, with the logins that it has stored", refusal.message)
             partial.restart()

@@ -15,8 +15,8 @@ from packaging.utils import InvalidSdistFilename, canonicalize_name, parse_sdist
 from packaging.version import InvalidVersion, Version
 
 from dsenv.errors import InputError, SurroundingsError
-from dsenv.fetch.http import Http
-from dsenv.fetch.login_pages import asks_for_login, login_page_error
+from dsenv.fetch.http.client import Http
+from dsenv.fetch.http.login_pages import asks_for_login, login_page_error
 from dsenv.fetch.urls import SDIST_ENDINGS, below, file_name, local_path, name_and_version
 from dsenv.util.schema import Element
 from dsenv.util.text import read_text

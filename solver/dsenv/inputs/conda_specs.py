@@ -55,7 +55,7 @@ class CondaSpec:
 
 def parse_conda_spec(text: str) -> CondaSpec:
     """Parse a spec such as `bioconda::hmmer=3.3`. Raise an InputError if conda would not take it."""
-    from dsenv.fetch.conda import parse_spec  # py-rattler is slow to import
+    from dsenv.fetch.conda.channels import parse_spec  # py-rattler is slow to import
 
     channel, _, rest = text.strip().rpartition("::")  # a channel's address stays as it is written
     spec = parse_spec(rest)

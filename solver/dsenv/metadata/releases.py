@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from dsenv.errors import NoFitError
-from dsenv.fetch.conda import CONDA_FORGE, Channels
+from dsenv.fetch.conda.channels import CONDA_FORGE, Channels
 from dsenv.fetch.conda_install import install_from_conda_forge
 from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.index import IndexFile, project_files, sdists_by_version

@@ -12,7 +12,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
 from dsenv.errors import SurroundingsError
-from dsenv.fetch.http import Http
+from dsenv.fetch.http.client import Http
 from dsenv.fetch.index import IndexFile
 from dsenv.model.machine import PLATFORMS, Capability
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from dsenv.errors import NoFitError
-from dsenv.fetch.conda import CONDA_CONFLICT
+from dsenv.fetch.conda.channels import CONDA_CONFLICT
 from dsenv.model.parts import PACKAGE_PARTS, Part
 from dsenv.model.request import PYPI
 from dsenv.model.requirements import without_local

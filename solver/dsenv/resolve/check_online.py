@@ -19,10 +19,10 @@ from dsenv.context import Context
 from dsenv.errors import InputError
 from dsenv.fetch import cache
 from dsenv.fetch.addresses import address_to_fetch
-from dsenv.fetch.conda import Channels
+from dsenv.fetch.conda.channels import Channels
 from dsenv.fetch.git import GitUrl, checkout
 from dsenv.fetch.index import IndexFile
-from dsenv.fetch.settings import load_site
+from dsenv.fetch.settings.load import load_site
 from dsenv.fetch.site import Site
 from dsenv.fetch.urls import file_name, without_credentials
 from dsenv.inputs.read import Inputs

@@ -11,7 +11,7 @@ from packaging.version import Version
 from rattler import RepoDataRecord
 
 from dsenv.errors import NoFitError
-from dsenv.fetch.conda import CONDA_CONFLICT, CONDA_FORGE, Channels, dependencies
+from dsenv.fetch.conda.channels import CONDA_CONFLICT, CONDA_FORGE, Channels, dependencies
 from dsenv.fetch.downloads import DownloadCache
 from dsenv.inputs.conda_specs import parse_conda_spec
 from dsenv.lock.model import CondaFile, Links

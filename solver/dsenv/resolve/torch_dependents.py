@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from dsenv.fetch.conda import CONDA_FORGE, Channels, dependencies
+from dsenv.fetch.conda.channels import CONDA_FORGE, Channels, dependencies
 from dsenv.fetch.site import Site
 from dsenv.inputs.conda_specs import parse_conda_spec, pip_specifier, pypi_name
 from dsenv.model.request import Request

@@ -99,7 +99,7 @@ def _holds(explainer: Explainer, key: Key, newest: Version, files: list[IndexFil
 
 
 def _newest_on_channel(indexes: Indexes, platform: str, channel: str, name: str) -> str:
-    from dsenv.fetch.conda import Channels
+    from dsenv.fetch.conda.channels import Channels
 
     records = Channels(indexes.site, platform).records(channel, [name])
     return str(max(record.version for record in records)) if records else ""

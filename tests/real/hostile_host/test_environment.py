@@ -13,7 +13,7 @@ from packaging.version import Version
 
 import dsenv
 from dsenv.fetch.downloads import DownloadCache
-from dsenv.fetch.settings import load_site
+from dsenv.fetch.settings.load import load_site
 from dsenv.metadata.releases import ReleaseReader
 from dsenv.proof.ops.build import SmokeBuild
 from dsenv.proof.ops.probe import Task

@@ -13,7 +13,7 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from dsenv.fetch.tool_settings import uv_integrity, uv_links
+from dsenv.fetch.settings.tools import uv_integrity, uv_links
 from dsenv.inputs.declarations import BAD_INPUT, Declarations, Declared, Include, Location
 from dsenv.inputs.formats.poetry import read_poetry
 from dsenv.inputs.formats.uv_workspace import Workspace, find_workspace

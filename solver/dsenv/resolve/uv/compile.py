@@ -19,8 +19,8 @@ from packaging.version import Version
 
 from dsenv.fetch import query_cache
 from dsenv.fetch.git import GitUrl, git_variables
+from dsenv.fetch.http.logins import with_known_login
 from dsenv.fetch.index import require_there
-from dsenv.fetch.logins import with_known_login
 from dsenv.fetch.site import Site
 from dsenv.fetch.urls import below, local_path, without_credentials
 from dsenv.fetch.uv import passing_cache_dir, run_uv_online

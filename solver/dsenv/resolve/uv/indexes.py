@@ -16,7 +16,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from dsenv.errors import NoFitError, SurroundingsError
 from dsenv.fetch import query_cache
 from dsenv.fetch.downloads import DownloadCache
-from dsenv.fetch.http import NO_RANGES
+from dsenv.fetch.http.client import NO_RANGES
 from dsenv.fetch.index import IndexFile, linked_files, project_files
 from dsenv.fetch.urls import SDIST_ENDINGS, local_path, name_and_version, without_credentials
 from dsenv.lock.model import PypiFile, is_private

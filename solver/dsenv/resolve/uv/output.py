@@ -10,8 +10,8 @@ from functools import lru_cache
 from packaging.pylock import Package, Pylock, PylockValidationError
 
 from dsenv.errors import DsenvError, NoFitError, SurroundingsError
-from dsenv.fetch.http import NETWORK_HINT
-from dsenv.fetch.login_pages import ACCESS_DENIED, LOGIN_HINT
+from dsenv.fetch.http.client import NETWORK_HINT
+from dsenv.fetch.http.login_pages import ACCESS_DENIED, LOGIN_HINT
 from dsenv.util import process
 from dsenv.util.text import bullet_list, parse_toml
 

@@ -16,9 +16,9 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from dsenv.errors import DsenvError, NoFitError
-from dsenv.fetch import logins
 from dsenv.fetch.direct import fetch_source
 from dsenv.fetch.downloads import DownloadCache
+from dsenv.fetch.http import logins
 from dsenv.fetch.index import IndexFile
 from dsenv.fetch.urls import file_name
 from dsenv.lock.check.integrity import INTEGRITY

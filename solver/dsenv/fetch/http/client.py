@@ -11,8 +11,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, BinaryIO
 
 from dsenv.errors import SurroundingsError
-from dsenv.fetch import logins
-from dsenv.fetch.login_pages import ACCESS_DENIED, LOGIN_HINT, Refused
+from dsenv.fetch.http import logins
+from dsenv.fetch.http.login_pages import ACCESS_DENIED, LOGIN_HINT, Refused
 from dsenv.fetch.site import Site
 from dsenv.fetch.trust import trusting_adapter
 from dsenv.fetch.urls import local_path

@@ -9,9 +9,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from dsenv.errors import InputError
-from dsenv.fetch import login_pages
+from dsenv.fetch.http import login_pages
+from dsenv.fetch.settings.tools import BAD_SETTINGS, pyproject_settings, tool_settings, with_uv_credentials
 from dsenv.fetch.site import Site
-from dsenv.fetch.tool_settings import BAD_SETTINGS, pyproject_settings, tool_settings, with_uv_credentials
 from dsenv.fetch.waiting import backoff, timeout
 from dsenv.masking import hide, hide_token, tokens_in_site_address
 from dsenv.util.log import log

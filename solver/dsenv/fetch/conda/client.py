@@ -20,7 +20,7 @@ from rattler import exceptions
 from rattler.networking import middleware
 
 from dsenv.errors import InputError, mentions_full_disk, surroundings_error
-from dsenv.fetch.http import RETRIES, timeout_error
+from dsenv.fetch.http.client import RETRIES, timeout_error
 from dsenv.fetch.site import Site
 from dsenv.fetch.urls import without_secrets
 from dsenv.fetch.waiting import timeout

@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from dsenv.errors import InputError
-from dsenv.fetch import settings_files
+from dsenv.fetch.settings import files as settings_files
 from dsenv.fetch.site import Site
 from dsenv.fetch.urls import channel_name, index_alias, is_torch_index, named_urls
 from dsenv.model.integrity import SETTINGS, Integrity

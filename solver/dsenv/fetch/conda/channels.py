@@ -15,9 +15,9 @@ from rattler import exceptions
 
 from dsenv.errors import DsenvError, InputError, NoFitError, SurroundingsError
 from dsenv.fetch import query_cache
-from dsenv.fetch.conda_client import Stalled, make_client, plain_channel_url, run_async
-from dsenv.fetch.http import NETWORK_HINT, Http, network_error, timeout_error
-from dsenv.fetch.login_pages import ACCESS_DENIED, LOGIN_HINT, is_web_page, login_page_error
+from dsenv.fetch.conda.client import Stalled, make_client, plain_channel_url, run_async
+from dsenv.fetch.http.client import NETWORK_HINT, Http, network_error, timeout_error
+from dsenv.fetch.http.login_pages import ACCESS_DENIED, LOGIN_HINT, is_web_page, login_page_error
 from dsenv.fetch.site import Site
 from dsenv.fetch.urls import local_path
 from dsenv.fetch.waiting import timeout

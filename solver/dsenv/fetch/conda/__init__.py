@@ -1,0 +1,1 @@
+"""Conda channels, through py-rattler."""

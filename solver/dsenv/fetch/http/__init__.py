@@ -1,0 +1,1 @@
+"""HTTP, and the logins that it may need."""
