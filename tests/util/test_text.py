@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
+import dsenv
 from dsenv.util.text import read_text
 
-UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+UNICODE = ["utf-8", "utf-8-sig", "utf-16"]
 
 
 def saved(raw):
@@ -40,3 +41,14 @@ def test_a_comment_in_any_code_page_leaves_the_rest_alone(comment, encoding):
 @pytest.mark.parametrize("text", ["→", "1→", "#Ж1\n", "./café # ©\u2019"])
 def test_valid_utf_8_is_never_taken_for_a_code_page(text):
     assert saved(text.encode()) == text
+
+
+def test_big_endian_utf_16_is_read_by_its_mark():
+    assert saved("\ufeff./café\n".encode("utf-16-be")) == "./café\n"
+
+
+@pytest.mark.parametrize("raw", ["trl".encode("utf-32"), "trl".encode("utf-16-le"), "trl".encode("utf-16")[:-1]])
+def test_what_cannot_be_read_is_refused_with_its_cause(raw):
+    with pytest.raises(dsenv.InputError, match="UTF-16") as refusal:
+        saved(raw)
+    assert "save it as UTF-8" in refusal.value.hint

@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-import json
-import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import tomli  # compiled, so it reads the table faster than tomllib does
 
 from dsenv.errors import InputError
 from dsenv.util.log import log
-
-if TYPE_CHECKING:
-    from charset_normalizer import CharsetMatch
 
 MAX_INPUT_BYTES = 4 << 20
 # Colours, zero-width marks and code fences come along when text is copied from a terminal, a web page or a chat.
@@ -25,22 +20,11 @@ _COPIED_ALONG = re.compile(r"(?m)\x1b\[[0-9;]*m|[\u200b\ufeff]|^```\w*$")
 _paths_read: ContextVar[list[Path] | None] = ContextVar("paths_read", default=None)
 
 
-def decode(raw: bytes) -> str:
-    """Return the text of a file that was saved as UTF-8, UTF-16, UTF-32, in a Windows code page, or as it says."""
-    return str(best_reading(raw))
+def decode(raw: bytes) -> tuple[str, str]:
+    """Return the text of a file that was saved as UTF-8, UTF-16 or in a Windows code page, and that encoding."""
+    from ftfy import guess_bytes
 
-
-def best_reading(raw: bytes) -> CharsetMatch:
-    """Return the text together with its encoding."""
-    from charset_normalizer import from_bytes
-    from charset_normalizer.utils import any_specified_encoding
-
-    stated = any_specified_encoding(raw, search_zone=100) or "cp1252"  # in a line such as `# coding: gbk`
-    encodings = [json.detect_encoding(raw).removesuffix("-sig"), stated, "cp850"]  # cp850 takes any byte
-    # With a sample of one byte, the library goes by what decodes. Going by looks, it misreads some valid UTF-8.
-    reading = from_bytes(raw, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=encodings).best()
-    assert reading is not None
-    return reading
+    return guess_bytes(raw)
 
 
 @contextmanager
@@ -68,9 +52,14 @@ def read_text(path: Path, what: str) -> str:
         raise InputError("file-not-found", f"Cannot read the {what} {path}: {error.strerror}.") from error
     if len(raw) > MAX_INPUT_BYTES:
         raise InputError("file-too-large", f"The {what} {path} is over the limit of {MAX_INPUT_BYTES >> 20} MB.")
-    text = decode(raw)
+    hint = "If it is text, save it as UTF-8."
+    try:
+        text, _ = decode(raw)
+    except UnicodeDecodeError as error:
+        raise InputError("not-text", f"The {what} {path} is not valid UTF-16: {error.reason}.", hint) from error
     if "\0" in text:
-        raise InputError("not-text", f"The {what} {path} is not a text file.")
+        message = f"The {what} {path} is not a text file, or is UTF-32, or UTF-16 without a byte order mark."
+        raise InputError("not-text", message, hint)
     return clean_text(text)
 
 

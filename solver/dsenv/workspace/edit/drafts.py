@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
 from dsenv.errors import DsenvError, InputError
 from dsenv.util.files import replacing
-from dsenv.util.text import best_reading, read_text
+from dsenv.util.text import decode, read_text
 
 
 class Drafts:
@@ -79,7 +78,7 @@ class Drafts:
         try:
             return form.encode(self._to_save(path))
         except UnicodeEncodeError as error:
-            message = f"{path} is saved as {form.encoding}, which cannot hold {error.object[error.start]!r}."
+            message = f"{path} is saved in a code page that cannot hold {error.object[error.start]!r}."
             raise InputError("bad-input", message, "Save it as UTF-8.") from error
 
 
@@ -99,16 +98,13 @@ class _Form:
     """How a file is saved."""
 
     def __init__(self, raw: bytes) -> None:
-        marks = {"utf-32-le": codecs.BOM_UTF32_LE, "utf-32-be": codecs.BOM_UTF32_BE, "utf-8": codecs.BOM_UTF8}
-        marks |= {"utf-16-le": codecs.BOM_UTF16_LE, "utf-16-be": codecs.BOM_UTF16_BE}
-        marked = next((name for name, mark in marks.items() if raw.startswith(mark)), "")
-        self.encoding = marked or ("utf-8" if raw.isascii() and b"\0" not in raw else best_reading(raw).encoding)
-        self.mark = marks.get(marked, b"")
-        text = raw[len(self.mark) :].decode(self.encoding, "replace")
+        text, self.encoding = decode(raw)
+        self.mark = "\ufeff" if text.startswith("\ufeff") else ""
+        text = text.removeprefix(self.mark)
         # A file with mixed line ends keeps each as it is.
         whole = [end for end in ("\r\n", "\r") if end in text and not {"\r", "\n"} & set(text.replace(end, ""))]
         self.line_end = whole[0] if whole else "\n"
         self.text = text.replace(self.line_end, "\n").rstrip("\x1a")
 
     def encode(self, text: str) -> bytes:
-        return self.mark + text.replace("\n", self.line_end).encode(self.encoding)
+        return (self.mark + text.replace("\n", self.line_end)).encode(self.encoding)
