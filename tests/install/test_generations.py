@@ -166,7 +166,7 @@ class TestFormat1:
     @pytest.mark.parametrize("can_exchange", [True, False], ids=["local", "nfs"])
     def test_it_is_updated_in_place(self, flat, solve, create, monkeypatch, can_exchange):
         if not can_exchange:
-            monkeypatch.setattr("dsenv.install.generations.swap._exchange", lambda *_: False)
+            monkeypatch.setattr("dsenv.install.generations.migrate._exchange", lambda *_: False)
         create(solve("plain==2.0"))
         assert plain_version() == "2.0" and os.listdir() == [".dsenv"] and generations() == [0, 1]
 

@@ -4,7 +4,7 @@ import re
 import zipfile
 
 import dsenv
-from dsenv.install import fingerprint
+from dsenv.install import state
 from dsenv.install.environment import Environment
 from dsenv.install.toolkit.build_settings import toolchain_digest
 from dsenv.runtime.hook import TOOLCHAIN_PACKAGES
@@ -21,13 +21,13 @@ def test_the_fingerprint_holds_only_while_nothing_changes(solve, create):
         lambda: write(module.with_name("new.py"), ""),
         (environment.prefix / "bin/nvcc").unlink,
     ):
-        fingerprint.note(environment)
+        state.note_files(environment)
         plain_version()
-        assert fingerprint.is_unchanged(environment)
+        assert state.is_unchanged(environment)
         change()
-        assert not fingerprint.is_unchanged(environment)
-    fingerprint.note(environment)
-    assert dsenv.verify().failed and not fingerprint.is_unchanged(environment)
+        assert not state.is_unchanged(environment)
+    state.note_files(environment)
+    assert dsenv.verify().failed and not state.is_unchanged(environment)
 
 
 def test_two_packages_of_one_archive_do_not_share_a_cached_wheel(solve, create):

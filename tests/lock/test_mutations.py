@@ -140,7 +140,6 @@ NOT_IN_THE_TEXT = {
     "Target.assumptions",
     "Target.assumed",
     "Machine.nodes",
-    "Stack.constraints",
 }
 # Words and choices that nothing can contradict. docs/how-to/review.md tells reviewers to read them in the diff.
 ONLY_IN_THE_DIFF = {

@@ -20,7 +20,7 @@ from dsenv.util.progress import Advance, ignore_progress
 from dsenv.util.schema import Element
 from dsenv.util.text import MAX_INPUT_BYTES
 
-FORMAT = 2  # only a bundle with BUILT is written as 2, so that the first release still reads the others
+FORMAT = 2  # format 1 has no BUILT
 BAD_BUNDLE = "bad-bundle"
 MANIFEST = "bundle.json"
 LOCK = "env.lock"
@@ -37,7 +37,7 @@ _COPY_AGAIN = "Copy it again, or write it anew with `dsenv pack`."
 def write_archive(path: Path, members: Mapping[str, tuple[Path, str]], advance: Advance) -> None:
     """Write the members, each given as a file and its sha256. The same members give the same bytes."""
     hashes = {name: sha256 for name, (_, sha256) in members.items()}
-    manifest = json.dumps({"format": FORMAT if BUILT in members else 1, "members": hashes})
+    manifest = json.dumps({"format": FORMAT, "members": hashes})
     with tarfile.open(path, "w", copybufsize=1 << 20) as archive:  # type: ignore[call-overload]
         archive.addfile(_header(MANIFEST, len(manifest)), io.BytesIO(manifest.encode()))
         for name, (source, _) in members.items():

@@ -13,7 +13,7 @@ from dsenv.cluster.survey import NODES_AT_ONCE, Node, survey_nodes
 from dsenv.context import Context
 from dsenv.errors import DsenvError
 from dsenv.install.environment import Environment
-from dsenv.install.origin import read_origin
+from dsenv.install.state import read_origin
 from dsenv.install.verify import Comparison, compare_with_lock
 from dsenv.lock.choose import fitting
 from dsenv.lock.format.read import read_locks

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import base64
 import hashlib
 import io
 import zipfile
 from importlib import metadata
 
+from dsenv.metadata.record import as_in_record
 from dsenv.util.files import PACKAGE, data_file
 
 _WHEEL = "Wheel-Version: 1.0\nGenerator: dsenv\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
@@ -46,4 +46,4 @@ def _dist_info() -> str:
 
 
 def _digest(content: bytes) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
+    return as_in_record(hashlib.sha256(content).hexdigest())

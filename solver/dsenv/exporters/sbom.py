@@ -18,7 +18,7 @@ _ENVIRONMENT = "environment"
 
 def cyclonedx(exporter: Exporter) -> str:
     lock = exporter.lock
-    if lock.format == 1:
+    if not lock.has_links:
         exporter.warn("A lock of format 1 does not say what each package needs. `dsenv solve -o` adds that.")
     installed = list(packages_of(lock).values())
     tools = [file for file in lock.pypi_files if file not in lock.pypi]
@@ -39,7 +39,7 @@ def cyclonedx(exporter: Exporter) -> str:
         },
         "components": [_component(one, "required") for one in installed]
         + [_component(one, "excluded") for one in tools],
-        "dependencies": _dependencies(lock) if lock.format > 1 else [],
+        "dependencies": _dependencies(lock) if lock.has_links else [],
     }
     return json.dumps(document, indent=2) + "\n"
 

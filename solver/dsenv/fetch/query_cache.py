@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import json
 import math
-import os
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
 from dsenv.masking import holds_token
-from dsenv.util.files import cache_dir, text_digest
+from dsenv.util.files import cache_dir, text_digest, write_to_cache
 
 TRUSTED_SECONDS = 600  # as long as PyPI itself lets its pages be cached
 FOREVER = math.inf
@@ -49,15 +48,8 @@ def load(query: object, seconds: float) -> Any:
 def save(query: object, result: object) -> None:
     """Save a result as JSON, unless an address in it holds a token. Only this user can read it."""
     text = json.dumps(result)
-    if holds_token(text):
-        return
-    path = _path(query)
-    draft = path.with_name(f"draft-{os.urandom(8).hex()}")
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.touch(0o600)
-        draft.write_text(text)
-        draft.replace(path)
+    if not holds_token(text):
+        write_to_cache(_path(query), text.encode())
 
 
 def cached(query: object, seconds: float, compute: Callable[[], object]) -> Any:

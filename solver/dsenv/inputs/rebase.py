@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dsenv.fetch.urls import local_path
-from dsenv.inputs.requirement import is_address
+from dsenv.inputs.typed import is_address
 from dsenv.model.request import Request
 
 _REQUIREMENT = re.compile(

@@ -11,8 +11,9 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from dsenv.errors import InputError
 from dsenv.fetch.addresses import TOKEN_HINT, address_in
-from dsenv.fetch.urls import SDIST_ENDINGS, file_name, fragment_options, local_path, without_credentials
+from dsenv.fetch.urls import file_name, fragment_options, local_path, without_credentials
 from dsenv.inputs.declarations import Declarations, Declared, Location
+from dsenv.inputs.typed import TypedRequirement
 from dsenv.model.requirements import parse_requirement
 from dsenv.util.schema import Element
 from dsenv.util.variables import VARIABLE, expand_variables
@@ -22,16 +23,8 @@ UNSET_ADDRESS = "https://unset.invalid/a"  # stands for a variable's address whe
 _LEADING_VARIABLE = re.compile(r"(?:^|@\s*)(?:git\+)?(?P<variable>\$\{(?P<name>[A-Z0-9_]+)\})")
 _REMOTE = re.compile(r"(?<!file)://")
 _VARIABLE_IN_ADDRESS = re.compile(r"(?<!file)://[^?\s]*\$\{")
-_NAMED = re.compile(r"(?P<name>[A-Za-z0-9][\w.-]*)\s*(?P<extras>\[[^\]]*\])?\s*@\s*(?P<address>(?:[\w+]+:|[./~]).*)")
-_ARCHIVE_ENDINGS = "|".join(map(re.escape, (".whl", *SDIST_ENDINGS)))
-_PATH = re.compile(rf"[./~]|[\w.-]+[/\\]|[^<>=!~;\s]+({_ARCHIVE_ENDINGS})\b")
 # `pip freeze` gives a conda-built package the path at which it was built.
 _CONDA_BUILD_FOLDER = re.compile(r"conda|croot|/work$|/tmp/build/")
-
-
-def is_address(text: str) -> bool:
-    """Return whether a requirement starts with a URL or a path, and not with a name."""
-    return bool(re.match(r"[\w+]+://|git\+|file:", text) or _PATH.match(text))
 
 
 def read_requirement(text: str, location: Location, declared: Declarations, *, editable: bool = False) -> Declared:
@@ -61,8 +54,9 @@ def _is_unset(variable: str) -> bool:
 
 
 def _read(text: str, location: Location, declared: Declarations, editable: bool) -> Declared:
-    if editable or is_address(text) or _NAMED.fullmatch(text):
-        return _by_address(_split(text, location), location, declared, editable)
+    typed = TypedRequirement.parse(f"-e {text}" if editable else text)
+    if typed.address:
+        return _by_address(_resolved(typed, location), location, declared, editable)
     try:
         return Declared(str(parse_requirement(text)), location)
     except InputError as error:
@@ -82,23 +76,23 @@ class _Pieces:
     marker: str  # with its semicolon
 
 
-def _split(text: str, location: Location) -> _Pieces:
-    name = extras = ""
-    if not is_address(text) and (named := _NAMED.fullmatch(text)):
-        name, extras, text = named["name"], named["extras"] or "", named["address"]
-    address, *marker = re.split(r"\s*;\s+|\s+;\s*", text, maxsplit=1)
+def _resolved(typed: TypedRequirement, location: Location) -> _Pieces:
+    address, extras = typed.address.strip(), typed.brackets.strip()
+    if typed.name:
+        address = address.removeprefix("@").strip()
     if brackets := re.search(r"\[[^\]/]*\]$", address):
         address, extras = address[: brackets.start()], brackets[0]
     url, _, fragment = _as_url(address, location).partition("#")
+    marker = typed.marker.strip().removeprefix(";").strip()
     options = fragment_options(fragment)
     egg_name = re.sub(r"-\d.*", "", options.get("egg", ""))
     kept_options = "&".join(f"{key}={options[key]}" for key in ("sha256", "subdirectory") if key in options)
     return _Pieces(
-        name=name or egg_name or _wheel_name(url),
+        name=typed.name or egg_name or _wheel_name(url),
         extras=extras,
         url=url,
         fragment=f"#{kept_options}" if kept_options else "",
-        marker=f" ; {marker[0]}" if marker else "",
+        marker=f" ; {marker}" if marker else "",
     )
 
 

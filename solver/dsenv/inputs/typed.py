@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from packaging.utils import canonicalize_name
 
-from dsenv.inputs.requirement import is_address
+from dsenv.fetch.urls import SDIST_ENDINGS
 
 _EXTRAS = r"(?P<extras>\s*\[[^\]/]*\])?"
 _FLAG = r"(?P<flag>(?:-e|--editable)[=\s]*)?"
@@ -17,6 +17,13 @@ _NAMED = re.compile(
     re.DOTALL,
 )
 _UNNAMED = re.compile(rf"{_FLAG}(?P<address>.*?){_EXTRAS}(?P<marker>(?:\s+;|;\s).*)?", re.DOTALL)
+_ARCHIVE_ENDINGS = "|".join(map(re.escape, (".whl", *SDIST_ENDINGS)))
+_PATH = re.compile(rf"[./~]|[\w.-]+[/\\]|[^<>=!~;\s]+({_ARCHIVE_ENDINGS})\b")
+
+
+def is_address(text: str) -> bool:
+    """Return whether a requirement starts with a URL or a path, and not with a name."""
+    return bool(re.match(r"[\w+]+://|git\+|file:", text) or _PATH.match(text))
 
 
 @dataclass(frozen=True)

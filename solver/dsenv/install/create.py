@@ -12,17 +12,17 @@ from pathlib import Path
 from dsenv.context import Context
 from dsenv.errors import InputError, reporting_full_disk
 from dsenv.fetch import cache
-from dsenv.install import fingerprint, last_report, permissions, preflight
+from dsenv.install import permissions, preflight, state
 from dsenv.install.build import op_cache
 from dsenv.install.build.cache import BuildCache, team_folder
 from dsenv.install.drift import find_drift
 from dsenv.install.environment import Environment
-from dsenv.install.generations import jobs
+from dsenv.install.generations import jobs, migrate
 from dsenv.install.generations.belongings import Belongings
 from dsenv.install.generations.clone import clone
 from dsenv.install.generations.folder import Commit, Generations
-from dsenv.install.origin import Origin, write_origin
 from dsenv.install.package_source import PackageSource
+from dsenv.install.state import Origin, write_origin
 from dsenv.install.toolkit import build_settings
 from dsenv.install.update import Updater, changed_packages, has_same_toolchain, is_copied_folder
 from dsenv.install.wheels import NotInPlace
@@ -102,9 +102,9 @@ class Creator:
     def remember(self, environment: Environment, report: Report) -> None:
         """Note the files, and keep a report that passed, so that `create` need not prove the same again."""
         environment.note_project(self.source.base)
-        fingerprint.note(environment)
+        state.note_files(environment)
         if report.passed:
-            last_report.save(environment, self._circumstances(environment), report)
+            state.note_report(environment, self._circumstances(environment), report)
 
     def note_origin(self, environment: Environment) -> None:
         is_there = os.path.isfile(self.lock_file)
@@ -147,7 +147,7 @@ class Creator:
         self, environment: Environment, runner: Runner, earlier: Earlier | None = None
     ) -> tuple[Proof, SmokeBuild]:
         """Start the proof, and keep the ops that it builds."""
-        environment.forget_last_report()
+        state.forget_report(environment)
         proof = self.proof(environment, runner, earlier)
         targets = [gpu.capability for gpu in self.lock.target.gpus]
         build = proof.build_ops(targets, fresh=False, keep=True, use_gpu=not self.ignore_gpu)
@@ -160,7 +160,7 @@ class Creator:
         progress = self.context.progress
         is_first = generations.current is None
         if generations.is_format_1:
-            preflight.check_replaceable(generations.whole)
+            migrate.check_replaceable(generations.whole)
         belongings = Belongings(generations.current) if generations.current else None
         with generations.new(progress) as new:
             old = None
@@ -219,12 +219,12 @@ class Creator:
     def _repeated_report(self, environment: Environment) -> Report | None:
         if not self._is_settled_by_lock or self._copies_a_folder:
             return None
-        report = last_report.load(environment, self._circumstances(environment), self.lock)
-        return report if report and fingerprint.is_unchanged(environment) else None
+        report = state.last_report(environment, self._circumstances(environment), self.lock)
+        return report if report and state.is_unchanged(environment) else None
 
     def _earlier_results(self, base: Environment, old: Lock, new: Environment) -> Earlier | None:
         """Return what the proof of `base` found, with what has changed since. None means that nothing of it holds."""
-        report = last_report.load(base, {"machine": self._circumstances(base)["machine"]}, old)
+        report = state.last_report(base, {"machine": self._circumstances(base)["machine"]}, old)
         if not report or not self._is_settled_by_lock or Belongings(base).packages != Belongings(new).packages:
             return None
         change = change_between(base.prefix, old, new.prefix, self.lock, changed_packages(base, old, self.lock))
@@ -246,9 +246,9 @@ class Creator:
 
     def _is_intact(self, environment: Environment) -> bool:
         """Return whether the environment still has what its own lock says. If it has not, tell what will be lost."""
-        if fingerprint.is_unchanged(environment):
+        if state.is_unchanged(environment):
             return True
-        environment.forget_last_report()
+        state.forget_report(environment)
         try:
             lock = read_lock(environment.lock)
         except InputError:

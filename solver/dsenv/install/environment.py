@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 from dataclasses import dataclass
@@ -129,10 +128,10 @@ class Environment:
         root.check_format(FORMAT)
         return root["state"].text() == "installed"
 
-    def forget_last_report(self) -> None:
-        with contextlib.suppress(OSError):  # it may be read-only
-            self.last_report.unlink(missing_ok=True)
-            self.fingerprint.unlink()
+    @property
+    def changing(self) -> tuple[Path, ...]:
+        """What changes while the environment is in use, and belongs to this generation alone."""
+        return self.extensions, self.last_report, self.fingerprint, self.jobs, self.predecessor, self.origin, self.left
 
     def start_installing(self) -> None:
         """Empty the folder. The marker comes first and goes last, so the folder stays ours through any crash."""

@@ -4,36 +4,30 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 import stat
 from pathlib import Path
 
-from dsenv.util.threads import check_stopped
+from dsenv.util.files import unlink_from_others, walk
 
 
 def open_up(prefix: Path) -> None:
     """Let the group and others read and run what the owner can, as far as the umask allows. Nothing is taken away."""
     allowed = 0o055 & ~_umask()
-    folders = [str(prefix)] if allowed else []
-    while folders:
-        check_stopped()
-        with os.scandir(folders.pop()) as entries:
-            for entry in entries:
-                mode = entry.stat(follow_symlinks=False).st_mode
-                of_owner = mode >> 6 & 0o5
-                if missing := (of_owner << 3 | of_owner) & allowed & ~mode:
-                    _change_mode(entry.path, stat.S_IMODE(mode) | missing)
-                if stat.S_ISDIR(mode):
-                    folders.append(entry.path)
+    if not allowed:
+        return
+    for entry in walk(prefix):
+        mode = entry.stat(follow_symlinks=False).st_mode
+        of_owner = mode >> 6 & 0o5
+        if missing := (of_owner << 3 | of_owner) & allowed & ~mode:
+            _change_mode(entry.path, stat.S_IMODE(mode) | missing)
 
 
 def _change_mode(path: str, mode: int) -> None:
     try:
         os.chmod(path, mode)
     except PermissionError:  # it is a teammate's file in a shared cache
-        shutil.copy2(path, f"{path}.dsenv-copy")
-        os.chmod(f"{path}.dsenv-copy", mode)
-        os.replace(f"{path}.dsenv-copy", path)
+        unlink_from_others(path)
+        os.chmod(path, mode)
 
 
 def _umask() -> int:

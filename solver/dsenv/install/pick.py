@@ -5,7 +5,7 @@ from __future__ import annotations
 from dsenv.context import Context
 from dsenv.errors import NoFitError
 from dsenv.install.generations.folder import Generations
-from dsenv.install.origin import read_origin
+from dsenv.install.state import read_origin
 from dsenv.lock.check.manifest import command_to_add
 from dsenv.lock.choose import DEFAULT, choose_for
 from dsenv.lock.format.read import named_lock

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from dsenv.errors import InputError, NoFitError, SurroundingsError
 from dsenv.install.environment import Environment
-from dsenv.install.generations import jobs
 from dsenv.lock.check.manifest import command_to_add
 from dsenv.lock.model import Lock
 from dsenv.lock.suitability import locked_rows, misfits
@@ -45,14 +44,6 @@ def check_folder(environment: Environment) -> None:
 
 def _is_free(path: Path) -> bool:
     return not path.exists() or (path.is_dir() and not any(path.iterdir()))
-
-
-def check_replaceable(environment: Environment) -> None:
-    """Refuse to replace an environment of format 1 where that cannot be done safely."""
-    jobs.refuse_while_used(environment)
-    if os.path.ismount(environment.prefix):
-        message = f"{environment.prefix} is a mount point, so a successor cannot take its place. Nothing was changed."
-        raise InputError("bad-prefix", message, f"Use a folder inside it, such as -p {environment.prefix}/env.")
 
 
 def check_platform(target: Target) -> None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import base64
-import csv
 import json
 import os
 from collections import defaultdict
@@ -14,10 +12,9 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 
 from dsenv.errors import InputError
+from dsenv.metadata.record import as_in_record, read_record
 from dsenv.util.files import file_digest
-from dsenv.util.threads import check_stopped, cores, in_parallel
-
-_BATCHES = 64  # a thread's job for each file would cost more than hashing a small one
+from dsenv.util.threads import for_each_in_parallel
 
 
 class RecordedFile(NamedTuple):
@@ -48,12 +45,9 @@ def wheel_files(site_packages: Path, only: Collection[str] | None = None) -> Ite
         record = wheel.dist_info / "RECORD"
         if not record.is_file() or (only is not None and name not in only):
             continue
-        for row in csv.reader(record.read_text("utf-8", "replace").replace("\0", "").splitlines()):
-            if len(row) < 2:
-                continue
-            algorithm, _, digest = row[1].partition("=")
-            is_script = row[0].startswith("..")  # rewritten for the environment's path
-            yield RecordedFile(name, row[0], digest.rstrip("=") if algorithm == "sha256" and not is_script else "")
+        for path, sha256 in read_record(record.read_text("utf-8", "replace")).items():
+            is_script = path.startswith("..")  # rewritten for the environment's path
+            yield RecordedFile(name, path, "" if is_script else sha256)
 
 
 def conda_files(prefix: Path, record_name: str) -> list[RecordedFile]:
@@ -76,8 +70,8 @@ def matches_record(path: str | Path, recorded: Iterable[str]) -> bool:
         in_hex = file_digest(path)
     except OSError:
         return False
-    in_base64 = base64.urlsafe_b64encode(bytes.fromhex(in_hex)).decode().rstrip("=")
-    return any(sha256 in (in_hex, in_base64) for sha256 in recorded)
+
+    return any(sha256 in (in_hex, as_in_record(in_hex)) for sha256 in recorded)
 
 
 def altered_files(root: Path, files: Iterable[RecordedFile]) -> dict[str, str]:
@@ -87,15 +81,13 @@ def altered_files(root: Path, files: Iterable[RecordedFile]) -> dict[str, str]:
         if not file.path.endswith(".pyc"):  # Python rewrites bytecode whenever it likes
             records[file.path].append(file)
 
-    def is_intact(path: str) -> bool:
-        check_stopped()
+    altered = set()
+
+    def compare(path: str) -> None:
         hashes = [record.sha256 for record in records[path] if record.sha256]
-        return matches_record(f"{root}/{path}", hashes) if hashes else os.path.lexists(f"{root}/{path}")
+        is_intact = matches_record(f"{root}/{path}", hashes) if hashes else os.path.lexists(f"{root}/{path}")
+        if not is_intact:
+            altered.add(path)
 
-    def altered_in(batch: list[str]) -> list[str]:
-        return [path for path in batch if not is_intact(path)]
-
-    paths = list(records)
-    batches = [paths[start::_BATCHES] for start in range(_BATCHES)]
-    results = in_parallel(altered_in, batches, min(cores() + 1, 8))
-    return {path: records[path][-1].package for altered in results for path in altered}
+    for_each_in_parallel(compare, list(records))
+    return {path: records[path][-1].package for path in sorted(altered)}

@@ -3,34 +3,28 @@
 from __future__ import annotations
 
 import os
-import shutil
 import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from dsenv.util.threads import check_stopped, cores, in_parallel
+from dsenv.util.files import unlink_from_others, walk
+from dsenv.util.threads import for_each_in_parallel
 
 _SAMPLE_BYTES = 8000  # as for git, a file is text unless these have a null byte
 
 
 def unshare_text(paths: Iterable[str]) -> None:
     """Replace each of these that is a text file with other hard links by a copy."""
-    listed = list(dict.fromkeys(paths))
-    count = min(cores(), 8)
-    in_parallel(_unshare_each, [listed[start::count] for start in range(count)], count)
+    for_each_in_parallel(_unshare_if_text, list(dict.fromkeys(paths)))
 
 
 def files_under(folder: Path) -> Iterator[str]:
-    for parent, _, names in os.walk(folder):
-        yield from (f"{parent}/{name}" for name in names)
+    return (entry.path for entry in walk(folder) if entry.is_file(follow_symlinks=False))
 
 
-def _unshare_each(paths: list[str]) -> None:
-    for path in paths:
-        check_stopped()
-        if _is_shared_text(path):
-            shutil.copy2(path, f"{path}.dsenv-copy")
-            os.replace(f"{path}.dsenv-copy", path)
+def _unshare_if_text(path: str) -> None:
+    if _is_shared_text(path):
+        unlink_from_others(path)
 
 
 def _is_shared_text(path: str) -> bool:

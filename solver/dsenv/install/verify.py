@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from dsenv.context import Context
+from dsenv.install import state
 from dsenv.install.drift import find_drift
 from dsenv.install.environment import Environment
 from dsenv.lock.format.read import read_lock
@@ -73,5 +74,5 @@ def verify_environment(
         )
         report = proof.run(build)
     if report.failed or not comparison.is_intact:
-        environment.forget_last_report()
+        state.forget_report(environment)
     return replace(comparison.completing(report), steps=(comparison.step, *report.steps), added=comparison.added)

@@ -215,7 +215,7 @@ def _package_changes(old: Iterable[LockedFile], new: Iterable[LockedFile]) -> tu
 
 def _link_changes(old: Lock, new: Lock) -> tuple[Change, ...]:
     """Return what changed in the links of the files that stayed. Format 1 has no links to compare."""
-    if old.format == 1 or new.format == 1:
+    if not (old.has_links and new.has_links):
         return ()
     before = {package: package.links for package in (*old.conda, *old.python_packages)}
     changes = []

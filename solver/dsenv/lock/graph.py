@@ -9,6 +9,7 @@ from typing import Literal
 from packaging.utils import canonicalize_name
 
 from dsenv.lock.model import CondaFile, Lock, LockedFile
+from dsenv.util.graph import reachable
 
 Kind = Literal["pypi", "conda"]
 Key = tuple[Kind, str]
@@ -48,11 +49,4 @@ def name_in(link: str) -> str:
 def with_needs(lock: Lock, names: Iterable[str]) -> set[str]:
     """Return these Python packages, and all that they need, directly or not."""
     needs = {package.name: package.links.needs for package in lock.python_packages}
-    found: set[str] = set()
-    waiting = list(names)
-    while waiting:
-        name = waiting.pop()
-        if name not in found:
-            found.add(name)
-            waiting += [canonicalize_name(name_in(need)) for need in needs.get(name, ())]
-    return found
+    return reachable(names, lambda name: [canonicalize_name(name_in(need)) for need in needs.get(name, ())])

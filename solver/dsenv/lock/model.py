@@ -161,6 +161,11 @@ class Lock:
     released: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
 
     @property
+    def has_links(self) -> bool:
+        """Whether its packages say what they need, and which were asked for. In format 1, they do not."""
+        return self.format > 1
+
+    @property
     def pypi_files(self) -> tuple[PypiFile, ...]:
         """The files from indexes that are installed, and then the build tools."""
         return tuple(dict.fromkeys((*self.pypi, *(tool for recipe in self.recipes for tool in recipe.tools))))

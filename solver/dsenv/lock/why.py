@@ -86,7 +86,7 @@ class Explainer:
                 return f"{'`dsenv fix`' if added.by == 'fix' else 'a rule'} added it: {added.reason}"
         if kind == "pypi" and name in ALWAYS_INSTALLED:
             return f"dsenv always installs it, as {ALWAYS_INSTALLED[name]}"
-        if not self.dependents[key] and self.lock.format > 1:
+        if not self.dependents[key] and self.lock.has_links:
             return "the toolchain needs it" if kind == "conda" else "an extra or an override of yours brings it in"
         return ""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import configparser
 import contextlib
 import re
@@ -12,6 +11,7 @@ from email.parser import HeaderParser
 from pathlib import Path
 from typing import Any
 
+from dsenv.metadata.setup_py import FromFile, Unknown, setup_arguments
 from dsenv.metadata.source_files import read_files
 from dsenv.util.schema import Element
 from dsenv.util.text import parse_toml
@@ -145,30 +145,17 @@ def _as_list(value: Any) -> list[str]:
 
 
 def _setup_arguments(source: str) -> dict[str, Any]:
-    """Return the arguments of `setup()`. The value of one that is neither a literal nor a name for one is None."""
+    """Return the arguments of `setup()`. The value of one that its literals do not tell in full is None."""
     try:
-        module = ast.parse(source)
-    except (SyntaxError, ValueError):
+        arguments = setup_arguments(source) or {}
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
         return {}
-    assigned = {ast.unparse(node.targets[0]): node.value for node in module.body if isinstance(node, ast.Assign)}
-    arguments: dict[str, Any] = {}
-    for call in ast.walk(module):
-        if not isinstance(call, ast.Call) or ast.unparse(call.func) not in ("setup", "setuptools.setup"):
-            continue
-        for keyword in call.keywords:
-            if keyword.arg is None:  # **arguments may hold anything
-                arguments["install_requires"] = None
-            else:
-                arguments[keyword.arg] = _literal(keyword.value, assigned, source)
-    return arguments
+    return {key: value if _is_known(value) else None for key, value in arguments.items()}
 
 
-def _literal(expression: ast.expr, assigned: Mapping[str, ast.expr], source: str) -> Any:
-    written = ast.unparse(expression)
-    is_changed_later = re.search(rf"\b{re.escape(written)}( \+=|\.append|\.extend)", source)
-    if is_changed_later:
-        return None
-    try:
-        return ast.literal_eval(assigned.get(written, expression))
-    except (ValueError, TypeError):
-        return None
+def _is_known(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(map(_is_known, value.values()))
+    if isinstance(value, list):
+        return all(map(_is_known, value))
+    return not isinstance(value, Unknown | FromFile)

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from zipfile import ZipFile
 
 from dsenv.metadata.wheel import main_modules
+from dsenv.util.graph import reachable
 
 _NOT_CODE = re.compile(r"""(?s)"{3}.*?"{3}|'{3}.*?'{3}|#[^\n]*""")
 _IMPORT = re.compile(r"\n(from [\w.]+ import *\([^)]*\)|(?:from|import) (?:.*\\\n)*.*)")
@@ -24,20 +25,20 @@ def names_used_on_import(wheel: ZipFile, package: str) -> list[str]:
     files = {_module_of(path): path for path in wheel.namelist() if path.endswith(".py")}
     own = {module.partition(".")[0] for module in files}
     own |= {found[1] for path in files.values() if (found := _VENDORED.search(path))}
-    waiting = main_modules(package, wheel.namelist())
-    seen = set()
     used = set()
-    while waiting:
-        module = waiting.pop()
-        if module in seen or module not in files:
-            continue
-        seen.add(module)
+
+    def imported_by(module: str) -> Iterator[str]:
+        """Yield the wheel's own modules that this one imports, and note the other names."""
+        if module not in files:
+            return
         for name in _names_in(wheel.read(files[module]).decode(errors="replace"), files[module]):
             parts = name.split(".")
             if parts[0] in own:
-                waiting += [".".join(parts[:depth]) for depth in range(1, len(parts) + 1)]
+                yield from (".".join(parts[:depth]) for depth in range(1, len(parts) + 1))
             else:
                 used.add(name)
+
+    reachable(main_modules(package, wheel.namelist()), imported_by)
     return sorted(used)
 
 

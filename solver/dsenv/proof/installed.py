@@ -12,7 +12,8 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from dsenv.metadata.wheel import main_modules
+from dsenv.metadata.record import read_record
+from dsenv.metadata.wheel import is_library, main_modules
 
 _IN_SITE_PACKAGES = re.compile(r"(?:site|dist)-packages/(.+)")
 
@@ -72,8 +73,8 @@ class Installed:
 def _read(distribution: Distribution) -> Package:
     text = _text_in(distribution, "METADATA") or _text_in(distribution, "PKG-INFO")
     name, version = (re.search(rf"(?m)^{key}: *(\S+)", text) for key in ("Name", "Version"))
-    record = _text_in(distribution, "RECORD")
-    files = tuple(re.findall(r"(?m)^(\w[^,\n]*\.(?:py|so)),", record))
+    record = list(read_record(_text_in(distribution, "RECORD")))
+    files = tuple(path for path in record if path.endswith((".py", ".so")) and not path.startswith((".", "/")))
     top_level = _text_in(distribution, "top_level.txt").split() or _in_editable_folders(distribution, record)
     top_level = [module for module in top_level if module.isidentifier()]
     if files and not _is_editable(distribution):
@@ -83,7 +84,7 @@ def _read(distribution: Distribution) -> Package:
         version=version[1] if version else "",
         files=files,
         top_level=tuple(top_level),
-        libraries=tuple(re.findall(r"(?m)^(\w[^,\n]*\.so(?:\.[\d.]+)?),", record)),
+        libraries=tuple(path for path in record if is_library(path) and not path.startswith((".", "/"))),
         site_packages=Path(str(distribution.locate_file(""))),
     )
 
@@ -92,11 +93,11 @@ def _is_editable(distribution: Distribution) -> bool:
     return bool(re.search(r'"editable": *true', _text_in(distribution, "direct_url.json")))
 
 
-def _in_editable_folders(distribution: Distribution, record: str) -> list[str]:
+def _in_editable_folders(distribution: Distribution, record: list[str]) -> list[str]:
     """Return the packages in the folders that an editable package's .pth files name."""
     if not _is_editable(distribution):
         return []
-    texts = [_text(Path(str(distribution.locate_file(name)))) for name in re.findall(r"(?m)^(.+\.pth),", record)]
+    texts = [_text(Path(str(distribution.locate_file(name)))) for name in record if name.endswith(".pth")]
     folders = [Path(line) for text in texts for line in text.splitlines() if line.startswith("/")]
     return sorted(path.parent.name for folder in folders for path in folder.glob("*/__init__.py"))
 

@@ -26,7 +26,7 @@ def read_project(lock: Lock, base: Path) -> Project:
     """`base` is where the lock's paths start. A file that is not there, as beside a bundle, leaves a gap."""
     gaps = []
     asked = [package.name for package in lock.python_packages if package.links.asked]
-    if lock.format == 1:  # it does not say which packages its files asked for
+    if not lock.has_links:  # it does not say which packages its files asked for
         try:
             asked = [wanted.name for wanted in read_own_inputs(lock, base).inputs.request.wanted]
             asked = [package.name for package in lock.python_packages if package.name in asked]

@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-import importlib
-import pkgutil
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from packaging.version import Version
-
 from dsenv.context import Context
-from dsenv.lock.faults import broken_rules
 from dsenv.lock.graph import with_needs
 from dsenv.lock.model import Lock
 from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.proof.blame import Blame, blame
-from dsenv.proof.checks import frameworks
 from dsenv.proof.checks.job import Check, Result
-from dsenv.proof.checks.training import Run
+from dsenv.proof.imports import excuse, import_check
 from dsenv.proof.installed import Installed
 from dsenv.proof.jobs import Device, Jobs
 from dsenv.proof.libraries import Fault, Libraries
@@ -28,8 +22,7 @@ from dsenv.proof.project import Project
 from dsenv.proof.report import Status
 from dsenv.proof.reuse import Earlier
 from dsenv.proof.runner import Runner
-from dsenv.proof.training.scale_down import default_configs, scale_down
-from dsenv.table.settings import DsConfig
+from dsenv.proof.training.plan import PlannedCheck, TrainingPlan
 from dsenv.util.threads import cores, in_parallel
 
 _LIBRARIES = "libraries"
@@ -52,14 +45,6 @@ class Outcome:
     def to_data(self) -> dict[str, Any]:
         """Return what a later proof needs to carry it over."""
         return {key: getattr(self, key) for key in ("status", "detail", "gaps", "subjects", "looked_for")}
-
-
-@dataclass(frozen=True)
-class _Planned:
-    check: Check
-    subjects: tuple[str, ...]  # the packages that it is about
-    config_file: str = ""  # the user's file that it trains with
-    control: Check | None = None  # the same run with dsenv's own config
 
 
 class ProjectProof:
@@ -85,9 +70,9 @@ class ProjectProof:
         # A GPU may admit only one process, and each job on a node is a place in the queue.
         self._at_once = 1 if device.is_gpu or runner.name else min(cores(), _MOST_AT_ONCE)
         self._where = f"{runner.name}: " if runner.name else ""
-        self._config_gaps: list[str] = []
         self._imports = list(self._plan_imports())
-        self._trainings = list(self._plan_trainings())
+        self._plan = TrainingPlan(context.table, lock, project, self.installed, device)
+        self._trainings = list(self._plan.checks())
 
     def run_imports(self) -> list[Outcome]:
         """Return an outcome for each import. Libraries can clash in a process, so after a change of one all are run."""
@@ -98,15 +83,15 @@ class ProjectProof:
         ran = {outcome.check.name: outcome for outcome in self._import_together(waiting)} if waiting else {}
         return [carried.get(planned.check.name) or ran[planned.check.name] for planned in self._imports]
 
-    def _import_rank(self, planned: _Planned) -> tuple[bool, int]:
+    def _import_rank(self, planned: PlannedCheck) -> tuple[bool, int]:
         is_stack = planned.subjects[0] in PACKAGE_PARTS
         return not is_stack, 0 if is_stack else -len(with_needs(self.lock, planned.subjects))
 
-    def _carried_over(self, planned: _Planned) -> Outcome | None:
+    def _carried_over(self, planned: PlannedCheck) -> Outcome | None:
         result = self.earlier.result_of(planned.check, planned.subjects) if self.earlier else None
         return Outcome(planned.check, **result, is_carried_over=True) if result else None
 
-    def _import_together(self, imports: Sequence[_Planned]) -> list[Outcome]:
+    def _import_together(self, imports: Sequence[PlannedCheck]) -> list[Outcome]:
         """Import in one process, as a program does. A failure counts only if it also happens alone."""
         what = f"{len(imports)} packages" if len(imports) > 1 else imports[0].subjects[0]
         with self.context.progress.step(f"{self._where}Importing {what}"):
@@ -130,7 +115,11 @@ class ProjectProof:
         # Its result depends on which packages with libraries are asked for, and which are skipped.
         roles = [sorted(with_libraries.intersection(names)) for names in (self.project.asked, self.project.skipped)]
         check = Check(_LIBRARIES, configs=[{"roles": roles}])
-        if self.earlier and not self.earlier.change.has_libraries and (kept := self._carried_over(_Planned(check, ()))):
+        if (
+            self.earlier
+            and not self.earlier.change.has_libraries
+            and (kept := self._carried_over(PlannedCheck(check, ())))
+        ):
             return [kept]
         start = time.monotonic()
         names = [name for name in sorted(self.installed.packages) if name not in self.project.skipped]
@@ -156,7 +145,7 @@ class ProjectProof:
         results = zip(self._imports, imports, strict=True)
         unusable = {name for planned, outcome in results for name in planned.subjects if outcome.status != "passed"}
 
-        def train(planned: _Planned) -> Outcome:
+        def train(planned: PlannedCheck) -> Outcome:
             if lacking := sorted(unusable & {*planned.subjects, "torch"}):
                 return _skipped(planned.check, f"{lacking[0]} does not import here")
             if (carried := self._carried_over(planned)) and carried.looked_for:
@@ -180,7 +169,7 @@ class ProjectProof:
 
     def gaps(self) -> list[str]:
         """Return what is not proven, however the checks end."""
-        gaps = [*self.project.gaps, *self._config_gaps]
+        gaps = [*self.project.gaps, *self._plan.gaps]
         gaps += [f"import {name}: it is named in --skip-import" for name in self.project.skipped]
         if not self.device.runs_deepspeed:
             gaps.append(f"training under DeepSpeed: {self.device.why_no_deepspeed}")
@@ -190,71 +179,15 @@ class ProjectProof:
             )
         return list(dict.fromkeys(gaps))
 
-    def _plan_imports(self) -> Iterator[_Planned]:
+    def _plan_imports(self) -> Iterator[PlannedCheck]:
         of_conda = [name for record in self.project.asked_of_conda for name in self.installed.of_conda_package(record)]
-        lazy_parts = self.context.table.packages.lazy_parts
         for name in dict.fromkeys((*self.project.asked, *of_conda)):
             if name not in self.installed.packages or name in self.project.skipped:
                 continue
-            modules = self.installed.modules_of(name)
-            targets = [target for module in modules for target in (module, *lazy_parts.get(module, ()))]
-            if targets:
-                yield _Planned(Check(f"import {name}", imports=targets), (name,))
+            if check := import_check(self.installed, name, self.context.table.packages):
+                yield PlannedCheck(check, (name,))
 
-    def _plan_trainings(self) -> Iterator[_Planned]:
-        for framework, run in self._runs():
-            subjects = tuple(name for name in (*run.needs, *run.uses) if name in self.installed.packages)
-            check = Check(f"training with {run.title}", framework=framework, function=run.function)
-            if not self.device.runs_deepspeed or "deepspeed" in self.project.skipped:
-                if not run.is_deepspeed:
-                    yield _Planned(check, subjects)
-                continue
-            subjects = tuple(dict.fromkeys(("deepspeed", *subjects)))
-            configs, left_out = self._scale_down(self._without_doubts(default_configs(run, self.device.ops)), run)
-            control = replace(check, configs=configs)
-            if not self.project.configs:
-                self._config_gaps += left_out
-                yield _Planned(control, subjects)
-            for file, config in self.project.configs.items():
-                configs, left_out = self._scale_down([config], run)
-                self._config_gaps += [f"{file}'s {setting}" for setting in left_out]
-                with_file = replace(check, name=f"{check.name} and {file}", configs=configs)
-                yield _Planned(with_file, subjects, file, control)
-
-    def _without_doubts(self, configs: list[DsConfig]) -> list[DsConfig]:
-        """Leave out what the lock says goes wrong, and the project is not known to use. It counts as not proven."""
-        rules = self.context.table.for_configs([]).packages.rules
-        for rule, _ in broken_rules(self.lock, [rule for rule in rules if rule.severity == "doubt"]):
-            configs = [config for config in configs if not rule.concerns(config)]
-            if not self.project.configs:
-                self._config_gaps.append(f"what is known to go wrong: {rule.reason}")
-        return configs
-
-    def _scale_down(self, originals: Sequence[DsConfig], run: Run) -> tuple[list[DsConfig], list[str]]:
-        """Return the configs that a run trains with, and each setting that they leave out."""
-        torch = Version(self.lock.stack.torch)
-        configs: list[DsConfig] = []
-        left_out: list[str] = []
-        for original in originals:
-            scaled = scale_down(original, self.context.table, run, self.device, torch)
-            configs += [config for config in scaled.configs if config not in configs]
-            left_out += scaled.left_out
-        return configs, left_out
-
-    def _runs(self) -> Iterator[tuple[str, Run]]:
-        """Yield the runs of every file in frameworks/ whose packages are there, and are not skipped."""
-        for file in pkgutil.iter_modules(frameworks.__path__):
-            runs: Sequence[Run] = importlib.import_module(f"{frameworks.__name__}.{file.name}").RUNS
-            for run in runs:
-                present = [name for name in (*run.needs, *run.uses) if name in self.installed.packages]
-                if set(present).isdisjoint(run.needs):
-                    continue
-                if skipped := [name for name in present if name in self.project.skipped]:
-                    self._config_gaps.append(f"training with {run.title}: {skipped[0]} is named in --skip-import")
-                else:
-                    yield file.name, run
-
-    def _with_config_blamed(self, planned: _Planned, outcome: Outcome) -> Outcome:
+    def _with_config_blamed(self, planned: PlannedCheck, outcome: Outcome) -> Outcome:
         """Name the user's config in a failure, if the same run passes without it."""
         if not outcome.blame or outcome.blame.is_wrong_result or not planned.control:
             return outcome
@@ -263,36 +196,25 @@ class ProjectProof:
             return outcome
         return replace(outcome, blame=replace(outcome.blame, config_file=planned.config_file))
 
-    def _run_alone(self, planned: _Planned) -> Outcome:
+    def _run_alone(self, planned: PlannedCheck) -> Outcome:
         [(result, output)] = self.jobs.run([planned.check])
         return self._outcome(planned, result, output)
 
-    def _outcome(self, planned: _Planned, result: Result, output: str) -> Outcome:
+    def _outcome(self, planned: PlannedCheck, result: Result, output: str) -> Outcome:
         return replace(self._judged(planned, result, output), subjects=planned.subjects, looked_for=result.looked_for)
 
-    def _judged(self, planned: _Planned, result: Result, output: str) -> Outcome:
+    def _judged(self, planned: PlannedCheck, result: Result, output: str) -> Outcome:
         check = planned.check
         if result.status == "passed":
             gaps = tuple(f"{check.name}: {gap}" for gap in result.gaps)
             return Outcome(check, "passed", result.detail, result.seconds, gaps, output=output)
         if result.status == "skipped":
             return replace(_skipped(check, result.detail), output=output)
-        if reason := self._why_not_here(check, result):
+        rows = self.context.table.packages
+        if reason := excuse(check, result, self.device, rows, is_for_gpu=bool(self.lock.target.gpus)):
             return replace(_skipped(check, f"{reason} ({result.errors[0][:150]})"), output=output)
-        found = blame(result, planned.subjects, self.installed, self.context.table.packages)
+        found = blame(result, planned.subjects, self.installed, rows)
         return Outcome(check, "failed", found.error, result.seconds, blame=found, output=output)
-
-    def _why_not_here(self, check: Check, result: Result) -> str:
-        """Return why a failure says nothing about the lock's target, or "" if it does."""
-        errors = " ".join(result.errors)
-        is_gpu_elsewhere = bool(self.lock.target.gpus) and not self.device.is_gpu
-        if is_gpu_elsewhere and self.context.table.packages.needs_gpu.search(errors):
-            return "it needs a GPU"
-        if self.device.hides_triton and "triton" in errors:
-            return "it needs triton, which needs a GPU"
-        if result.needs_network and check.imports:
-            return "it needs the network"
-        return ""
 
 
 def _skipped(check: Check, reason: str) -> Outcome:

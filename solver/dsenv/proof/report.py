@@ -60,7 +60,7 @@ class Report:
         return {
             "passed": self.passed,
             "prefix": str(self.prefix),
-            "stack": asdict(self.stack),
+            "stack": self.stack.to_json(),
             "steps": tuple(map(asdict, self.steps)),
             "level": self.level,
             "not_proven": self.not_proven,

@@ -16,6 +16,7 @@ from packaging.utils import canonicalize_name
 
 from dsenv.lock.graph import with_needs
 from dsenv.lock.model import Lock
+from dsenv.metadata.record import read_record
 from dsenv.proof.checks.job import Check
 from dsenv.util.files import text_digest
 from dsenv.util.log import log
@@ -52,7 +53,7 @@ def change_between(
 ) -> Change | None:
     """Describe the change of the Python `packages`. Return None if the change can affect anything."""
     same_ops = (old.stack.ops, old.target.gpus) == (new.stack.ops, new.target.gpus)
-    if set(old.conda) != set(new.conda) or not same_ops or 1 in (old.format, new.format):
+    if set(old.conda) != set(new.conda) or not same_ops or not (old.has_links and new.has_links):
         return None
     folders = [f"{prefix}/lib/python{new.stack.python}/site-packages" for prefix in (old_prefix, new_prefix)]
     found = [one for name in packages for one in distributions(name=name, path=folders)]
@@ -71,7 +72,7 @@ def change_between(
 
 
 def _files(distribution: Distribution) -> list[str]:
-    paths = re.findall(r"(?m)^[^,\n]+", distribution.read_text("RECORD") or "")
+    paths = read_record(distribution.read_text("RECORD") or "")
     return [path for path in paths if not path.startswith("__pycache__/")]
 
 

@@ -12,9 +12,9 @@ from typing import Any
 
 from dsenv.errors import InputError, NoFitError, reporting_full_disk
 from dsenv.fetch import cache
-from dsenv.install import preflight
 from dsenv.install.create import Creator
 from dsenv.install.environment import Environment
+from dsenv.install.generations import migrate
 from dsenv.install.generations.folder import Commit, Generations
 from dsenv.lock.check.inputs import staleness
 from dsenv.lock.file import LockFile
@@ -77,7 +77,7 @@ class Fixer:
         self._refuse_stale_lock()
         self.creator.check(generations)
         if generations.is_format_1 and not dry_run:
-            preflight.check_replaceable(generations.whole)
+            migrate.check_replaceable(generations.whole)
         with (
             LockFile.reserved(self.lock_file, self.progress) as file,
             generations.reserved(self.progress),

@@ -49,6 +49,7 @@ from dsenv.stack.model import torch_variant
 from dsenv.table.model import Table
 from dsenv.table.rows import cuda_of_variant
 from dsenv.util.files import file_digest
+from dsenv.util.graph import reachable
 from dsenv.util.progress import SILENT, Progress
 from dsenv.util.text import short_list
 from dsenv.util.threads import in_parallel
@@ -69,7 +70,7 @@ def check_online(
     problems = check_lock(lock, base, context.table, target)
     known = {problem.message for problem in problems}
     found = sorted(confirmer.problems)
-    if not found and (inputs or lock.format > 1):  # after a wrong file, what follows from it would only be noise
+    if not found and (inputs or lock.has_links):  # after a wrong file, what follows from it would only be noise
         found += link_problems(true_lock, context.table, inputs)
     if confirmer.unreadable and not confirmer.problems:
         names = short_list(sorted(confirmer.unreadable))
@@ -293,19 +294,17 @@ class _Confirmer:
                 f"That the backend of {recipe.package} asks for {short_list(unusual)} is not confirmed: "
                 "only running it would tell."
             )
-        waiting, reached = [root.name for root in (*roots, *asked)], set()
-        while waiting:
-            name = waiting.pop()
-            if name not in reached:
-                reached.add(name)
-                waiting += [need.name for need in needs.get(name, ())]
-                waiting += [tool for tool in backends.get(name, ()) if tool in declared]
+
+        def led_to(name: str) -> list[str]:
+            tools = [tool for tool in backends.get(name, ()) if tool in declared]
+            return [*(need.name for need in needs.get(name, ())), *tools]
+
+        reached = reachable([root.name for root in (*roots, *asked)], led_to)
         for name in declared.keys() - reached:
             self.problems.add(f"{name} is among the tools of {recipe.package}, whose build does not ask for it")
-        for name in (
-            reached - declared.keys() if not recipe.with_environment else ()
-        ):  # else the environment may have it
-            self.problems.add(f"the build of {recipe.package} needs {name}, which is not among its tools")
+        if not recipe.with_environment:  # else the environment may have it
+            for name in reached - declared.keys():
+                self.problems.add(f"the build of {recipe.package} needs {name}, which is not among its tools")
         if recipe.with_environment != builds_against_torch(recipe.package, source, roots):
             self.problems.add(f"`with_environment` is wrong for {recipe.package}")
 
@@ -330,7 +329,7 @@ class _Confirmer:
         return sha256 == file.sha256
 
     def _compare_needs(self, name: str, locked: set[str], true: set[str]) -> None:
-        if self.lock.format == 1:
+        if not self.lock.has_links:
             return
         for need in true - locked:
             self.problems.add(f"{name} requires {need}, and its line does not say so")

@@ -35,7 +35,6 @@ def describe(problem: Problem, answer: Combination) -> Stack:
         cuda_channel=None,
         gxx=str(answer["gxx"]),
         deepspeed=str(answer["deepspeed"]),
-        constraints=(),
         evidence="built" if problem.was_built(answer) else "derived",
         min_driver=None,
         torch_archs=tuple(map(str, torch.archs)),

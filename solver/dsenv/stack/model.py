@@ -72,7 +72,6 @@ class Stack:
     cuda_channel: str | None  # "conda-forge", the label, or SITE_TOOLKIT
     gxx: str
     deepspeed: str
-    constraints: tuple[str, ...]  # those of `added` that only limit a package
     evidence: Evidence
     min_driver: str | None
     torch_archs: tuple[str, ...]  # what torch has machine code for
@@ -80,6 +79,14 @@ class Stack:
     ops: Mapping[str, str]  # each op's builder class
     reasons: Mapping[str, str]  # by part, and by added requirement
     added: tuple[Added, ...] = ()
+
+    @property
+    def constraints(self) -> tuple[str, ...]:
+        """Those of the added requirements that only limit a package."""
+        return tuple(added.requirement for added in self.added if added.limits_a_package)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"constraints": self.constraints}
 
     @property
     def torch_source(self) -> str:
@@ -100,7 +107,6 @@ def with_added(stack: Stack, more: Iterable[Added]) -> Stack:
     return replace(
         stack,
         added=ordered,
-        constraints=tuple(added.requirement for added in ordered if added.limits_a_package),
         reasons={**stack.reasons, **{added.requirement: added.reason for added in ordered}},
     )
 
@@ -152,7 +158,7 @@ class Plan:
     native: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by package: what conda brings for it
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self.stack) | {
+        return self.stack.to_json() | {
             "machines": [machine_to_data(machine) for machine in self.target.machines],
             "assumptions": self.target.assumptions,
             "not_newer": self.not_newer,

@@ -55,7 +55,7 @@ class PackageRows:
     owners: Mapping[str, tuple[Requirement, ...]]  # by module: the packages that have it, the usual one first
     mentions: Mapping[str, re.Pattern[str]]  # by package: how errors speak of it
     removals: Mapping[Version, re.Pattern[str]]  # by Python: the errors of code that uses what it removed
-    names: Mapping[str, Requirement]  # by dotted name: the releases that have it
+    names: Mapping[str, Requirement]  # by dotted name, CLASS.attribute or CALLEE(argument): who has it
     extras: Extras
     rules: tuple[Rule, ...]
     released: Mapping[str, Mapping[Version, str]]  # by package: the day on which each series began

@@ -8,11 +8,12 @@ import hashlib
 import os
 import shutil
 import tarfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from dsenv.errors import InputError, surroundings_error
+from dsenv.util.threads import check_stopped
 
 PACKAGE = Path(__file__).parents[1]
 MARKER = ".dsenv-state"  # whatever folder holds it may be emptied, so it has a name that no user would choose
@@ -71,6 +72,27 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def walk(
+    root: str | Path, is_skipped: Callable[[os.DirEntry[str]], bool] = lambda _: False
+) -> Iterator[os.DirEntry[str]]:
+    """Yield all that is below a folder, each folder before what it holds. No link is followed."""
+    folders = [str(root)]
+    while folders:
+        check_stopped()
+        with os.scandir(folders.pop()) as entries:
+            for entry in entries:
+                if not is_skipped(entry):
+                    yield entry
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(entry.path)
+
+
+def unlink_from_others(path: str) -> None:
+    """Replace a file that has other hard links by a copy."""
+    shutil.copy2(path, f"{path}.dsenv-copy")
+    os.replace(f"{path}.dsenv-copy", path)
+
+
 def unpack_archive(archive: Path, folder: Path) -> Path:
     """Unpack a source archive, and return its top folder."""
     if archive.suffix == ".zip":
@@ -99,6 +121,15 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
         shutil.copy2(source, target)
 
 
+def write_to_cache(path: Path, content: bytes) -> None:
+    """Replace a file whose loss costs only time: it is not flushed, and a failure passes. Only this user reads it."""
+    with suppress(OSError), drafting(path) as draft:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.touch(0o600)
+        draft.write_bytes(content)
+        draft.replace(path)
+
+
 def write_privately(path: Path, text: str) -> None:
     """Do as `write_atomically` does. A file that is new can be read only by this user."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -119,18 +150,26 @@ def write_atomically(path: Path, text: str) -> None:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a file to write, which then replaces `path` whole. Its owner, its permissions and any link to it stay."""
     target = path.resolve()
-    draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
     try:
-        draft.touch(0o600 if target.exists() else 0o666, exist_ok=False)
-        yield draft
-        with draft.open("ab") as stream:
-            os.fsync(stream.fileno())
-        if not target.exists() or _can_stand_in(draft, target):
-            draft.replace(target)
-        else:
-            shutil.copyfile(draft, target)
+        with drafting(target) as draft:
+            draft.touch(0o600 if target.exists() else 0o666, exist_ok=False)
+            yield draft
+            with draft.open("ab") as stream:
+                os.fsync(stream.fileno())
+            if not target.exists() or _can_stand_in(draft, target):
+                draft.replace(target)
+            else:
+                shutil.copyfile(draft, target)
     except OSError as error:
         raise surroundings_error("cannot-write", f"Cannot write {path}: {error.strerror}.") from error
+
+
+@contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """Yield a free name beside `path`. What is still under that name afterwards is removed."""
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        yield draft
     finally:
         if draft.exists():
             draft.unlink()

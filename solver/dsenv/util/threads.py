@@ -6,7 +6,7 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+_BATCHES = 64
 _SECONDS_TO_STOP = 5
 _current = threading.local()
 
@@ -110,3 +111,16 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T], count: int = 8) -> l
         futures = [workers.submit(work, item) for item in items]
         workers.wait()
         return [future.result() for future in futures]
+
+
+def for_each_in_parallel(work: Callable[[T], object], items: Sequence[T]) -> None:
+    """Do a little work for each of very many items. A thread's job for each would cost more than the work."""
+
+    def work_through(batch: Sequence[T]) -> None:
+        for item in batch:
+            check_stopped()
+            work(item)
+
+    size = max(1, len(items) // _BATCHES)
+    batches = [items[start : start + size] for start in range(0, len(items), size)]
+    in_parallel(work_through, batches, min(cores() + 1, 8))

@@ -16,9 +16,9 @@ from dsenv.context import Context
 from dsenv.errors import InputError, NoFitError
 from dsenv.install.create import Creator
 from dsenv.install.generations.folder import Generations
-from dsenv.install.origin import Origin, read_origin
 from dsenv.install.package_source import PackageSource
 from dsenv.install.pick import pick_environment
+from dsenv.install.state import Origin, read_origin
 from dsenv.lock.check.manifest import manifest_of
 from dsenv.lock.check.whole import why_stale
 from dsenv.lock.file import LockFile

@@ -12,7 +12,7 @@ from pathlib import Path
 from dsenv.errors import InputError, NoFitError
 from dsenv.install.environment import Environment
 from dsenv.install.generations.folder import Generations
-from dsenv.install.origin import read_origin
+from dsenv.install.state import read_origin
 from dsenv.lock.copies import keep_copy
 from dsenv.lock.file import LockFile
 from dsenv.lock.format.read import read_lock

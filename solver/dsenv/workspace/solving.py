@@ -62,7 +62,7 @@ def solve_over(
     wishes = wishes_for(context, previous, manifest, flags, base)
     kept = kept_beside(wishes, previous, manifest)
     # Format 1 lacks what the newer one says of each package.
-    wishes |= {name: Wish(lock.target, lock.request, lock) for name, lock in kept.items() if lock.format == 1}
+    wishes |= {name: Wish(lock.target, lock.request, lock) for name, lock in kept.items() if not lock.has_links}
     kept = {name: lock for name, lock in kept.items() if name not in wishes}
     if previous and not manifest and not flags.replaces_inputs:
         for wish in wishes.values():

@@ -10,7 +10,7 @@ from dsenv.inputs.manifest import CONDA_FILES, REQUIREMENTS, SETUP_FILES
 from dsenv.inputs.root import LOCK, MANIFEST, PREFIX, PYPROJECT
 from dsenv.install.environment import Environment
 from dsenv.install.generations.belongings import Belongings
-from dsenv.install.origin import read_origin
+from dsenv.install.state import read_origin
 from dsenv.install.toolkit.build_settings import read_settings
 from dsenv.lock.check.whole import why_stale
 from dsenv.lock.format.read import read_lock, read_locks

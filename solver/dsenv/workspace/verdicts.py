@@ -24,15 +24,11 @@ def load(prefix: str) -> str | None:
 
 
 def save(prefix: str, note: str, paths: list[str]) -> None:
-    path = _path(prefix)
-    draft = f"{path}-{os.urandom(8).hex()}"
-    try:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(draft, "wb") as stream:
-            stream.write(os.fsencode(_SEPARATOR.join([prefix, note, _states(paths), *paths])))
-        os.replace(draft, path)
-    except OSError:
-        pass
+    from pathlib import Path
+
+    from dsenv.util.files import write_to_cache
+
+    write_to_cache(Path(_path(prefix)), os.fsencode(_SEPARATOR.join([prefix, note, _states(paths), *paths])))
 
 
 def _path(prefix: str) -> str:

@@ -150,9 +150,9 @@ def run(prefix: str, sync: bool, env: str | None, smoke: bool, command: tuple[st
       dsenv run --no-sync -- pytest
     """
     from dsenv.install.generations.folder import Generations
-    from dsenv.install.generations.swap import recover
+    from dsenv.install.generations.migrate import recover
     from dsenv.install.launch import start
-    from dsenv.install.origin import read_origin
+    from dsenv.install.state import read_origin
     from dsenv.lock.check.manifest import manifest_of
     from dsenv.lock.choose import DEFAULT
     from dsenv.table.load import load_table

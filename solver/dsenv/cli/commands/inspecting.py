@@ -61,7 +61,7 @@ def _open(lock: str, prefix: str, env: str | None, table: str | None, site: Site
             f"This is the environment {chosen.name}. --env names another: {', '.join(one.name for one in others)}.",
         )
     opened = _Opened(context, path, locks, Explainer(chosen, path.resolve().parent, context.table, others))
-    if chosen.format == 1:
+    if not chosen.has_links:
         say("warning", f"This lock does not say what its packages need. `{opened.solve_command()}` adds that.")
     return opened
 
@@ -157,7 +157,7 @@ def tree(names: tuple[str, ...], invert: bool, depth: int, as_json: bool, **plac
         roots = [key for key in sorted(packages) if key[0] == "pypi" and not explainer.needs(key)]
     for key in sorted(packages, key=lambda key: (key[0] != "pypi", key[1])) if not names and not invert else ():
         if packages[key].links.asked or (
-            key[0] == "pypi" and (explainer.own_reason(key) or explainer.lock.format == 1)
+            key[0] == "pypi" and (explainer.own_reason(key) or not explainer.lock.has_links)
         ):
             roots.append(key)
     shown: set[Key] = set()

@@ -14,7 +14,7 @@ from dsenv.diagnose.live.trial import Trial
 from dsenv.diagnose.read_log import read_output
 from dsenv.errors import DsenvError
 from dsenv.install.environment import Environment
-from dsenv.install.origin import read_origin
+from dsenv.install.state import read_origin
 from dsenv.lock.format.read import read_lock
 from dsenv.lock.own_inputs import readable_configs
 from dsenv.machine.detect import detect_machine

@@ -13,6 +13,7 @@ from dsenv.diagnose.facts import NO_CUDA
 from dsenv.diagnose.live.environment import LiveEnvironment, TorchBuild
 from dsenv.diagnose.live.trial import Trial
 from dsenv.install.records import matches_record
+from dsenv.metadata.record import read_record
 from dsenv.model.finding import Finding
 
 _IDLE_SECONDS = 600  # no single file takes this long to compile
@@ -44,9 +45,9 @@ def check_cpp_extension(trial: Trial) -> None:
 def _differs_from_record(environment: LiveEnvironment, script: Path) -> bool:
     if "torch" not in environment.packages:
         return False
-    record = environment.packages["torch"].read_text("RECORD") or ""
-    recorded = re.search(r"^torch/utils/cpp_extension\.py,sha256=([\w-]+)", record, re.MULTILINE)
-    return recorded is not None and not matches_record(script, [recorded[1]])
+    record = read_record(environment.packages["torch"].read_text("RECORD") or "")
+    recorded = record.get("torch/utils/cpp_extension.py")
+    return bool(recorded and not matches_record(script, [recorded]))
 
 
 def check_extensions_cache(trial: Trial, torch: TorchBuild) -> None:

@@ -17,7 +17,8 @@ from dsenv.model.finding import Finding, Severity
 from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.model.requirements import marker_applies, parse_declared
 from dsenv.proof.blame import blame
-from dsenv.proof.checks.job import Check, Result
+from dsenv.proof.checks.job import Result
+from dsenv.proof.imports import excuse, import_check
 from dsenv.proof.installed import Installed
 from dsenv.proof.jobs import Device, Jobs
 from dsenv.proof.libraries import Libraries
@@ -77,30 +78,25 @@ class PackageChecks:
         """torch and DeepSpeed have been imported already."""
         others = self.others if len(self.others) <= _MOST_OTHERS else set()
         names = [*sorted(self.of_training - {*PACKAGE_PARTS}), *sorted(others)]
-        checks = {name: check for name in names if (check := self._import_of(name)).imports}
+        checks = {name: check for name in names if (check := import_check(self.installed, name, self.table.packages))}
         runner = LocalRunner(self.trial.scratch, self.trial.own_variables)
-        jobs = Jobs(self.trial.environment.python, runner, Device(runner.may_have_gpu, False, ()))
+        device = Device(runner.may_have_gpu, False, ())
+        jobs = Jobs(self.trial.environment.python, runner, device)
         with progress.step(f"Importing {len(checks)} more packages"):
             results = dict(zip(checks, jobs.run(list(checks.values())), strict=True))
             for name in [name for name, (result, _) in results.items() if result.status != "passed"][1:]:
                 [results[name]] = jobs.run([checks[name]])  # a failure counts only if it also happens alone
         skipped = sorted(self.others - others)
         for name, (result, output) in results.items():
-            needs_gpu = not runner.may_have_gpu and self.table.packages.needs_gpu.search(" ".join(result.errors))
-            if result.status != "passed" and (needs_gpu or result.needs_network):
+            if result.status == "passed":
+                continue
+            if excuse(checks[name], result, device, self.table.packages, is_for_gpu=True):  # it may well be for one
                 skipped.append(name)
-            elif result.status != "passed":
+            else:
                 self._record(name, result, output)
         if skipped:
             message = "These were not imported, as they need a GPU or the network, or seem to have no part in training."
             self.trial.evidence.observed.append(Finding("not-imported", "note", message, short_list(skipped), ""))
-
-    def _import_of(self, name: str) -> Check:
-        lazy_parts = self.table.packages.lazy_parts
-        modules = self.installed.modules_of(name)
-        return Check(
-            f"import {name}", imports=[one for module in modules for one in (module, *lazy_parts.get(module, ()))]
-        )
 
     def _record(self, name: str, result: Result, output: str) -> None:
         """The traceback is read as a log is. What that does not explain is put as `create` would put it."""

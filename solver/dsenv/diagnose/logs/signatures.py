@@ -6,8 +6,6 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
-from packaging.requirements import Requirement
-
 from dsenv.diagnose.logs.lines import words_of
 from dsenv.diagnose.logs.patterns import Patterns
 from dsenv.table.conditions import Condition, read_condition
@@ -64,7 +62,6 @@ class KnownPatterns:
     aliases: dict[str, str]
     modules: dict[str, str]
     classes: dict[str, re.Pattern[str]]  # by package
-    moved: dict[str, Requirement]  # by a dotted name, CLASS.attribute or CALLEE(argument): the releases that have it
 
     def word_sets(self, more_lone_words: str) -> list[frozenset[bytes]]:
         """Return sets of words. A line is worth a look if it holds all the words of one set."""
@@ -87,7 +84,6 @@ def known_patterns() -> KnownPatterns:
         aliases={key.text(): name.text() for key, name in root["packages"]["aliases"].items()},
         modules={key.text(): name.text() for key, name in root["packages"]["modules"].items()},
         classes={key.text(): pattern.pattern() for key, pattern in root["packages"]["classes"].items()},
-        moved={key.text(): requirement.parse(Requirement) for key, requirement in root["moved"].items()},
         advice=re.compile(root["facts"]["advice"].text()),
         lone_words=root["facts"]["words"].text(),
     )

@@ -12,7 +12,6 @@ from packaging.requirements import Requirement
 
 from dsenv.diagnose.evidence import Evidence, PackageFinding, known_finding
 from dsenv.diagnose.logs.package_names import PackageNames
-from dsenv.diagnose.logs.signatures import known_patterns
 from dsenv.diagnose.logs.tracebacks import Failure
 from dsenv.diagnose.packages.advice import MISSING, by_their_dates, is_met, package_finding, with_version
 from dsenv.diagnose.packages.owners import Owner, caller_in, package_before, package_of_file, packages_in
@@ -49,7 +48,7 @@ class Shapes:
         self.names = names
         self.failure = failure
         self.message = failure.message.replace("`", "'")
-        self.moved = {**self.facts.table.packages.names, **known_patterns().moved}
+        self.moved = self.facts.table.packages.names
 
     def finding(self) -> Finding | None:
         if removed := self._removed_from_python():

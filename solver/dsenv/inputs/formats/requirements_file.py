@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from dsenv.inputs.declarations import Declarations, Include, Location, read_hashes
 from dsenv.inputs.requirement import read_requirement
+from dsenv.util.text import clean_text
 from dsenv.util.variables import expand_variables
 
 _LONG_NAMES = {
@@ -43,7 +44,7 @@ class PipReader:
 
     def read_text(self, text: str, start: Location) -> None:
         """Read a whole file. If `start` has a line, as an entry of environment.yml does, all is reported there."""
-        lines = [(replace(start, line=start.line or number), line) for number, line in _logical_lines(text)]
+        lines = [(replace(start, line=start.line or span.start + 1), line) for span, line in logical_lines(text)]
         if re.match(r"\s*Package\s+Version.*\n-+ -+", text, re.IGNORECASE):
             self._read_pip_list(lines[2:])
             return
@@ -110,16 +111,14 @@ class PipReader:
             location.fail(f"{name} is not an option of requirements files")
 
 
-def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Yield each line's number and text, without comments, and with continued lines joined."""
-    continued = ""
-    first_number = 0
-    for number, raw in enumerate([*text.split("\n"), ""], 1):
-        line = re.sub(r"(^|\s)#.*", "", raw).strip()
-        if not continued:
-            first_number = number
-        if line.endswith("\\"):
-            continued += line[:-1] + " "
-        elif joined := (continued + line).strip():
-            yield first_number, joined
-            continued = ""
+def logical_lines(text: str) -> Iterator[tuple[range, str]]:
+    """Yield each line that is not blank, without its comment and joined with its continuation, after what it spans."""
+    start, joined = 0, ""
+    for number, raw in enumerate([*text.split("\n"), ""]):
+        joined += re.sub(r"(^|\s)#.*", "", clean_text(raw)).strip()
+        if joined.endswith("\\"):
+            joined = f"{joined[:-1]} "
+            continue
+        if joined.strip():
+            yield range(start, number + 1), joined.strip()
+        start, joined = number + 1, ""

@@ -11,8 +11,8 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from dsenv.inputs.declarations import Declarations, Include, Location
-from dsenv.inputs.formats.setup_py import FromFile, Unknown, setup_arguments
 from dsenv.inputs.requirement import read_requirement
+from dsenv.metadata.setup_py import FromFile, Unknown, setup_arguments
 from dsenv.model.requirements import parse_requirement
 
 _INSTALL_IT = "List them in a requirements file, or install the project itself: -e FOLDER."

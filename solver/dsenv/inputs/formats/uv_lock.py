@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from urllib.parse import parse_qs, urlsplit
 
@@ -15,6 +15,7 @@ from dsenv.inputs.declarations import BAD_INPUT, Declarations, Location, read_ha
 from dsenv.inputs.formats.pyproject import ListKind
 from dsenv.inputs.requirement import read_requirement
 from dsenv.model.requirements import marker_may_apply, parse_requirement
+from dsenv.util.graph import reachable
 from dsenv.util.schema import Element
 from dsenv.util.text import parse_toml
 
@@ -67,20 +68,24 @@ class UvLock:
         keys = [key for key in ("name", "version", "source") if edge[key]]
         return [package for package in self.packages if all(package[key].value == edge[key].value for key in keys)]
 
-    def _reached(self, edges: list[Element]) -> Iterator[Element]:
-        seen = {(self.project.path, "")}
-        waiting = list(edges)
-        while waiting:
-            edge = waiting.pop()
-            for package in self._targets(edge):
-                for extra in ("", *edge["extra"].texts()):
-                    if (package.path, extra) in seen:
-                        continue
-                    seen.add((package.path, extra))
-                    needs = package["optional-dependencies"][extra] if extra else package["dependencies"]
-                    waiting += [need for need in needs if self._may_apply(need["marker"])]
-                    if not extra:
-                        yield package
+    def _reached(self, edges: list[Element]) -> list[Element]:
+        """Return the packages that the edges lead to, directly or not."""
+        by_path = {package.path: package for package in self.packages}
+
+        def ends(edges: Iterable[Element]) -> Iterator[tuple[str, str]]:
+            """Yield each package that an edge leads to, alone and with each extra."""
+            for edge in edges:
+                for package in self._targets(edge):
+                    yield from ((package.path, extra) for extra in ("", *edge["extra"].texts()))
+
+        def needs(node: tuple[str, str]) -> Iterator[tuple[str, str]]:
+            package, extra = by_path[node[0]], node[1]
+            if extra or package.path != self.project.path:
+                listed = package["optional-dependencies"][extra] if extra else package["dependencies"]
+                yield from ends(need for need in listed if self._may_apply(need["marker"]))
+
+        reached = reachable(ends(edges), needs) - {(self.project.path, "")}
+        return [package for package in self.packages if (package.path, "") in reached]
 
     def _pin(self, package: Element, *, is_one_of_several: bool) -> None:
         name, source, location = package["name"].text(), package["source"], self._locate(package)

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dsenv.errors import InputError
-from dsenv.util.files import cache_dir, file_digest
+from dsenv.util.files import cache_dir, drafting, file_digest
 from dsenv.util.progress import Progress
 
 
@@ -104,13 +104,10 @@ def copy_into(root: Path, name: str, source: Path) -> None:
         with contextlib.suppress(FileExistsError):
             (root / folder).mkdir()
             (root / folder).chmod(mode)
-    draft = target.with_name(f"draft-{os.urandom(8).hex()}")
-    try:
+    with drafting(target) as draft:
         shutil.copyfile(source, draft)
         draft.chmod(mode & 0o644)
         draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _has_hash(path: Path, sha256: str) -> bool:

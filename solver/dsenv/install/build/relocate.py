@@ -5,8 +5,6 @@ conda's compiler writes that path into each library, which would then load its n
 
 from __future__ import annotations
 
-import base64
-import csv
 import os
 import struct
 import tempfile
@@ -15,6 +13,7 @@ from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from dsenv.metadata.elf import dynamic_segment, strings_offset
+from dsenv.metadata.record import as_in_record, read_record
 from dsenv.metadata.wheel import is_library
 from dsenv.util.files import file_digest
 
@@ -83,9 +82,9 @@ def _write_with(archive: ZipFile, changed: dict[str, Path], output: Path) -> Non
 
 
 def _record_with(record: str, changed: dict[str, Path]) -> str:
-    lines = record.splitlines()
-    for at, row in enumerate(csv.reader(lines)):
-        if row and row[0] in changed and row[1]:
-            digest = base64.urlsafe_b64encode(bytes.fromhex(file_digest(changed[row[0]]))).decode().rstrip("=")
-            lines[at] = lines[at].replace(row[1], f"sha256={digest}")
-    return "\n".join(lines) + "\n"
+    for path, sha256 in read_record(record).items():
+        if sha256 and path in changed:
+            record = record.replace(
+                f"{path},sha256={sha256}", f"{path},sha256={as_in_record(file_digest(changed[path]))}"
+            )
+    return record

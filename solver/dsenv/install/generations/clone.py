@@ -10,11 +10,10 @@ from collections.abc import Collection
 from pathlib import Path
 
 from dsenv.install.environment import Environment
-from dsenv.util.files import MARKER, link_or_copy
-from dsenv.util.threads import check_stopped, cores, in_parallel
+from dsenv.util.files import MARKER, link_or_copy, walk
+from dsenv.util.threads import for_each_in_parallel
 
 _LARGEST_SCRIPT = 1 << 20
-_SPLIT_AT_DEPTH = 5  # below each package's own folders, where the work is shared out
 
 
 def clone(old: Environment, new: Environment, left_out: Collection[str]) -> None:
@@ -25,17 +24,31 @@ def clone(old: Environment, new: Environment, left_out: Collection[str]) -> None
     anew = (
         old.prefix / MARKER,
         *(old.lock, old.settings, old.misrecorded, old.own / "project"),
-        *(old.extensions, old.last_report, old.fingerprint, old.jobs, old.predecessor, old.origin, old.left),
+        *old.changing,
     )
     skipped = {*map(str, anew), *(f"{old.prefix}/{path}" for path in left_out)}
     with_path = _files_with_own_path(old) - skipped
-    linker = _Linker(str(old.prefix), str(new.prefix), skipped | with_path)
-    folders = [str(old.prefix)]
-    for _ in range(_SPLIT_AT_DEPTH):
-        folders = [inner for folder in folders for inner in linker.link_entries(folder)]
-    in_parallel(linker.link_tree, folders, min(cores(), 8))
+    skipped |= with_path
+
+    def counterpart(path: str) -> str:
+        return str(new.prefix) + path.removeprefix(str(old.prefix))
+
+    def link(entry: os.DirEntry[str]) -> None:
+        if entry.is_symlink():
+            os.symlink(os.readlink(entry.path).replace(str(old.prefix), str(new.prefix)), counterpart(entry.path))
+        elif entry.is_file():
+            with contextlib.suppress(FileNotFoundError):  # a job's Python has just renamed a draft of bytecode
+                link_or_copy(entry.path, counterpart(entry.path))
+
+    files = []
+    for entry in walk(old.prefix, lambda entry: entry.path in skipped):
+        if entry.is_dir(follow_symlinks=False):
+            os.mkdir(counterpart(entry.path))
+        else:
+            files.append(entry)
+    for_each_in_parallel(link, files)
     for path in with_path:
-        copy = Path(linker.counterpart(path))
+        copy = Path(counterpart(path))
         copy.write_bytes(Path(path).read_bytes().replace(bytes(old.prefix), bytes(new.prefix)))
         shutil.copymode(path, copy)
     if old.misrecorded.exists():
@@ -65,37 +78,3 @@ def _files_with_own_path(environment: Environment) -> set[str]:
         if script.is_file() and script.stat().st_size < _LARGEST_SCRIPT and bytes(prefix) in script.read_bytes():
             found.add(script)
     return {str(path) for path in found if path.is_file() and not path.is_symlink()}
-
-
-class _Linker:
-    def __init__(self, old: str, new: str, skipped: set[str]) -> None:
-        self.old = old
-        self.new = new
-        self.skipped = skipped
-
-    def counterpart(self, path: str) -> str:
-        return self.new + path[len(self.old) :]
-
-    def link_tree(self, top: str) -> None:
-        folders = [top]
-        while folders:
-            check_stopped()
-            folders += self.link_entries(folders.pop())
-
-    def link_entries(self, folder: str) -> list[str]:
-        """Link the folder's files and make its subfolders. Return those subfolders."""
-        subfolders = []
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if entry.path in self.skipped:
-                    continue
-                copy = self.counterpart(entry.path)
-                if entry.is_symlink():
-                    os.symlink(os.readlink(entry.path).replace(self.old, self.new), copy)
-                elif entry.is_dir():
-                    os.mkdir(copy)
-                    subfolders.append(entry.path)
-                elif entry.is_file():
-                    with contextlib.suppress(FileNotFoundError):  # a job's Python has just renamed a draft of bytecode
-                        link_or_copy(entry.path, copy)
-        return subfolders

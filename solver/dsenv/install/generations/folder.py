@@ -11,6 +11,7 @@ one length, so that a copy's paths can be replaced even inside binaries.
 from __future__ import annotations
 
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from dsenv.inputs.folders import all_files
 from dsenv.install.environment import Environment
 from dsenv.install.generations import jobs
 from dsenv.install.generations.belongings import Belongings
-from dsenv.install.generations.swap import discard, recover, swap
+from dsenv.install.generations.migrate import OF_FORMAT_1, recover, swap
 from dsenv.install.toolkit.build_settings import read_settings
 from dsenv.model.arguments import as_path
 from dsenv.runtime.hook import GENERATIONS
@@ -32,7 +33,6 @@ from dsenv.util.progress import Progress
 from dsenv.util.signals import uninterrupted
 
 CURRENT = "current"
-_OF_FORMAT_1 = "00000"
 # Writes the files that go with a switch, and puts them back if the block that it opens fails.
 Commit = Callable[[], AbstractContextManager[None]]
 
@@ -93,8 +93,8 @@ class Generations:
         """Keep every other dsenv from changing the folder, and clear up what a crash has left beside it."""
         with exclusive_lock_on_all_nodes(self.whole.sibling("busy").prefix, str(self.prefix), progress):
             recover(self.whole)
-            discard(self.whole.sibling("new"), progress)
-            discard(self.whole.sibling("old"), progress)
+            _discard(self.whole.sibling("new"), progress)
+            _discard(self.whole.sibling("old"), progress)
             yield
 
     @contextmanager
@@ -116,7 +116,7 @@ class Generations:
                 if not self.whole.is_installed:
                     self._give_up(keep_folder=folder_existed)
                 elif self.current != generation:
-                    discard(generation, progress)
+                    _discard(generation, progress)
 
     def _start(self) -> None:
         """Make the folder ours, and clear away the generations that a crash has left. The user's files stay."""
@@ -144,14 +144,14 @@ class Generations:
         The user's files go along, and `with_packages` the packages that were installed by hand.
         """
         before = self.current
-        if before and (before == self.whole or before.prefix.name == _OF_FORMAT_1):
+        if before and (before == self.whole or before.prefix.name == OF_FORMAT_1):
             jobs.refuse_while_used(before)
         jobs.start_noting(generation)
         if before:
             Belongings(before).carry_to(generation, progress, with_packages=with_packages)
         with uninterrupted(), commit():
             if before:
-                generation.predecessor.write_text(_OF_FORMAT_1 if before == self.whole else before.prefix.name)
+                generation.predecessor.write_text(OF_FORMAT_1 if before == self.whole else before.prefix.name)
                 with suppress(OSError):  # it may be damaged
                     Belongings(before).note_leaving()
             generation.left.unlink(missing_ok=True)
@@ -195,7 +195,7 @@ class Generations:
         if not (staged.folder / CURRENT).is_symlink():  # `cp -L` has made a copy of it
             remove(staged.folder / CURRENT)
         staged._show(generation.prefix.name, progress)
-        swap(staged.whole, self.whole).prefix.rename(self.folder / _OF_FORMAT_1)
+        swap(staged.whole, self.whole).prefix.rename(self.folder / OF_FORMAT_1)
 
     def _others(self) -> list[Environment]:
         """Return the generations but the current one and the one before it."""
@@ -233,10 +233,21 @@ class Generations:
 
     def _remove(self, generation: Environment, progress: Progress) -> None:
         if generation.is_ours:
-            discard(generation, progress)
+            _discard(generation, progress)
         else:  # a crash fell before its marker was written, or after it was removed
             with suppress(OSError):
                 remove(generation.prefix)
+
+
+def _discard(leftover: Environment, progress: Progress) -> None:
+    """Remove an environment. What cannot be removed, such as a file that a job has open on NFS, is moved aside."""
+    try:
+        leftover.remove()
+    except OSError as error:
+        waste = leftover.prefix.rename(leftover.prefix.with_suffix(f".dsenv-waste-{os.urandom(3).hex()}"))
+        shutil.rmtree(waste, ignore_errors=True)
+        if waste.exists():
+            progress.warn(f"Part of an old environment could not be removed ({error.strerror}). It is in {waste}.")
 
 
 def _is_shown(path: Path) -> bool:

@@ -199,7 +199,7 @@ def _misplaced_direct(lock: Lock, inputs: Inputs) -> Iterator[str]:
     for package in lock.direct:
         own = [entry for entry in by_address if entry.name in (package.name, "")]
         is_named = any(entry.name for entry in own)
-        may_be_needed = package.name in needed or (lock.format == 1 and len(lock.direct) > 1)
+        may_be_needed = package.name in needed or (not lock.has_links and len(lock.direct) > 1)
         if not any(_is_at(package, entry, inputs) for entry in own) and (is_named or not may_be_needed):
             yield f"{package.name} comes from {package.source}, and the inputs do not say so"
     direct = {package.name for package in lock.direct}
@@ -245,6 +245,6 @@ def _unmarked(lock: Lock, inputs: Inputs) -> Iterator[str]:
     wanted |= {("conda", name_in(spec.rpartition("::")[2])) for spec in request.conda}
     for entry in (entry for entry in inputs.declared if entry.unnamed):
         wanted |= {("pypi", package.name) for package in lock.direct if _is_at(package, entry, inputs)}
-    for key, package in packages_of(lock).items() if lock.format > 1 else ():
+    for key, package in packages_of(lock).items() if lock.has_links else ():
         if key in wanted and not package.links.asked:
             yield f"{package.name} is asked for, and its line does not say so"

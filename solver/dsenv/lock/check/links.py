@@ -19,6 +19,7 @@ from dsenv.model.requirements import marker_applies, parse_requirement
 from dsenv.stack import toolchain
 from dsenv.stack.model import SITE_TOOLKIT
 from dsenv.table.model import Table
+from dsenv.util.graph import reachable
 
 
 def unmet_needs(lock: Lock, table: Table) -> Iterator[str]:
@@ -46,14 +47,13 @@ def unasked_packages(lock: Lock, table: Table, request: Request | None) -> Itera
             f"{name} is marked as asked for, and the inputs do not name it" for _, name in sorted(claimed - asked)
         )
         yield from _wrong_extras(lock, request)
-    waiting = [*asked, *(found for _, _, found in _needs_of_stack(lock, table, packages) if found)]
-    waiting += [("conda", name) for name in _optional_toolchain(lock, table)]
-    reached: set[Key] = set()
-    while waiting:
-        key = waiting.pop()
-        if key in packages and key not in reached:
-            reached.add(key)
-            waiting += [found for _, _, found in links_from(packages[key], packages) if found]
+    roots = [*asked, *(found for _, _, found in _needs_of_stack(lock, table, packages) if found)]
+    roots += [("conda", name) for name in _optional_toolchain(lock, table)]
+
+    def needs(key: Key) -> list[Key]:
+        return [found for _, _, found in links_from(packages[key], packages) if found] if key in packages else []
+
+    reached = reachable(roots, needs)
     for key in sorted(packages.keys() - reached):
         yield f"{key[1]} {packages[key].version} is locked, and nothing asks for it"
 
@@ -102,7 +102,7 @@ def _needs_of_stack(lock: Lock, table: Table, packages: Mapping[Key, LockedFile]
     wanted += [("conda", need) for need in of_conda]
     needs = [(kind, need, provider(packages, kind, name_in(need))) for kind, need in wanted]
     # An older table asked for less.
-    return needs if lock.format > 1 else [need for need in needs if need[2]]
+    return needs if lock.has_links else [need for need in needs if need[2]]
 
 
 def _optional_toolchain(lock: Lock, table: Table) -> list[str]:

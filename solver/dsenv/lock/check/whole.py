@@ -69,7 +69,7 @@ def check_lock(lock: Lock, base: Path, table: Table, target: Target | None) -> l
     """Return what is wrong with the lock. Its input files are looked for from `base`. It must also fit `target`."""
     stale, inputs = staleness(lock, base, table)
     inconsistent = [*stack_problems(lock, table), *(misplaced_packages(lock, inputs, table) if inputs else ())]
-    if lock.format > 1:
+    if lock.has_links:
         inconsistent += [*unfounded_natives(lock, table), *link_problems(lock, table, inputs)]
     problems = [LockProblem("stale", message) for message in stale]
     problems += [LockProblem("inconsistent", message) for message in dict.fromkeys(inconsistent)]

@@ -18,7 +18,7 @@ from dsenv.errors import ChoiceError, InputError
 from dsenv.fetch.urls import file_name
 from dsenv.lock.copies import keep_copy
 from dsenv.lock.format import schema
-from dsenv.lock.format.old_formats import read_held_back_of_format_2
+from dsenv.lock.format.old_formats import read_added_of_format_1, read_held_back_of_format_2
 from dsenv.lock.format.sharing import split
 from dsenv.lock.model import FORMAT, BuildRecipe, CondaFile, DirectPackage, Links, Lock, Locks, PypiFile
 from dsenv.model.arguments import as_path, as_text
@@ -194,7 +194,6 @@ def _stack(stack: Element) -> Stack:
         cuda_channel=channel,
         gxx=stack["gxx"].matching(r"\d{1,2}", "a g++ major version"),
         deepspeed=str(stack["deepspeed"].parse(Version)),
-        constraints=(),
         evidence=stack["evidence"].choice(EVIDENCES),
         min_driver=min_driver,
         torch_archs=_capabilities(stack["torch_archs"]),
@@ -205,8 +204,7 @@ def _stack(stack: Element) -> Stack:
 
 
 def _added(root: Element) -> Iterator[Added]:
-    for entry in root["stack"]["constraints"]:  # format 1
-        yield Added(_requirement(entry), root["stack"]["reasons"][entry.text()].text(""))
+    yield from read_added_of_format_1(root["stack"], _requirement)
     for key, row in root["added"].items():
         row.only(*schema.ADDED_KEYS)
         because_of = tuple(name.matching(_WORD, "a package name") for name in row["because_of"])

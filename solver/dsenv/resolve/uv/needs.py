@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -12,6 +12,7 @@ from packaging.version import Version
 from dsenv.model.requirements import marker_applies
 from dsenv.resolve.uv.resolution import Resolution
 from dsenv.resolve.uv.resolver import PypiResolver
+from dsenv.util.graph import reachable
 from dsenv.util.threads import in_parallel
 
 
@@ -27,22 +28,19 @@ def active_needs(
     declared: dict[str, list[Requirement]], roots: Iterable[Requirement], platform: str, python: Version
 ) -> dict[str, tuple[Requirement, ...]]:
     """Return the requirements that apply to each package, given the extras that `roots` and the others ask for."""
-    needs: dict[str, list[Requirement]] = defaultdict(list)
-    waiting = [(name, "") for name in declared] + list(_extras_asked_by(roots))
-    done = set()
-    while waiting:
-        name, extra = waiting.pop()
-        if (name, extra) in done:
-            continue
-        done.add((name, extra))
-        applying = [
-            need
-            for need in declared.get(name, ())
-            if need.name in declared and marker_applies(need.marker, platform, python, extra)
-        ]
-        needs[name] += [need for need in applying if need.name != name and need not in needs[name]]
-        waiting += _extras_asked_by(applying)
-    return {name: tuple(needs[name]) for name in declared}
+
+    @cache
+    def applying(name: str, extra: str) -> list[Requirement]:
+        needs = [need for need in declared.get(name, ()) if need.name in declared]
+        return [need for need in needs if marker_applies(need.marker, platform, python, extra)]
+
+    starts = [*((name, "") for name in declared), *_extras_asked_by(roots)]
+    active: dict[str, list[Requirement]] = {name: [] for name in declared}
+    for name, extra in sorted(reachable(starts, lambda node: _extras_asked_by(applying(*node)))):
+        for need in applying(name, extra):
+            if need.name != name and need not in active[name]:
+                active[name].append(need)
+    return {name: tuple(needs) for name, needs in active.items()}
 
 
 def _extras_asked_by(requirements: Iterable[Requirement]) -> Iterator[tuple[str, str]]:

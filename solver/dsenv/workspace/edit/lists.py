@@ -20,16 +20,14 @@ from tomlkit.items import Array
 
 from dsenv.errors import InputError
 from dsenv.inputs.formats.poetry import pip_requirement
-from dsenv.inputs.formats.requirements_file import OPTIONS_START
+from dsenv.inputs.formats.requirements_file import OPTIONS_START, logical_lines
 from dsenv.inputs.manifest import ENVIRONMENTS
 from dsenv.inputs.typed import TypedRequirement
 from dsenv.model.requirements import parse_requirement
 from dsenv.util.schema import Element
-from dsenv.util.text import clean_text
 from dsenv.workspace.edit.drafts import Drafts
 
 _TOML_COMMENT = re.compile(r"""(?:[^"'#]|"[^"]*"|'[^']*')*?(\s*#.*)""")
-_COMMENT = re.compile(r"(^|\s+)#.*")
 
 
 class EditableList(ABC):
@@ -93,16 +91,8 @@ class RequirementsFile(EditableList):
 
     def _logical_lines(self) -> list[tuple[str, range]]:
         """Return each line that is not blank, without its comment and hashes, with the lines that it spans."""
-        found, start, text = [], 0, ""
-        for number, raw in enumerate(self.drafts.read(self.path).split("\n")):
-            text += _COMMENT.sub("", clean_text(raw)).strip()
-            if text.endswith("\\"):
-                text = f"{text[:-1]} "
-                continue
-            if text:
-                found.append((OPTIONS_START.split(text)[0], range(start, number + 1)))
-            start, text = number + 1, ""
-        return found
+        lines = logical_lines(self.drafts.read(self.path))
+        return [(OPTIONS_START.split(text)[0], span) for span, text in lines]
 
 
 def _count_notes(below: list[str]) -> int:

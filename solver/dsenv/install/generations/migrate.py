@@ -1,15 +1,24 @@
-"""Exchange and remove whole folders, so that a working environment is always in place."""
+"""Replace an environment of format 1, whose packages lie in the prefix itself, so that one always works meanwhile."""
 
 from __future__ import annotations
 
 import os
-import shutil
 
+from dsenv.errors import InputError
 from dsenv.install.environment import Environment
-from dsenv.util.progress import Progress
+from dsenv.install.generations import jobs
 
+OF_FORMAT_1 = "00000"  # the generation that it becomes
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
+
+
+def check_replaceable(environment: Environment) -> None:
+    """Refuse to replace an environment of format 1 where that cannot be done safely."""
+    jobs.refuse_while_used(environment)
+    if os.path.ismount(environment.prefix):
+        message = f"{environment.prefix} is a mount point, so a successor cannot take its place. Nothing was changed."
+        raise InputError("bad-prefix", message, f"Use a folder inside it, such as -p {environment.prefix}/env.")
 
 
 def swap(staged: Environment, final: Environment) -> Environment:
@@ -42,14 +51,3 @@ def recover(final: Environment) -> None:
     old = final.sibling("old")
     if not final.prefix.exists() and old.is_installed:
         old.prefix.rename(final.prefix)
-
-
-def discard(leftover: Environment, progress: Progress) -> None:
-    """Remove an environment. What cannot be removed, such as a file that a job has open on NFS, is moved aside."""
-    try:
-        leftover.remove()
-    except OSError as error:
-        waste = leftover.prefix.rename(leftover.prefix.with_suffix(f".dsenv-waste-{os.urandom(3).hex()}"))
-        shutil.rmtree(waste, ignore_errors=True)
-        if waste.exists():
-            progress.warn(f"Part of an old environment could not be removed ({error.strerror}). It is in {waste}.")
