@@ -173,7 +173,7 @@ def read_node(text):
 
 
 def read_smi(text):
-    if reading := readers.read_smi(lambda fields: process.Result(0, text, ""), "", []):
+    if reading := readers.read_smi(lambda fields: process.ProcessResult(0, text, ""), "", []):
         assert Driver(reading.driver) and reading.devices
 
 

@@ -110,12 +110,14 @@ def solve(
     source unless that or the package is in `change_source`. `base` is the folder that the lock will lie in: relative
     paths, in `request` and in the lock, start there.
     """
-    from dsenv.resolve.environments import Upgrade, Wish, solve_environments
+    from dsenv.resolve.environments import EnvironmentRequest, Upgrade, solve_environments
 
     context = _context(table, progress, site)
-    wish = Wish(_as_target(target), _as_request(request), None if keep is None else _opened(keep, None)[0])
+    wanted_env = EnvironmentRequest(
+        _as_target(target), _as_request(request), None if keep is None else _opened(keep, None)[0]
+    )
     released = Upgrade(False, as_texts("upgrade", upgrade), as_texts("change_source", change_source))
-    return solve_environments(context, {"": wish}, {}, Path(as_path("base", base)).resolve(), released)[""]
+    return solve_environments(context, {"": wanted_env}, {}, Path(as_path("base", base)).resolve(), released)[""]
 
 
 def create(

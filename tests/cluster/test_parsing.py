@@ -69,7 +69,7 @@ def test_a_broken_driver_is_told_from_a_node_without_one(host, table):
 def test_a_job_that_waited_and_then_failed_was_not_just_busy():
     said = "srun: job 7 queued and waiting for resources\nsrun: job 7 has been allocated resources\n"
     said += "slurmstepd: error: *** STEP 7.0 CANCELLED DUE TO TIME LIMIT ***\n"
-    assert "TIME LIMIT" in why_no_answer(process.Result(143, "", said), 120)
+    assert "TIME LIMIT" in why_no_answer(process.ProcessResult(143, "", said), 120)
 
 
 def test_a_cluster_profile_of_format_1_opens_whole():

@@ -24,8 +24,8 @@ def test_nvidia_smi_is_read(host):
 def test_its_refusal_of_a_field_leads_to_a_shorter_query():
     def ask(fields):
         if "mig" in fields:
-            return process.Result(2, said("unknown-field"), "")
-        return process.Result(0, said("query").rpartition(",")[0], "")
+            return process.ProcessResult(2, said("unknown-field"), "")
+        return process.ProcessResult(0, said("query").rpartition(",")[0], "")
 
     assert readers.read_smi(ask, "", []) == readers.Reading(DRIVER.text, (readers.Device(H100.name, H100.capability),))
 

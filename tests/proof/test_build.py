@@ -31,7 +31,7 @@ class ScriptedNode:
 
     def run(self, command, stdin, seconds):
         self.tasks.append(Task(**json.loads(command[-1])))
-        return process.Result(*self.answers.pop(0), "")
+        return process.ProcessResult(*self.answers.pop(0), "")
 
 
 def build_on(node, *targets):

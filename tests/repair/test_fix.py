@@ -11,12 +11,12 @@ from dsenv.cli.group import dsenv as command
 from dsenv.lock.format.read import read_locks
 from dsenv.lock.model import locked_versions
 from dsenv.proof.blame import Blame
-from dsenv.repair.workbench import Failure, Verdict, Workbench
+from dsenv.repair.workbench import FailedCheck, Verdict, Workbench
 from tests.support.commands import cli, plain_version, write
 from tests.support.registry import PYTHON
 
 pytestmark = pytest.mark.usefixtures("ops_pass")
-ANCIENT = Failure("import ancient", Blame("", ("ancient",), ("ancient 1.0",), "", "ancient", too_new_python="3.10"))
+ANCIENT = FailedCheck("import ancient", Blame("", ("ancient",), ("ancient 1.0",), "", "ancient", too_new_python="3.10"))
 
 
 @pytest.fixture

@@ -77,7 +77,7 @@ def _measure(version: Version, work: Path, progress: Progress) -> dict[str, Any]
     return record
 
 
-def _train(python: Path, folder: Path, ranks: int) -> process.Result:
+def _train(python: Path, folder: Path, ranks: int) -> process.ProcessResult:
     variables = {"PYTHONPATH": str(folder), "DS_ACCELERATOR": "cpu", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
     variables["LOCAL_SIZE"] = str(ranks)  # as DeepSpeed's launcher sets it
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"]

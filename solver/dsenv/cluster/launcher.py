@@ -18,7 +18,7 @@ class Launcher(Protocol):
     def promises_gpu(self, node: str, *, has_smi: bool) -> bool:
         """Return whether finding no GPU on the node means that something is wrong."""
 
-    def run(self, node: str, script: str, seconds: float, *, compiles: bool = False) -> process.Result:
+    def run(self, node: str, script: str, seconds: float, *, compiles: bool = False) -> process.ProcessResult:
         """Run a shell script on the node. stdout is the script's, and stderr is the launcher's own."""
 
 

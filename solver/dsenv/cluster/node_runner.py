@@ -23,7 +23,7 @@ class NodeRunner:
     may_have_gpu: bool
     must_have_gpu: bool
 
-    def run(self, command: Sequence[str], stdin: str, seconds: float) -> process.Result:
+    def run(self, command: Sequence[str], stdin: str, seconds: float) -> process.ProcessResult:
         """Return the command's result. Raise a SurroundingsError if the node was not reached, or was lost."""
         queue_seconds = self.launcher.timeout
         result = self.launcher.run(self.name, _script(command, stdin), seconds + queue_seconds, compiles=True)
@@ -35,7 +35,7 @@ class NodeRunner:
         status = int(status_line.split()[0])
         if 128 < status < 160:  # the shell's way to say that a signal ended it
             status = 128 - status
-        return process.Result(status, output, "")
+        return process.ProcessResult(status, output, "")
 
 
 def _script(command: Sequence[str], stdin: str) -> str:

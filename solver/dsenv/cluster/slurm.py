@@ -86,7 +86,7 @@ class Slurm:
         """CPU nodes often run the same image as the others, nvidia-smi included, so only Slurm's word counts."""
         return bool(self._listed[node].gres)
 
-    def run(self, node: str, script: str, seconds: float, *, compiles: bool = False) -> process.Result:
+    def run(self, node: str, script: str, seconds: float, *, compiles: bool = False) -> process.ProcessResult:
         env = {name: value for name, value in os.environ.items() if not _describes_our_job(name)}
         if node in self._allocated:  # a new job would wait for our own to end
             request = [f"--jobid={os.environ['SLURM_JOB_ID']}", "--overlap"]

@@ -56,7 +56,7 @@ class Ssh:
     def promises_gpu(self, node: str, *, has_smi: bool) -> bool:
         return has_smi
 
-    def run(self, node: str, script: str, seconds: float, *, compiles: bool = False) -> process.Result:
+    def run(self, node: str, script: str, seconds: float, *, compiles: bool = False) -> process.ProcessResult:
         wait = math.ceil(self.timeout)
         ours = ["-oBatchMode=yes", f"-oConnectTimeout={wait}", f"-oServerAliveInterval={math.ceil(wait / 3)}"]
         command = ["ssh", *self.ssh_args, *ours, "-T", "--", node, "sh -s"]  # an option's first value counts

@@ -111,9 +111,11 @@ def parse_answer(name: str, text: str, table: Table) -> Node:
         message = f"It is not Linux with glibc on x86_64 or aarch64: {system[:40]} {cpu[:40]}."
         raise InputError("unsupported-platform", message)
 
-    def smi(query: str) -> process.Result:
+    def smi(query: str) -> process.ProcessResult:
         status = sections.get(f"{query} status", "").strip()
-        return process.Result(int(status) if re.fullmatch(r"[0-9]{1,3}", status) else 1, sections.get(query, ""), "")
+        return process.ProcessResult(
+            int(status) if re.fullmatch(r"[0-9]{1,3}", status) else 1, sections.get(query, ""), ""
+        )
 
     notes: list[str] = []
     module = readers.module_version(sections.get("module", "").splitlines())
@@ -129,7 +131,7 @@ def parse_answer(name: str, text: str, table: Table) -> Node:
     )
 
 
-def why_no_answer(result: process.Result, seconds: float) -> str:
+def why_no_answer(result: process.ProcessResult, seconds: float) -> str:
     """Say in a line why srun or ssh brought no answer."""
     _, was_started, since_start = result.stderr.rpartition("has been allocated resources")
     if not was_started and re.search("queued and waiting|Requested nodes are busy", since_start):

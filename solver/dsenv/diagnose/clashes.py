@@ -31,14 +31,14 @@ _FACTS_OF = {
 
 
 @dataclass(frozen=True)
-class Clash:
+class BrokenRule:
     code: str
     sentence: str
     evidence: tuple[str, ...]
     is_certain: bool  # false for a rule that is only a precaution
 
 
-def find_clashes(facts: Facts) -> Iterator[Clash]:
+def find_clashes(facts: Facts) -> Iterator[BrokenRule]:
     possible = possibilities(facts)
     yield from _broken_rules(facts, possible)
     yield from _broken_caps(facts, possible)
@@ -50,7 +50,7 @@ def _combinations(possible: _Possible, subjects: Collection[Subject]) -> list[Co
     return [combine(pairs) for pairs in itertools.product(*choices)]
 
 
-def _broken_rules(facts: Facts, possible: _Possible) -> Iterator[Clash]:
+def _broken_rules(facts: Facts, possible: _Possible) -> Iterator[BrokenRule]:
     for rule in facts.table.rules:
         if not rule.code or rule.ops or rule.newer_gpu:
             continue
@@ -85,7 +85,7 @@ def _code_for_gpu(rule: Rule, example: Combination) -> str:
     return rule.code_for_old_gpu if is_too_old and rule.code_for_old_gpu else rule.code
 
 
-def _broken_caps(facts: Facts, possible: _Possible) -> Iterator[Clash]:
+def _broken_caps(facts: Facts, possible: _Possible) -> Iterator[BrokenRule]:
     for cap in facts.table.caps:
         for need in cap.requirements:
             version = facts.version(need.name)
@@ -102,11 +102,11 @@ def _surely_applying(rule: Rule, possible: _Possible) -> Combination | None:
     return None
 
 
-def _clash(facts: Facts, rule: Rule, code: str, example: Combination, *more_evidence: str) -> Clash:
+def _clash(facts: Facts, rule: Rule, code: str, example: Combination, *more_evidence: str) -> BrokenRule:
     reason = rule.reason
     if "torch" not in facts.known:  # only its CUDA is known, so the example's release must not be named
         reason = reason.replace("torch {torch}", "this torch")
     names = [name for subject in example for name in _FACTS_OF.get(subject, ())]
     lines = sorted(facts.known[name].evidence for name in names if name in facts.known)
     evidence = tuple(dict.fromkeys((*lines, *more_evidence)))
-    return Clash(code, fill_reason(reason, example), evidence, is_certain=rule.severity == "fatal")
+    return BrokenRule(code, fill_reason(reason, example), evidence, is_certain=rule.severity == "fatal")

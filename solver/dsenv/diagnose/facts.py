@@ -21,7 +21,7 @@ _MOST_GPUS = 16
 
 
 @dataclass(frozen=True)
-class Fact:
+class KnownValue:
     value: str
     evidence: str
     rank: int
@@ -37,7 +37,7 @@ class SeenGpu:
 @dataclass
 class Facts:
     table: Table
-    known: dict[str, Fact] = field(default_factory=dict)  # by the names that signatures.toml's fact patterns use
+    known: dict[str, KnownValue] = field(default_factory=dict)  # by the names that signatures.toml's fact patterns use
     gpus: dict[Capability, SeenGpu] = field(default_factory=dict)
     ds_configs: list[DsConfig] = field(default_factory=list)  # known only for an environment that dsenv made
 
@@ -52,7 +52,7 @@ class Facts:
         elif name == "torch_variant":  # "cpu", or the digits of cu118
             self.state("torch_cuda", NO_CUDA if value == "cpu" else f"{value[:-1]}.{value[-1]}", evidence, rank)
         elif name not in self.known or rank < self.known[name].rank:
-            self.known[name] = Fact(value, evidence, rank, shown)
+            self.known[name] = KnownValue(value, evidence, rank, shown)
             if name == "torch" and "+rocm" in value:
                 self.state("on_rocm", "yes", evidence)
             if name == "torch" and (variant := re.search(r"\+(?:cu(\d{3})|(cpu))", value)):

@@ -24,7 +24,7 @@ from dsenv.diagnose.logs.signatures import (
 from dsenv.diagnose.packages.causes import finding_of_failures, finding_of_signature
 from dsenv.diagnose.packages.rules import broken_rules
 from dsenv.diagnose.possibilities import possible_torches
-from dsenv.diagnose.remarks import admissions, remarks
+from dsenv.diagnose.remarks import remarks, unknown_causes
 from dsenv.model.finding import SEVERITIES, Finding, Severity
 from dsenv.table.comparisons import TORCH_HAS_CODE
 from dsenv.util.log import log
@@ -46,7 +46,7 @@ def weigh(evidence: Evidence) -> list[Finding]:
     if not has_error(findings):
         guesses = [*_ambiguous_causes(evidence, names), *evidence.unexplained]
         findings = _one_for_each_fault([*guesses[:1], *findings])
-    findings = [*admissions(evidence, findings), *findings]
+    findings = [*unknown_causes(evidence, findings), *findings]
     findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
     findings += remarks(evidence, cause_is_known=has_error(findings))
     for name, fact in evidence.facts.known.items():

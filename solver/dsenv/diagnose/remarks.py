@@ -14,7 +14,7 @@ from dsenv.model.finding import Finding
 _AFTER_A_DEATH = re.compile(r"nccl|gloo|connection|socket|timed? ?out|memory|alloc|killed|signal|died", re.IGNORECASE)
 
 
-def admissions(evidence: Evidence, findings: list[Finding]) -> Iterator[Finding]:
+def unknown_causes(evidence: Evidence, findings: list[Finding]) -> Iterator[Finding]:
     """Say so if something has failed, and no finding tells why."""
     if has_error(findings):
         return

@@ -127,7 +127,7 @@ def git_variables(urls: Iterable[str]) -> dict[str, str]:
     return variables
 
 
-def _run_git(folder: Path, *arguments: str, url: str = "") -> process.Result:
+def _run_git(folder: Path, *arguments: str, url: str = "") -> process.ProcessResult:
     env = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
     env |= {"GIT_TERMINAL_PROMPT": "0", **git_variables([url])}
     return process.run(["git", *arguments], cwd=folder, env=env, timeout=1800, hold_locks=False)

@@ -67,7 +67,7 @@ def run_uv(
     stdin: str = "",
     config: Path | None = None,
     launcher: tuple[str, ...] = (),
-) -> process.Result:
+) -> process.ProcessResult:
     """Run uv with the settings file `config`, or none. `launcher` is put before the command, and `env` is added."""
     from uv import find_uv_bin
 
@@ -79,7 +79,7 @@ def run_uv(
     return process.run(command, env=variables, cwd=cwd, stdin=stdin)
 
 
-def run_uv_online(*arguments: str | Path, env: Mapping[str, str], cwd: Path, config: Path) -> process.Result:
+def run_uv_online(*arguments: str | Path, env: Mapping[str, str], cwd: Path, config: Path) -> process.ProcessResult:
     """Do as `run_uv` does, for a command that asks the indexes. Under -v, uv's own requests are logged too."""
     if os.environ.get("DSENV_HTTP_TIMEOUT"):
         env = {**env, "UV_HTTP_TIMEOUT": str(math.ceil(timeout()))}
@@ -98,7 +98,9 @@ def _is_inherited(name: str, value: str) -> bool:
     return not name.startswith(_HARMFUL_PREFIXES)
 
 
-def install_into(folder: Path, wheels: Iterable[Path], python: str, platform: str, *options: str) -> process.Result:
+def install_into(
+    folder: Path, wheels: Iterable[Path], python: str, platform: str, *options: str
+) -> process.ProcessResult:
     """Install local wheels into a folder, for a Python that need not be here."""
     target = ("--python-version", python, "--python-platform", platform, "--target", folder)
     return run_uv("pip", "install", "-p", sys.executable, *target, *LOCAL_ONLY, *options, *wheels)

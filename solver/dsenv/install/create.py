@@ -32,10 +32,10 @@ from dsenv.lock.format.read import read_lock
 from dsenv.lock.model import Lock, locked_versions
 from dsenv.model.machine import Machine
 from dsenv.proof.ops.build import SmokeBuild
-from dsenv.proof.project import Project, read_project
+from dsenv.proof.project import ProjectToProve, read_project
 from dsenv.proof.prove import Proof, checks_digest
 from dsenv.proof.report import Report
-from dsenv.proof.reuse import Earlier, change_between
+from dsenv.proof.reuse import EarlierProof, change_between
 from dsenv.proof.runner import LocalRunner, Runner, scratch_folder
 from dsenv.runtime.hook import node_key
 from dsenv.util.log import log
@@ -140,11 +140,11 @@ class Creator:
                 op_cache.copy_to_environment(self.build_cache, environment, self.lock)
             permissions.open_up(environment.prefix)
 
-    def proof(self, environment: Environment, runner: Runner, earlier: Earlier | None = None) -> Proof:
+    def proof(self, environment: Environment, runner: Runner, earlier: EarlierProof | None = None) -> Proof:
         return Proof(self.context, environment.prefix, self.lock, self._project, runner, earlier)
 
     def build_ops(
-        self, environment: Environment, runner: Runner, earlier: Earlier | None = None
+        self, environment: Environment, runner: Runner, earlier: EarlierProof | None = None
     ) -> tuple[Proof, SmokeBuild]:
         """Start the proof, and keep the ops that it builds."""
         state.forget_report(environment)
@@ -206,7 +206,7 @@ class Creator:
     def _must_drop_packages(self, environment: Environment) -> bool:
         return not self.keeps_packages and bool(Belongings(environment).packages)
 
-    def prove(self, environment: Environment, earlier: Earlier | None = None) -> Report:
+    def prove(self, environment: Environment, earlier: EarlierProof | None = None) -> Report:
         """Run the whole proof, unless `smoke` is off, and note the result."""
         report = Report(prefix=environment.home, stack=self.lock.stack)
         if self.smoke:
@@ -222,13 +222,13 @@ class Creator:
         report = state.last_report(environment, self._circumstances(environment), self.lock)
         return report if report and state.is_unchanged(environment) else None
 
-    def _earlier_results(self, base: Environment, old: Lock, new: Environment) -> Earlier | None:
+    def _earlier_results(self, base: Environment, old: Lock, new: Environment) -> EarlierProof | None:
         """Return what the proof of `base` found, with what has changed since. None means that nothing of it holds."""
         report = state.last_report(base, {"machine": self._circumstances(base)["machine"]}, old)
         if not report or not self._is_settled_by_lock or Belongings(base).packages != Belongings(new).packages:
             return None
         change = change_between(base.prefix, old, new.prefix, self.lock, changed_packages(base, old, self.lock))
-        return Earlier(report.results, change) if change else None
+        return EarlierProof(report.results, change) if change else None
 
     def _circumstances(self, environment: Environment) -> dict[str, str]:
         """Return all that the proof depends on, apart from the environment's files."""
@@ -241,7 +241,7 @@ class Creator:
         return preflight.check_machine(self.lock, self.context.table, self.lock_file, ignore_gpu=self.ignore_gpu)
 
     @cached_property
-    def _project(self) -> Project:
+    def _project(self) -> ProjectToProve:
         return read_project(self.lock, self.source.base)
 
     def _is_intact(self, environment: Environment) -> bool:

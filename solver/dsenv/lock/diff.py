@@ -25,7 +25,7 @@ _OF_SOURCES = re.compile(r"another hash$|a new source|now comes? from")
 
 
 @dataclass(frozen=True)
-class Change:
+class ChangedEntry:
     name: str
     old: str  # "" if it was added
     new: str  # "" if it was removed
@@ -34,7 +34,7 @@ class Change:
 @dataclass(frozen=True)
 class Difference:
     headlines: tuple[str, ...]  # what could stop it working somewhere, or deserves suspicion
-    sections: dict[str, tuple[Change, ...]]  # only those with changes
+    sections: dict[str, tuple[ChangedEntry, ...]]  # only those with changes
 
     def __bool__(self) -> bool:
         return bool(self.headlines or self.sections)
@@ -48,7 +48,7 @@ def compare_all(old: Locks, new: Locks, table: Table) -> Difference:
     if list(old) == list(new) == [""]:
         return compare(old[""], new[""], table)
     headlines: dict[str, list[str]] = {}
-    changes: dict[tuple[str, Change], list[str]] = {}
+    changes: dict[tuple[str, ChangedEntry], list[str]] = {}
     for name, lock in new.items():
         difference = compare(old.get(name) or next(iter(old.values())), lock, table)
         for headline in difference.headlines:
@@ -64,7 +64,7 @@ def compare_all(old: Locks, new: Locks, table: Table) -> Difference:
     def labelled(names: list[str], text: str) -> str:
         return text if len(names) == len(new) else f"{', '.join(names)}: {text}"
 
-    sections: dict[str, tuple[Change, ...]] = {}
+    sections: dict[str, tuple[ChangedEntry, ...]] = {}
     for (title, change), names in changes.items():
         sections[labelled(names, title)] = (*sections.get(labelled(names, title), ()), change)
     start = next(iter(old)) or "the earlier lock"
@@ -94,8 +94,8 @@ def compare(old: Lock, new: Lock, table: Table) -> Difference:
     return Difference(tuple(dict.fromkeys(headlines)), changed)
 
 
-def _changes(old: dict[str, str], new: dict[str, str]) -> tuple[Change, ...]:
-    pairs = [Change(name, old.get(name, ""), new.get(name, "")) for name in old | new]
+def _changes(old: dict[str, str], new: dict[str, str]) -> tuple[ChangedEntry, ...]:
+    pairs = [ChangedEntry(name, old.get(name, ""), new.get(name, "")) for name in old | new]
     return tuple(change for change in pairs if change.old != change.new)
 
 
@@ -167,7 +167,7 @@ def _inputs(lock: Lock) -> dict[str, str]:
     return shown
 
 
-def _digest_change(old: Lock, new: Lock) -> tuple[Change, ...]:
+def _digest_change(old: Lock, new: Lock) -> tuple[ChangedEntry, ...]:
     length = 64 if old.inputs_digest[:12] == new.inputs_digest[:12] else 12
     return _changes(*({"content of the files": lock.inputs_digest[:length]} for lock in (old, new)))
 
@@ -176,10 +176,10 @@ def _list_entry(text: str) -> str:
     return shlex.quote(text) if ", " in text or "'" in text or not text else text
 
 
-def _tool_changes(old: Lock, new: Lock) -> tuple[Change, ...]:
+def _tool_changes(old: Lock, new: Lock) -> tuple[ChangedEntry, ...]:
     """Each package has tools of its own. A change names the packages, unless it is the same for all."""
     before, after = ({recipe.package: recipe.tools for recipe in lock.recipes} for lock in (old, new))
-    packages: dict[Change, list[str]] = defaultdict(list)
+    packages: dict[ChangedEntry, list[str]] = defaultdict(list)
     for package in before | after:
         for change in _package_changes(before.get(package, ()), after.get(package, ())):
             packages[change].append(package)
@@ -200,7 +200,7 @@ def _builds(lock: Lock) -> dict[str, str]:
     return shown
 
 
-def _package_changes(old: Iterable[LockedFile], new: Iterable[LockedFile]) -> tuple[Change, ...]:
+def _package_changes(old: Iterable[LockedFile], new: Iterable[LockedFile]) -> tuple[ChangedEntry, ...]:
     before = {package.name: package for package in old}
     after = {package.name: package for package in new}
     changes = []
@@ -208,12 +208,12 @@ def _package_changes(old: Iterable[LockedFile], new: Iterable[LockedFile]) -> tu
         descriptions = zip(_descriptions(before.get(name)), _descriptions(after.get(name)), strict=True)
         for was, now in descriptions:
             if was != now:
-                changes.append(Change(name, was, now))
+                changes.append(ChangedEntry(name, was, now))
                 break
     return tuple(changes)
 
 
-def _link_changes(old: Lock, new: Lock) -> tuple[Change, ...]:
+def _link_changes(old: Lock, new: Lock) -> tuple[ChangedEntry, ...]:
     """Return what changed in the links of the files that stayed. Format 1 has no links to compare."""
     if not (old.has_links and new.has_links):
         return ()
@@ -224,7 +224,7 @@ def _link_changes(old: Lock, new: Lock) -> tuple[Change, ...]:
             was, now = getattr(before.get(package, package.links), key), getattr(package.links, key)
             if was != now:
                 gone, come = [one for one in was if one not in now], [one for one in now if one not in was]
-                changes.append(Change(f"{package.name}: {key}", ", ".join(gone), ", ".join(come)))
+                changes.append(ChangedEntry(f"{package.name}: {key}", ", ".join(gone), ", ".join(come)))
     return tuple(changes)
 
 

@@ -21,23 +21,23 @@ KNOWN_FAULT = "known-fault"
 
 
 @dataclass(frozen=True)
-class Fault:
+class KnownFault:
     rule: str
     message: str
     is_accepted: bool
     is_refused: bool  # `solve` would not write it
 
 
-def known_faults(lock: Lock, base: Path, table: Table) -> list[Fault]:
+def known_faults(lock: Lock, base: Path, table: Table) -> list[KnownFault]:
     """`base` is where the lock's DeepSpeed configs are looked for."""
     accepted = lock.request.accept
-    faults = {rule: Fault(rule, message, rule in accepted, is_refused=False) for rule, message in lock.faults}
+    faults = {rule: KnownFault(rule, message, rule in accepted, is_refused=False) for rule, message in lock.faults}
     versions = _versions(lock)
     for rule, packages in broken_rules(lock, table.for_configs(readable_configs(lock, base)).packages.rules):
         is_let_through = rule.name in accepted or not lock.request.skipped_imports.isdisjoint(packages)
         message = f"{' and '.join(f'{name} {versions[name].public}' for name in packages)}: {rule.reason}"
         is_refused = rule.severity == "fatal" and not is_let_through
-        faults[rule.name] = Fault(rule.name, message, rule.name in accepted, is_refused)
+        faults[rule.name] = KnownFault(rule.name, message, rule.name in accepted, is_refused)
     return list(faults.values())
 
 

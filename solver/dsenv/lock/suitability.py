@@ -9,7 +9,7 @@ from packaging.version import Version
 from dsenv.lock.model import Lock
 from dsenv.model.machine import Capability, Machine, Target
 from dsenv.model.parts import Part
-from dsenv.stack.check import Check
+from dsenv.stack.check import StackCheck
 from dsenv.stack.model import is_row_of
 from dsenv.stack.rule_checks import rule_checks
 from dsenv.table.combination import Combination, combine
@@ -60,12 +60,12 @@ def misfits(lock: Lock, machine: Machine, table: Table) -> list[str]:
     return problems
 
 
-def _checks(lock: Lock, target: Target, table: Table) -> list[Check]:
+def _checks(lock: Lock, target: Target, table: Table) -> list[StackCheck]:
     ops = [table.ops[name] for name in lock.stack.ops if name in table.ops]
     return list(rule_checks(table, target, ops))
 
 
-def _reasons_of_broken(checks: list[Check], rows: Combination) -> list[str]:
+def _reasons_of_broken(checks: list[StackCheck], rows: Combination) -> list[str]:
     """A check about a part that the table lacks is passed over."""
     testable = [check for check in checks if check.parts <= rows.keys()]
     return [check.explain(rows) for check in testable if check.explain and not check.holds(rows)]

@@ -32,7 +32,7 @@ MODEL_FILES = "proc/driver/nvidia/gpus/*/information"
 
 
 @dataclass(frozen=True)
-class Device:
+class ReportedGpu:
     name: str
     capability: Capability | None = None
     mig: bool = False
@@ -41,7 +41,7 @@ class Device:
 @dataclass(frozen=True)
 class Reading:
     driver: str
-    devices: tuple[Device, ...]
+    devices: tuple[ReportedGpu, ...]
 
 
 def from_nvml(notes: list[str]) -> Reading | None:
@@ -65,7 +65,7 @@ def from_nvml(notes: list[str]) -> Reading | None:
     return None
 
 
-def _nvml_device(index: int) -> Device:
+def _nvml_device(index: int) -> ReportedGpu:
     import pynvml
 
     handle = pynvml.nvmlDeviceGetHandleByIndex(index)
@@ -75,7 +75,7 @@ def _nvml_device(index: int) -> Device:
         capability = Capability(*pynvml.nvmlDeviceGetCudaComputeCapability(handle))
     with contextlib.suppress(pynvml.NVMLError):  # most GPUs have no MIG
         mig = bool(pynvml.nvmlDeviceGetMigMode(handle)[0])
-    return Device(pynvml.nvmlDeviceGetName(handle), capability, mig)
+    return ReportedGpu(pynvml.nvmlDeviceGetName(handle), capability, mig)
 
 
 def from_smi(notes: list[str]) -> Reading | None:
@@ -84,13 +84,13 @@ def from_smi(notes: list[str]) -> Reading | None:
         notes.append("nvidia-smi: not found")
         return None
 
-    def ask(query: str) -> process.Result:
+    def ask(query: str) -> process.ProcessResult:
         return process.run([program, f"--query-gpu={query}", "--format=csv,noheader"], timeout=SMI_SECONDS, merge=True)
 
     return read_smi(ask, _loaded_module(), notes)
 
 
-def read_smi(ask: Callable[[str], process.Result], module: str, notes: list[str]) -> Reading | None:
+def read_smi(ask: Callable[[str], process.ProcessResult], module: str, notes: list[str]) -> Reading | None:
     """Read nvidia-smi's answer to the longest query that it accepts. `ask` runs it, here or on a node."""
     for query in SMI_QUERIES:
         result = ask(query)
@@ -117,11 +117,11 @@ def _smi_rows(fields: list[str], output: str) -> list[dict[str, str]]:
     return [row for row in rows if re.match(rf"{_VERSION}( |$)", row["driver_version"])]
 
 
-def _smi_device(row: dict[str, str]) -> Device:
+def _smi_device(row: dict[str, str]) -> ReportedGpu:
     capability = None
     with contextlib.suppress(ValueError):  # "[N/A]"
         capability = Capability.parse(row.get("compute_cap", ""))
-    return Device(row["name"], capability, mig=row.get("mig.mode.current") == "Enabled")
+    return ReportedGpu(row["name"], capability, mig=row.get("mig.mode.current") == "Enabled")
 
 
 def from_driver_files(notes: list[str]) -> Reading | None:
@@ -133,7 +133,7 @@ def read_models(module: str, pages: str, notes: list[str]) -> Reading | None:
     """Read the GPUs' names from the text of MODEL_FILES. `module` is the kernel module's version."""
     names = [name.strip() for name in re.findall(r"^Model:(.+)", pages, re.MULTILINE)]
     if module and names:
-        return Reading(module, tuple(map(Device, names)))
+        return Reading(module, tuple(map(ReportedGpu, names)))
     notes.append(f"driver files: driver {module} lists no GPU" if module else "driver files: no kernel module loaded")
     return None
 

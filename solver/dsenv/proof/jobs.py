@@ -94,7 +94,7 @@ def _seconds_to_import() -> int:
     return math.ceil(number_in("DSENV_IMPORT_TIMEOUT", _SECONDS_TO_IMPORT, "seconds", least=1))
 
 
-def _lost(check: Check, ended: process.Result, seconds: int) -> Result:
+def _lost(check: Check, ended: process.ProcessResult, seconds: int) -> Result:
     """Return the result of a check that ended its process. Python has then printed its stack, the innermost first."""
     has_hung = ended.timed_out or bool(re.search(r"(?m)^Timeout \(\d", ended.stdout))
     why = f"it hung for {seconds} s" if has_hung else ended.why_it_failed()

@@ -19,7 +19,7 @@ from dsenv.util.text import comma_list, short_list
 
 
 @dataclass(frozen=True)
-class Fault:
+class LibraryFault:
     package: str
     text: str
     is_grave: bool  # without this, it may concern only a part that is never loaded
@@ -38,10 +38,10 @@ class Libraries:
     def count(self) -> int:
         return sum(len(package.libraries) for package in self.installed.packages.values())
 
-    def faults(self, name: str) -> list[Fault]:
+    def faults(self, name: str) -> list[LibraryFault]:
         return [*self._unmet_needs(name), *self._missing_gpu_code(name)]
 
-    def _unmet_needs(self, name: str) -> Iterator[Fault]:
+    def _unmet_needs(self, name: str) -> Iterator[LibraryFault]:
         """Libraries whose paths differ only in numbers are alternatives, of which the package loads one."""
         alternatives: dict[str, dict[str, list[str]]] = defaultdict(dict)
         for path in self.installed.packages[name].libraries:
@@ -53,7 +53,7 @@ class Libraries:
             essential = [entry for entry in broken if any(map(self.rows.essential.match, entry[1]))]
             path, unmet = (essential or broken)[0]
             text = f"{path} needs {short_list(unmet)}, which the environment does not have"
-            yield Fault(name, text, is_grave=bool(essential) or len(broken) == len(alternatives))
+            yield LibraryFault(name, text, is_grave=bool(essential) or len(broken) == len(alternatives))
 
     def _needs(self, file: Path) -> list[str]:
         if not file.is_file():  # the comparison with the lock reports that
@@ -83,7 +83,7 @@ class Libraries:
         folders += [Path("/lib64"), Path("/usr/lib64"), *Path("/usr/lib").glob("*-linux-gnu")]
         return {*re.findall(r"(?m)^\s+(\S+) \(", listed), *(path.name for one in folders for path in one.glob("*.so*"))}
 
-    def _missing_gpu_code(self, name: str) -> Iterator[Fault]:
+    def _missing_gpu_code(self, name: str) -> Iterator[LibraryFault]:
         """The smoke build has a step for torch's own code, and NVIDIA's libraries come with torch."""
         if name == "torch" or name.startswith("nvidia-") or not self.gpus:
             return
@@ -96,9 +96,9 @@ class Libraries:
         for gpu in lacking:
             text = f"it has no machine code for {gpu}, only for {comma_list(sorted(machine_code)) or 'none'}"
             if any(one <= gpu.capability for one in ptx):
-                yield Fault(name, f"{text}, so the driver must compile its PTX", is_grave=False)
+                yield LibraryFault(name, f"{text}, so the driver must compile its PTX", is_grave=False)
             else:
-                yield Fault(name, text, is_grave=True)
+                yield LibraryFault(name, text, is_grave=True)
 
     def _gpu_code(self, name: str) -> tuple[set[Capability], set[Capability]]:
         machine_code: set[Capability] = set()

@@ -14,7 +14,7 @@ from dsenv.table.settings import DsConfig
 
 
 @dataclass(frozen=True)
-class Project:
+class ProjectToProve:
     asked: tuple[str, ...]  # Python packages, by name
     asked_of_conda: tuple[str, ...]  # conda packages, as NAME-VERSION-BUILD
     skipped: tuple[str, ...]  # these need not import
@@ -22,7 +22,7 @@ class Project:
     gaps: tuple[str, ...] = ()  # what could not be read here, and so is not proven
 
 
-def read_project(lock: Lock, base: Path) -> Project:
+def read_project(lock: Lock, base: Path) -> ProjectToProve:
     """`base` is where the lock's paths start. A file that is not there, as beside a bundle, leaves a gap."""
     gaps = []
     asked = [package.name for package in lock.python_packages if package.links.asked]
@@ -39,7 +39,7 @@ def read_project(lock: Lock, base: Path) -> Project:
             configs[name] = read_own_config(name, base)
         else:
             gaps.append(f"training with {name}: that file is not here")
-    return Project(
+    return ProjectToProve(
         asked=tuple(dict.fromkeys(("torch", "deepspeed", *asked))),
         asked_of_conda=tuple(file.record_name for file in lock.conda if file.links.asked),
         skipped=tuple(map(canonicalize_name, lock.request.skip_imports)),

@@ -17,10 +17,10 @@ from dsenv.proof.checks.job import Check, Result
 from dsenv.proof.imports import excuse, import_check
 from dsenv.proof.installed import Installed
 from dsenv.proof.jobs import Device, Jobs
-from dsenv.proof.libraries import Fault, Libraries
-from dsenv.proof.project import Project
+from dsenv.proof.libraries import Libraries, LibraryFault
+from dsenv.proof.project import ProjectToProve
 from dsenv.proof.report import Status
-from dsenv.proof.reuse import Earlier
+from dsenv.proof.reuse import EarlierProof
 from dsenv.proof.runner import Runner
 from dsenv.proof.training.plan import PlannedCheck, TrainingPlan
 from dsenv.util.threads import cores, in_parallel
@@ -30,7 +30,7 @@ _MOST_AT_ONCE = 4  # each takes about 1 GB
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CheckOutcome:
     check: Check
     status: Status
     detail: str
@@ -55,10 +55,10 @@ class ProjectProof:
         context: Context,
         prefix: Path,
         lock: Lock,
-        project: Project,
+        project: ProjectToProve,
         runner: Runner,
         device: Device,
-        earlier: Earlier | None = None,
+        earlier: EarlierProof | None = None,
     ) -> None:
         self.earlier = earlier
         self.context = context
@@ -74,7 +74,7 @@ class ProjectProof:
         self._plan = TrainingPlan(context.table, lock, project, self.installed, device)
         self._trainings = list(self._plan.checks())
 
-    def run_imports(self) -> list[Outcome]:
+    def run_imports(self) -> list[CheckOutcome]:
         """Return an outcome for each import. Libraries can clash in a process, so after a change of one all are run."""
         has_new_libraries = self.earlier and self.earlier.change.has_libraries
         carried = {} if has_new_libraries else {one.check.name: self._carried_over(one) for one in self._imports}
@@ -87,11 +87,11 @@ class ProjectProof:
         is_stack = planned.subjects[0] in PACKAGE_PARTS
         return not is_stack, 0 if is_stack else -len(with_needs(self.lock, planned.subjects))
 
-    def _carried_over(self, planned: PlannedCheck) -> Outcome | None:
+    def _carried_over(self, planned: PlannedCheck) -> CheckOutcome | None:
         result = self.earlier.result_of(planned.check, planned.subjects) if self.earlier else None
-        return Outcome(planned.check, **result, is_carried_over=True) if result else None
+        return CheckOutcome(planned.check, **result, is_carried_over=True) if result else None
 
-    def _import_together(self, imports: Sequence[PlannedCheck]) -> list[Outcome]:
+    def _import_together(self, imports: Sequence[PlannedCheck]) -> list[CheckOutcome]:
         """Import in one process, as a program does. A failure counts only if it also happens alone."""
         what = f"{len(imports)} packages" if len(imports) > 1 else imports[0].subjects[0]
         with self.context.progress.step(f"{self._where}Importing {what}"):
@@ -106,7 +106,7 @@ class ProjectProof:
                 outcomes[at] = replace(outcome, gaps=(gap,))
         return outcomes
 
-    def check_libraries(self) -> list[Outcome]:
+    def check_libraries(self) -> list[CheckOutcome]:
         """Read every library. A grave fault is a failure in a package that was asked for or built, and else a gap."""
         libraries = Libraries(self.installed, self.lock.target.gpus, self.context.table.binaries)
         if not libraries.count:
@@ -133,19 +133,21 @@ class ProjectProof:
         if libraries.with_gpu_code:
             detail += f"; code for each target GPU in {', '.join(libraries.with_gpu_code)}"
         gaps = tuple(f"a part of {fault.package}: {fault.text}" for fault in faults)
-        return [Outcome(check, "passed", detail, round(time.monotonic() - start, 1), gaps)]
+        return [CheckOutcome(check, "passed", detail, round(time.monotonic() - start, 1), gaps)]
 
-    def _failed_libraries(self, fault: Fault) -> Outcome:
+    def _failed_libraries(self, fault: LibraryFault) -> CheckOutcome:
         package = str(self.installed.packages[fault.package])
         found = Blame(fault.text, (fault.package, "torch"), (package,), "", "")
-        return Outcome(Check(f"{_LIBRARIES} of {fault.package}"), "failed", fault.text, blame=found, output=fault.text)
+        return CheckOutcome(
+            Check(f"{_LIBRARIES} of {fault.package}"), "failed", fault.text, blame=found, output=fault.text
+        )
 
-    def run_trainings(self, imports: Sequence[Outcome]) -> list[Outcome]:
+    def run_trainings(self, imports: Sequence[CheckOutcome]) -> list[CheckOutcome]:
         """Make each training run in a process of its own. One that uses a package that did not import is skipped."""
         results = zip(self._imports, imports, strict=True)
         unusable = {name for planned, outcome in results for name in planned.subjects if outcome.status != "passed"}
 
-        def train(planned: PlannedCheck) -> Outcome:
+        def train(planned: PlannedCheck) -> CheckOutcome:
             if lacking := sorted(unusable & {*planned.subjects, "torch"}):
                 return _skipped(planned.check, f"{lacking[0]} does not import here")
             if (carried := self._carried_over(planned)) and carried.looked_for:
@@ -159,11 +161,11 @@ class ProjectProof:
         """Return whether the check needs no ops."""
         return name.startswith(_LIBRARIES) or any(planned.check.name == name for planned in self._imports)
 
-    def rerun(self, name: str) -> Outcome | None:
+    def rerun(self, name: str) -> CheckOutcome | None:
         """Run only the check with this name. Return None if the environment no longer calls for it."""
         if name.startswith(_LIBRARIES):
             failures = [outcome for outcome in self.check_libraries() if outcome.check.name == name]
-            return failures[0] if failures else Outcome(Check(name), "passed", "")
+            return failures[0] if failures else CheckOutcome(Check(name), "passed", "")
         planned = next((one for one in (*self._imports, *self._trainings) if one.check.name == name), None)
         return self._run_alone(planned) if planned else None
 
@@ -187,7 +189,7 @@ class ProjectProof:
             if check := import_check(self.installed, name, self.context.table.packages):
                 yield PlannedCheck(check, (name,))
 
-    def _with_config_blamed(self, planned: PlannedCheck, outcome: Outcome) -> Outcome:
+    def _with_config_blamed(self, planned: PlannedCheck, outcome: CheckOutcome) -> CheckOutcome:
         """Name the user's config in a failure, if the same run passes without it."""
         if not outcome.blame or outcome.blame.is_wrong_result or not planned.control:
             return outcome
@@ -196,26 +198,26 @@ class ProjectProof:
             return outcome
         return replace(outcome, blame=replace(outcome.blame, config_file=planned.config_file))
 
-    def _run_alone(self, planned: PlannedCheck) -> Outcome:
+    def _run_alone(self, planned: PlannedCheck) -> CheckOutcome:
         [(result, output)] = self.jobs.run([planned.check])
         return self._outcome(planned, result, output)
 
-    def _outcome(self, planned: PlannedCheck, result: Result, output: str) -> Outcome:
+    def _outcome(self, planned: PlannedCheck, result: Result, output: str) -> CheckOutcome:
         return replace(self._judged(planned, result, output), subjects=planned.subjects, looked_for=result.looked_for)
 
-    def _judged(self, planned: PlannedCheck, result: Result, output: str) -> Outcome:
+    def _judged(self, planned: PlannedCheck, result: Result, output: str) -> CheckOutcome:
         check = planned.check
         if result.status == "passed":
             gaps = tuple(f"{check.name}: {gap}" for gap in result.gaps)
-            return Outcome(check, "passed", result.detail, result.seconds, gaps, output=output)
+            return CheckOutcome(check, "passed", result.detail, result.seconds, gaps, output=output)
         if result.status == "skipped":
             return replace(_skipped(check, result.detail), output=output)
         rows = self.context.table.packages
         if reason := excuse(check, result, self.device, rows, is_for_gpu=bool(self.lock.target.gpus)):
             return replace(_skipped(check, f"{reason} ({result.errors[0][:150]})"), output=output)
         found = blame(result, planned.subjects, self.installed, rows)
-        return Outcome(check, "failed", found.error, result.seconds, blame=found, output=output)
+        return CheckOutcome(check, "failed", found.error, result.seconds, blame=found, output=output)
 
 
-def _skipped(check: Check, reason: str) -> Outcome:
-    return Outcome(check, "skipped", reason, gaps=(f"{check.name}: {reason}",))
+def _skipped(check: Check, reason: str) -> CheckOutcome:
+    return CheckOutcome(check, "skipped", reason, gaps=(f"{check.name}: {reason}",))

@@ -18,10 +18,10 @@ from dsenv.proof.jobs import Device, check_sources
 from dsenv.proof.ops import probe
 from dsenv.proof.ops.build import SmokeBuild
 from dsenv.proof.ops.probe import CPU_STEP, GPU_STEP, ZERO_STEP, Task
-from dsenv.proof.project import Project
-from dsenv.proof.project_proof import Outcome, ProjectProof
+from dsenv.proof.project import ProjectToProve
+from dsenv.proof.project_proof import CheckOutcome, ProjectProof
 from dsenv.proof.report import IMPORTS, PACKAGES_AT_ODDS, Report, Step
-from dsenv.proof.reuse import Earlier, check_key
+from dsenv.proof.reuse import EarlierProof, check_key
 from dsenv.proof.runner import Runner
 from dsenv.util.files import cache_part, file_digest, text_digest
 from dsenv.util.first_error import first_error
@@ -34,9 +34,9 @@ class Proof:
     context: Context
     prefix: Path
     lock: Lock
-    project: Project
+    project: ProjectToProve
     runner: Runner
-    earlier: Earlier | None = None  # what still holds of it is not run again
+    earlier: EarlierProof | None = None  # what still holds of it is not run again
 
     def run(self, build: SmokeBuild) -> Report:
         """Prove the project in an environment whose ops `build` has built, and report both."""
@@ -88,7 +88,7 @@ class Proof:
     def of_project(self, device: Device) -> ProjectProof:
         return ProjectProof(self.context, self.prefix, self.lock, self.project, self.runner, device, self.earlier)
 
-    def report(self, build: SmokeBuild, outcomes: Sequence[Outcome] = (), gaps: Sequence[str] = ()) -> Report:
+    def report(self, build: SmokeBuild, outcomes: Sequence[CheckOutcome] = (), gaps: Sequence[str] = ()) -> Report:
         failures = [outcome for outcome in outcomes if outcome.status == "failed"]
         _refuse_full_disk(build.failed_output + "".join(failure.output for failure in failures))
         steps = [*build.steps.values(), *_steps(outcomes)]
@@ -129,14 +129,14 @@ def _refuse_full_disk(failed_output: str) -> None:
             raise surroundings_error("disk-full", f"The smoke build ran out of space: {line.strip()[-300:]}")
 
 
-def _carried_over(build: SmokeBuild, outcomes: Sequence[Outcome]) -> tuple[str, ...]:
+def _carried_over(build: SmokeBuild, outcomes: Sequence[CheckOutcome]) -> tuple[str, ...]:
     of_ops = build.steps if build.is_carried_over else ()
     names = (*of_ops, *(outcome.check.name for outcome in outcomes if outcome.is_carried_over))
     imports = [outcome.is_carried_over for outcome in outcomes if outcome.check.imports]
     return (*names, IMPORTS) if imports and all(imports) else names
 
 
-def _steps(outcomes: Sequence[Outcome]) -> list[Step]:
+def _steps(outcomes: Sequence[CheckOutcome]) -> list[Step]:
     """Return a step for each outcome. The imports that passed share one."""
     imported = [outcome for outcome in outcomes if outcome.check.imports and outcome.status == "passed"]
     steps = [Step(one.check.name, one.status, one.detail, one.seconds) for one in outcomes if one not in imported]
@@ -147,7 +147,7 @@ def _steps(outcomes: Sequence[Outcome]) -> list[Step]:
     return steps
 
 
-def _findings(failures: Sequence[Outcome]) -> tuple[Finding, ...]:
+def _findings(failures: Sequence[CheckOutcome]) -> tuple[Finding, ...]:
     """Return one finding for each distinct error."""
     findings: dict[str, Finding] = {}
     for failure in failures:

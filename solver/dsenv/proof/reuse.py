@@ -26,7 +26,7 @@ _OF_OPS = ("torch", "deepspeed", "setuptools")
 
 
 @dataclass(frozen=True)
-class Change:
+class PackageChange:
     """How two environments with the same toolchain differ."""
 
     locks: tuple[Lock, Lock]
@@ -50,7 +50,7 @@ class Change:
 
 def change_between(
     old_prefix: Path, old: Lock, new_prefix: Path, new: Lock, packages: Collection[str]
-) -> Change | None:
+) -> PackageChange | None:
     """Describe the change of the Python `packages`. Return None if the change can affect anything."""
     same_ops = (old.stack.ops, old.target.gpus) == (new.stack.ops, new.target.gpus)
     if set(old.conda) != set(new.conda) or not same_ops or not (old.has_links and new.has_links):
@@ -62,7 +62,7 @@ def change_between(
         log.debug("decided: prove everything again, as a changed package runs whenever Python starts")
         return None
     groups = {entry.group for distribution in found for entry in distribution.entry_points}
-    return Change(
+    return PackageChange(
         locks=(old, new),
         packages=frozenset(packages),
         modules=frozenset(canonicalize_name(re.split(r"[/.]", path)[0]) for path in files if path[0] != "."),
@@ -82,9 +82,9 @@ def check_key(check: Check) -> str:
 
 
 @dataclass(frozen=True)
-class Earlier:
+class EarlierProof:
     results: dict[str, Any]  # as a report has them
-    change: Change
+    change: PackageChange
 
     def result_of(self, check: Check, subjects: Collection[str]) -> dict[str, Any] | None:
         """Return the check's earlier result, if it still holds."""

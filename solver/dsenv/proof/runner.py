@@ -28,7 +28,7 @@ class Runner(Protocol):
     def must_have_gpu(self) -> bool:
         """Whether it is a failure if torch then finds none. A login node may hide its own."""
 
-    def run(self, command: Sequence[str], stdin: str, seconds: float) -> process.Result:
+    def run(self, command: Sequence[str], stdin: str, seconds: float) -> process.ProcessResult:
         """Run the command in a scratch folder, with stderr merged into stdout."""
 
 
@@ -43,7 +43,7 @@ class LocalRunner:
     def may_have_gpu(self) -> bool:
         return any(system_path(path).exists() for path in DEVICE_FILES)
 
-    def run(self, command: Sequence[str], stdin: str, seconds: float) -> process.Result:
+    def run(self, command: Sequence[str], stdin: str, seconds: float) -> process.ProcessResult:
         env = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"} | dict(self.env)
         return process.run(command, env=env, cwd=self.scratch, stdin=stdin, merge=True, timeout=seconds)
 

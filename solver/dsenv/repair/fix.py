@@ -23,7 +23,7 @@ from dsenv.proof.report import Report
 from dsenv.proof.runner import scratch_folder
 from dsenv.repair.search import Search
 from dsenv.repair.suspects import Suspects
-from dsenv.repair.workbench import Failure, Workbench
+from dsenv.repair.workbench import FailedCheck, Workbench
 from dsenv.resolve.environments import releases
 from dsenv.resolve.fixes import solve_with_more_fixes
 from dsenv.resolve.prepare import Prepared, prepare
@@ -113,7 +113,7 @@ class Fixer:
                 return replace(result, obstacle="What mends one check breaks another.")
             proven.append(lock)
             for failure in failures:
-                current: Failure | None = failure
+                current: FailedCheck | None = failure
                 if lock is not proven[-1]:  # mending an earlier one may have changed it
                     current = workbench.rerun(lock, failure.check).failure
                 if current is None:
@@ -123,7 +123,7 @@ class Fixer:
                     return self._given_up(result, lock, current)
                 lock = mended
 
-    def _mend(self, workbench: Workbench, lock: Lock, failure: Failure) -> Lock | None:
+    def _mend(self, workbench: Workbench, lock: Lock, failure: FailedCheck) -> Lock | None:
         search = Search(workbench, partial(self._relock, lock), self._suspects, self._deadline, self.progress)
         mended = search.mend(lock, failure)
         self._tried += search.tried
@@ -132,10 +132,10 @@ class Fixer:
     def _relock(self, lock: Lock, more: Sequence[Added]) -> Lock:
         return solve_with_more_fixes(self._quiet, lock, self.creator.source.base, more)
 
-    def _suspects(self, lock: Lock, failure: Failure) -> Suspects:
+    def _suspects(self, lock: Lock, failure: FailedCheck) -> Suspects:
         return Suspects(self._indexes, self._prepared.problem, lock, failure)
 
-    def _given_up(self, result: Repair, lock: Lock, failure: Failure) -> Repair:
+    def _given_up(self, result: Repair, lock: Lock, failure: FailedCheck) -> Repair:
         blame = failure.blame
         outcome = "No release that your requirements allow mends that."
         if time.monotonic() > self._deadline:

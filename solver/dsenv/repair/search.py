@@ -13,7 +13,7 @@ from dataclasses import replace
 from dsenv.errors import NoFitError
 from dsenv.lock.model import Lock, versions_with_python
 from dsenv.repair.suspects import Move, Suspects
-from dsenv.repair.workbench import Failure, Verdict, Workbench
+from dsenv.repair.workbench import FailedCheck, Verdict, Workbench
 from dsenv.stack.model import Added
 from dsenv.util.log import log
 from dsenv.util.progress import Progress
@@ -29,7 +29,7 @@ class Search:
         self,
         workbench: Workbench,
         relock: Callable[[Sequence[Added]], Lock],
-        suspects_of: Callable[[Lock, Failure], Suspects],
+        suspects_of: Callable[[Lock, FailedCheck], Suspects],
         deadline: float,
         progress: Progress,
     ) -> None:
@@ -47,13 +47,13 @@ class Search:
     def is_out_of_time(self) -> bool:
         return time.monotonic() > self.deadline
 
-    def mend(self, lock: Lock, failure: Failure) -> Lock | None:
+    def mend(self, lock: Lock, failure: FailedCheck) -> Lock | None:
         """Return a lock with which the check passes, or None."""
         self._verdicts[_identity(lock)] = Verdict(failure=failure)
         moves = self._any_that_pass(failure)
         return None if moves is None else self._lock_with(self._smallest(moves, failure.check))
 
-    def _any_that_pass(self, failure: Failure) -> Moves | None:
+    def _any_that_pass(self, failure: FailedCheck) -> Moves | None:
         """Try the likeliest moves first. One that brings a new error may be half of the way, so it is built upon.
 
         The first trial is a plain solve, which mends a lock that is older than the table's rules.

@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from dsenv.lock.model import Lock, locked_versions
 from dsenv.model.requirements import parse_declared, parse_requirement
-from dsenv.repair.workbench import Failure
+from dsenv.repair.workbench import FailedCheck
 from dsenv.resolve.uv.indexes import Indexes
 from dsenv.resolve.uv.releases import Release, list_releases, short
 from dsenv.stack.model import Added
@@ -39,7 +39,7 @@ class Move:
 
 
 class Suspects:
-    def __init__(self, indexes: Indexes, problem: Problem, lock: Lock, failure: Failure) -> None:
+    def __init__(self, indexes: Indexes, problem: Problem, lock: Lock, failure: FailedCheck) -> None:
         """`problem` has the user's own requirements, and `lock` is what failed."""
         self.indexes = indexes
         self.problem = problem

@@ -13,7 +13,7 @@ from dsenv.install.update import has_same_toolchain
 from dsenv.lock.model import Lock, locked_versions
 from dsenv.proof.blame import Blame
 from dsenv.proof.jobs import Device
-from dsenv.proof.project_proof import Outcome
+from dsenv.proof.project_proof import CheckOutcome
 from dsenv.proof.report import Report
 from dsenv.proof.runner import LocalRunner
 from dsenv.util.progress import SILENT
@@ -22,7 +22,7 @@ INSTALLING = "installing"
 
 
 @dataclass(frozen=True)
-class Failure:
+class FailedCheck:
     check: str  # its name, or INSTALLING
     blame: Blame
 
@@ -32,7 +32,7 @@ class Verdict:
     """How a check ended. With neither `passed` nor a failure, it could not be run as before."""
 
     passed: bool = False
-    failure: Failure | None = None
+    failure: FailedCheck | None = None
     gaps: tuple[str, ...] = ()
 
 
@@ -46,7 +46,7 @@ class Workbench:
         self._device = Device(is_gpu=False, runs_deepspeed=False, ops=())  # as the last whole proof found it
         self._trial_device: Device | None = None  # the same, for what is installed now
 
-    def prove(self, lock: Lock) -> tuple[Report | None, list[Failure]]:
+    def prove(self, lock: Lock) -> tuple[Report | None, list[FailedCheck]]:
         """Run the whole proof, or as far as the first kind of check that fails. There is no report if a build fails."""
         creator = replace(self.creator, lock=lock)
         try:
@@ -83,7 +83,7 @@ class Workbench:
         if outcome is None or (self._device.runs_deepspeed and not device.runs_deepspeed):
             return Verdict()
         if outcome.blame:
-            return Verdict(failure=Failure(check, outcome.blame))
+            return Verdict(failure=FailedCheck(check, outcome.blame))
         return Verdict(passed=True, gaps=outcome.gaps)
 
     def _switch(self, creator: Creator) -> None:
@@ -101,12 +101,12 @@ class Workbench:
         self._installed = new
 
 
-def _failures(outcomes: list[Outcome]) -> list[Failure]:
+def _failures(outcomes: list[CheckOutcome]) -> list[FailedCheck]:
     """Those that involve the fewest packages come first: their suspects are the surest, and others often follow."""
-    failures = [Failure(outcome.check.name, outcome.blame) for outcome in outcomes if outcome.blame]
+    failures = [FailedCheck(outcome.check.name, outcome.blame) for outcome in outcomes if outcome.blame]
     return sorted(failures, key=lambda failure: len(failure.blame.involved))
 
 
-def _failed_build(lock: Lock, error: BuildError) -> Failure:
+def _failed_build(lock: Lock, error: BuildError) -> FailedCheck:
     package = f"{error.package} {locked_versions(lock)[error.package]}"
-    return Failure(INSTALLING, Blame(" ".join(error.message.split()), (error.package,), (package,), "", ""))
+    return FailedCheck(INSTALLING, Blame(" ".join(error.message.split()), (error.package,), (package,), "", ""))

@@ -19,7 +19,7 @@ from dsenv.resolve.query import Queries
 from dsenv.resolve.uv.output import NO_METADATA, PYPI_CONFLICT
 from dsenv.resolve.uv.resolution import Resolution
 from dsenv.resolve.uv.resolver import PypiResolver
-from dsenv.stack.check import Check
+from dsenv.stack.check import StackCheck
 from dsenv.stack.problem import Problem
 from dsenv.table.combination import Combination
 from dsenv.table.conditions import Versions
@@ -30,7 +30,7 @@ _MAY_DEPEND_ON_PYTHON = (PYPI_CONFLICT, NO_METADATA, CONDA_CONFLICT)
 
 
 @dataclass(frozen=True)
-class Failure:
+class DeadEnd:
     """There was no answer on this Python with these facts, so there is none with more."""
 
     python: Series
@@ -46,7 +46,7 @@ class Asker:
     queries: Queries
     for_plan: bool  # a plan does not ask the PyTorch index. PyPI's torch of the same release needs the same packages.
     is_quick: bool = False  # it is one of many trials, so few Pythons are tried, and a failure is not explained
-    failures: list[Failure] = field(default_factory=list)
+    failures: list[DeadEnd] = field(default_factory=list)
 
     def ask(self, facts: Sequence[Fact], *, near: Answer | None = None, widely: bool = False) -> Answer | None:
         """Return None if the facts cannot all hold. Unless `widely`, only the likeliest Pythons are tried."""
@@ -69,7 +69,7 @@ class Asker:
                     if error.code not in _MAY_DEPEND_ON_PYTHON:
                         raise
                     log.debug("decided: nothing fits on Python %s. %s", python, error.message)
-                    self.failures.append(Failure(*key, frozenset(facts), error))
+                    self.failures.append(DeadEnd(*key, frozenset(facts), error))
         return None
 
     def _pythons(self, problem: Problem, facts: Sequence[Fact], near: Answer | None, widely: bool) -> Iterator[Series]:
@@ -165,11 +165,11 @@ def _beside(problem: Problem, facts: Iterable[Fact], versions: Versions) -> Prob
     return problem
 
 
-def _check(case: Case) -> Check:
+def _check(case: Case) -> StackCheck:
     """Return the check that torch and DeepSpeed are not both among the case's releases."""
     releases = {party.name: party.releases for party in case.parties}
     parts: list[Part] = [part for part in PACKAGE_PARTS if part in releases]
-    return Check(
+    return StackCheck(
         name=case.reason,
         parts=frozenset(parts or ["torch"]),
         holds=lambda stack: not all(stack[part].version in releases[part] for part in parts),

@@ -28,7 +28,7 @@ from dsenv.util.progress import SILENT, Advance, Progress
 
 
 @dataclass(frozen=True)
-class Wish:
+class EnvironmentRequest:
     """What one environment is solved for."""
 
     target: Target
@@ -45,45 +45,51 @@ class Upgrade:
 
 
 def solve_environments(
-    context: Context, wishes: Mapping[str, Wish], kept: Locks, base: Path, upgrade: Upgrade
+    context: Context, wanted_envs: Mapping[str, EnvironmentRequest], kept: Locks, base: Path, upgrade: Upgrade
 ) -> Locks:
-    """Return a lock for each wish. `kept` has the file's other environments, which stay as they are."""
+    """Return a lock for each wanted_env. `kept` has the file's other environments, which stay as they are."""
     locks: Locks = {}
     # Those with pins to keep come first, and one without a GPU last, as it can follow any other.
-    for name in sorted(wishes, key=lambda name: (not wishes[name].previous, not wishes[name].target.gpus)):
-        own = replace(context, progress=_Labelled(context.progress, name)) if len(wishes) > 1 else context
+    for name in sorted(
+        wanted_envs, key=lambda name: (not wanted_envs[name].previous, not wanted_envs[name].target.gpus)
+    ):
+        own = replace(context, progress=_Labelled(context.progress, name)) if len(wanted_envs) > 1 else context
         others = [*locks.values(), *([] if upgrade.everything else kept.values())]
         try:
-            locks[name] = _solve_one(own, wishes[name], others, base, _for_one(upgrade, name, wishes))
+            locks[name] = _solve_one(own, wanted_envs[name], others, base, _for_one(upgrade, name, wanted_envs))
         except DsenvError as error:
-            if len(wishes) == 1:
+            if len(wanted_envs) == 1:
                 raise
             raise type(error)(error.code, f"In the environment {name}: {error.message}", error.hint) from error
-    if len(wishes) > 1:
-        locks = _Agreement(replace(context, progress=SILENT), wishes, base, upgrade).reach(locks)
-    return {name: replace(locks[name], name=name) for name in wishes}
+    if len(wanted_envs) > 1:
+        locks = _Agreement(replace(context, progress=SILENT), wanted_envs, base, upgrade).reach(locks)
+    return {name: replace(locks[name], name=name) for name in wanted_envs}
 
 
-def _for_one(upgrade: Upgrade, name: str, wishes: Mapping[str, Wish]) -> Upgrade:
+def _for_one(upgrade: Upgrade, name: str, wanted_envs: Mapping[str, EnvironmentRequest]) -> Upgrade:
     """Leave out the packages that only other environments have, which would get a warning."""
-    locks = {other: wish.previous for other, wish in wishes.items() if wish.previous}
+    locks = {other: wanted_env.previous for other, wanted_env in wanted_envs.items() if wanted_env.previous}
     lacking = {other: PreviousPins(lock, upgrade.packages).unknown_upgrades() for other, lock in locks.items()}
     elsewhere = [one for one in lacking.get(name, ()) if not all(one in names for names in lacking.values())]
     return replace(upgrade, packages=[one for one in upgrade.packages if one not in elsewhere])
 
 
-def _solve_one(context: Context, wish: Wish, others: list[Lock], base: Path, upgrade: Upgrade) -> Lock:
+def _solve_one(
+    context: Context, wanted_env: EnvironmentRequest, others: list[Lock], base: Path, upgrade: Upgrade
+) -> Lock:
     shared = {name: str(version) for lock in reversed(others) for name, version in releases(lock).items()}
     pins = None
-    if wish.previous and not upgrade.everything:
-        own = {*releases(wish.previous), *map(canonicalize_name, upgrade.packages)}
-        pins = PreviousPins(wish.previous, upgrade.packages, {key: shared[key] for key in shared.keys() - own})
+    if wanted_env.previous and not upgrade.everything:
+        own = {*releases(wanted_env.previous), *map(canonicalize_name, upgrade.packages)}
+        pins = PreviousPins(wanted_env.previous, upgrade.packages, {key: shared[key] for key in shared.keys() - own})
     elif others:
         pins = PreviousPins(others[0], (), shared, is_own=False)
-    sources = KeptSources.of(wish.previous, upgrade.change_source, wish.beside)
-    if with_fixes := wish.previous or next(iter(others), None):
-        return solve_again(context, wish.target, wish.request, base, with_fixes, pins, upgrade.packages, sources)
-    return solve_lock(context, wish.target, wish.request, base, pins, NO_FIXES, sources)
+    sources = KeptSources.of(wanted_env.previous, upgrade.change_source, wanted_env.beside)
+    if with_fixes := wanted_env.previous or next(iter(others), None):
+        return solve_again(
+            context, wanted_env.target, wanted_env.request, base, with_fixes, pins, upgrade.packages, sources
+        )
+    return solve_lock(context, wanted_env.target, wanted_env.request, base, pins, NO_FIXES, sources)
 
 
 def releases(lock: Lock) -> dict[str, Version]:
@@ -103,7 +109,7 @@ def differing(locks: Collection[Lock]) -> dict[str, set[Version]]:
 @dataclass(frozen=True)
 class _Agreement:
     context: Context
-    wishes: Mapping[str, Wish]
+    wanted_envs: Mapping[str, EnvironmentRequest]
     base: Path
     upgrade: Upgrade
 
@@ -129,7 +135,7 @@ class _Agreement:
         return any(releases(lock).get(package) != self._kept(name).get(package) for name, lock in locks.items())
 
     def _kept(self, name: str) -> dict[str, Version]:
-        previous = self.wishes[name].previous
+        previous = self.wanted_envs[name].previous
         return releases(previous) if previous and not self.upgrade.everything else {}
 
     def _following(self, name: str, lock: Lock, goals: dict[str, Version]) -> Lock:
@@ -145,7 +151,7 @@ class _Agreement:
         try:
             sources = KeptSources.of(lock, lock.released)
             trial = solve_again(
-                self.context, lock.target, self.wishes[name].request, self.base, lock, pins, (), sources
+                self.context, lock.target, self.wanted_envs[name].request, self.base, lock, pins, (), sources
             )
         except NoFitError:
             return lock

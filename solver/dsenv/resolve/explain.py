@@ -13,7 +13,7 @@ from dsenv.resolve.facts import Case, Clash, Fact, Fault, Strength, Undeclared
 from dsenv.resolve.inspect.compiled import prebuilt_checks
 from dsenv.resolve.preferences import older_packages
 from dsenv.resolve.uv.releases import short
-from dsenv.stack.check import Check, Given, pin
+from dsenv.stack.check import Given, StackCheck, pin
 from dsenv.stack.model import Added
 from dsenv.stack.problem import Problem
 from dsenv.table.conditions import is_within
@@ -125,7 +125,7 @@ def _objectors(answer: Answer, part: Part, release: Version) -> list[str]:
     return [f"{name}=={answer.resolution[name].version}" for name in names]
 
 
-def demand(part: Part, release: Version, objectors: list[str]) -> Check:
+def demand(part: Part, release: Version, objectors: list[str]) -> StackCheck:
     """Return the pin that stands for what some packages need of torch or DeepSpeed."""
     label = f"{part} {release} (for {', '.join(objectors) or 'your other packages'})"
     return pin(part, Given("package", label), lambda stack: stack[part].release == release)

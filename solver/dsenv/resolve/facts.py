@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from dsenv.model.hold import Cause
 from dsenv.model.parts import PACKAGE_PARTS
-from dsenv.stack.check import Check
+from dsenv.stack.check import StackCheck
 from dsenv.stack.extensions import WantedExtension
 from dsenv.stack.model import Added
 from dsenv.table.conditions import Versions
@@ -154,7 +154,7 @@ class OfStack(Fact):
     """The stack passes the check, or suits the extension."""
 
     name: str
-    check: Check | None = field(default=None, compare=False)
+    check: StackCheck | None = field(default=None, compare=False)
     extension: WantedExtension | None = field(default=None, compare=False)
     wheel_of: str = ""  # a package that is to come as the wheel which such a stack can have
 

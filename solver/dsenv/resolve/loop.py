@@ -19,7 +19,7 @@ from dsenv.util.log import log
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Settled:
     answer: Answer
     held: dict[Fact, Answer]  # the facts that it obeys, each with the answer that taught it
     faults: list[Fault]  # those that had to yield, or that the user accepts
@@ -39,7 +39,7 @@ class Loop:
                 return answer, facts
         raise why_nothing_fits(self.asker)
 
-    def run(self) -> Outcome:
+    def run(self) -> Settled:
         first, facts = self.first_answer()
         answer, held = first, dict.fromkeys(facts, first)
         yielded: set[Fact] = set()
@@ -57,7 +57,7 @@ class Loop:
                     raise why_need_fails(self.asker, fact, list(held), answer)
                 log.debug("decided: this has to yield: %s", fact)
                 yielded.add(fact)
-        return Outcome(answer, held, faults_of(answer))
+        return Settled(answer, held, faults_of(answer))
 
     def _new_facts(self, answer: Answer, first: Answer, held: dict[Fact, Answer], yielded: set[Fact]) -> list[Fact]:
         """Return the undecided facts that the answer goes against. Those that are no preferences lead, by strength."""

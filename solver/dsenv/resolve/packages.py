@@ -21,7 +21,7 @@ from dsenv.resolve.ask import Asker
 from dsenv.resolve.conda import CondaResolver
 from dsenv.resolve.explain import added_requirements, described, explained_problem
 from dsenv.resolve.facts import Strength
-from dsenv.resolve.loop import Loop, Outcome
+from dsenv.resolve.loop import Loop, Settled
 from dsenv.resolve.previous.pins import PreviousPins
 from dsenv.resolve.query import Queries
 from dsenv.resolve.refusal import refusal_of_faults, warning_of_fault
@@ -103,7 +103,7 @@ class Packages:
         faults = {fault.rule: described(answer, fault) for fault in outcome.faults}
         return Solution(answer, self._explained(outcome), tuple(sorted(faults.items())), tuple(warnings))
 
-    def _explained(self, outcome: Outcome) -> Problem:
+    def _explained(self, outcome: Settled) -> Problem:
         answer, previous = outcome.answer, self.previous
         added = added_requirements(answer, outcome.held)
         if previous:

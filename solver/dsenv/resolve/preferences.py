@@ -12,7 +12,7 @@ from dsenv.resolve.answer import Answer
 from dsenv.resolve.facts import Clash, Fact, Floor, OfStack, Strength
 from dsenv.resolve.inspect.compiled import prebuilt_checks
 from dsenv.resolve.previous.pins import PreviousPins
-from dsenv.stack.check import Check
+from dsenv.stack.check import StackCheck
 from dsenv.util.log import log
 
 _OUTDATED_DAYS = 180  # behind its newest release, for a newly asked package
@@ -119,7 +119,7 @@ def _best_stack(answer: Answer) -> Iterator[OfStack]:
     if best.release == answer.stack["torch"].release or not answer.may_be("torch", best.version):
         return
     if answer.own_packages.isdisjoint(answer.objectors("torch", best.release)):
-        check = Check(
+        check = StackCheck(
             f"torch {best.release}", frozenset({"torch"}), lambda stack: stack["torch"].release == best.release
         )
         yield OfStack(strength=Strength.BEST_STACK, name=check.name, check=check)

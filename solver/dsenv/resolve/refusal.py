@@ -22,7 +22,7 @@ from dsenv.resolve.uv.query import Query
 from dsenv.resolve.uv.resolution import Resolution
 from dsenv.resolve.uv.resolver import PypiResolver
 from dsenv.stack.binaries import NO_BINARY
-from dsenv.stack.check import Check
+from dsenv.stack.check import StackCheck
 from dsenv.stack.choose import choose
 from dsenv.stack.refusal import refusal
 from dsenv.table.combination import Combination
@@ -56,7 +56,7 @@ def why_nothing_fits(asker: Asker) -> NoFitError:
     return _of_lines(asker, *conflicts[0]) if conflicts else asker.failures[0].error
 
 
-def _demands(resolver: PypiResolver, resolution: Resolution, best: Combination, python: Version) -> list[Check]:
+def _demands(resolver: PypiResolver, resolution: Resolution, best: Combination, python: Version) -> list[StackCheck]:
     """Return a pin for torch and for DeepSpeed, where the packages need another release than the best stack's."""
     demands = []
     for part in PACKAGE_PARTS:

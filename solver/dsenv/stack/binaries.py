@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from dsenv.model.binary import BinaryNeeds
 from dsenv.model.machine import Driver, Target
-from dsenv.stack.check import Check, Given
+from dsenv.stack.check import Given, StackCheck
 from dsenv.table.model import Table
 from dsenv.table.rows import Torch
 
@@ -55,9 +55,9 @@ def glibc_misfit(target: Target, needs: BinaryNeeds) -> str:
     return f"needs glibc {needs.glibc}, not {target.glibc} (if your machines have that, pass --glibc {needs.glibc})"
 
 
-def wheel_check(table: Table, file_name: str, needs: BinaryNeeds) -> Check:
+def wheel_check(table: Table, file_name: str, needs: BinaryNeeds) -> StackCheck:
     """Return the check for a wheel that the user named by its address, so that nothing but torch can give way."""
-    return Check(
+    return StackCheck(
         name=f"wheel {file_name}",
         parts=frozenset({"torch"}),
         holds=lambda stack: not misfit(table, needs, stack["torch"]),

@@ -28,7 +28,7 @@ class Given:
 
 
 @dataclass(frozen=True, eq=False)
-class Check:
+class StackCheck:
     name: str
     parts: frozenset[Part]
     holds: Callable[[Combination], bool]
@@ -40,6 +40,6 @@ class Check:
         return self.explain is None
 
 
-def pin(part: Part, given: Given, allows: Callable[[Combination], bool]) -> Check:
+def pin(part: Part, given: Given, allows: Callable[[Combination], bool]) -> StackCheck:
     """Return the check for something that the user demands of one part."""
-    return Check(given.label, frozenset({part}), allows, given=given)
+    return StackCheck(given.label, frozenset({part}), allows, given=given)

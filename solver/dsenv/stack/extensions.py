@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from dsenv.model.machine import PLATFORMS, Capability, Gpu, Target
 from dsenv.model.parts import Part
-from dsenv.stack.check import Check, Given
+from dsenv.stack.check import Given, StackCheck
 from dsenv.table.combination import Combination, combine
 from dsenv.table.extensions import Extension, Prebuilt, Sdist
 from dsenv.table.model import Table
@@ -55,17 +55,17 @@ class WantedExtension:
     def with_wheels(self, stack: Combination) -> list[Sdist]:
         return [sdist for sdist in self.sdists if self.prebuilt(sdist, stack)]
 
-    def checks(self) -> Iterator[Check]:
+    def checks(self) -> Iterator[StackCheck]:
         """Yield the checks that some release can be had."""
         for parts in _PARTS:
             yield self._check(parts)
 
-    def _check(self, parts: tuple[Part, ...]) -> Check:
+    def _check(self, parts: tuple[Part, ...]) -> StackCheck:
         @cache
         def has_release(*rows: Row) -> bool:
             return bool(self.usable(combine(zip(parts, rows, strict=True))))
 
-        return Check(
+        return StackCheck(
             name=f"extension {self.name}",
             parts=frozenset(parts),
             holds=lambda stack: has_release(*(stack[part] for part in parts)),

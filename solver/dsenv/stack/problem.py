@@ -14,7 +14,7 @@ from dsenv.model.parts import Part
 from dsenv.model.request import PYPI, Request
 from dsenv.model.requirements import newest_allowed, parse_requirement
 from dsenv.stack.cautions import Cautions
-from dsenv.stack.check import Check, Given
+from dsenv.stack.check import Given, StackCheck
 from dsenv.stack.extensions import WantedExtension
 from dsenv.stack.model import Added
 from dsenv.stack.request_checks import request_checks, requirement_checks, series_pin, wanted_ops
@@ -34,7 +34,7 @@ class Problem:
     request: Request
     ops: list[Op]
     options: Options
-    checks: tuple[Check, ...]
+    checks: tuple[StackCheck, ...]
     cautions: Cautions
     avoided: frozenset[Torch]  # each is picked only if no other build of its release fits
     added: tuple[Added, ...] = ()  # `request` and `checks` include them
@@ -94,11 +94,11 @@ class Problem:
         labels = [check.given.label for check in self.checks if check.given and check.is_pin and part in check.parts]
         return list(dict.fromkeys(labels))
 
-    def with_checks(self, checks: Iterable[Check]) -> Problem:
+    def with_checks(self, checks: Iterable[StackCheck]) -> Problem:
         """Replace the checks. One about a part that this stack does not have is left out."""
         return replace(self, checks=tuple(check for check in checks if check.parts <= self.options.keys()))
 
-    def adding(self, *checks: Check) -> Problem:
+    def adding(self, *checks: StackCheck) -> Problem:
         return self.with_checks((*checks, *self.checks))
 
     def with_added(self, more: Iterable[Added]) -> Problem:
@@ -127,7 +127,7 @@ class Problem:
         """Drop every check that comes from one of `givens`."""
         return self.with_checks(check for check in self.checks if check.given not in givens)
 
-    def without_check(self, dropped: Check) -> Problem:
+    def without_check(self, dropped: StackCheck) -> Problem:
         return self.with_checks(check for check in self.checks if check is not dropped)
 
     def among(self, part: Part, rows: Sequence[Row]) -> Problem:

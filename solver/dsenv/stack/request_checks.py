@@ -23,7 +23,7 @@ from dsenv.model.requirements import (
     parse_requirement,
     version_range,
 )
-from dsenv.stack.check import Check, Given, pin
+from dsenv.stack.check import Given, StackCheck, pin
 from dsenv.table.combination import Combination
 from dsenv.table.model import Table
 from dsenv.table.rows import Op
@@ -47,7 +47,7 @@ def wanted_ops(table: Table, target: Target, request: Request) -> list[Op]:
     return [op for op in ops if target.gpus or not op.cuda]
 
 
-def request_checks(table: Table, target: Target, request: Request, ops: Sequence[Op]) -> Iterator[Check]:
+def request_checks(table: Table, target: Target, request: Request, ops: Sequence[Op]) -> Iterator[StackCheck]:
     for requirement in request.limits:
         for check in requirement_checks(table, requirement):
             yield _only_where_marker_applies(check, requirement, target.platform, request.python)
@@ -59,7 +59,7 @@ def request_checks(table: Table, target: Target, request: Request, ops: Sequence
         yield from _op_checks(op, target)
 
 
-def series_pin(part: Part, text: str) -> Check:
+def series_pin(part: Part, text: str) -> StackCheck:
     wanted = version_range(part, text)
     allows = cache(lambda series: allows_series(wanted, series))
     given = Given(part, f"{PART_TITLES[part]} {text}", _named_version(wanted))
@@ -74,7 +74,7 @@ def _named_version(specifier: SpecifierSet) -> Version | None:
         return None
 
 
-def option_pins(request: Request) -> Iterator[Check]:
+def option_pins(request: Request) -> Iterator[StackCheck]:
     if request.torch_variant:
         given = Given("option", f"a {request.torch_variant} build of torch")
         yield _variant_pin(given, request.torch_variant)
@@ -90,13 +90,13 @@ def option_pins(request: Request) -> Iterator[Check]:
         yield pin("deepspeed", given, lambda stack: stack["deepspeed"].released <= day)
 
 
-def _variant_pin(given: Given, variant: str) -> Check:
+def _variant_pin(given: Given, variant: str) -> StackCheck:
     return pin("torch", given, lambda stack: stack["torch"].variant == variant)
 
 
-def _op_checks(op: Op, target: Target) -> Iterator[Check]:
+def _op_checks(op: Op, target: Target) -> Iterator[StackCheck]:
     if op.deepspeed:
-        yield Check(
+        yield StackCheck(
             name=f"op-{op.name}",
             parts=_DEEPSPEED,
             holds=lambda stack: stack["deepspeed"].version in op.deepspeed,
@@ -104,7 +104,7 @@ def _op_checks(op: Op, target: Target) -> Iterator[Check]:
             given=Given("op", f"--ops {op.name}"),
         )
     if op.without_gpu and not target.gpus:
-        yield Check(
+        yield StackCheck(
             name=f"op-{op.name}-without-gpu",
             parts=_DEEPSPEED,
             holds=lambda stack: stack["deepspeed"].version in op.without_gpu,
@@ -117,7 +117,7 @@ def _op_checks(op: Op, target: Target) -> Iterator[Check]:
             raise NoFitError("no-stack", message, f"Leave {op.name} out of --ops.")
 
 
-def requirement_checks(table: Table, requirement: Requirement) -> Iterator[Check]:
+def requirement_checks(table: Table, requirement: Requirement) -> Iterator[StackCheck]:
     """Yield what one requirement or constraint means for the stack."""
     name, wanted = requirement.name, requirement.specifier
     for part in PACKAGE_PARTS:
@@ -138,14 +138,14 @@ def requirement_checks(table: Table, requirement: Requirement) -> Iterator[Check
         yield from _deepspeed_requirement_check(table, requirement, given)
 
 
-def _version_pin(part: Part, wanted: SpecifierSet) -> Check:
+def _version_pin(part: Part, wanted: SpecifierSet) -> StackCheck:
     allows = cache(lambda row: wanted.contains(row.version, prereleases=True))
     return pin(part, Given(part, f"{part}{wanted}", _named_version(wanted)), lambda stack: allows(stack[part]))
 
 
-def _forbid(rule: Rule, given: Given, package: str) -> Check:
+def _forbid(rule: Rule, given: Given, package: str) -> StackCheck:
     consequence = "" if rule.needs[package] == NO_RELEASE else f", so it needs {package}{rule.needs[package]}"
-    return Check(
+    return StackCheck(
         name=rule.name,
         parts=parts_among(rule.when.subjects),
         holds=lambda stack: not rule.when.matches(stack),
@@ -154,7 +154,7 @@ def _forbid(rule: Rule, given: Given, package: str) -> Check:
     )
 
 
-def _deepspeed_requirement_check(table: Table, requirement: Requirement, given: Given) -> Iterator[Check]:
+def _deepspeed_requirement_check(table: Table, requirement: Requirement, given: Given) -> Iterator[StackCheck]:
     """Yield a check if some DeepSpeed declares a range for the same package that excludes the user's."""
 
     @cache
@@ -165,7 +165,7 @@ def _deepspeed_requirement_check(table: Table, requirement: Requirement, given: 
         return None
 
     if any(clashing(row.requires) for row in table.deepspeeds):
-        yield Check(
+        yield StackCheck(
             name=f"deepspeed-requires-{requirement.name}",
             parts=_DEEPSPEED,
             holds=lambda stack: not clashing(stack["deepspeed"].requires),
@@ -174,7 +174,7 @@ def _deepspeed_requirement_check(table: Table, requirement: Requirement, given: 
         )
 
 
-def _only_where_marker_applies(check: Check, requirement: Requirement, platform: str, pythons: str) -> Check:
+def _only_where_marker_applies(check: StackCheck, requirement: Requirement, platform: str, pythons: str) -> StackCheck:
     marker = requirement.marker
     if marker is None:
         return check

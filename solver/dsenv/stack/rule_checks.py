@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from dsenv.model.machine import Driver, Gpu, Target
 from dsenv.model.parts import parts_among
-from dsenv.stack.check import Check, Given
+from dsenv.stack.check import Given, StackCheck
 from dsenv.table.combination import Combination
 from dsenv.table.comparisons import NVCC_TARGETS_GPU
 from dsenv.table.model import Table
@@ -17,7 +17,7 @@ from dsenv.table.rows import Op
 from dsenv.table.rules import Rule
 
 
-def rule_checks(table: Table, target: Target, ops: Sequence[Op]) -> Iterator[Check]:
+def rule_checks(table: Table, target: Target, ops: Sequence[Op]) -> Iterator[StackCheck]:
     """Yield a check for each rule. A rule about a GPU or a driver gives one for each kind in the target."""
     op_names = {op.name for op in ops}
     drivers = _telling_drivers(table, target)
@@ -27,12 +27,12 @@ def rule_checks(table: Table, target: Target, ops: Sequence[Op]) -> Iterator[Che
         if "gpu" in rule.subjects:
             yield from _gpu_checks(table, target, rule)
         elif rule.subjects.isdisjoint({"driver", "glibc"}):
-            yield Check(rule.name, parts_among(rule.subjects), rule.holds, rule.explain)
+            yield StackCheck(rule.name, parts_among(rule.subjects), rule.holds, rule.explain)
         elif not rule.newer_gpu:
             yield from _system_checks(target, drivers, rule)
 
 
-def _gpu_checks(table: Table, target: Target, rule: Rule) -> Iterator[Check]:
+def _gpu_checks(table: Table, target: Target, rule: Rule) -> Iterator[StackCheck]:
     for gpu in target.gpus:
         relative = compiled_as(table, gpu)
         if rule.newer_gpu and relative == gpu:
@@ -41,7 +41,7 @@ def _gpu_checks(table: Table, target: Target, rule: Rule) -> Iterator[Check]:
         yield _with_fact(rule, Given("gpu", str(gpu), gpu), {"gpu": tested})
 
 
-def _system_checks(target: Target, drivers: Sequence[Driver], rule: Rule) -> Iterator[Check]:
+def _system_checks(target: Target, drivers: Sequence[Driver], rule: Rule) -> Iterator[StackCheck]:
     if "glibc" in rule.subjects:
         yield _with_fact(rule, Given("glibc", f"glibc {target.glibc}"), {"glibc": target.glibc})
         return
@@ -65,8 +65,8 @@ def driver_kind(table: Table, driver: Driver) -> tuple[bool, ...]:
     return driver.wsl, *floors, *(version in wanted for wanted in table.driver_ranges)
 
 
-def _with_fact(rule: Rule, given: Given, fact: Combination) -> Check:
-    return Check(
+def _with_fact(rule: Rule, given: Given, fact: Combination) -> StackCheck:
+    return StackCheck(
         name=rule.name,
         parts=parts_among(rule.subjects),
         holds=lambda stack: rule.holds(stack | fact),

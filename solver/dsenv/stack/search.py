@@ -14,7 +14,7 @@ from typing import Any
 import resolvelib
 
 from dsenv.model.parts import Part
-from dsenv.stack.check import Check
+from dsenv.stack.check import StackCheck
 from dsenv.table.combination import Combination, combine
 from dsenv.table.rows import Row
 
@@ -25,7 +25,7 @@ Ranking = Callable[[Part, Sequence[Row], Combination], Sequence[Row]]
 _Picked = tuple[tuple[Part, Row], ...]  # resolvelib's candidate: the last pair is its own
 
 
-def search(options: Options, checks: Sequence[Check], ranking: Ranking) -> Combination | None:
+def search(options: Options, checks: Sequence[StackCheck], ranking: Ranking) -> Combination | None:
     """Return one row for each part in `options`, or None if nothing fits. Earlier parts get their preference first."""
     viable = _without_dead_ends(options, checks)
     if not all(viable.values()):
@@ -40,7 +40,7 @@ def search(options: Options, checks: Sequence[Check], ranking: Ranking) -> Combi
     return combine(result.mapping[last])
 
 
-def _without_dead_ends(options: Options, checks: Sequence[Check]) -> Options:
+def _without_dead_ends(options: Options, checks: Sequence[StackCheck]) -> Options:
     """Drop the rows that fail on their own, or beside every row of a later part.
 
     The search would otherwise find the same dead end again under every torch and DeepSpeed.
@@ -57,7 +57,7 @@ def _without_dead_ends(options: Options, checks: Sequence[Check]) -> Options:
     return viable
 
 
-def _has_partner(check: Check, part: Part, row: Row, other_part: Part, others: Sequence[Row]) -> bool:
+def _has_partner(check: StackCheck, part: Part, row: Row, other_part: Part, others: Sequence[Row]) -> bool:
     return any(check.holds(combine([(part, row), (other_part, other)])) for other in others)
 
 
@@ -66,7 +66,7 @@ class _Need:
     """resolvelib's requirement: a row for `part` that passes `checks` beside the rows that were picked."""
 
     part: Part
-    checks: tuple[Check, ...]
+    checks: tuple[StackCheck, ...]
     picked: _Picked
 
     def allows(self, row: Row) -> bool:
@@ -75,12 +75,12 @@ class _Need:
 
 
 class _Provider(resolvelib.AbstractProvider[_Need, _Picked, Part]):
-    def __init__(self, options: Options, checks: Iterable[Check], ranking: Ranking) -> None:
+    def __init__(self, options: Options, checks: Iterable[StackCheck], ranking: Ranking) -> None:
         self.options = options
         self.ranking = ranking
         self.order = list(options)
         # A check is a dependency from its last part but one to its last part.
-        self.checks_between: dict[tuple[Part, Part], list[Check]] = defaultdict(list)
+        self.checks_between: dict[tuple[Part, Part], list[StackCheck]] = defaultdict(list)
         for check in checks:
             *_, dependent, last = sorted(check.parts, key=self.order.index)
             self.checks_between[dependent, last].append(check)

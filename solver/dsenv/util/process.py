@@ -22,7 +22,7 @@ _lock_descriptors: set[int] = set()
 
 
 @dataclass(frozen=True)
-class Result:
+class ProcessResult:
     status: int
     stdout: str
     stderr: str
@@ -71,7 +71,7 @@ def run(
     timeout: float | None = None,
     merge: bool = False,
     hold_locks: bool = True,
-) -> Result:
+) -> ProcessResult:
     """Run `command` and capture its output. A failure is a result, not an exception.
 
     `merge` puts stderr into stdout. Turn `hold_locks` off for a program that may leave a daemon behind.
@@ -93,7 +93,7 @@ def run(
             pass_fds=tuple(_lock_descriptors) if hold_locks else (),
         )
     except OSError as error:
-        result = Result(CANNOT_START, "", f"cannot run {words[0]}: {error.strerror}")
+        result = ProcessResult(CANNOT_START, "", f"cannot run {words[0]}: {error.strerror}")
     else:
         result = _wait_for(child, stdin, timeout)
     name = os.path.basename(words[0])
@@ -109,17 +109,17 @@ def _without_jobserver(env: Mapping[str, str]) -> dict[str, str]:
     return variables
 
 
-def _wait_for(child: subprocess.Popen[str], stdin: str, timeout: float | None) -> Result:
+def _wait_for(child: subprocess.Popen[str], stdin: str, timeout: float | None) -> ProcessResult:
     try:
         with when_stopped(lambda: _signal(child, signal.SIGTERM)):
             stdout, stderr = child.communicate(stdin, timeout)
     except subprocess.TimeoutExpired:
-        return Result(-signal.SIGKILL, *_stop(child), timed_out=True)
+        return ProcessResult(-signal.SIGKILL, *_stop(child), timed_out=True)
     except BaseException:
         _stop(child)
         raise
     check_stopped()
-    return Result(child.returncode, stdout, stderr or "")
+    return ProcessResult(child.returncode, stdout, stderr or "")
 
 
 def _signal(child: subprocess.Popen[str], number: int) -> None:

@@ -30,13 +30,13 @@ from dsenv.proof.report import Report
 from dsenv.resolve.environments import Upgrade
 from dsenv.util.signals import uninterrupted
 from dsenv.workspace.edit.editor import Editor
+from dsenv.workspace.environment_requests import Flags
 from dsenv.workspace.history import History
 from dsenv.workspace.solving import solve_over, warn_if_behind
-from dsenv.workspace.wishes import Flags
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ChangeOutcome:
     before: Locks
     locks: Locks
     notes: tuple[str, ...]  # what was edited
@@ -61,7 +61,7 @@ class Project:
         dry_run: bool = False,
         install: bool = True,
         moving: Collection[str] = (),
-    ) -> Outcome:
+    ) -> ChangeOutcome:
         """Edit, solve, install and prove. The files are written only as the environment is switched.
 
         `moving` names the packages, indexes and channels that may change their source.
@@ -75,18 +75,18 @@ class Project:
             edit(editor)
             editor.keep_input_files()
             context = replace(self.context, drafts=editor.drafts.texts)
-            outcome = Outcome(before, self._solve(context, editor, before, moving), tuple(editor.notes))
+            outcome = ChangeOutcome(before, self._solve(context, editor, before, moving), tuple(editor.notes))
             if dry_run:
                 return outcome
             return replace(outcome, report=self._apply(context, editor, file, outcome.locks, install=install))
 
-    def sync(self) -> Outcome:
+    def sync(self) -> ChangeOutcome:
         """Solve if the lock is behind its inputs, and then make the environment match the lock."""
         before = read_locks(self.lock_file) if self.lock_file.exists() and self.lock_file.stat().st_size else {}
         if not before or why_stale(self.lock_file, before, self.context.table):
             return self.change(lambda editor: None)
         report = self._creator(self.context, before).create(self.generations, commit=nullcontext)
-        return Outcome(before, before, (), api.diagnosed(self.context, report))
+        return ChangeOutcome(before, before, (), api.diagnosed(self.context, report))
 
     def _solve(self, context: Context, editor: Editor, before: Locks, moving: Collection[str]) -> Locks:
         manifest, previous = editor.manifest, before

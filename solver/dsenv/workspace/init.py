@@ -33,12 +33,12 @@ from dsenv.model.profile import dump_profile
 from dsenv.model.request import Request
 from dsenv.workspace.edit.drafts import Drafts
 from dsenv.workspace.edit.lists import editing, parse_document, shown
-from dsenv.workspace.wishes import Flags, wishes_from_lock
+from dsenv.workspace.environment_requests import Flags, requests_from_lock
 
 Keys = dict[str, Any]
 
 
-class Starter:
+class NewManifest:
     def __init__(self, context: Context, folder: Path, profiles: Sequence[str]) -> None:
         """`profiles` names the files of --machine, if those are the whole target."""
         self.profiles = profiles
@@ -63,14 +63,14 @@ class Starter:
 
     def _write_new(self, lock_file: Path, flags: Flags) -> Path:
         previous = LockFile(lock_file, self.context.progress).locks()
-        wishes = wishes_from_lock(self.context, previous, replace(flags, request=Request()))
+        wanted_envs = requests_from_lock(self.context, previous, replace(flags, request=Request()))
         own = {name: (lock.target, lock.request) for name, lock in previous.items()}
-        own |= {name: (wish.target, wish.request) for name, wish in wishes.items()}
+        own |= {name: (wanted_env.target, wanted_env.request) for name, wanted_env in wanted_envs.items()}
         tables = {}
         for name, (target, request) in own.items():
-            if name in wishes:
+            if name in wanted_envs:
                 request = laid_over(request, flags.request)
-            keys = self._target_keys(target, name, is_given=name in wishes) | self._request_keys(
+            keys = self._target_keys(target, name, is_given=name in wanted_envs) | self._request_keys(
                 request, is_complete=bool(previous)
             )
             tables[name or (DEFAULT if len(own) > 1 else "")] = keys
@@ -96,8 +96,8 @@ class Starter:
     def _add_environment(self, path: Path, flags: Flags) -> None:
         """The machines at the top were the only environment so far, and now get a name."""
         assert flags.env
-        [wish] = wishes_from_lock(self.context, {}, flags).values()
-        keys = self._target_keys(wish.target, flags.env, is_given=True) | self._request_keys(
+        [wanted_env] = requests_from_lock(self.context, {}, flags).values()
+        keys = self._target_keys(wanted_env.target, flags.env, is_given=True) | self._request_keys(
             flags.request, is_complete=False
         )
         with editing(self.drafts, path, self._top_of(path)) as table:

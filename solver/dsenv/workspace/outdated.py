@@ -19,7 +19,7 @@ from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.model.request import PYPI
 from dsenv.model.requirements import parse_requirement
 from dsenv.model.wheel_tags import GLIBCS, best_wheel
-from dsenv.resolve.environments import Upgrade, Wish, solve_environments
+from dsenv.resolve.environments import EnvironmentRequest, Upgrade, solve_environments
 from dsenv.resolve.uv.indexes import Indexes
 from dsenv.resolve.uv.releases import files_by_version
 from dsenv.util.progress import Progress
@@ -47,9 +47,9 @@ def find_outdated(context: Context, locks: Locks, name: str, base: Path) -> list
     lock = locks[name]
     for one in locks.values():
         check_may_solve_from(one, base, context.drafts)
-    wishes = {other: Wish(one.target, one.request, one) for other, one in locks.items()}
+    wanted_envs = {other: EnvironmentRequest(one.target, one.request, one) for other, one in locks.items()}
     quiet = replace(context, progress=_OnlySteps(context.progress))
-    upgraded = solve_environments(quiet, wishes, {}, base, Upgrade(everything=True))
+    upgraded = solve_environments(quiet, wanted_envs, {}, base, Upgrade(everything=True))
     others = tuple(one for other, one in upgraded.items() if other != name)
     explainer = Explainer(upgraded[name], base, context.table, others)
     indexes = Indexes(with_addresses_of(lock, base, context).downloads, lock.request, ())

@@ -12,9 +12,9 @@ from dsenv.inputs.root import LOCK, MANIFEST, find_root, has_dsenv_table
 from dsenv.lock.check.manifest import behind_manifest, manifest_of
 from dsenv.lock.model import Locks
 from dsenv.lock.own_inputs import check_may_solve_from
-from dsenv.resolve.environments import Upgrade, Wish, solve_environments
+from dsenv.resolve.environments import EnvironmentRequest, Upgrade, solve_environments
 from dsenv.util.text import short_list
-from dsenv.workspace.wishes import Flags, kept_beside, wishes_from_lock, wishes_from_manifest
+from dsenv.workspace.environment_requests import Flags, kept_beside, requests_from_lock, requests_from_manifest
 
 
 def manifest_for(output: Path | None, files: tuple[str, ...]) -> Manifest | None:
@@ -59,35 +59,41 @@ def solve_over(
     context: Context, previous: Locks, manifest: Manifest | None, flags: Flags, base: Path, upgrade: Upgrade
 ) -> Locks:
     """Return all environments of the new lock, in the manifest's order or else in the previous one."""
-    wishes = wishes_for(context, previous, manifest, flags, base)
-    kept = kept_beside(wishes, previous, manifest)
+    wanted_envs = requests_for(context, previous, manifest, flags, base)
+    kept = kept_beside(wanted_envs, previous, manifest)
     # Format 1 lacks what the newer one says of each package.
-    wishes |= {name: Wish(lock.target, lock.request, lock) for name, lock in kept.items() if not lock.has_links}
-    kept = {name: lock for name, lock in kept.items() if name not in wishes}
+    wanted_envs |= {
+        name: EnvironmentRequest(lock.target, lock.request, lock) for name, lock in kept.items() if not lock.has_links
+    }
+    kept = {name: lock for name, lock in kept.items() if name not in wanted_envs}
     if previous and not manifest and not flags.replaces_inputs:
-        for wish in wishes.values():
-            lock = wish.previous or next(iter(previous.values()))
+        for wanted_env in wanted_envs.values():
+            lock = wanted_env.previous or next(iter(previous.values()))
             check_may_solve_from(lock, base, context.drafts, flags.request)
-    wishes = {name: replace(wish, beside=tuple(previous.values())) for name, wish in wishes.items()}
-    locks = kept | solve_environments(context, wishes, kept, base, upgrade)
+    wanted_envs = {
+        name: replace(wanted_env, beside=tuple(previous.values())) for name, wanted_env in wanted_envs.items()
+    }
+    locks = kept | solve_environments(context, wanted_envs, kept, base, upgrade)
     order = [*(manifest.environments if manifest else previous), *locks]
     return {name: locks[name] for name in order if name in locks}
 
 
-def wishes_for(
+def requests_for(
     context: Context, previous: Locks, manifest: Manifest | None, flags: Flags, base: Path
-) -> dict[str, Wish]:
+) -> dict[str, EnvironmentRequest]:
     if manifest:
-        wishes = wishes_from_manifest(context, manifest, previous, flags, base)
+        wanted_envs = requests_from_manifest(context, manifest, previous, flags, base)
     else:
-        wishes = wishes_from_lock(context, previous, flags)
+        wanted_envs = requests_from_lock(context, previous, flags)
     named = tuple(context.site_flags.indexes) if context.site_flags else ()
     if manifest:  # for one that it declares, the flag only gives the address
-        named = tuple(name for name in named if not any(name in wish.request.indexes for wish in wishes.values()))
-    for name, wish in wishes.items():  # each index that the command line names is searched
-        indexes = tuple(dict.fromkeys((*wish.request.indexes, *named)))
-        wishes[name] = replace(wish, request=replace(wish.request, indexes=indexes))
-    return wishes
+        named = tuple(
+            name for name in named if not any(name in wanted_env.request.indexes for wanted_env in wanted_envs.values())
+        )
+    for name, wanted_env in wanted_envs.items():  # each index that the command line names is searched
+        indexes = tuple(dict.fromkeys((*wanted_env.request.indexes, *named)))
+        wanted_envs[name] = replace(wanted_env, request=replace(wanted_env.request, indexes=indexes))
+    return wanted_envs
 
 
 def warn_if_behind(context: Context, locks: Locks, manifest: Manifest) -> None:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from dsenv.lock.model import Locks
     from dsenv.model.request import Request
     from dsenv.proof.report import Report
-    from dsenv.workspace.change import Outcome, Project
+    from dsenv.workspace.change import ChangeOutcome, Project
     from dsenv.workspace.edit.editor import Editor, Section
 
 
@@ -47,7 +47,7 @@ def init(target: TargetOptions, request: Request, env: str | None, site: Site, t
     from dsenv.context import Context
     from dsenv.inputs.root import find_root, manifest_files
     from dsenv.table.load import load_table
-    from dsenv.workspace.init import Starter
+    from dsenv.workspace.init import NewManifest
 
     root = find_root()
     folder = Path(root) if env and manifest_files(root) else Path.cwd()
@@ -56,7 +56,7 @@ def init(target: TargetOptions, request: Request, env: str | None, site: Site, t
     flags = flags_of(target, replace(request, indexes=tuple(site.indexes)), site, env, table, folder)
     only_files = not replace(target, machines=()).given
     profiles = [os.path.relpath(name, folder) for name in target.machines] if only_files else []
-    written = Starter(Context(load_table(table), Terminal(), site), folder, profiles).start(folder / LOCK, flags)
+    written = NewManifest(Context(load_table(table), Terminal(), site), folder, profiles).start(folder / LOCK, flags)
     click.echo(f"Wrote {' and '.join(map(os.path.relpath, written))}.", err=True)
     say("hint", "Add packages with `dsenv add NAME`. Or lock and install it as it is: dsenv solve && dsenv create")
 
@@ -204,7 +204,7 @@ def announcing(project: Project, *, on_stderr: bool, dry_run: bool = False) -> P
     return replace(project, announce=announce)
 
 
-def outcome_lines(outcome: Outcome, *, dry_run: bool = False) -> Iterator[str]:
+def outcome_lines(outcome: ChangeOutcome, *, dry_run: bool = False) -> Iterator[str]:
     report = outcome.report
     if report and report.repeated:
         yield "The environment is in a state that has passed its proof before."

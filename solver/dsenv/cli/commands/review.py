@@ -18,7 +18,7 @@ from dsenv.exporters import FORMATS
 
 if TYPE_CHECKING:
     from dsenv.fetch.site import Site
-    from dsenv.lock.faults import Fault
+    from dsenv.lock.faults import KnownFault
 
 
 @click.command()
@@ -78,7 +78,7 @@ def check(
     return int(bool(problems))
 
 
-def _standing_faults(lock: str, env: str | None, table: str | None) -> list[Fault]:
+def _standing_faults(lock: str, env: str | None, table: str | None) -> list[KnownFault]:
     """Return the known faults that `solve` lets through."""
     from dsenv.lock.faults import known_faults
     from dsenv.lock.format.read import read_locks

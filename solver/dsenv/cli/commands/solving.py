@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from dsenv.cluster.model import Cluster
     from dsenv.fetch.site import Site
     from dsenv.model.request import Request
-    from dsenv.workspace.wishes import Flags
+    from dsenv.workspace.environment_requests import Flags
 
 
 @click.command()
@@ -64,7 +64,7 @@ def flags_of(
 ) -> Flags:
     """Return what the options say, with their paths starting at `base`."""
     from dsenv.inputs.rebase import rebased
-    from dsenv.workspace.wishes import Flags
+    from dsenv.workspace.environment_requests import Flags
 
     request = rebased(replace(request, find_links=site.find_links), Path.cwd(), base)
     return Flags(request, partial(target.resolve, table) if target.given else None, target.names_machines, env)
@@ -98,12 +98,16 @@ def plan(
     from dsenv.context import Context
     from dsenv.resolve.solve import plan_stack
     from dsenv.table.load import load_table
-    from dsenv.workspace.solving import manifest_for, wishes_for
+    from dsenv.workspace.solving import manifest_for, requests_for
 
     context = Context(load_table(table), Terminal(), site)
     manifest = None if no_manifest else manifest_for(None, request.files)
-    wishes = wishes_for(context, {}, manifest, flags_of(target, request, site, env, table, Path.cwd()), Path.cwd())
-    plans = {name: plan_stack(context, wish.target, wish.request) for name, wish in wishes.items()}
+    wanted_envs = requests_for(
+        context, {}, manifest, flags_of(target, request, site, env, table, Path.cwd()), Path.cwd()
+    )
+    plans = {
+        name: plan_stack(context, wanted_env.target, wanted_env.request) for name, wanted_env in wanted_envs.items()
+    }
     for warning in (warning for found in plans.values() for warning in found.warnings):
         context.progress.warn(warning)
     if as_json:

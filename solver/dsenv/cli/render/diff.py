@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from dsenv.cli.render.text import columns
 
 if TYPE_CHECKING:
-    from dsenv.lock.diff import Change, Difference
+    from dsenv.lock.diff import ChangedEntry, Difference
 
 _MOST_ROWS_UNFOLDED = 12
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]<>|~&@#!$]|:(?=/|\w+:)|(?<=www)\.")
@@ -23,7 +23,7 @@ def text_lines(difference: Difference) -> Iterator[str]:
         yield from columns([[one_line(cell) for cell in _row(change)] for change in changes])
 
 
-def _row(change: Change) -> tuple[str, str, str]:
+def _row(change: ChangedEntry) -> tuple[str, str, str]:
     if not change.old:
         return "+", change.name, change.new
     if not change.new:

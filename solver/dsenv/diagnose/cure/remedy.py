@@ -27,7 +27,7 @@ from dsenv.model.machine import Driver, Gpu, Machine, Target
 from dsenv.model.parts import PACKAGE_PARTS, Part
 from dsenv.model.request import PYPI, Request
 from dsenv.model.requirements import parse_requirement
-from dsenv.stack.check import Check
+from dsenv.stack.check import StackCheck
 from dsenv.stack.describe import describe, stack_versions
 from dsenv.stack.model import Stack
 from dsenv.stack.problem import Problem
@@ -161,7 +161,7 @@ def _keeping(facts: Facts, problem: Problem, rules: Sequence[Rule], requirements
     def holds(stack: Combination) -> bool:
         return not any(rule.unmet(exact | stack_versions(stack), has_gpu=True) for rule in rules)
 
-    narrowed = problem.adding(Check("package rules", frozenset(PACKAGE_PARTS), holds))
+    narrowed = problem.adding(StackCheck("package rules", frozenset(PACKAGE_PARTS), holds))
     return narrowed if narrowed.any_answer() else problem
 
 

@@ -21,7 +21,7 @@ from dsenv.util.files import MARKER
 INSPECT_PYTHON = Path(__file__).with_name("inspect_python.py")
 
 
-def inspection_of(result: process.Result) -> dict[str, Any]:
+def inspection_of(result: process.ProcessResult) -> dict[str, Any]:
     """Return what inspect_python.py printed, or nothing if it did not get that far."""
     found = re.search(r"^dsenv-sees:(.*)", result.stdout, re.MULTILINE)
     return dict(json.loads(found[1])) if found else {}

@@ -36,11 +36,11 @@ class Trial:
         caches = ("TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "XDG_CACHE_HOME", "MPLCONFIGDIR", "NUMBA_CACHE_DIR")
         return dict.fromkeys(caches, str(self.scratch)) | {"PYTHONDONTWRITEBYTECODE": "1"}
 
-    def run(self, *command: str | Path, timeout: float = 120) -> process.Result:
+    def run(self, *command: str | Path, timeout: float = 120) -> process.ProcessResult:
         variables = self.environment.environ | self.own_variables | {"LC_ALL": "C"}
         return process.run(command, env=variables, cwd=self.scratch, timeout=timeout, merge=True)
 
-    def attempt(self, what: str, *command: str | Path, timeout: float = 120) -> process.Result:
+    def attempt(self, what: str, *command: str | Path, timeout: float = 120) -> process.ProcessResult:
         """Run a command.
 
         If it fails, its output is read as a log is, and a cause that no signature knows is a finding.

@@ -14,7 +14,7 @@ from dsenv.diagnose.logs.tracebacks import Failure
 from dsenv.diagnose.packages.advice import is_met, package_finding, pip_install
 from dsenv.diagnose.packages.owners import IN_SITE_PACKAGES, caller_in
 from dsenv.diagnose.packages.rules import finding_of_rule, release_that_fits
-from dsenv.diagnose.packages.shapes import Shapes
+from dsenv.diagnose.packages.shapes import TracebackReader
 from dsenv.diagnose.packages.stated import stated_requirement
 from dsenv.diagnose.possibilities import torch_cuda
 from dsenv.model.finding import Finding
@@ -56,7 +56,7 @@ def finding_of_failures(evidence: Evidence, names: PackageNames) -> Finding | No
 def _finding_of_failure(evidence: Evidence, names: PackageNames, failure: Failure) -> Finding | None:
     finding = (
         _for_other_cuda(evidence, names, failure)
-        or Shapes(evidence, names, failure).finding()
+        or TracebackReader(evidence, names, failure).finding()
         or stated_requirement(failure, evidence.facts, names)
     )
     lacks_torch = isinstance(finding, PackageFinding) and finding.needs == ("torch",)

@@ -41,7 +41,7 @@ class _Use:
     is_of_object: bool = False  # the object may just be of another class than the code expects
 
 
-class Shapes:
+class TracebackReader:
     def __init__(self, evidence: Evidence, names: PackageNames, failure: Failure) -> None:
         self.evidence = evidence
         self.facts = evidence.facts

@@ -113,7 +113,7 @@ class BuildRunner:
         if is_meson and not str(self.environment.prefix).isascii():
             env["PKG_CONFIG"] = "false"  # meson crashes on how pkg-config escapes such a path. Python itself tells it.
 
-        def run() -> process.Result:
+        def run() -> process.ProcessResult:
             options = ("-p", self.environment.python, "--no-build-isolation", "--no-cache")
             return run_uv(*arguments, *options, cwd=scratch, env=env, launcher=self.environment.launcher())
 
@@ -122,7 +122,7 @@ class BuildRunner:
             raise _failure(build, result, jobs)
 
 
-def _failure(build: Build, result: process.Result, jobs: int) -> DsenvError:
+def _failure(build: Build, result: process.ProcessResult, jobs: int) -> DsenvError:
     package = build.recipe.package
     if mentions_full_disk(result.output):
         return surroundings_error("build-failed", f"{package} could not be built:\n{result.tail(10)}")

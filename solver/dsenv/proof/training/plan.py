@@ -16,7 +16,7 @@ from dsenv.proof.checks.job import Check
 from dsenv.proof.checks.training import Run
 from dsenv.proof.installed import Installed
 from dsenv.proof.jobs import Device
-from dsenv.proof.project import Project
+from dsenv.proof.project import ProjectToProve
 from dsenv.proof.training.scale_down import default_configs, scale_down
 from dsenv.table.model import Table
 from dsenv.table.settings import DsConfig
@@ -34,7 +34,7 @@ class PlannedCheck:
 class TrainingPlan:
     table: Table
     lock: Lock
-    project: Project
+    project: ProjectToProve
     installed: Installed
     device: Device
     gaps: list[str] = field(default_factory=list)  # what `checks` has left out

@@ -23,7 +23,7 @@ from dsenv.resolve.uv.direct import address_of
 from dsenv.resolve.uv.linked_wheels import fitting_wheels, linked_wheels
 from dsenv.resolve.uv.resolution import ResolvedPackage
 from dsenv.stack.binaries import NO_BINARY, glibc_misfit, wheel_check
-from dsenv.stack.check import Check, Given
+from dsenv.stack.check import Given, StackCheck
 from dsenv.stack.extensions import WantedExtension
 from dsenv.table.combination import Combination
 from dsenv.table.conditions import is_within
@@ -134,11 +134,11 @@ def _python_with_wheel(answer: Answer, name: str, wheels: list[str]) -> OfStack:
     """A pinned release can get a wheel only from another Python."""
     target = answer.problem.target
     has_wheel = cache(lambda python: bool(best_wheel(wheels, target.platform, target.glibc, python.version)))
-    check = Check(f"a wheel of {name}", frozenset({"python"}), lambda stack: has_wheel(stack["python"]))
+    check = StackCheck(f"a wheel of {name}", frozenset({"python"}), lambda stack: has_wheel(stack["python"]))
     return OfStack(strength=Strength.WHEEL, name=check.name, check=check)
 
 
-def prebuilt_checks(answer: Answer) -> Iterator[tuple[str, Check, bool]]:
+def prebuilt_checks(answer: Answer) -> Iterator[tuple[str, StackCheck, bool]]:
     """Yield each package that may have a prebuilt wheel, the check that a stack has one, and if it is linked.
 
     The wheels under --find-links come before a project's own. Of those, the longest build is first.
@@ -156,7 +156,7 @@ def prebuilt_checks(answer: Answer) -> Iterator[tuple[str, Check, bool]]:
         yield name, _has_wheel(f"a prebuilt wheel of {name}", wanted_extension.with_wheels), False
 
 
-def _has_wheel(label: str, wheels_for: Callable[[Combination], Sized]) -> Check:
+def _has_wheel(label: str, wheels_for: Callable[[Combination], Sized]) -> StackCheck:
     holds = cache(lambda torch, python: len(wheels_for({"torch": torch, "python": python})) > 0)
     parts: frozenset[Part] = frozenset({"torch", "python"})
-    return Check(label, parts, lambda stack: holds(stack["torch"], stack["python"]), given=Given("package", label))
+    return StackCheck(label, parts, lambda stack: holds(stack["torch"], stack["python"]), given=Given("package", label))

@@ -16,7 +16,7 @@ from dsenv.model.parts import Part
 from dsenv.model.request import Request
 from dsenv.model.requirements import parse_requirement, without_local
 from dsenv.resolve.facts import OfStack, Strength
-from dsenv.stack.check import Check
+from dsenv.stack.check import StackCheck
 from dsenv.stack.model import Added, is_row_of, part_versions
 from dsenv.stack.problem import Problem
 from dsenv.table.conditions import Versions, is_within
@@ -107,16 +107,16 @@ class PreviousPins:
                 facts.append(OfStack(strength=strength, rank=rank, name=check.name, check=check))
         return facts
 
-    def _check(self, problem: Problem, part: Part) -> Check | None:
+    def _check(self, problem: Problem, part: Part) -> StackCheck | None:
         name, same = f"the previous lock's {part}", self._same_rows(problem, part)
         if part not in ("cuda", "gxx"):
-            return Check(name, frozenset({part}), lambda stack: stack[part] in same)
+            return StackCheck(name, frozenset({part}), lambda stack: stack[part] in same)
         # A toolkit and a compiler are kept only beside the torch that they were chosen for.
         release = self.lock.stack.torch.partition("+")[0]
         if not (self.keeps("torch") and self.is_own and self.shared.get("torch", release) == release):
             return None
         torches = self._same_rows(problem, "torch")
-        return Check(
+        return StackCheck(
             name, frozenset({"torch", part}), lambda stack: stack[part] in same or stack["torch"] not in torches
         )
 

@@ -47,7 +47,7 @@ class UvCompile:
     extra_indexes: Sequence[str]  # the site's, which are searched after PyPI
     metadata: Sequence[KnownMetadata]
 
-    def run(self, query: Query, output: Output, *, may_build: bool) -> tuple[process.Result, str]:
+    def run(self, query: Query, output: Output, *, may_build: bool) -> tuple[process.ProcessResult, str]:
         """Return how uv ended, and the file that it wrote. Without `may_build`, no setup.py can run."""
         if self.site.integrity.no_index:
             query = replace(query, sources={})

@@ -60,7 +60,7 @@ def _read_entry(text: str) -> Sequence[Package]:
         raise SurroundingsError("uv-failed", f"uv's answer is not a valid pylock.toml: {error}.") from error
 
 
-def failed_build(result: process.Result) -> FailedBuild | None:
+def failed_build(result: process.ProcessResult) -> FailedBuild | None:
     """Return the source package whose build stopped uv, unless the cause was the network."""
     found = _BUILD_FAILED.search(result.stderr)
     if not found or _UNREACHABLE.search(result.stderr.replace(found[0], "")):
@@ -68,17 +68,17 @@ def failed_build(result: process.Result) -> FailedBuild | None:
     return FailedBuild(found[1], found[2] or "", found[3] or "")
 
 
-def yanked_releases(result: process.Result) -> dict[tuple[str, str], str]:
+def yanked_releases(result: process.ProcessResult) -> dict[tuple[str, str], str]:
     """Return what uv says of each yanked release in its answer, by name and version."""
     found = re.findall(r"(?m)^warning: `([\w.-]+)==([^`]+)` is yanked(.*)", result.stderr)
     return {(name, version): reason.rstrip(".") for name, version, reason in found}
 
 
-def mentions(result: process.Result, package: str) -> bool:
+def mentions(result: process.ProcessResult, package: str) -> bool:
     return package in re.findall(r"[a-z0-9][\w-]*", result.stderr)
 
 
-def unavailable_package(result: process.Result) -> str:
+def unavailable_package(result: process.ProcessResult) -> str:
     """Return a package of which uv got no file at all, unless a server was slow or down. Return "" if there is none."""
     said = " ".join(result.stderr.split())
     if _DENIED.search(said) or not re.search(r"timed out|error sending request|Git operation", said):
@@ -88,7 +88,7 @@ def unavailable_package(result: process.Result) -> str:
     return "pip" if _DENIED.search(said) else ""
 
 
-def compile_error(result: process.Result) -> DsenvError:
+def compile_error(result: process.ProcessResult) -> DsenvError:
     """Return the error for a run of uv that failed. All of uv's output decides which error that is."""
     said = re.sub(r"(?m)^warning: .*\n", "", result.output + "\n")
     said = re.sub(r"your-request(==0)? depends on", "you require", said).strip()

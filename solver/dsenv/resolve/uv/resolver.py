@@ -243,7 +243,7 @@ class PypiResolver:
         indirect = [name for name in indexes.pinned.keys() - asked if indexes.pinned[name] not in indexes.private]
         return sorted(name for name in indirect if indexes.files(PYPI, name))
 
-    def _has_found_login(self, result: process.Result, query: Query) -> bool:
+    def _has_found_login(self, result: process.ProcessResult, query: Query) -> bool:
         """Look into a failure that a server's wish for a login would explain. Raise `access-denied` if it does."""
         before = logins.count()
         if name := unavailable_package(result):

@@ -19,7 +19,7 @@ from dsenv.lock.model import Lock, Locks
 from dsenv.machine.target import make_target
 from dsenv.model.machine import Target
 from dsenv.model.request import Request
-from dsenv.resolve.environments import Wish
+from dsenv.resolve.environments import EnvironmentRequest
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,9 @@ class Flags:
     replaces_inputs: bool = False  # `request` takes the place of the previous lock's inputs, and is not added to them
 
 
-def wishes_from_manifest(
+def requests_from_manifest(
     context: Context, manifest: Manifest, previous: Locks, flags: Flags, base: Path
-) -> dict[str, Wish]:
+) -> dict[str, EnvironmentRequest]:
     """Return the environments to solve. With --env, those are that one, and any that the lock lacks."""
     entries = dict(manifest.environments)
     if flags.env and flags.env not in entries:
@@ -48,13 +48,13 @@ def wishes_from_manifest(
             message = f"{manifest.name} has several environments, and these machines can be those of only one."
             raise ChoiceError(UNKNOWN_ENV, message, "Name one with --env.").among(entries)
         entries = {"": manifest.common}
-    wishes = {}
+    wanted_envs = {}
     for name, entry in entries.items():
         if not flags.env or name == flags.env:
-            wishes[name] = _from_entry(context, manifest, entry, _previous_of(name, previous), flags, base)
+            wanted_envs[name] = _from_entry(context, manifest, entry, _previous_of(name, previous), flags, base)
         elif previous and name not in previous:
-            wishes[name] = _from_entry(context, manifest, entry, _previous_of(name, previous), Flags(), base)
-    return wishes
+            wanted_envs[name] = _from_entry(context, manifest, entry, _previous_of(name, previous), Flags(), base)
+    return wanted_envs
 
 
 def _previous_of(name: str, previous: Locks) -> Lock | None:
@@ -66,7 +66,7 @@ def _previous_of(name: str, previous: Locks) -> Lock | None:
 
 def _from_entry(
     context: Context, manifest: Manifest, entry: Entry, previous: Lock | None, flags: Flags, base: Path
-) -> Wish:
+) -> EnvironmentRequest:
     folder = manifest.path.parent.resolve()
     request = laid_over(rebased(entry.request, folder, base), flags.request)
     if flags.replaces_inputs:
@@ -79,10 +79,10 @@ def _from_entry(
     if flags.choose_target:
         target = flags.choose_target(target)
     assert target
-    return Wish(target, request, previous)
+    return EnvironmentRequest(target, request, previous)
 
 
-def wishes_from_lock(context: Context, previous: Locks, flags: Flags) -> dict[str, Wish]:
+def requests_from_lock(context: Context, previous: Locks, flags: Flags) -> dict[str, EnvironmentRequest]:
     """Return the environments to solve where there is no manifest. A new name adds one, with the first one's inputs."""
     if flags.env and not re.fullmatch(ENVIRONMENT_NAME, flags.env, re.ASCII):
         raise InputError("bad-request", f"{flags.env!r} cannot be an environment's name.", "Use letters, digits and -.")
@@ -92,7 +92,7 @@ def wishes_from_lock(context: Context, previous: Locks, flags: Flags) -> dict[st
     if flags.names_machines and not flags.env and len(previous) > 1:
         message = "The lock has several environments, and these machines can be those of only one."
         raise ChoiceError(UNKNOWN_ENV, message, "Name one with --env.").among(previous)
-    wishes = {}
+    wanted_envs = {}
     for name in [flags.env] if flags.env else list(previous) or [""]:
         own = previous.get(name)
         model = own or next(iter(previous.values()), None)
@@ -100,13 +100,15 @@ def wishes_from_lock(context: Context, previous: Locks, flags: Flags) -> dict[st
         target = own.target if own else None
         if flags.choose_target:
             target = flags.choose_target(target)
-        wishes[name] = Wish(target or make_target(context.table), request, own)
-    return wishes
+        wanted_envs[name] = EnvironmentRequest(target or make_target(context.table), request, own)
+    return wanted_envs
 
 
-def kept_beside(wishes: dict[str, Wish], previous: Locks, manifest: Manifest | None) -> Locks:
+def kept_beside(wanted_envs: dict[str, EnvironmentRequest], previous: Locks, manifest: Manifest | None) -> Locks:
     """Return the previous environments that stay as they are. One without a name needs one beside others."""
     if manifest:
-        return {name: lock for name, lock in previous.items() if name in manifest.environments.keys() - wishes.keys()}
+        return {
+            name: lock for name, lock in previous.items() if name in manifest.environments.keys() - wanted_envs.keys()
+        }
     named = {name or DEFAULT: replace(lock, name=name or DEFAULT) for name, lock in previous.items()}
-    return {} if "" in wishes else {name: lock for name, lock in named.items() if name not in wishes}
+    return {} if "" in wanted_envs else {name: lock for name, lock in named.items() if name not in wanted_envs}
