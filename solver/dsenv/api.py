@@ -72,7 +72,7 @@ def target(
     from dsenv.machine.target import make_target
 
     given = machines.machines if isinstance(machines, Target) else one_or_many("machines", machines)
-    known = [one if isinstance(one, Machine) else as_path("machines", one) for one in given]
+    known = [entry if isinstance(entry, Machine) else as_path("machines", entry) for entry in given]
     facts = {"driver": driver, "glibc": glibc, "platform": platform}
     stated = [None if value is None else as_text(name, value) for name, value in facts.items()]
     return make_target(load_table(table), as_texts("gpu", gpu), stated[0], stated[1], stated[2], known)
@@ -113,11 +113,11 @@ def solve(
     from dsenv.resolve.environments import EnvironmentRequest, Upgrade, solve_environments
 
     context = _context(table, progress, site)
-    wanted_env = EnvironmentRequest(
+    env_request = EnvironmentRequest(
         _as_target(target), _as_request(request), None if keep is None else _opened(keep, None)[0]
     )
     released = Upgrade(False, as_texts("upgrade", upgrade), as_texts("change_source", change_source))
-    return solve_environments(context, {"": wanted_env}, {}, Path(as_path("base", base)).resolve(), released)[""]
+    return solve_environments(context, {"": env_request}, {}, Path(as_path("base", base)).resolve(), released)[""]
 
 
 def create(

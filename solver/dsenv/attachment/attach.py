@@ -78,7 +78,7 @@ def detach(python: str) -> Path | None:
     places = Places(LiveEnvironment.of(python))
     attached = places.attached()
     toolchains = places.toolchains(attached.prefix.parent if attached else places.usual_folder)
-    removed = [attached.prefix] if attached else [one.prefix for one in toolchains if one.is_ours]
+    removed = [attached.prefix] if attached else [toolchain.prefix for toolchain in toolchains if toolchain.is_ours]
     removed += [*places.hooks(), *places.notes()]
     if not removed:
         return None

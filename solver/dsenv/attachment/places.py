@@ -56,7 +56,9 @@ class Places:
 
     def attached(self) -> Environment | None:
         """Return the toolchain that is in use."""
-        for hook in (hook for hook in self.hooks() if self._key in hook.name):
+        for hook in self.hooks():
+            if self._key not in hook.name:
+                continue
             if found := re.search(r'(?m)^# toolchain: (".*")$', hook.read_text("utf-8", "replace")):
                 return Environment(Path(json.loads(found[1])))
         return None

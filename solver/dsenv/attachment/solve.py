@@ -27,14 +27,15 @@ def fit_toolchain(context: Context, environment: LiveEnvironment, target: Target
     facts = Facts(context.table)
     state_packages(facts, environment)
     facts.state_machines(target)
-    for name in (name for name in PACKAGE_PARTS if not facts.version(name)):
-        hint = f"Name the right Python with --python, or install {name} first."
-        raise InputError("not-installed", f"{environment.python} has no {name}.", hint)
+    for name in PACKAGE_PARTS:
+        if not facts.version(name):
+            hint = f"Name the right Python with --python, or install {name} first."
+            raise InputError("not-installed", f"{environment.python} has no {name}.", hint)
     if facts.platform == "rocm":
         raise NoFitError(_CANNOT_ATTACH, "This torch is built for ROCm, and dsenv supports only NVIDIA's GPUs.")
     check_machines(context.table, target)
     if clashes := [clash for clash in find_clashes(facts) if clash.is_certain]:
-        raise _refusal(facts, target, [known_finding(one.code, "error", [], one.sentence) for one in clashes])
+        raise _refusal(facts, target, [known_finding(clash.code, "error", [], clash.sentence) for clash in clashes])
 
     problem = around_installed(facts, target)  # a build that the table lacks is left to the smoke build
     if answer := problem.any_answer():

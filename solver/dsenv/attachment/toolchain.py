@@ -65,7 +65,10 @@ class Toolchain:
         parts |= {"gxx": stack.gxx, "arch_list": " ".join(stack.arch_list)}
         lines = ["# The toolchain that `dsenv attach` installed here, and what it is for.", f"format: {FORMAT}"]
         lines += [f"{key}: {json.dumps(value)}" for key, value in parts.items()]
-        lines += ["conda:", *(f"  {one.channel}/{one.subdir}/{one.file}: {one.sha256}" for one in self.files)]
+        lines += [
+            "conda:",
+            *(f"  {file.channel}/{file.subdir}/{file.file}: {file.sha256}" for file in self.files),
+        ]
         return "\n".join(lines) + "\n"
 
     def is_in(self, place: Environment) -> bool:

@@ -117,7 +117,7 @@ def _complete_gpu(context: click.Context, parameter: click.Parameter, start: str
 
 
 def _target(**values: Any) -> TargetOptions:
-    cluster = _cluster(*(values.pop(one.name or "") for one in _CLUSTER))
+    cluster = _cluster(*(values.pop(option.name or "") for option in _CLUSTER))
     return TargetOptions(**values, cluster=cluster)
 
 

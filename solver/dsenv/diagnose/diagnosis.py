@@ -76,7 +76,7 @@ def diagnose(
     remedy = nearest_stack(facts, faults, target) if faults or environment else None
     if faults:
         findings[0] = _with_cures(findings[0], facts, remedy, environment)
-    concerned = [name for one in findings if isinstance(one, PackageFinding) for name in one.packages]
+    concerned = [name for finding in findings if isinstance(finding, PackageFinding) for name in finding.packages]
     return Diagnosis(tuple(map(_plain, findings)), _known(facts, concerned), remedy, environment)
 
 

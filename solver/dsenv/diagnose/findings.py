@@ -57,7 +57,11 @@ def weigh(evidence: Evidence) -> list[Finding]:
 
 
 def _matched_causes(evidence: Evidence) -> list[Signature]:
-    causes = [one for one in evidence.matches if one.names_a_cause and one.on in ("", evidence.facts.platform)]
+    causes = [
+        signature
+        for signature in evidence.matches
+        if signature.names_a_cause and signature.on in ("", evidence.facts.platform)
+    ]
     if evidence.has_failed_build:  # then the log did not end in a hang
         return [signature for signature in causes if not signature.last]
     return causes

@@ -22,7 +22,7 @@ def unknown_causes(evidence: Evidence, findings: list[Finding]) -> Iterator[Find
     if evidence.has_failed_build:
         message = "An op failed to build, and nothing here says why."
         yield Finding("cause-not-shown", "warning", message, first, "\n".join(_next_steps(evidence.facts)))
-    elif first and not _ended_for_memory(evidence) and not any(first in one.evidence for one in findings):
+    elif first and not _ended_for_memory(evidence) and not any(first in finding.evidence for finding in findings):
         message = (
             "The run failed, and the doctor does not know why. The cause may lie in the code, its config or its data."
         )
@@ -34,18 +34,22 @@ def unknown_causes(evidence: Evidence, findings: list[Finding]) -> Iterator[Find
 
 def _ended_for_memory(evidence: Evidence) -> bool:
     """Return whether memory ran out, and every other error may follow from that."""
-    others = [one for one in evidence.failures if not (one.is_wrapper or one.is_explained or one.was_handled)]
-    return bool(evidence.quotes_of(OUT_OF_MEMORY)) and all(_AFTER_A_DEATH.search(one.message) for one in others)
+    others = [
+        failure
+        for failure in evidence.failures
+        if not (failure.is_wrapper or failure.is_explained or failure.was_handled)
+    ]
+    return bool(evidence.quotes_of(OUT_OF_MEMORY)) and all(_AFTER_A_DEATH.search(other.message) for other in others)
 
 
 def _first_real_error(evidence: Evidence) -> str:
     """Return a compiler's first error, or else the first exception that is neither a symptom nor a wrapper."""
     fatal = [str(quote) for quote in evidence.quotes_of(FATAL)]
     of_tools = [line for line in fatal if re.search(r"[\d)]: (?:fatal )?error|nvcc fatal", line)]
-    real = [one for one in evidence.failures if not (one.is_wrapper or one.is_explained)]
+    real = [other for other in evidence.failures if not (other.is_wrapper or other.is_explained)]
     candidates = [*of_tools, *(failure.quote for failure in sorted(real, key=lambda failure: failure.was_handled))]
     if not evidence.has_failed_build:
-        candidates += sorted(fatal, key=lambda line: "Traceback" in line) + [one.quote for one in evidence.failures]
+        candidates += sorted(fatal, key=lambda line: "Traceback" in line) + [other.quote for other in evidence.failures]
     return candidates[0] if candidates else ""
 
 

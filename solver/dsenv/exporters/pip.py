@@ -35,7 +35,11 @@ def requirements(exporter: Exporter) -> str:
     _warn_of_toolchain(exporter)
     lock = exporter.lock
     lines = [f"# For Python {lock.stack.python} on {lock.target.platform}. Install with --no-deps."]
-    lines += [f"{exporter.pip_line(one)} --hash=sha256:{one.sha256}" for one in lock.python_packages if one.sha256]
+    lines += [
+        f"{exporter.pip_line(package)} --hash=sha256:{package.sha256}"
+        for package in lock.python_packages
+        if package.sha256
+    ]
     unhashed = [exporter.pip_line(package) for package in lock.python_packages if not package.sha256]
     if unhashed:
         words = [word for line in unhashed for word in (line.split(" ", 1) if line.startswith("-e ") else [line])]

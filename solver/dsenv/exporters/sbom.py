@@ -37,8 +37,8 @@ def cyclonedx(exporter: Exporter) -> str:
                 "properties": [{"name": f"dsenv:{key}", "value": value} for key, value in facts if value],
             },
         },
-        "components": [_component(one, "required") for one in installed]
-        + [_component(one, "excluded") for one in tools],
+        "components": [_component(package, "required") for package in installed]
+        + [_component(tool, "excluded") for tool in tools],
         "dependencies": _dependencies(lock) if lock.has_links else [],
     }
     return json.dumps(document, indent=2) + "\n"
@@ -75,10 +75,14 @@ def _purl(package: LockedFile) -> str:
 def _dependencies(lock: Lock) -> list[dict[str, object]]:
     """The environment depends on what was asked for, and on what no other package needs."""
     packages = packages_of(lock)
-    needs = {key: {found for _, _, found in links_from(one, packages) if found} for key, one in packages.items()}
+    needs = {
+        key: {found for _, _, found in links_from(package, packages) if found} for key, package in packages.items()
+    }
     needed = {found for keys in needs.values() for found in keys}
     top = [
-        key for key, one in packages.items() if one.links.asked or key not in needed or key[1] in ("torch", "python")
+        key
+        for key, package in packages.items()
+        if package.links.asked or key not in needed or key[1] in ("torch", "python")
     ]
     edges = {_ENVIRONMENT: top} | {_purl(packages[key]): sorted(keys) for key, keys in needs.items()}
     return [{"ref": ref, "dependsOn": [_purl(packages[key]) for key in keys]} for ref, keys in edges.items()]

@@ -74,7 +74,7 @@ def read_hashes(texts: Iterable[str], location: Location) -> frozenset[str]:
     """Return the sha256 among hashes that are written ALGORITHM:DIGEST. Refuse a list that has only others."""
     written = [text.strip("\"'").lower() for text in texts]
     hashes = frozenset(text.removeprefix("sha256:") for text in written if text.startswith("sha256:"))
-    if written and not (hashes and all(re.fullmatch(r"[0-9a-f]{64}", one) for one in hashes)):
+    if written and not (hashes and all(re.fullmatch(r"[0-9a-f]{64}", sha256) for sha256 in hashes)):
         location.fail("a hash must be written sha256:DIGEST, with 64 hex digits", "`pip hash FILE` prints it.")
     return hashes
 

@@ -69,4 +69,4 @@ def _code(creator: Creator, generations: Generations) -> Report:
 def _without_folders(lock: Lock) -> Lock:
     names = {package.name for package in own_folders(lock)}
     direct = tuple(package for package in lock.direct if package.name not in names)
-    return replace(lock, direct=direct, recipes=tuple(one for one in lock.recipes if one.package not in names))
+    return replace(lock, direct=direct, recipes=tuple(recipe for recipe in lock.recipes if recipe.package not in names))

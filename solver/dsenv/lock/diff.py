@@ -106,7 +106,7 @@ def _stack(lock: Lock) -> dict[str, str]:
         "toolkit source": stack.cuda_channel or "",
         "compiled for": ", ".join(stack.arch_list),
         "ops": ", ".join(stack.ops),
-        "caps": ", ".join(one.requirement for one in stack.added if not _is_for_a_package(one)),
+        "caps": ", ".join(added.requirement for added in stack.added if not _is_for_a_package(added)),
         "evidence": stack.evidence,
     }
 
@@ -122,8 +122,8 @@ def _details(lock: Lock) -> dict[str, str]:
         "torch has code for": ", ".join(stack.torch_archs),
     }
     shown |= {f"builder of {op}": builder for op, builder in stack.ops.items()}
-    shown |= {f"cap {one.requirement}": _how_added(one) for one in stack.added if not _is_for_a_package(one)}
-    requirements = {one.requirement for one in stack.added}
+    shown |= {f"cap {added.requirement}": _how_added(added) for added in stack.added if not _is_for_a_package(added)}
+    requirements = {added.requirement for added in stack.added}
     return shown | {f"reason for {key}": text for key, text in stack.reasons.items() if key not in requirements}
 
 
@@ -137,7 +137,7 @@ def _is_for_a_package(added: Added) -> bool:
 
 
 def _added(lock: Lock) -> dict[str, str]:
-    return {one.requirement: _how_added(one) for one in lock.stack.added if _is_for_a_package(one)}
+    return {added.requirement: _how_added(added) for added in lock.stack.added if _is_for_a_package(added)}
 
 
 def _how_added(added: Added) -> str:
@@ -223,7 +223,7 @@ def _link_changes(old: Lock, new: Lock) -> tuple[ChangedEntry, ...]:
         for key in schema.LINK_KEYS:
             was, now = getattr(before.get(package, package.links), key), getattr(package.links, key)
             if was != now:
-                gone, come = [one for one in was if one not in now], [one for one in now if one not in was]
+                gone, come = [entry for entry in was if entry not in now], [entry for entry in now if entry not in was]
                 changes.append(ChangedEntry(f"{package.name}: {key}", ", ".join(gone), ", ".join(come)))
     return tuple(changes)
 

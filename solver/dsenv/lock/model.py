@@ -180,7 +180,7 @@ Locks = dict[str, Lock]  # all of one file, by name. The name is "" in a file th
 
 def own_folders(lock: Lock) -> list[DirectPackage]:
     """Return the packages in local folders, whose content the lock does not cover. A fork of DeepSpeed is none."""
-    return [one for one in lock.direct if one.path and not one.sha256 and one.name != "deepspeed"]
+    return [package for package in lock.direct if package.path and not package.sha256 and package.name != "deepspeed"]
 
 
 def is_private(source: str) -> bool:
@@ -209,8 +209,9 @@ def planned_builds(lock: Lock) -> list[PlannedBuild]:
     """Return the prebuilt extensions, and the packages that have something to compile."""
     versions = locked_versions(lock)
     builds = [PlannedBuild(file.name, file.release, prebuilt=file.file) for file in lock.pypi if file.is_prebuilt]
-    for recipe in (recipe for recipe in lock.recipes if recipe.minutes):
-        builds.append(
-            PlannedBuild(recipe.package, versions[recipe.package], archs=recipe.archs, minutes=recipe.minutes)
-        )
+    for recipe in lock.recipes:
+        if recipe.minutes:
+            builds.append(
+                PlannedBuild(recipe.package, versions[recipe.package], archs=recipe.archs, minutes=recipe.minutes)
+            )
     return sorted(builds, key=lambda build: build.package)

@@ -82,11 +82,12 @@ def check_may_solve_from(lock: Lock, base: Path, drafts: Mapping[Path, str], nam
         return
     inputs = read_own_inputs(lock, base, drafts).inputs
     locked = {package.name for package in (*lock.python_packages, *lock.conda)}
-    for path in sorted(unseen) if inputs.digest != lock.inputs_digest else ():
-        own = {entry.name for entry in inputs.declared if Path(entry.location.file).resolve() == path}
-        if own and own.isdisjoint(locked):
-            message = f"The lock names {path} as an input, and that file asks for none of the lock's packages."
-            raise InputError("unconfirmed-input", message, f"If it is yours, name it: -r {shlex.quote(str(path))}")
+    if inputs.digest != lock.inputs_digest:
+        for path in sorted(unseen):
+            own = {entry.name for entry in inputs.declared if Path(entry.location.file).resolve() == path}
+            if own and own.isdisjoint(locked):
+                message = f"The lock names {path} as an input, and that file asks for none of the lock's packages."
+                raise InputError("unconfirmed-input", message, f"If it is yours, name it: -r {shlex.quote(str(path))}")
 
 
 @contextmanager

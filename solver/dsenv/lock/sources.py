@@ -35,8 +35,8 @@ def require_same_sources(before: Locks, after: Locks) -> None:
         moves += _moves(own, [other for other in before.values() if other is not own], lock)
     if moves:
         lines = [
-            f"{one.old.name} is locked from {place_of(one.old)}, and would now come from {place_of(one.new)}"
-            for one in moves
+            f"{move.old.name} is locked from {place_of(move.old)}, and would now come from {place_of(move.new)}"
+            for move in moves
         ]
         listed = bullet_list(list(dict.fromkeys(lines))[:MOST_LISTED])
         message = f"A package of the same name elsewhere may be a stranger's. Nothing was changed:{listed}"
@@ -51,7 +51,7 @@ def _moves(own: Lock | None, others: Sequence[Lock], new: Lock) -> Iterator[Move
     for (kind, name), package in by_role(new).items():
         earlier = old.get((kind, name))
         if earlier is None and kind != "conda":  # it may have had another role
-            namesakes = (one for role, one in old.items() if role[1] == name and role[0] != "conda")
+            namesakes = (entry for role, entry in old.items() if role[1] == name and role[0] != "conda")
             earlier = next(filter(_is_users_choice, namesakes), None)
         if earlier and _has_moved(earlier, package):
             names = (name, place_of(earlier), place_of(package))
@@ -102,6 +102,6 @@ def source_hint(packages: Sequence[LockedFile]) -> str:
         stay = f"To keep it there, see that the index has it, and give its address: --index {first.index}=URL."
     names = {package.name for package in packages}
     if len(names) > 3:
-        names = {one.name if isinstance(one, DirectPackage) else one.source for one in packages}
+        names = {package.name if isinstance(package, DirectPackage) else package.source for package in packages}
     flags = " ".join(f"--change-source {name}" for name in sorted(names))
     return f"{stay} To move it on purpose, give {flags} to `dsenv solve`, `add` or `remove`."

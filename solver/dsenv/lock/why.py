@@ -49,7 +49,7 @@ class Explainer:
         close = difflib.get_close_matches(name, [key[1] for key in self.packages], n=1, cutoff=0.75)
         hint = f"Did you mean {close[0]}?" if close else ""
         for other in self.others:
-            if any(one.name == canonicalize_name(name) for one in (*other.python_packages, *other.conda)):
+            if any(package.name == canonicalize_name(name) for package in (*other.python_packages, *other.conda)):
                 hint = f"Another environment has it: dsenv why {canonicalize_name(name)} --env {other.name}"
         for recipe in self.lock.recipes:
             if any(tool.name == canonicalize_name(name) for tool in recipe.tools):
@@ -107,13 +107,14 @@ class Explainer:
         found = [*self._by_ranges(key), *self._by_machines(key)]
         if key[0] == "pypi" and self.lock.request.exclude_newer:
             found.append(Hold("date", f"--exclude-newer allows nothing after {self.lock.request.exclude_newer}"))
-        for other in self.others if not found else ():
-            theirs = Explainer(other, self.base, self.table)
-            if key in theirs.packages and _release(theirs.packages[key]) == _release(self.packages[key]):
-                shared = f"it is kept the same as in the environment {other.name}, where"
-                found += [
-                    Hold("environment", f"{shared} {hold.text}", hold.requirement) for hold in theirs.holds(key)[:1]
-                ]
+        if not found:
+            for other in self.others:
+                theirs = Explainer(other, self.base, self.table)
+                if key in theirs.packages and _release(theirs.packages[key]) == _release(self.packages[key]):
+                    shared = f"it is kept the same as in the environment {other.name}, where"
+                    found += [
+                        Hold("environment", f"{shared} {hold.text}", hold.requirement) for hold in theirs.holds(key)[:1]
+                    ]
         return list(dict.fromkeys(found))
 
     def _by_ranges(self, key: Key) -> Iterator[Hold]:
@@ -128,8 +129,9 @@ class Explainer:
             if _has_ceiling(kind, text):
                 yield Hold("pin", f"{'your override is' if text in overrides else 'you ask for'} {text}{place}", text)
         for dependent, need in self.dependents[key].items():
-            for one in (one for one in need.split(" and ") if _has_ceiling(kind, one)):
-                yield Hold("package", f"{dependent[1]} {self.packages[dependent].version} needs {one}", one)
+            for clause in need.split(" and "):
+                if _has_ceiling(kind, clause):
+                    yield Hold("package", f"{dependent[1]} {self.packages[dependent].version} needs {clause}", clause)
         for added in self.lock.stack.added:
             if added.name == name and _has_ceiling("pypi", added.requirement):
                 finder = "`dsenv fix` found" if added.by == "fix" else "a rule sets"
@@ -147,7 +149,7 @@ class Explainer:
         if part in ("python", "gxx", "cuda"):
             yield Hold("rule", f"the stack has it: {self.lock.stack.reasons.get(part, '')}")
         rows = locked_rows(self.lock, self.table)
-        if part in PACKAGE_PARTS and all(one in rows for one in PACKAGE_PARTS):
+        if part in PACKAGE_PARTS and all(part in rows for part in PACKAGE_PARTS):
             options = replace(self.lock.request, requirements=(), editables=(), constraints=self._ranges, overrides=())
             with contextlib.suppress(DsenvError):  # an op that this table lacks, for one
                 yield from why_no_newer(Problem.of(self.table, self.lock.target, options), rows, part)
@@ -157,7 +159,7 @@ class Explainer:
         """What the user and the packages beyond the stack ask of other such packages. A newer stack may not meet it."""
         others = [package for package in self.lock.python_packages if package.name not in PACKAGE_PARTS]
         of_stack = (*PACKAGE_PARTS, *self.table.torch_family)
-        needs = {parse_requirement(text) for one in others for text in (*one.links.asked, *one.links.needs)}
+        needs = {parse_requirement(text) for other in others for text in (*other.links.asked, *other.links.needs)}
         return tuple(sorted(str(need) for need in needs if need.specifier and need.name not in of_stack))
 
     def _part(self, key: Key) -> Part | None:
@@ -174,7 +176,11 @@ class Explainer:
         except InputError:
             return []
         entries = own.inputs.declared if own.may_quote else ()
-        return [one for one in entries if one.name and marker_may_apply(parse_requirement(one.text).marker, platform)]
+        return [
+            entry
+            for entry in entries
+            if entry.name and marker_may_apply(parse_requirement(entry.text).marker, platform)
+        ]
 
 
 def _release(package: LockedFile) -> str:

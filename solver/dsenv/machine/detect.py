@@ -55,7 +55,7 @@ def _clean(name: str) -> str:
     return re.sub(r"[^\w .,:()/+-]", "", name, flags=re.ASCII)[:96].strip() or "GPU"
 
 
-def _capability(table: Table, device: readers.Device) -> Capability:
+def _capability(table: Table, device: readers.ReportedGpu) -> Capability:
     if device.capability:
         return device.capability
     if known := table.find_gpu(device.name):

@@ -32,7 +32,9 @@ class GpuCode:
 def dynamic_segment(stream: BinaryIO) -> DynamicSegment | None:
     """Return what a library tells the loader, or None for a file that is no library."""
     try:
-        return next((one for one in ELFFile(stream).iter_segments() if isinstance(one, DynamicSegment)), None)
+        return next(
+            (segment for segment in ELFFile(stream).iter_segments() if isinstance(segment, DynamicSegment)), None
+        )
     except _DAMAGE:
         return None
 

@@ -149,7 +149,7 @@ class _Reader:
         first, second = self.value(left), self.value(right)
         if type(first) is type(second) and isinstance(first, list | str) and len(first) < _MOST_ENTRIES:
             return first + second
-        return next((one for one in (first, second) if isinstance(one, Unknown)), Unknown(place.lineno))
+        return next((operand for operand in (first, second) if isinstance(operand, Unknown)), Unknown(place.lineno))
 
     def _call(self, call: ast.Call) -> Any:
         name = ast.unparse(call.func)
@@ -166,11 +166,12 @@ class _Reader:
     def _listed(self, name: Any) -> str:
         """Return the requirement on `name` in the list `_deps`."""
         listed = self.names.get("_deps")
-        for entry in listed if isinstance(listed, list) and isinstance(name, str) else ():
-            if isinstance(entry, str):
-                stem = re.split(r"[!=<>~ @;]", entry)[0]
-                if canonicalize_name(name) in map(canonicalize_name, (stem, stem.partition("[")[0])):
-                    return entry
+        if isinstance(listed, list) and isinstance(name, str):
+            for entry in listed:
+                if isinstance(entry, str):
+                    stem = re.split(r"[!=<>~ @;]", entry)[0]
+                    if canonicalize_name(name) in map(canonicalize_name, (stem, stem.partition("[")[0])):
+                        return entry
         return ""
 
     def _read_from_file(self, node: ast.expr) -> Any:

@@ -34,7 +34,9 @@ def read_wheel(wheel: ZipFile) -> WheelFacts:
         requires=tuple(headers.get_all("Requires-Dist") or ()),
         modules=_top_level_modules(paths),
         size=size,
-        libraries={_installed_path(one.filename): one.CRC for one in wheel.infolist() if is_library(one.filename)},
+        libraries={
+            _installed_path(member.filename): member.CRC for member in wheel.infolist() if is_library(member.filename)
+        },
         has_headers=any(path.endswith((".h", ".hpp", ".cuh", ".pxd")) for path in paths),
     )
 

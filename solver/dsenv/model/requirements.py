@@ -81,7 +81,9 @@ def without_local(version: Version) -> Version:
 def patch_limits(series: Version, wanted: str) -> SpecifierSet:
     """Return the clauses of a range for Python that tell the releases of `series` apart, such as ==3.11.2.*."""
     start = re.compile(rf"{series.major}\.{series.minor}\.\d+(\.\*)?")
-    return SpecifierSet(",".join(str(one) for one in version_range("python", wanted) if start.fullmatch(one.version)))
+    return SpecifierSet(
+        ",".join(str(clause) for clause in version_range("python", wanted) if start.fullmatch(clause.version))
+    )
 
 
 @cache

@@ -38,8 +38,9 @@ class Installed:
         self.python = Version(python)
         found = map(_read, distributions(path=list(path) or [str(prefix / f"lib/python{python}/site-packages")]))
         self.packages: dict[str, Package] = {}
-        for package in (package for package in found if package.name):
-            self.packages.setdefault(package.name, package)
+        for package in found:
+            if package.name:
+                self.packages.setdefault(package.name, package)
 
     def modules_of(self, name: str) -> list[str]:
         """Return what a user of the package imports. A package of data or programs has nothing."""

@@ -71,7 +71,7 @@ class Libraries:
     def _in_environment(self) -> set[str]:
         """A library anywhere in it counts, as packages load each other's by their paths."""
         prefix = self.installed.prefix
-        names = {os.path.basename(path) for one in self.installed.packages.values() for path in one.libraries}
+        names = {os.path.basename(path) for package in self.installed.packages.values() for path in package.libraries}
         folders = [prefix / "lib", prefix / "dsenv/lib"]
         folders += {link.resolve().parent for link in prefix.glob("dsenv/lib/libcudart.so")}  # a site's toolkit
         return names | {path.name for folder in folders for path in folder.glob("*.so*")}
@@ -81,7 +81,10 @@ class Libraries:
         listed = process.run(["/sbin/ldconfig", "-p"], timeout=60).stdout
         folders = [Path(entry) for entry in os.environ.get("LD_LIBRARY_PATH", "").split(":") if entry]
         folders += [Path("/lib64"), Path("/usr/lib64"), *Path("/usr/lib").glob("*-linux-gnu")]
-        return {*re.findall(r"(?m)^\s+(\S+) \(", listed), *(path.name for one in folders for path in one.glob("*.so*"))}
+        return {
+            *re.findall(r"(?m)^\s+(\S+) \(", listed),
+            *(path.name for folder in folders for path in folder.glob("*.so*")),
+        }
 
     def _missing_gpu_code(self, name: str) -> Iterator[LibraryFault]:
         """The smoke build has a step for torch's own code, and NVIDIA's libraries come with torch."""
@@ -90,12 +93,12 @@ class Libraries:
         machine_code, ptx = self._gpu_code(name)
         if not machine_code and not ptx:
             return
-        lacking = [gpu for gpu in self.gpus if not any(one.runs_on(gpu.capability) for one in machine_code)]
+        lacking = [gpu for gpu in self.gpus if not any(arch.runs_on(gpu.capability) for arch in machine_code)]
         if not lacking:
             self.with_gpu_code.append(name)
         for gpu in lacking:
             text = f"it has no machine code for {gpu}, only for {comma_list(sorted(machine_code)) or 'none'}"
-            if any(one <= gpu.capability for one in ptx):
+            if any(arch <= gpu.capability for arch in ptx):
                 yield LibraryFault(name, f"{text}, so the driver must compile its PTX", is_grave=False)
             else:
                 yield LibraryFault(name, text, is_grave=True)

@@ -77,9 +77,13 @@ class ProjectProof:
     def run_imports(self) -> list[CheckOutcome]:
         """Return an outcome for each import. Libraries can clash in a process, so after a change of one all are run."""
         has_new_libraries = self.earlier and self.earlier.change.has_libraries
-        carried = {} if has_new_libraries else {one.check.name: self._carried_over(one) for one in self._imports}
+        carried = (
+            {} if has_new_libraries else {planned.check.name: self._carried_over(planned) for planned in self._imports}
+        )
         # Small packages come last, so that the results of the large ones do not depend on them.
-        waiting = sorted((one for one in self._imports if not carried.get(one.check.name)), key=self._import_rank)
+        waiting = sorted(
+            (planned for planned in self._imports if not carried.get(planned.check.name)), key=self._import_rank
+        )
         ran = {outcome.check.name: outcome for outcome in self._import_together(waiting)} if waiting else {}
         return [carried.get(planned.check.name) or ran[planned.check.name] for planned in self._imports]
 
@@ -166,7 +170,7 @@ class ProjectProof:
         if name.startswith(_LIBRARIES):
             failures = [outcome for outcome in self.check_libraries() if outcome.check.name == name]
             return failures[0] if failures else CheckOutcome(Check(name), "passed", "")
-        planned = next((one for one in (*self._imports, *self._trainings) if one.check.name == name), None)
+        planned = next((planned for planned in (*self._imports, *self._trainings) if planned.check.name == name), None)
         return self._run_alone(planned) if planned else None
 
     def gaps(self) -> list[str]:

@@ -92,7 +92,9 @@ class Proof:
         failures = [outcome for outcome in outcomes if outcome.status == "failed"]
         _refuse_full_disk(build.failed_output + "".join(failure.output for failure in failures))
         steps = [*build.steps.values(), *_steps(outcomes)]
-        log = build.output + "".join(f"######## {one.check.name}\n{one.output}\n" for one in outcomes if one.output)
+        log = build.output + "".join(
+            f"######## {outcome.check.name}\n{outcome.output}\n" for outcome in outcomes if outcome.output
+        )
         report = Report(
             prefix=self.prefix,
             stack=self.lock.stack,
@@ -139,7 +141,11 @@ def _carried_over(build: SmokeBuild, outcomes: Sequence[CheckOutcome]) -> tuple[
 def _steps(outcomes: Sequence[CheckOutcome]) -> list[Step]:
     """Return a step for each outcome. The imports that passed share one."""
     imported = [outcome for outcome in outcomes if outcome.check.imports and outcome.status == "passed"]
-    steps = [Step(one.check.name, one.status, one.detail, one.seconds) for one in outcomes if one not in imported]
+    steps = [
+        Step(outcome.check.name, outcome.status, outcome.detail, outcome.seconds)
+        for outcome in outcomes
+        if outcome not in imported
+    ]
     if imported:
         names = ", ".join(outcome.check.name.removeprefix("import ") for outcome in imported)
         seconds = round(sum(outcome.seconds for outcome in imported), 1)

@@ -56,7 +56,7 @@ def change_between(
     if set(old.conda) != set(new.conda) or not same_ops or not (old.has_links and new.has_links):
         return None
     folders = [f"{prefix}/lib/python{new.stack.python}/site-packages" for prefix in (old_prefix, new_prefix)]
-    found = [one for name in packages for one in distributions(name=name, path=folders)]
+    found = [distribution for name in packages for distribution in distributions(name=name, path=folders)]
     files = [path for distribution in found for path in _files(distribution)]
     if any(path.endswith(".pth") or path.startswith("sitecustomize") for path in files):
         log.debug("decided: prove everything again, as a changed package runs whenever Python starts")
@@ -94,7 +94,7 @@ class EarlierProof:
     def ops(self, for_cpu: Collection[str]) -> dict[str, Any] | None:
         """Return the earlier smoke build, if it still holds. `for_cpu` names the ops that training here needs."""
         build: dict[str, Any] = self.results["ops"]
-        of_stack = [one for one in self.results["checks"].values() if set(one["subjects"]) <= set(_OF_OPS)]
+        of_stack = [result for result in self.results["checks"].values() if set(result["subjects"]) <= set(_OF_OPS)]
         looked_for = [name for result in of_stack for name in result["looked_for"]]
         is_affected = not looked_for or self.change.affects(_OF_OPS, looked_for)
         return None if is_affected or build["asked_for_cpu"] != sorted(for_cpu) else build

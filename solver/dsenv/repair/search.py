@@ -72,13 +72,15 @@ class Search:
             if error not in seen_errors:
                 seen_errors.add(error)
                 for place, move in enumerate(self.suspects_of(lock, verdict.failure).moves()):
-                    others = tuple(one for one in moves if one.added.install or one.added.name != move.added.name)
+                    others = tuple(
+                        earlier for earlier in moves if earlier.added.install or earlier.added.name != move.added.name
+                    )
                     heapq.heappush(queue, (cost + place, next(order), (*others, move)))
         return None
 
     def _smallest(self, moves: Moves, check: str) -> Moves:
         for move in moves[:-1]:  # a later move may have made it needless
-            fewer = tuple(one for one in moves if one is not move)
+            fewer = tuple(earlier for earlier in moves if earlier is not move)
             if not move.added.install and self._passes(fewer, check):
                 moves = fewer
         for place in range(len(moves)):

@@ -186,7 +186,9 @@ class Suspects:
 
     def _day_of_pins(self) -> list[str]:
         """Return the day of the user's newest exact pin, when the project probably last worked."""
-        exact = [one.name for one in self.problem.request.limits if any(c.operator == "==" for c in one.specifier)]
+        exact = [
+            wanted.name for wanted in self.problem.request.limits if any(c.operator == "==" for c in wanted.specifier)
+        ]
         return sorted(filter(None, in_parallel(self._day_of, exact)))[-1:]
 
     def _day_of(self, name: str) -> str:
@@ -199,7 +201,9 @@ class Suspects:
 
     def _allowed(self, name: str) -> list[Release]:
         limits = [limit.specifier for limit in self.problem.request.limits if limit.name == name and not limit.marker]
-        return [one for one in self._releases(name) if all(is_within(one.version, limit) for limit in limits)]
+        return [
+            release for release in self._releases(name) if all(is_within(release.version, limit) for limit in limits)
+        ]
 
     def _releases(self, name: str) -> list[Release]:
         return list_releases(self.indexes, self.problem, name, Version(self.lock.stack.python))

@@ -59,7 +59,10 @@ class Asker:
         for choice in choices:
             for python in self._pythons(choice, facts, near, widely and not self.is_quick):
                 key = (python, choice is problem)
-                if any((one.python, one.has_all_torches) == key and one.facts <= set(facts) for one in self.failures):
+                if any(
+                    (dead_end.python, dead_end.has_all_torches) == key and dead_end.facts <= set(facts)
+                    for dead_end in self.failures
+                ):
                     continue
                 try:
                     return self._answer(

@@ -140,7 +140,9 @@ class _Confirmer:
             lock,
             conda=tuple(self._conda_files()),
             pypi=tuple(replace(file, links=replace(file.links, needs=needs[file.name])) for file in lock.pypi),
-            direct=tuple(replace(one, links=replace(one.links, needs=needs[one.name])) for one in lock.direct),
+            direct=tuple(
+                replace(package, links=replace(package.links, needs=needs[package.name])) for package in lock.direct
+            ),
         )
 
     def _conda_files(self) -> Iterator[CondaFile]:
@@ -156,7 +158,9 @@ class _Confirmer:
                     self.problems.add(f"{channel} does not list {file.subdir}/{file.file}")
                     continue
                 self._compare_hash(file, record.sha256.hex() if record.sha256 else self._download(file))
-                if floor := max((one for one in glibc_floors([record]) if one > Version(lock.min_glibc)), default=None):
+                if floor := max(
+                    (glibc for glibc in glibc_floors([record]) if glibc > Version(lock.min_glibc)), default=None
+                ):
                     self.problems.add(f"it says that glibc {lock.min_glibc} will do, and {file.file} needs {floor}")
                 needs = links_of(record, "").needs
                 # A channel patches the ranges of published packages. Those of today must still be met.
@@ -179,7 +183,7 @@ class _Confirmer:
         if file.is_prebuilt:
             listed = [IndexFile(file.file, locate(self.context.downloads, file).url)]
         else:
-            listed = [one for one in indexes.files(file.index, file.name) if one.name == file.file]
+            listed = [entry for entry in indexes.files(file.index, file.name) if entry.name == file.file]
         if not listed:
             self.problems.add(f"{file.index} does not list {file.file}")
             return None
@@ -241,8 +245,12 @@ class _Confirmer:
         """DeepSpeed and the extensions answer differently on each machine, so the table's word counts for them."""
         table = self.context.table
         if package.name == "deepspeed":
-            for row in (row for row in table.deepspeeds if row.version == Version(package.version)):
-                return (*row.requires, *requirements_of_extras(self.resolver, self._as_locked(package), row, SILENT))
+            for row in table.deepspeeds:
+                if row.version == Version(package.version):
+                    return (
+                        *row.requires,
+                        *requirements_of_extras(self.resolver, self._as_locked(package), row, SILENT),
+                    )
         elif isinstance(package, PypiFile) and package.name in table.extensions:
             cuda = cuda_of_variant(torch_variant(self.lock.stack) or "cpu")
             for sdist in table.extensions[package.name].sdists:

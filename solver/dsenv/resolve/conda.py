@@ -76,7 +76,9 @@ class CondaResolver:
         return CondaPins(
             files=tuple(sorted(files)),
             min_glibc=max([toolchain.sysroot_for(target), *glibc_floors(records)]),
-            python_packages={canonicalize_name(one.name.normalized): str(one.version) for one in python_packages},
+            python_packages={
+                canonicalize_name(package.name.normalized): str(package.version) for package in python_packages
+            },
         )
 
     def _toolkit_specs(self, problem: Problem, stack: Stack, pypi_names: Collection[str]) -> list[str]:
@@ -104,7 +106,9 @@ class CondaResolver:
         for channel in channels:
             names_by_file = {file.file: file.name for file in self.prefer if file.channel == channel}
             if names_by_file:
-                by_file = {one.file_name: one for one in self.channels.records(channel, names_by_file.values())}
+                by_file = {
+                    record.file_name: record for record in self.channels.records(channel, names_by_file.values())
+                }
                 preferred += [record for file, record in by_file.items() if file in names_by_file]
                 preferred += self._on_this_platform(channel, by_file.values())
         return preferred
@@ -115,10 +119,11 @@ class CondaResolver:
         files = [file for file in self.prefer if file.channel == channel and file.subdir not in subdirs]
         releases = {(file.name, file.version): file for file in files}
         newest = {}
-        for record in sorted(records, key=lambda record: record.build_number) if releases else ():
-            file = releases.get((record.name.normalized, str(record.version)))
-            if file and (file.name != "python" or str(record.build).endswith(file.build.rpartition("_")[2])):
-                newest[file.name] = record
+        if releases:
+            for record in sorted(records, key=lambda record: record.build_number):
+                file = releases.get((record.name.normalized, str(record.version)))
+                if file and (file.name != "python" or str(record.build).endswith(file.build.rpartition("_")[2])):
+                    newest[file.name] = record
         return list(newest.values())
 
     def _locked_file(self, record: RepoDataRecord, channels: Sequence[str]) -> CondaFile:

@@ -45,51 +45,53 @@ class Upgrade:
 
 
 def solve_environments(
-    context: Context, wanted_envs: Mapping[str, EnvironmentRequest], kept: Locks, base: Path, upgrade: Upgrade
+    context: Context, env_requests: Mapping[str, EnvironmentRequest], kept: Locks, base: Path, upgrade: Upgrade
 ) -> Locks:
-    """Return a lock for each wanted_env. `kept` has the file's other environments, which stay as they are."""
+    """Return a lock for each request. `kept` has the file's other environments, which stay as they are."""
     locks: Locks = {}
     # Those with pins to keep come first, and one without a GPU last, as it can follow any other.
     for name in sorted(
-        wanted_envs, key=lambda name: (not wanted_envs[name].previous, not wanted_envs[name].target.gpus)
+        env_requests, key=lambda name: (not env_requests[name].previous, not env_requests[name].target.gpus)
     ):
-        own = replace(context, progress=_Labelled(context.progress, name)) if len(wanted_envs) > 1 else context
+        own = replace(context, progress=_Labelled(context.progress, name)) if len(env_requests) > 1 else context
         others = [*locks.values(), *([] if upgrade.everything else kept.values())]
         try:
-            locks[name] = _solve_one(own, wanted_envs[name], others, base, _for_one(upgrade, name, wanted_envs))
+            locks[name] = _solve_one(own, env_requests[name], others, base, _for_one(upgrade, name, env_requests))
         except DsenvError as error:
-            if len(wanted_envs) == 1:
+            if len(env_requests) == 1:
                 raise
             raise type(error)(error.code, f"In the environment {name}: {error.message}", error.hint) from error
-    if len(wanted_envs) > 1:
-        locks = _Agreement(replace(context, progress=SILENT), wanted_envs, base, upgrade).reach(locks)
-    return {name: replace(locks[name], name=name) for name in wanted_envs}
+    if len(env_requests) > 1:
+        locks = _Agreement(replace(context, progress=SILENT), env_requests, base, upgrade).reach(locks)
+    return {name: replace(locks[name], name=name) for name in env_requests}
 
 
-def _for_one(upgrade: Upgrade, name: str, wanted_envs: Mapping[str, EnvironmentRequest]) -> Upgrade:
+def _for_one(upgrade: Upgrade, name: str, env_requests: Mapping[str, EnvironmentRequest]) -> Upgrade:
     """Leave out the packages that only other environments have, which would get a warning."""
-    locks = {other: wanted_env.previous for other, wanted_env in wanted_envs.items() if wanted_env.previous}
+    locks = {other: env_request.previous for other, env_request in env_requests.items() if env_request.previous}
     lacking = {other: PreviousPins(lock, upgrade.packages).unknown_upgrades() for other, lock in locks.items()}
-    elsewhere = [one for one in lacking.get(name, ()) if not all(one in names for names in lacking.values())]
-    return replace(upgrade, packages=[one for one in upgrade.packages if one not in elsewhere])
+    elsewhere = [
+        package for package in lacking.get(name, ()) if not all(package in names for names in lacking.values())
+    ]
+    return replace(upgrade, packages=[package for package in upgrade.packages if package not in elsewhere])
 
 
 def _solve_one(
-    context: Context, wanted_env: EnvironmentRequest, others: list[Lock], base: Path, upgrade: Upgrade
+    context: Context, env_request: EnvironmentRequest, others: list[Lock], base: Path, upgrade: Upgrade
 ) -> Lock:
     shared = {name: str(version) for lock in reversed(others) for name, version in releases(lock).items()}
     pins = None
-    if wanted_env.previous and not upgrade.everything:
-        own = {*releases(wanted_env.previous), *map(canonicalize_name, upgrade.packages)}
-        pins = PreviousPins(wanted_env.previous, upgrade.packages, {key: shared[key] for key in shared.keys() - own})
+    if env_request.previous and not upgrade.everything:
+        own = {*releases(env_request.previous), *map(canonicalize_name, upgrade.packages)}
+        pins = PreviousPins(env_request.previous, upgrade.packages, {key: shared[key] for key in shared.keys() - own})
     elif others:
         pins = PreviousPins(others[0], (), shared, is_own=False)
-    sources = KeptSources.of(wanted_env.previous, upgrade.change_source, wanted_env.beside)
-    if with_fixes := wanted_env.previous or next(iter(others), None):
+    sources = KeptSources.of(env_request.previous, upgrade.change_source, env_request.beside)
+    if with_fixes := env_request.previous or next(iter(others), None):
         return solve_again(
-            context, wanted_env.target, wanted_env.request, base, with_fixes, pins, upgrade.packages, sources
+            context, env_request.target, env_request.request, base, with_fixes, pins, upgrade.packages, sources
         )
-    return solve_lock(context, wanted_env.target, wanted_env.request, base, pins, NO_FIXES, sources)
+    return solve_lock(context, env_request.target, env_request.request, base, pins, NO_FIXES, sources)
 
 
 def releases(lock: Lock) -> dict[str, Version]:
@@ -109,7 +111,7 @@ def differing(locks: Collection[Lock]) -> dict[str, set[Version]]:
 @dataclass(frozen=True)
 class _Agreement:
     context: Context
-    wanted_envs: Mapping[str, EnvironmentRequest]
+    env_requests: Mapping[str, EnvironmentRequest]
     base: Path
     upgrade: Upgrade
 
@@ -135,7 +137,7 @@ class _Agreement:
         return any(releases(lock).get(package) != self._kept(name).get(package) for name, lock in locks.items())
 
     def _kept(self, name: str) -> dict[str, Version]:
-        previous = self.wanted_envs[name].previous
+        previous = self.env_requests[name].previous
         return releases(previous) if previous and not self.upgrade.everything else {}
 
     def _following(self, name: str, lock: Lock, goals: dict[str, Version]) -> Lock:
@@ -151,7 +153,7 @@ class _Agreement:
         try:
             sources = KeptSources.of(lock, lock.released)
             trial = solve_again(
-                self.context, lock.target, self.wanted_envs[name].request, self.base, lock, pins, (), sources
+                self.context, lock.target, self.env_requests[name].request, self.base, lock, pins, (), sources
             )
         except NoFitError:
             return lock

@@ -63,7 +63,9 @@ def _demands(resolver: PypiResolver, resolution: Resolution, best: Combination, 
         version = resolution[part].entry.version if part in resolution else None
         if version is None or without_local(version) == best[part].release:
             continue
-        objectors = [one for one in resolution.values() if resolver.rules_out(one, part, best[part].release, python)]
+        objectors = [
+            package for package in resolution.values() if resolver.rules_out(package, part, best[part].release, python)
+        ]
         if objectors or part == "torch":  # else the cause lies deeper, such as in a pinned triton
             names = [f"{package.name}=={package.version}" for package in objectors]
             demands.append(demand(part, without_local(version), names))

@@ -92,10 +92,11 @@ class OpBuild:
         A file's name starts with its hash.
         """
         kept = {}
-        for name in self.objects if self.key else ():
-            for path in glob.glob(f"{self.kept_in}/*-{name}"):
-                if os.path.basename(path) == f"{_sha256(path)}-{name}":
-                    kept[name] = path
+        if self.key:
+            for name in self.objects:
+                for path in glob.glob(f"{self.kept_in}/*-{name}"):
+                    if os.path.basename(path) == f"{_sha256(path)}-{name}":
+                        kept[name] = path
         return kept if len(kept) == len(self.objects) else {}
 
     def _link(self, kept: dict[str, str]) -> bool:

@@ -75,7 +75,7 @@ def _with_kept_objects(text: str, plan: dict[str, Any]) -> str:
         output = edge[1]
         statement = f"build {output}: restore" if output in done else edge[0]
         # A CUDA file takes minutes, and fails in its first seconds. So the other CUDA files need not wait for it.
-        awaited = [one for rule, one in first_of.items() if "compile" in (rule, edge[2])]
+        awaited = [entry for rule, entry in first_of.items() if "compile" in (rule, edge[2])]
         if awaited and output not in first:
             statement += " || " + " ".join(awaited)
         return f"{statement}\n  kept = {names[output]}"

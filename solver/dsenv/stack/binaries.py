@@ -42,10 +42,11 @@ def oldest_driver(table: Table, needs: BinaryNeeds) -> Driver | None:
 
 def driver_misfit(table: Table, target: Target, needs: BinaryNeeds) -> str:
     drivers = [machine.driver for machine in target.machines if machine.gpus and machine.driver]
-    for driver in drivers if needs.cuda else ():
-        floor = table.floor(Version(str(min(needs.cuda)))).like(driver)
-        if driver.version < Version(floor.text):
-            return f"is built with CUDA {min(needs.cuda)}, which needs driver {floor} or newer, not {driver}"
+    if needs.cuda:
+        for driver in drivers:
+            floor = table.floor(Version(str(min(needs.cuda)))).like(driver)
+            if driver.version < Version(floor.text):
+                return f"is built with CUDA {min(needs.cuda)}, which needs driver {floor} or newer, not {driver}"
     return ""
 
 

@@ -32,7 +32,9 @@ class Cautions:
 
     def why_avoid(self, torch: Torch) -> str:
         """Return why another build of the same release is better, or ""."""
-        reasons = (one.explain({"torch": torch, "gpu": gpu}) for one, gpu in self.against(torch) if one.avoid)
+        reasons = (
+            caution.explain({"torch": torch, "gpu": gpu}) for caution, gpu in self.against(torch) if caution.avoid
+        )
         return next(reasons, "")
 
     def warnings(self, torch: Torch) -> Iterator[str]:

@@ -106,7 +106,7 @@ def _reason(problem: Problem, answer: Combination, part: Part) -> str:
     reason = _reason_with_toolkit(problem, answer, part) if "cuda" in answer else _reason_without_toolkit(answer, part)
     if part == "torch":
         reason += _why_not_the_newest(problem, answer["torch"])
-    added = {str(parse_requirement(one.requirement)) for one in problem.added}  # those have reasons of their own
+    added = {str(parse_requirement(added.requirement)) for added in problem.added}  # those have reasons of their own
     pins = [label for label in problem.pins_on(part) if label not in added]
     return f"fits {' and '.join(pins)}; {reason}" if pins else reason
 

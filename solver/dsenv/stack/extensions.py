@@ -109,16 +109,17 @@ class WantedExtension:
     def prebuilt(self, sdist: Sdist, stack: Combination) -> PrebuiltWheel | None:
         """Return the wheel that the project has published for exactly this stack, by the table."""
         torch, python = stack["torch"], stack.get("python")
-        for row in self.extension.prebuilt if self.may_be_prebuilt and sdist.cuda_field else ():
-            if sdist.version not in row.releases or not self._is_for(row, torch):
-                continue
-            nvcc = self._builder(row, torch)
-            if nvcc is None or (python and python.version not in row.python):
-                continue
-            if self.gpu_without_code(_compilable(sdist, nvcc)):
-                continue
-            file = self._file_name(sdist, torch, nvcc.version, python.version) if python else ""
-            return PrebuiltWheel(file, row.tag or f"v{sdist.version}", row.glibc)
+        if self.may_be_prebuilt and sdist.cuda_field:
+            for row in self.extension.prebuilt:
+                if sdist.version not in row.releases or not self._is_for(row, torch):
+                    continue
+                nvcc = self._builder(row, torch)
+                if nvcc is None or (python and python.version not in row.python):
+                    continue
+                if self.gpu_without_code(_compilable(sdist, nvcc)):
+                    continue
+                file = self._file_name(sdist, torch, nvcc.version, python.version) if python else ""
+                return PrebuiltWheel(file, row.tag or f"v{sdist.version}", row.glibc)
         return None
 
     def _is_for(self, row: Prebuilt, torch: Torch) -> bool:

@@ -48,13 +48,13 @@ def requests_from_manifest(
             message = f"{manifest.name} has several environments, and these machines can be those of only one."
             raise ChoiceError(UNKNOWN_ENV, message, "Name one with --env.").among(entries)
         entries = {"": manifest.common}
-    wanted_envs = {}
+    env_requests = {}
     for name, entry in entries.items():
         if not flags.env or name == flags.env:
-            wanted_envs[name] = _from_entry(context, manifest, entry, _previous_of(name, previous), flags, base)
+            env_requests[name] = _from_entry(context, manifest, entry, _previous_of(name, previous), flags, base)
         elif previous and name not in previous:
-            wanted_envs[name] = _from_entry(context, manifest, entry, _previous_of(name, previous), Flags(), base)
-    return wanted_envs
+            env_requests[name] = _from_entry(context, manifest, entry, _previous_of(name, previous), Flags(), base)
+    return env_requests
 
 
 def _previous_of(name: str, previous: Locks) -> Lock | None:
@@ -92,7 +92,7 @@ def requests_from_lock(context: Context, previous: Locks, flags: Flags) -> dict[
     if flags.names_machines and not flags.env and len(previous) > 1:
         message = "The lock has several environments, and these machines can be those of only one."
         raise ChoiceError(UNKNOWN_ENV, message, "Name one with --env.").among(previous)
-    wanted_envs = {}
+    env_requests = {}
     for name in [flags.env] if flags.env else list(previous) or [""]:
         own = previous.get(name)
         model = own or next(iter(previous.values()), None)
@@ -100,15 +100,15 @@ def requests_from_lock(context: Context, previous: Locks, flags: Flags) -> dict[
         target = own.target if own else None
         if flags.choose_target:
             target = flags.choose_target(target)
-        wanted_envs[name] = EnvironmentRequest(target or make_target(context.table), request, own)
-    return wanted_envs
+        env_requests[name] = EnvironmentRequest(target or make_target(context.table), request, own)
+    return env_requests
 
 
-def kept_beside(wanted_envs: dict[str, EnvironmentRequest], previous: Locks, manifest: Manifest | None) -> Locks:
+def kept_beside(env_requests: dict[str, EnvironmentRequest], previous: Locks, manifest: Manifest | None) -> Locks:
     """Return the previous environments that stay as they are. One without a name needs one beside others."""
     if manifest:
         return {
-            name: lock for name, lock in previous.items() if name in manifest.environments.keys() - wanted_envs.keys()
+            name: lock for name, lock in previous.items() if name in manifest.environments.keys() - env_requests.keys()
         }
     named = {name or DEFAULT: replace(lock, name=name or DEFAULT) for name, lock in previous.items()}
-    return {} if "" in wanted_envs else {name: lock for name, lock in named.items() if name not in wanted_envs}
+    return {} if "" in env_requests else {name: lock for name, lock in named.items() if name not in env_requests}

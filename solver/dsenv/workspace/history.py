@@ -143,7 +143,9 @@ class History:
     def _saved(self) -> LastChange | None:
         try:
             data = json.loads(self._path.read_text(encoding="utf-8"))
-            edits = [Edit(one["path"], [Hunk(**hunk) for hunk in one["hunks"]], one["is_new"]) for one in data["edits"]]
+            edits = [
+                Edit(edit["path"], [Hunk(**hunk) for hunk in edit["hunks"]], edit["is_new"]) for edit in data["edits"]
+            ]
             return LastChange(**data | {"edits": edits})
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None

@@ -63,14 +63,14 @@ class NewManifest:
 
     def _write_new(self, lock_file: Path, flags: Flags) -> Path:
         previous = LockFile(lock_file, self.context.progress).locks()
-        wanted_envs = requests_from_lock(self.context, previous, replace(flags, request=Request()))
+        env_requests = requests_from_lock(self.context, previous, replace(flags, request=Request()))
         own = {name: (lock.target, lock.request) for name, lock in previous.items()}
-        own |= {name: (wanted_env.target, wanted_env.request) for name, wanted_env in wanted_envs.items()}
+        own |= {name: (env_request.target, env_request.request) for name, env_request in env_requests.items()}
         tables = {}
         for name, (target, request) in own.items():
-            if name in wanted_envs:
+            if name in env_requests:
                 request = laid_over(request, flags.request)
-            keys = self._target_keys(target, name, is_given=name in wanted_envs) | self._request_keys(
+            keys = self._target_keys(target, name, is_given=name in env_requests) | self._request_keys(
                 request, is_complete=bool(previous)
             )
             tables[name or (DEFAULT if len(own) > 1 else "")] = keys
@@ -96,8 +96,8 @@ class NewManifest:
     def _add_environment(self, path: Path, flags: Flags) -> None:
         """The machines at the top were the only environment so far, and now get a name."""
         assert flags.env
-        [wanted_env] = requests_from_lock(self.context, {}, flags).values()
-        keys = self._target_keys(wanted_env.target, flags.env, is_given=True) | self._request_keys(
+        [env_request] = requests_from_lock(self.context, {}, flags).values()
+        keys = self._target_keys(env_request.target, flags.env, is_given=True) | self._request_keys(
             flags.request, is_complete=False
         )
         with editing(self.drafts, path, self._top_of(path)) as table:
@@ -127,7 +127,7 @@ class NewManifest:
         keys |= {"driver": first.driver.text} if first.driver else {}
         keys |= {"glibc": str(first.glibc)} if "glibc" not in target.assumed else {}
         keys |= {"platform": first.platform} if first.platform != "linux-64" else {}
-        are_alike = all((one.driver, one.glibc) == (first.driver, first.glibc) for one in target.machines)
+        are_alike = all((machine.driver, machine.glibc) == (first.driver, first.glibc) for machine in target.machines)
         if are_alike and not first.nodes and not (first.driver and first.driver.wsl):
             return keys | {"gpu": list(dict.fromkeys(keys["gpu"]))}
         profile = self.folder / f"{name or 'target'}-machines.toml"

@@ -45,12 +45,12 @@ class _OnlySteps(Progress):
 def find_outdated(context: Context, locks: Locks, name: str, base: Path) -> list[Outdated]:
     """Return the outdated packages of the environment `name`, those that were asked for first."""
     lock = locks[name]
-    for one in locks.values():
-        check_may_solve_from(one, base, context.drafts)
-    wanted_envs = {other: EnvironmentRequest(one.target, one.request, one) for other, one in locks.items()}
+    for environment in locks.values():
+        check_may_solve_from(environment, base, context.drafts)
+    env_requests = {other: EnvironmentRequest(lock.target, lock.request, lock) for other, lock in locks.items()}
     quiet = replace(context, progress=_OnlySteps(context.progress))
-    upgraded = solve_environments(quiet, wanted_envs, {}, base, Upgrade(everything=True))
-    others = tuple(one for other, one in upgraded.items() if other != name)
+    upgraded = solve_environments(quiet, env_requests, {}, base, Upgrade(everything=True))
+    others = tuple(lock for other, lock in upgraded.items() if other != name)
     explainer = Explainer(upgraded[name], base, context.table, others)
     indexes = Indexes(with_addresses_of(lock, base, context).downloads, lock.request, ())
 
@@ -71,7 +71,9 @@ def find_outdated(context: Context, locks: Locks, name: str, base: Path) -> list
 
     with context.progress.step("Asking for the newest releases"):
         rows = [found for found in in_parallel(row, lock.pypi) if found]
-    for package in (package for package in lock.conda if package.links.asked):
+    for package in lock.conda:
+        if not package.links.asked:
+            continue
         after = explainer.packages.get(("conda", package.name))
         newest = _newest_on_channel(indexes, lock.target.platform, package.channel, package.name)
         if after and newest != package.version:
@@ -83,13 +85,15 @@ def find_outdated(context: Context, locks: Locks, name: str, base: Path) -> list
 def _holds(explainer: Explainer, key: Key, newest: Version, files: list[IndexFile]) -> list[Hold]:
     """Return what rules out the newest release. Where no range does, its own files may tell."""
     holds = explainer.holds(key)
-    holds = [one for one in holds if not one.requirement or newest not in parse_requirement(one.requirement).specifier]
+    holds = [
+        hold for hold in holds if not hold.requirement or newest not in parse_requirement(hold.requirement).specifier
+    ]
     if holds:
         return holds
     target, python = explainer.lock.target, Version(explainer.lock.stack.python)
     wheels = [file.name for file in files if file.name.endswith(".whl")]
     if wheels and not best_wheel(wheels, target.platform, target.glibc, python):
-        if glibc := next((one for one in GLIBCS if best_wheel(wheels, target.platform, one, python)), None):
+        if glibc := next((needed for needed in GLIBCS if best_wheel(wheels, target.platform, needed, python)), None):
             return [Hold("glibc", f"{newest} needs glibc {glibc}, and the target has {target.glibc}")]
         return [Hold("rule", f"{newest} has no wheel for Python {python} on {target.platform}")]
     if key[1] in PACKAGE_PARTS:

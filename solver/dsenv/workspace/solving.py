@@ -59,21 +59,21 @@ def solve_over(
     context: Context, previous: Locks, manifest: Manifest | None, flags: Flags, base: Path, upgrade: Upgrade
 ) -> Locks:
     """Return all environments of the new lock, in the manifest's order or else in the previous one."""
-    wanted_envs = requests_for(context, previous, manifest, flags, base)
-    kept = kept_beside(wanted_envs, previous, manifest)
+    env_requests = requests_for(context, previous, manifest, flags, base)
+    kept = kept_beside(env_requests, previous, manifest)
     # Format 1 lacks what the newer one says of each package.
-    wanted_envs |= {
+    env_requests |= {
         name: EnvironmentRequest(lock.target, lock.request, lock) for name, lock in kept.items() if not lock.has_links
     }
-    kept = {name: lock for name, lock in kept.items() if name not in wanted_envs}
+    kept = {name: lock for name, lock in kept.items() if name not in env_requests}
     if previous and not manifest and not flags.replaces_inputs:
-        for wanted_env in wanted_envs.values():
-            lock = wanted_env.previous or next(iter(previous.values()))
+        for env_request in env_requests.values():
+            lock = env_request.previous or next(iter(previous.values()))
             check_may_solve_from(lock, base, context.drafts, flags.request)
-    wanted_envs = {
-        name: replace(wanted_env, beside=tuple(previous.values())) for name, wanted_env in wanted_envs.items()
+    env_requests = {
+        name: replace(env_request, beside=tuple(previous.values())) for name, env_request in env_requests.items()
     }
-    locks = kept | solve_environments(context, wanted_envs, kept, base, upgrade)
+    locks = kept | solve_environments(context, env_requests, kept, base, upgrade)
     order = [*(manifest.environments if manifest else previous), *locks]
     return {name: locks[name] for name in order if name in locks}
 
@@ -82,18 +82,20 @@ def requests_for(
     context: Context, previous: Locks, manifest: Manifest | None, flags: Flags, base: Path
 ) -> dict[str, EnvironmentRequest]:
     if manifest:
-        wanted_envs = requests_from_manifest(context, manifest, previous, flags, base)
+        env_requests = requests_from_manifest(context, manifest, previous, flags, base)
     else:
-        wanted_envs = requests_from_lock(context, previous, flags)
+        env_requests = requests_from_lock(context, previous, flags)
     named = tuple(context.site_flags.indexes) if context.site_flags else ()
     if manifest:  # for one that it declares, the flag only gives the address
         named = tuple(
-            name for name in named if not any(name in wanted_env.request.indexes for wanted_env in wanted_envs.values())
+            name
+            for name in named
+            if not any(name in env_request.request.indexes for env_request in env_requests.values())
         )
-    for name, wanted_env in wanted_envs.items():  # each index that the command line names is searched
-        indexes = tuple(dict.fromkeys((*wanted_env.request.indexes, *named)))
-        wanted_envs[name] = replace(wanted_env, request=replace(wanted_env.request, indexes=indexes))
-    return wanted_envs
+    for name, env_request in env_requests.items():  # each index that the command line names is searched
+        indexes = tuple(dict.fromkeys((*env_request.request.indexes, *named)))
+        env_requests[name] = replace(env_request, request=replace(env_request.request, indexes=indexes))
+    return env_requests
 
 
 def warn_if_behind(context: Context, locks: Locks, manifest: Manifest) -> None:

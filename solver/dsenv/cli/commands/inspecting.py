@@ -58,7 +58,7 @@ def _open(lock: str, prefix: str, env: str | None, table: str | None, site: Site
     if others and not env:
         say(
             "note",
-            f"This is the environment {chosen.name}. --env names another: {', '.join(one.name for one in others)}.",
+            f"This is the environment {chosen.name}. --env names another: {', '.join(other.name for other in others)}.",
         )
     opened = _Opened(context, path, locks, Explainer(chosen, path.resolve().parent, context.table, others))
     if not chosen.has_links:
@@ -155,11 +155,12 @@ def tree(names: tuple[str, ...], invert: bool, depth: int, as_json: bool, **plac
     roots = list(map(explainer.find, names))
     if invert and not roots:
         roots = [key for key in sorted(packages) if key[0] == "pypi" and not explainer.needs(key)]
-    for key in sorted(packages, key=lambda key: (key[0] != "pypi", key[1])) if not names and not invert else ():
-        if packages[key].links.asked or (
-            key[0] == "pypi" and (explainer.own_reason(key) or not explainer.lock.has_links)
-        ):
-            roots.append(key)
+    if not names and not invert:
+        for key in sorted(packages, key=lambda key: (key[0] != "pypi", key[1])):
+            if packages[key].links.asked or (
+                key[0] == "pypi" and (explainer.own_reason(key) or not explainer.lock.has_links)
+            ):
+                roots.append(key)
     shown: set[Key] = set()
 
     def node(key: Key, requirement: str, levels: int) -> dict[str, Any]:
@@ -209,7 +210,7 @@ def list_packages(only_asked: bool, as_json: bool, **place: Any) -> None:
     if as_json:
         print_json({"env": explainer.lock.name, "packages": list(map(_data, packages))})
         return
-    rows = [(one.name, one.version, one.source, ", ".join(one.links.asked)) for one in packages]
+    rows = [(package.name, package.version, package.source, ", ".join(package.links.asked)) for package in packages]
     _echo(columns([("package", "version", "from", "asked for as"), *rows], indent=""))
 
 
@@ -234,13 +235,13 @@ def outdated(everything: bool, as_json: bool, **place: Any) -> None:
     if as_json:
         print_json({"env": name, "packages": list(map(asdict, found))})
         return
-    shown = [one for one in found if everything or one.asked or one.allowed != one.version]
-    rows = [(one.name, one.version, one.allowed or "dropped", one.newest, _shortened(one.held_by)) for one in shown]
+    shown = [row for row in found if everything or row.asked or row.allowed != row.version]
+    rows = [(row.name, row.version, row.allowed or "dropped", row.newest, _shortened(row.held_by)) for row in shown]
     if rows:
         _echo(columns([("package", "locked", "upgrade", "newest", "held back because"), *rows], indent=""))
     if len(shown) < len(found):
         click.echo(f"{len(found) - len(shown)} packages that you did not ask for are held back. --all shows them.")
-    if any(one.allowed != one.version for one in found):
+    if any(row.allowed != row.version for row in found):
         say("hint", f"Upgrade them all: {opened.solve_command('-U')}")
     elif not found:
         click.echo("Every package is at its newest release.")

@@ -196,7 +196,10 @@ def announcing(project: Project, *, on_stderr: bool, dry_run: bool = False) -> P
         if before or dry_run:
             builds = dict.fromkeys(render_solved.build_lines_of(locks, table))
             known = set(render_solved.build_lines_of(before, table))
-            lines = [*render_solved.change_lines(before, locks, table), *(one for one in builds if one not in known)]
+            lines = [
+                *render_solved.change_lines(before, locks, table),
+                *(build for build in builds if build not in known),
+            ]
         else:
             lines = list(render_solved.stack_lines(locks, table))
         click.echo("\n".join(lines), err=on_stderr)

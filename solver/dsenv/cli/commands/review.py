@@ -84,8 +84,8 @@ def _standing_faults(lock: str, env: str | None, table: str | None) -> list[Know
     from dsenv.lock.format.read import read_locks
     from dsenv.table.load import load_table
 
-    locks = [one for name, one in read_locks(lock).items() if env in (None, name)]
-    faults = [fault for one in locks for fault in known_faults(one, Path(lock).resolve().parent, load_table(table))]
+    locks = [other for name, other in read_locks(lock).items() if env in (None, name)]
+    faults = [fault for other in locks for fault in known_faults(other, Path(lock).resolve().parent, load_table(table))]
     return [fault for fault in dict.fromkeys(faults) if not fault.is_refused]
 
 

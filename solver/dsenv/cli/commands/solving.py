@@ -102,11 +102,11 @@ def plan(
 
     context = Context(load_table(table), Terminal(), site)
     manifest = None if no_manifest else manifest_for(None, request.files)
-    wanted_envs = requests_for(
+    env_requests = requests_for(
         context, {}, manifest, flags_of(target, request, site, env, table, Path.cwd()), Path.cwd()
     )
     plans = {
-        name: plan_stack(context, wanted_env.target, wanted_env.request) for name, wanted_env in wanted_envs.items()
+        name: plan_stack(context, env_request.target, env_request.request) for name, env_request in env_requests.items()
     }
     for warning in (warning for found in plans.values() for warning in found.warnings):
         context.progress.warn(warning)

@@ -36,7 +36,9 @@ def markdown_lines(difference: Difference) -> Iterator[str]:
         yield f"- **{_escaped(headline)}**"
     for title, changes in difference.sections.items():
         table = [f"| {title} | before | after |", "|---|---|---|"]
-        table += [f"| {_escaped(one.name)} | {_escaped(one.old)} | {_escaped(one.new)} |" for one in changes]
+        table += [
+            f"| {_escaped(change.name)} | {_escaped(change.old)} | {_escaped(change.new)} |" for change in changes
+        ]
         if len(changes) > _MOST_ROWS_UNFOLDED:
             table = [f"<details><summary>{title}: {len(changes)} changes</summary>", "", *table, "", "</details>"]
         yield ""
@@ -45,7 +47,9 @@ def markdown_lines(difference: Difference) -> Iterator[str]:
 
 def one_line(text: str) -> str:
     """Spell out each character that could start a line, hide or reorder text, or steer the terminal."""
-    return "".join(one if one.isprintable() else one.encode("unicode_escape").decode() for one in text)
+    return "".join(
+        character if character.isprintable() else character.encode("unicode_escape").decode() for character in text
+    )
 
 
 def _escaped(text: str) -> str:

@@ -190,7 +190,7 @@ def _assumed_driver(facts: Facts, gpus: Sequence[Gpu]) -> Driver:
 
 def _without_defects(problem: Problem, codes: Collection[str]) -> Problem:
     defects = [cap for cap in problem.table.caps if cap.code in codes and NO_RELEASE in cap.needs.values()]
-    sound = [row for row in problem.deepspeeds if not any(one.when.applies({"deepspeed": row}) for one in defects)]
+    sound = [row for row in problem.deepspeeds if not any(cap.when.applies({"deepspeed": row}) for cap in defects)]
     return problem.among("deepspeed", sound)
 
 

@@ -19,10 +19,12 @@ def requirements_against(facts: Facts, faults: Sequence[Finding]) -> list[str]:
     needs: dict[str, str] = {}
     for need in (need for fault in faults for need in _needs(facts, fault)):
         needs.setdefault(parse_requirement(need).name, need)
-    for fault in (fault for fault in faults if isinstance(fault, PackageFinding)):
-        for name in (name for name in fault.packages if name not in PACKAGE_PARTS):
-            version = facts.known[name].value if name in facts.known and fault.needs else ""
-            needs.setdefault(name, _pin(name, version))
+    for fault in faults:
+        if isinstance(fault, PackageFinding):
+            for name in fault.packages:
+                if name not in PACKAGE_PARTS:
+                    version = facts.known[name].value if name in facts.known and fault.needs else ""
+                    needs.setdefault(name, _pin(name, version))
     return list(needs.values())
 
 

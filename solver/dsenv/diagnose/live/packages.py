@@ -68,7 +68,9 @@ class PackageChecks:
         gpus = [seen.gpu for seen in self.trial.facts.gpus.values()]
         libraries = Libraries(self.installed, gpus, self.table.binaries, only_here=True)
         for name in sorted(self.of_training | self.others):
-            for fault in (fault for fault in libraries.faults(name) if fault.is_grave):
+            for fault in libraries.faults(name):
+                if not fault.is_grave:
+                    continue
                 code = "package-unfit-for-gpu" if "machine code" in fault.text else "library-missing"
                 code = "wheel-for-other-cuda" if code == "library-missing" and "libcu" in fault.text else code
                 finding = known_finding(code, self._severity(name), [], f"In {name}, {fault.text}", name)

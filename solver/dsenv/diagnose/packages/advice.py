@@ -111,6 +111,8 @@ def _day_of(facts: Facts, package: str) -> str:
 
 def _series_on(facts: Facts, package: str, day: str) -> Version | None:
     """Return the newest series on a day, unless that is the installed one."""
-    series = max((one for one, begun in _days(facts.table, package).items() if day and begun <= day), default=None)
+    series = max(
+        (series for series, begun in _days(facts.table, package).items() if day and begun <= day), default=None
+    )
     installed = facts.version(package)
     return None if series and installed and installed.release[:2] == series.release[:2] else series

@@ -42,7 +42,9 @@ def finding_of_signature(evidence: Evidence, names: PackageNames, signature: Sig
 
 def finding_of_failures(evidence: Evidence, names: PackageNames) -> Finding | None:
     """Return the first package fault among the exceptions. One that was caught counts only if no other tells."""
-    by_rule = [failure for one, failure in evidence.failure_of.items() if one.rule and finding_of_rule(evidence, one)]
+    by_rule = [
+        failure for other, failure in evidence.failure_of.items() if other.rule and finding_of_rule(evidence, other)
+    ]
     found = []
     for failure in sorted(evidence.failures, key=lambda failure: failure.was_handled):
         if failure.is_explained or any(failure is other for other in by_rule):

@@ -32,7 +32,7 @@ from dsenv.util.text import comma_list
 def finding_of_rule(evidence: Evidence, signature: Signature) -> Finding | None:
     """Return the finding for a rule whose error line shows, unless the versions speak against that rule."""
     facts, quotes = evidence.facts, list(map(str, evidence.matches[signature]))
-    if caution := next((one for one in facts.table.cautions if one.name == signature.rule), None):
+    if caution := next((rule for rule in facts.table.cautions if rule.name == signature.rule), None):
         return _finding_of_caution(facts, caution, quotes)
     rule = next(rule for rule in facts.table.packages.rules if rule.name == signature.rule)
     versions = _versions(facts)
@@ -53,7 +53,9 @@ def broken_rules(evidence: Evidence, names: PackageNames, *, only_warn: bool) ->
         return "warning" if only_warn or is_elsewhere else "error"
 
     shown = {signature.rule for signature in evidence.matches}
-    for rule in (rule for rule in facts.package_rules if rule.name not in shown):
+    for rule in facts.package_rules:
+        if rule.name in shown:
+            continue
         unmet = rule.unmet(versions, has_gpu=True)
         if unmet and not rule.wrong_results:
             is_sure = rule.severity == "fatal" and (not evidence.failures or _is_of_import(evidence))
@@ -128,7 +130,9 @@ def release_that_fits(facts: Facts, package: str) -> str:
     if package not in facts.table.extensions or "torch" not in facts.known or not (stacks := _stacks(facts)):
         return ""
     wanted = _wanted(facts, package)
-    fitting = [one for one in wanted.with_wheels(stacks[0]) if all(wanted.prebuilt(one, stack) for stack in stacks)]
+    fitting = [
+        sdist for sdist in wanted.with_wheels(stacks[0]) if all(wanted.prebuilt(sdist, stack) for stack in stacks)
+    ]
     return f"{package}=={fitting[0].version}" if fitting else ""
 
 
@@ -136,12 +140,14 @@ def _unfit_extension(facts: Facts, package: str) -> Iterator[Finding]:
     """Someone else may have built it in another way, so this is a warning."""
     wanted, stacks = _wanted(facts, package), _stacks(facts)
     spelt = facts.known[package].value.partition("+")[0]
-    for sdist in (one for one in wanted.sdists if str(one.version) == spelt and one.files):
+    for sdist in wanted.sdists:
+        if not (str(sdist.version) == spelt and sdist.files):
+            continue
         if stacks and all(wanted.obstacle(sdist, stack) and not wanted.prebuilt(sdist, stack) for stack in stacks):
             usable = wanted.usable(stacks[0])
             message = f"{package} {spelt} {wanted.obstacle(sdist, stacks[0])}."
             is_of_gpu = bool(wanted.gpu_without_code(sdist.archs))
-            needs = [f"{package}=={one.version}" for one in usable[:1]]
+            needs = [f"{package}=={sdist.version}" for sdist in usable[:1]]
             fix = (
                 ""
                 if needs
@@ -154,18 +160,19 @@ def _unfit_extension(facts: Facts, package: str) -> Iterator[Finding]:
 def _cautions(facts: Facts, shown: set[str]) -> Iterator[Finding]:
     torches = possible_torches(facts)
     cautions = Cautions(facts.table, [seen.gpu for seen in facts.gpus.values()])
-    for caution, gpu in cautions.against(torches[0]) if torches else ():
-        is_sure = all(caution.when.matches({"torch": torch, "gpu": gpu}) for torch in torches)
-        if is_sure and caution.name not in shown and not _is_cured(facts, caution):
-            reason = caution.explain({"torch": torches[0], "gpu": gpu})
-            yield _caution_finding(facts, caution, reason, [], "warning")
+    if torches:
+        for caution, gpu in cautions.against(torches[0]):
+            is_sure = all(caution.when.matches({"torch": torch, "gpu": gpu}) for torch in torches)
+            if is_sure and caution.name not in shown and not _is_cured(facts, caution):
+                reason = caution.explain({"torch": torches[0], "gpu": gpu})
+                yield _caution_finding(facts, caution, reason, [], "warning")
 
 
 def _finding_of_caution(facts: Facts, caution: Rule, quotes: list[str]) -> Finding | None:
     """Its error has other causes too, so the GPU must be known to be one of the caution's."""
     torches = possible_torches(facts) or facts.table.torches
     cautions = Cautions(facts.table, [seen.gpu for seen in facts.gpus.values()])
-    gpus = {gpu for torch in torches for one, gpu in cautions.against(torch) if one is caution}
+    gpus = {gpu for torch in torches for rule, gpu in cautions.against(torch) if rule is caution}
     if not gpus or _is_cured(facts, caution):
         return None
     reason = caution.reason.replace("torch {torch}", with_version(facts, "torch")).replace("{gpu}", comma_list(gpus))

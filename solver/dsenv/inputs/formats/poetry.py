@@ -105,7 +105,7 @@ def _in_pip_terms(text: str) -> str:
     """Translate a range: ^1.2 is >=1.2,<2, ~1.2 is >=1.2,<1.3, and a bare version is exact."""
     if "|" in text:
         with contextlib.suppress(ValueError):  # what is no range is reported where the requirement is read
-            return _union([SpecifierSet(_in_pip_terms(one)) for one in re.split(r"\|\|?", text)])
+            return _union([SpecifierSet(_in_pip_terms(entry)) for entry in re.split(r"\|\|?", text)])
     clauses = []
     for clause in re.split(r"\s*,\s*|(?<=[\d*])\s+", text.strip().removeprefix("*")):
         if found := re.fullmatch(r"([\^~])\s*(\d+(?:\.\d+)*)", clause):
@@ -119,21 +119,25 @@ def _in_pip_terms(text: str) -> str:
 
 def _union(alternatives: list[SpecifierSet]) -> str:
     """pip has no "or". Return the range around all alternatives, less each major or minor series that none allows."""
-    named = sorted(Version(clause.version.removesuffix(".*")) for one in alternatives for clause in one)
+    named = sorted(Version(clause.version.removesuffix(".*")) for alternative in alternatives for clause in alternative)
 
     def is_allowed(text: str) -> bool:
-        return not all(one.is_disjoint(SpecifierSet(text)) for one in alternatives)
+        return not all(alternative.is_disjoint(SpecifierSet(text)) for alternative in alternatives)
 
-    exact = reduce(or_, (one.to_range() for one in alternatives)).to_specifier_set()
+    exact = reduce(or_, (alternative.to_range() for alternative in alternatives)).to_specifier_set()
     if exact is not None:
         return str(exact)
     lowest, highest = named[0], named[-1]
     clauses = []
     for major in range(lowest.major, min(highest.major, lowest.major + _MOST_SERIES) + 1):
-        last_minor = max((one.minor for one in named if one.major == major), default=0)
+        last_minor = max((entry.minor for entry in named if entry.major == major), default=0)
         minors = [f"{major}.{minor}" for minor in range(min(last_minor, _MOST_SERIES) + 1)]
         series = minors if is_allowed(f"=={major}.*") else [str(major)]
-        clauses += [f"!={one}.*" for one in series if lowest <= Version(one) < highest and not is_allowed(f"=={one}.*")]
+        clauses += [
+            f"!={clause}.*"
+            for clause in series
+            if lowest <= Version(clause) < highest and not is_allowed(f"=={clause}.*")
+        ]
     if not is_allowed(f"<{lowest}"):
         clauses.append(f">={lowest}")
     if not is_allowed(f">{highest}"):

@@ -69,7 +69,7 @@ class SetupReader:
             lists.append((canonicalize_name(extra), marker, entries))
         chosen = ["", *map(canonicalize_name, extras)]
         for wanted in chosen:  # it grows where the project names its own extras
-            for _, marker, entries in (one for one in lists if one[0] == wanted):
+            for _, marker, entries in (entry for entry in lists if entry[0] == wanted):
                 of_itself = self._add(entries, marker, canonicalize_name(str(arguments.get("name"))))
                 chosen += [extra for extra in of_itself if extra not in chosen]
         return [extra for extra, _, _ in lists if extra]

@@ -29,7 +29,11 @@ class UvLock:
         self.declared = declared
         self.root = Element(parse_toml(text, start.file, BAD_INPUT), start.file, BAD_INPUT)
         self.packages = list(self.root["package"])
-        own = [one for one in self.packages if "." in (one["source"]["editable"].value, one["source"]["virtual"].value)]
+        own = [
+            package
+            for package in self.packages
+            if "." in (package["source"]["editable"].value, package["source"]["virtual"].value)
+        ]
         if not own:
             start.fail("has no project of its own folder", "Name a member's pyproject.toml, or `uv export` a list.")
         self.project = own[0]
@@ -93,7 +97,7 @@ class UvLock:
         if is_one_of_several and (not markers or any("extra" in marker for marker in markers)):
             self.declared.warn(location, f"{name} is locked in several versions, so none of them is kept")
             return
-        marker = " or ".join(f"({one})" for one in markers)
+        marker = " or ".join(f"({marker})" for marker in markers)
         files = [package["sdist"], *package["wheels"]]
         hashes = read_hashes([file["hash"].text() for file in files if file["hash"]], location)
         if source["registry"]:

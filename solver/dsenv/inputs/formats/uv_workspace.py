@@ -51,6 +51,6 @@ def _read(folder: Path) -> Element:
 def _from(top: Path, source: Element) -> Element:
     """Return one source, or a list of them, with each path starting at `top`."""
     if isinstance(source.value, list):
-        return replace(source, value=[_from(top, one).value for one in source])
+        return replace(source, value=[_from(top, entry).value for entry in source])
     values = {key.text(): value.value for key, value in source.items()}
     return replace(source, value=values | ({"path": str(top / source["path"].text())} if source["path"] else {}))

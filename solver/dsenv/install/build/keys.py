@@ -40,7 +40,7 @@ def plan_build(recipe: BuildRecipe, lock: Lock, source: PackageSource) -> Build:
     archs = recipe.archs or lock.stack.arch_list
     # A lock of format 1 does not say which packages a build uses.
     used = [packages[name] for name in recipe.uses] if recipe.uses else list(packages.values())
-    contents = [_content(one) for one in (package, *(used if recipe.with_environment else ()))]
+    contents = [_content(entry) for entry in (package, *(used if recipe.with_environment else ()))]
     if not all(contents):
         return Build(recipe, package, facts, archs, "", "")
     own = [package.name, contents[0], subdirectory, lock.stack.python, *(tool.sha256 for tool in recipe.tools)]

@@ -98,7 +98,9 @@ class SourceBuilder:
     def _may_keep(self, build: Build) -> bool:
         """A bundle's tree need not be the commit that it claims to be."""
         from_git = [package for package in self.lock.direct if package.git]
-        concerned = from_git if build.recipe.with_environment else [one for one in from_git if one == build.package]
+        concerned = (
+            from_git if build.recipe.with_environment else [package for package in from_git if package == build.package]
+        )
         return bool(build.key) and (self.source.checks_commits or not concerned)
 
     @contextmanager

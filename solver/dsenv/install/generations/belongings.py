@@ -68,7 +68,7 @@ class Belongings:
     def note_leaving(self) -> None:
         """Note when another generation takes this one's place, and which of the user's files the two share."""
         statuses = [(self.prefix / path).lstat() for path in self.files()]
-        self.environment.left.write_text(" ".join(str(one.st_ino) for one in statuses if one.st_nlink > 1))
+        self.environment.left.write_text(" ".join(str(status.st_ino) for status in statuses if status.st_nlink > 1))
 
     def is_late(self, path: str) -> bool:
         """Return whether a job has written the file since then, and no later generation has seen that."""

@@ -50,7 +50,11 @@ _CONDA_DEACTIVATE = 'eval "${_DSENV_UNDO:-}"\nunset _DSENV_UNDO\n'
 
 def toolchain_digest(lock: Lock) -> str:
     """Hash the locked files that can affect a compiled op: compilers, Python, and the headers of torch and CUDA."""
-    wheels = [one for one in lock.python_packages if one.name == "torch" or one.name.startswith(("nvidia-", "cuda-"))]
+    wheels = [
+        package
+        for package in lock.python_packages
+        if package.name == "torch" or package.name.startswith(("nvidia-", "cuda-"))
+    ]
     of_conda = [file for file in lock.conda if re.fullmatch(TOOLCHAIN_PACKAGES, file.name)]
     return text_digest(" ".join(sorted(file.sha256 for file in (*of_conda, *wheels))))
 

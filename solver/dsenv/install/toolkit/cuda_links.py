@@ -34,7 +34,11 @@ def link_cuda(environment: Environment, site_packages: Path, cuda_home: str) -> 
 
     # The toolkit's headers come first, as they must match nvcc.
     headers += _find(wheels, "include/*")
-    link_all(environment, environment.own / "include", _named(one for one in headers if not one.name.startswith("__")))
+    link_all(
+        environment,
+        environment.own / "include",
+        _named(header for header in headers if not header.name.startswith("__")),
+    )
 
     # The wheels' libraries come first, as they are the ones that torch loads.
     link_all(environment, environment.own / "lib", _unversioned([*_find(wheels, "lib/lib*.so*"), *to_link]))

@@ -81,13 +81,14 @@ def _unmet_of_folders(lock: Lock, base: Path, request: Request) -> Iterator[str]
             continue
         recipe = recipes[package.name]
         tools = (locked_versions(lock) if recipe.with_environment else {}) | {
-            one.name: one.version for one in recipe.tools
+            tool.name: tool.version for tool in recipe.tools
         }
         for need in _unmet_by(tools, source.build_requires, [""], lock):
             yield f"the build of {package.name} now requires {need}"
         declared = {need.name for need in map(parse_declared, source.build_requires) if need}
-        for need in (need for need in recipe.requires if name_in(need) not in declared):
-            yield f"the build of {package.name} no longer requires {need}"
+        for need in recipe.requires:
+            if name_in(need) not in declared:
+                yield f"the build of {package.name} no longer requires {need}"
         extras = [extra for asked in map(parse_requirement, package.links.asked) for extra in asked.extras]
         overridden = set(map(name_in, request.overrides))
         installed = {canonicalize_name(file.name): "" for file in lock.conda} | locked_versions(lock)
@@ -203,7 +204,9 @@ def _misplaced_direct(lock: Lock, inputs: Inputs) -> Iterator[str]:
         if not any(_is_at(package, entry, inputs) for entry in own) and (is_named or not may_be_needed):
             yield f"{package.name} comes from {package.source}, and the inputs do not say so"
     direct = {package.name for package in lock.direct}
-    for entry in (entry for entry in inputs.declared if address_of(entry) and _is_installed(entry, inputs)):
+    for entry in inputs.declared:
+        if not (address_of(entry) and _is_installed(entry, inputs)):
+            continue
         if entry.name and entry.name not in direct and entry.name in locked_versions(lock):
             yield f"{entry.name} is asked for by its address, and comes from an index"
         elif not entry.name and not any(_is_at(package, entry, inputs) for package in lock.direct):
@@ -240,11 +243,15 @@ def _is_at(package: DirectPackage, entry: Declared, inputs: Inputs) -> bool:
 def _unmarked(lock: Lock, inputs: Inputs) -> Iterator[str]:
     """The proof imports the packages that are marked as asked for."""
     request = inputs.request
-    applying = [one for one in request.wanted if marker_applies(one.marker, lock.target.platform, python_of(lock))]
-    wanted = {("pypi", one.name) for one in applying}
+    applying = [
+        wanted for wanted in request.wanted if marker_applies(wanted.marker, lock.target.platform, python_of(lock))
+    ]
+    wanted = {("pypi", wanted.name) for wanted in applying}
     wanted |= {("conda", name_in(spec.rpartition("::")[2])) for spec in request.conda}
-    for entry in (entry for entry in inputs.declared if entry.unnamed):
-        wanted |= {("pypi", package.name) for package in lock.direct if _is_at(package, entry, inputs)}
-    for key, package in packages_of(lock).items() if lock.has_links else ():
-        if key in wanted and not package.links.asked:
-            yield f"{package.name} is asked for, and its line does not say so"
+    for entry in inputs.declared:
+        if entry.unnamed:
+            wanted |= {("pypi", package.name) for package in lock.direct if _is_at(package, entry, inputs)}
+    if lock.has_links:
+        for key, package in packages_of(lock).items():
+            if key in wanted and not package.links.asked:
+                yield f"{package.name} is asked for, and its line does not say so"

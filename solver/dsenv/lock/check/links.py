@@ -60,8 +60,10 @@ def unasked_packages(lock: Lock, table: Table, request: Request | None) -> Itera
 
 def _wrong_extras(lock: Lock, request: Request) -> Iterator[str]:
     """An extra that the inputs do not ask for would bring packages in."""
-    applying = [one for one in request.wanted if marker_applies(one.marker, lock.target.platform, python_of(lock))]
-    added = [parse_requirement(one.requirement) for one in lock.stack.added if one.install]
+    applying = [
+        wanted for wanted in request.wanted if marker_applies(wanted.marker, lock.target.platform, python_of(lock))
+    ]
+    added = [parse_requirement(added.requirement) for added in lock.stack.added if added.install]
     for package in lock.python_packages:
         locked = _extras(map(parse_requirement, package.links.asked), package.name)
         wanted = _extras(applying, package.name)
@@ -73,7 +75,7 @@ def _wrong_extras(lock: Lock, request: Request) -> Iterator[str]:
 
 
 def _extras(requirements: Iterable[Requirement], name: str) -> set[str]:
-    return {canonicalize_name(extra) for one in requirements if one.name == name for extra in one.extras}
+    return {canonicalize_name(extra) for wanted in requirements if wanted.name == name for extra in wanted.extras}
 
 
 def unfounded_natives(lock: Lock, table: Table) -> Iterator[str]:
@@ -85,8 +87,9 @@ def unfounded_natives(lock: Lock, table: Table) -> Iterator[str]:
             if row.package == package.name or not (row.package or package.is_wheel)
         ]
         known = {name_in(spec) for row in rows for spec in row.conda}
-        for spec in (spec for spec in package.links.native if name_in(spec) not in known):
-            yield f"{package.name} is said to need {spec} from conda, and the table does not say so"
+        for spec in package.links.native:
+            if name_in(spec) not in known:
+                yield f"{package.name} is said to need {spec} from conda, and the table does not say so"
 
 
 def _needs_of_stack(lock: Lock, table: Table, packages: Mapping[Key, LockedFile]) -> list[tuple[Kind, str, Key | None]]:
@@ -115,7 +118,9 @@ def _optional_toolchain(lock: Lock, table: Table) -> list[str]:
 
 def _asked_for(lock: Lock, request: Request) -> set[Key]:
     packages = packages_of(lock)
-    applying = [one for one in request.wanted if marker_applies(one.marker, lock.target.platform, python_of(lock))]
+    applying = [
+        wanted for wanted in request.wanted if marker_applies(wanted.marker, lock.target.platform, python_of(lock))
+    ]
     found = {provider(packages, "pypi", wanted.name) for wanted in applying}
     for name in (name_in(spec.rpartition("::")[2]) for spec in request.conda):
         # One that would bring conda's pytorch is taken from PyPI.

@@ -66,8 +66,9 @@ def behind_manifest(locks: Locks, manifest: Manifest, table: Table) -> Iterator[
         else:
             yield from ((name, reason) for reason in _differences(locks[name], entry, manifest, table))
     if "" not in manifest.environments:
-        for name in (name for name in locks if name and name not in manifest.environments):
-            yield "", f"{manifest.name} no longer has the environment {name}"
+        for name in locks:
+            if name and name not in manifest.environments:
+                yield "", f"{manifest.name} no longer has the environment {name}"
 
 
 def _differences(lock: Lock, entry: Entry, manifest: Manifest, table: Table) -> Iterator[str]:

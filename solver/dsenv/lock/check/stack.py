@@ -117,8 +117,9 @@ def _toolkit_problems(lock: Lock, table: Table, rows: Combination) -> Iterator[s
     if Version(stack.min_driver or "0") < Version(floor.text):
         yield f"it says that driver {stack.min_driver} will do, and CUDA {stack.cuda} needs {floor}"
     if "cuda" in rows and not lock.request.cuda_home:
-        for arch in (arch for arch in stack.arch_list if Capability.parse(arch) not in rows["cuda"].targets):
-            yield f"its ops are to be compiled for {arch}, which nvcc {stack.cuda} cannot do"
+        for arch in stack.arch_list:
+            if Capability.parse(arch) not in rows["cuda"].targets:
+                yield f"its ops are to be compiled for {arch}, which nvcc {stack.cuda} cannot do"
 
 
 def _op_problems(lock: Lock, table: Table) -> Iterator[str]:
@@ -144,8 +145,9 @@ def _file_problems(lock: Lock, rows: Combination) -> Iterator[str]:
         floors[f"torch {lock.stack.torch}"] = rows["torch"].glibc
     for name in (name for name, floor in floors.items() if floor > glibc):
         yield f"it says that glibc {glibc} will do, and {name} needs {floors[name]}"
-    for file in (file for file in lock.conda if not _fits(file, platform, python)):
-        yield f"{file.file} is not for Python {python} on {platform}"
+    for file in lock.conda:
+        if not _fits(file, platform, python):
+            yield f"{file.file} is not for Python {python} on {platform}"
     yield from _tool_problems(lock)
     for package in lock.direct:
         yield from _direct_problems(package)

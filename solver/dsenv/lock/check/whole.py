@@ -39,10 +39,11 @@ def check_file(path: Path, env: str | None, table: Table, target: Target | None,
     for name, lock in chosen.items():
         of_target = target if len(chosen) == 1 else None
         found += [(name, problem) for problem in checker(lock, path.resolve().parent, table, of_target)]
-    for machine in target.machines if target and len(chosen) > 1 else ():
-        reasons = {name: misfits(lock, machine, table) for name, lock in chosen.items()}
-        if all(reasons.values()):
-            found += [(name, LockProblem("unfit", f"{machine.label}: {why[0]}")) for name, why in reasons.items()]
+    if target and len(chosen) > 1:
+        for machine in target.machines:
+            reasons = {name: misfits(lock, machine, table) for name, lock in chosen.items()}
+            if all(reasons.values()):
+                found += [(name, LockProblem("unfit", f"{machine.label}: {why[0]}")) for name, why in reasons.items()]
     holders: dict[LockProblem, list[str]] = {}
     for name, problem in found:
         holders.setdefault(problem, []).append(name)

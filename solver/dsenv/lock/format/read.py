@@ -243,9 +243,9 @@ def _hash_and_links(line: Element, requirement: str) -> tuple[str, Links]:
 
 def _links(entry: Element, requirement: str) -> Links:
     def requirements(key: str) -> tuple[str, ...]:
-        return tuple(one.matching(requirement, "a package name with a version range") for one in entry[key])
+        return tuple(item.matching(requirement, "a package name with a version range") for item in entry[key])
 
-    native = tuple(one.matching(_CONDA_SPEC, "a conda package with a version range") for one in entry["native"])
+    native = tuple(item.matching(_CONDA_SPEC, "a conda package with a version range") for item in entry["native"])
     return Links(asked=requirements("asked"), needs=requirements("needs"), native=native)
 
 

@@ -106,7 +106,10 @@ def _pypi_files(files: Iterable[PypiFile], indent: str) -> Iterator[str]:
 
 
 def _direct(lock: Lock) -> Iterator[str]:
-    entries = {one.name: _values(one, schema.DIRECT_KEYS) | _values(one.links, schema.LINK_KEYS) for one in lock.direct}
+    entries = {
+        package.name: _values(package, schema.DIRECT_KEYS) | _values(package.links, schema.LINK_KEYS)
+        for package in lock.direct
+    }
     return _block("direct", entries)
 
 

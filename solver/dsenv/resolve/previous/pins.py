@@ -86,7 +86,11 @@ class PreviousPins:
 
     def at_locked_commits(self, inputs: Inputs) -> Request:
         """Hold each git requirement at its commit, unless it now names another branch or tag."""
-        commits = {(one.name, one.git, one.ref): one.commit for one in self.lock.direct if self.keeps(one.name)}
+        commits = {
+            (package.name, package.git, package.ref): package.commit
+            for package in self.lock.direct
+            if self.keeps(package.name)
+        }
         requirements = []
         for wanted in map(parse_requirement, inputs.request.requirements):
             if wanted.url and wanted.url.startswith("git+"):

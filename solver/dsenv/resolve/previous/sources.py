@@ -79,7 +79,7 @@ class KeptSources:
 
         def is_listed(file: PypiFile) -> bool:
             listed = indexes.files(file.index, file.name)
-            return any(one.name == file.file and indexes.sha256(one) == file.sha256 for one in listed)
+            return any(entry.name == file.file and indexes.sha256(entry) == file.sha256 for entry in listed)
 
         verdicts = [] if indexes.site.offline else in_parallel(is_listed, replaced)
         if gone := [file for file, listed in zip(replaced, verdicts, strict=False) if not listed]:

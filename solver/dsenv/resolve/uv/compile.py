@@ -138,7 +138,7 @@ class UvCompile:
         # uv forgets an overridden package's own index. So its page there is searched first, as an index.
         for name in sorted({parse_requirement(text).name for text in query.overrides} & query.sources.keys()):
             searched.insert(0, {"url": below(self._url(query.sources[name]), f"{name}/"), "format": "flat"})
-        metadata = {(one.name, one.version): one for one in (*self.metadata, *query.metadata)}
+        metadata = {(known.name, known.version): known for known in (*self.metadata, *query.metadata)}
         find_links = [with_known_login(self.site, address) for address in self.site.find_links]
         write_guards(folder / "guards", query)
         if searched:  # uv asks no index after the first that has a package
@@ -170,10 +170,11 @@ def _overrides(query: Query) -> list[str]:
     """Return the overrides for uv. Each takes in the query's own pin, extras and address, which it would replace."""
     overrides = []
     for override in map(parse_requirement, query.overrides):
-        for own in (need for need in map(parse_requirement, query.requirements) if need.name == override.name):
-            override.extras |= own.extras
-            override.specifier &= own.specifier
-            override.url = override.url or own.url
+        for own in map(parse_requirement, query.requirements):
+            if own.name == override.name:
+                override.extras |= own.extras
+                override.specifier &= own.specifier
+                override.url = override.url or own.url
         if override.url:
             override.specifier = SpecifierSet()
         overrides.append(str(override))

@@ -27,7 +27,9 @@ def extension_constraints(
         usable = wanted.usable(stack)
         prebuilt = wanted.with_wheels(stack)
         versions = [
-            one.version for one in usable if not prebuilt or one in prebuilt or str(one.version) == kept.get(name)
+            sdist.version
+            for sdist in usable
+            if not prebuilt or sdist in prebuilt or str(sdist.version) == kept.get(name)
         ]
         if versions:
             yield name + range_of(versions, [sdist.version for sdist in wanted.extension.sdists])

@@ -104,7 +104,9 @@ class Indexes:
     def refuse_other_build(self, file: PypiFile) -> None:
         """The stack decides where torch comes from, and must not pass over a site's own build of that very file."""
         for alias in self.extra:
-            if any(one.name == file.file and one.sha256 != file.sha256 for one in self.files(alias, file.name)):
+            if any(
+                listed.name == file.file and listed.sha256 != file.sha256 for listed in self.files(alias, file.name)
+            ):
                 message = f"The index {alias} has a {file.file} that, going by its hash, is not PyPI's."
                 hint = f'For that one, ask for "{file.name} @ URL". For PyPI\'s, pass --torch-index pypi.'
                 raise NoFitError(SOURCE_CHANGED, message, hint)

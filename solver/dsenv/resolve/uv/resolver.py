@@ -290,7 +290,9 @@ class PypiResolver:
 
     def _pick_file(self, entry: Package, query: Query) -> ResolvedPackage:
         version = str(entry.version or "")
-        told = [tuple(one.requires) for one in query.metadata if (one.name, one.version) == (entry.name, version)]
+        told = [
+            tuple(known.requires) for known in query.metadata if (known.name, known.version) == (entry.name, version)
+        ]
         requires = told[0] if told else None
         if entry.is_direct:
             return ResolvedPackage(entry.name, version, entry, requires=requires)

@@ -75,7 +75,10 @@ class Editor:
         self._manifest = manifest
         self._locks = locks
         direct = [package for lock in locks.values() for package in lock.direct]
-        self._names = {one.git or one.url or (self.base / one.path).resolve().as_uri(): one.name for one in direct}
+        self._names = {
+            package.git or package.url or (self.base / package.path).resolve().as_uri(): package.name
+            for package in direct
+        }
         self._recorded = {
             name: {key: list(getattr(lock.request, REQUEST_KEYS[key])) for key in _KEYS} for name, lock in locks.items()
         }
@@ -216,9 +219,9 @@ class Editor:
                 hint = 'Write "NAME @ URL", or name no group.'
                 raise InputError("bad-request", f"{text} cannot be in a group or an extra.", hint)
             places = self._keys("editable" if new.editable else "packages")
-        for one in places:
-            one.change(len(one.entries()), _spelt_for(one, text, new))
-            self._note(f"Added {text.strip()} to {one.label}.")
+        for candidate in places:
+            candidate.change(len(candidate.entries()), _spelt_for(candidate, text, new))
+            self._note(f"Added {text.strip()} to {candidate.label}.")
 
     def _include(self, place: EditableList, section: Section) -> None:
         """Have the environments take a group or an extra that none of them has yet."""
@@ -227,15 +230,15 @@ class Editor:
         key, value = ("group", section.group) if section.group else ("extra", section.extra)
         if isinstance(place, RequirementsFile):
             key, value = "requirement", os.path.relpath(place.path, self.base)
-        chosen = [one for request in self.requests.values() for one in getattr(request, REQUEST_KEYS[key])]
+        chosen = [entry for request in self.requests.values() for entry in getattr(request, REQUEST_KEYS[key])]
         if canonicalize_name(value) in map(canonicalize_name, chosen):
             return
         manifest = self.manifest
         implied = manifest.common.request.files if manifest and manifest.common.has_default_file else ()
-        for one in self._keys(key):
+        for candidate in self._keys(key):
             for entry in (*(implied if key == "requirement" else ()), value):
-                one.change(len(one.entries()), entry)
-            self._note(f"Added {value} to {one.label}.")
+                candidate.change(len(candidate.entries()), entry)
+            self._note(f"Added {value} to {candidate.label}.")
 
     def _lists(self, section: Section) -> list[EditableList]:
         """Return the section's lists. The first is where a new requirement goes."""
@@ -311,7 +314,9 @@ class Editor:
                     ):
                         return InputError("not-asked-for", message, f"Run `dsenv remove {flag} {listed} {name}`.")
         for declared in self._gathered():
-            for entry in (entry for entry in (*declared.requirements, *declared.conda) if entry.name == name):
+            for entry in (*declared.requirements, *declared.conda):
+                if entry.name != name:
+                    continue
                 hint = f"Run `dsenv remove {'--conda ' if entry in declared.conda else ''}{name}`."
                 kind = self._files().get(Path(entry.location.file).resolve())
                 if kind == "uv.lock":
@@ -321,7 +326,7 @@ class Editor:
                         f"It is at {entry.location}. Remove it there, and run `dsenv solve -o {shown(self.lock_file)}`."
                     )
                 return InputError("not-asked-for", message, hint)
-        packages = [one for lock in self._locks.values() for one in (*lock.python_packages, *lock.conda)]
+        packages = [package for lock in self._locks.values() for package in (*lock.python_packages, *lock.conda)]
         if any(package.name == name for package in packages):
             return InputError("not-asked-for", message, f"`dsenv why {name}` tells what needs it.")
         close = difflib.get_close_matches(name, [package.name for package in packages if package.links.asked], n=1)
