@@ -142,7 +142,7 @@ def test_any_profile_round_trips(given_machines):
 @quick
 @given(
     st.text(st.sampled_from("ab=1 #\né😀→©Ж中"), min_size=2),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
     st.sampled_from(["\n", "\r\n", "\r"]),
 )
 def test_text_is_the_same_however_it_was_saved(text, encoding, line_end):

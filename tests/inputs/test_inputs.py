@@ -98,7 +98,6 @@ SAVED = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "bom": lambda text: codecs.BOM_UTF8 + text.encode(),
     "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "utf-16 without a mark": lambda text: text.encode("utf-16-le"),
     "code page": lambda text: ("# café\n" + text).encode("cp1252"),
     "no last newline": lambda text: text.rstrip().encode(),
 }

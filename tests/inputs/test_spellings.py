@@ -73,10 +73,12 @@ def test_a_cycle_of_groups_is_refused():
         read("pyproject.toml", text, groups=["a"])
 
 
-def test_a_coding_line_is_believed():
+def test_a_path_in_another_code_page_is_refused_with_that_cause():
     write("依赖.txt", "plain\n")
     Path("all.txt").write_bytes("# -*- coding: gbk -*-\n-r 依赖.txt\n".encode("gbk"))
-    assert read_inputs(dsenv.Request(files=["all.txt"]), Path.cwd(), "linux-64").request.requirements == ("plain",)
+    with pytest.raises(dsenv.InputError, match=r"all\.txt:2: Cannot read") as refusal:
+        read_inputs(dsenv.Request(files=["all.txt"]), Path.cwd(), "linux-64")
+    assert "as UTF-8" in refusal.value.hint
 
 
 class TestSetupPy:

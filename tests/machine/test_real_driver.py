@@ -27,7 +27,9 @@ def test_its_refusal_of_a_field_leads_to_a_shorter_query():
             return process.ProcessResult(2, said("unknown-field"), "")
         return process.ProcessResult(0, said("query").rpartition(",")[0], "")
 
-    assert readers.read_smi(ask, "", []) == readers.Reading(DRIVER.text, (readers.ReportedGpu(H100.name, H100.capability),))
+    assert readers.read_smi(ask, "", []) == readers.Reading(
+        DRIVER.text, (readers.ReportedGpu(H100.name, H100.capability),)
+    )
 
 
 def test_a_node_is_read_with_nvidia_smi_and_from_the_drivers_files_alone(table):

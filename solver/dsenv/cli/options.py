@@ -133,7 +133,7 @@ request = group(
         multiple=True,
         help="Replace what other packages declare about this one. Repeatable.",
     ),
-    option("--extra", "extras", metavar="NAME", multiple=True, help="An extra of the pyproject.toml."),
+    option("--extra", "extras", metavar="NAME", multiple=True, help="An extra of an input file, or of a local folder."),
     option("--group", "groups", metavar="NAME", multiple=True, help="A dependency group of the pyproject.toml."),
     option("--conda", metavar="SPEC", multiple=True, help="A further conda package."),
     option("--channel", "channels", metavar="NAME", multiple=True, help="A further conda channel."),

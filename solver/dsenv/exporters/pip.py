@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import shlex
+from dataclasses import replace
+from pathlib import Path
 
 import tomli_w
 from packaging.markers import Marker
@@ -20,7 +23,7 @@ def pylock(exporter: Exporter) -> str:
     _warn_of_toolchain(exporter)
     lock = exporter.lock
     packages = [_from_index(file, exporter.url(file)) for file in lock.pypi]
-    packages += [_from_address(package) for package in lock.direct]
+    packages += [_from_address(_seen_from_output(exporter, package)) for package in lock.direct]
     document = Pylock(
         lock_version=Version("1.0"),
         environments=[Marker(f"sys_platform == 'linux' and platform_machine == '{PLATFORMS[lock.target.platform]}'")],
@@ -63,6 +66,14 @@ def _from_index(file: PypiFile, url: str) -> Package:
     if file.is_wheel:
         return Package(name=name, version=version, wheels=[PackageWheel(name=file.file, url=url, hashes=hashes)])
     return Package(name=name, version=version, sdist=PackageSdist(name=file.file, url=url, hashes=hashes))
+
+
+def _seen_from_output(exporter: Exporter, package: DirectPackage) -> DirectPackage:
+    """A pylock's paths start in its own folder. One that goes to stdout is taken to lie in the current one."""
+    if not package.path:
+        return package
+    folder = exporter.output.parent if exporter.output else Path()
+    return replace(package, path=os.path.relpath(exporter.base.resolve() / package.path, folder.resolve()))
 
 
 def _from_address(package: DirectPackage) -> Package:

@@ -6,7 +6,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NoReturn
 from urllib.parse import SplitResult, urlsplit
@@ -16,6 +16,7 @@ from packaging.version import Version
 
 from dsenv.errors import InputError
 from dsenv.fetch.urls import index_alias, is_torch_index, local_path
+from dsenv.inputs.typed import TypedRequirement
 from dsenv.model.integrity import NO_LIMITS, Integrity
 from dsenv.model.parts import Part
 from dsenv.model.requirements import USUAL_PYTHON, marker_applies
@@ -68,6 +69,16 @@ class Declared:
     def name(self) -> str:
         """The package's name. It is "" for an unnamed one."""
         return "" if self.unnamed else re.split(r"[^\w.+-]", re.sub(r"^\S+::", "", self.text), maxsplit=1)[0]
+
+    @property
+    def address(self) -> str:
+        """It is "" for a package that comes from an index."""
+        return self.text if self.unnamed else self.text.partition("@ ")[2].partition(" ")[0]
+
+    def with_extras(self, more: list[str]) -> Declared:
+        if self.unnamed:
+            return replace(self, extras=TypedRequirement(brackets=self.extras).with_extras(more).brackets)
+        return replace(self, text=str(TypedRequirement.parse(self.text).with_extras(more)))
 
 
 def read_hashes(texts: Iterable[str], location: Location) -> frozenset[str]:

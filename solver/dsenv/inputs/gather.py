@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from dsenv.errors import InputError
-from dsenv.fetch.urls import LINKS_ALIAS
+from dsenv.fetch.urls import LINKS_ALIAS, local_path
 from dsenv.inputs.conda_specs import CondaSpecReader, read_channel
 from dsenv.inputs.declarations import BAD_INPUT, Declarations, Location
 from dsenv.inputs.formats import conda_files
@@ -21,8 +21,9 @@ from dsenv.inputs.formats.requirements_file import PipReader
 from dsenv.inputs.formats.setuptools_files import SetupReader
 from dsenv.inputs.formats.uv_lock import UvLock
 from dsenv.inputs.requirement import read_requirement
+from dsenv.metadata.source_package import read_source_package
 from dsenv.model.request import Request
-from dsenv.model.requirements import USUAL_PYTHON
+from dsenv.model.requirements import USUAL_PYTHON, extras_in
 from dsenv.util.log import log
 from dsenv.util.text import clean_text, read_text
 
@@ -44,7 +45,7 @@ def gather(
         reader.include(base / name, command_line, False)
     for name in given.constraint_files:
         reader.include(base / name, command_line, True)
-    _check_offered("extra", given.extras, reader.offered["extra"])
+    _check_offered("extra", given.extras, reader.offered["extra"] | _ask_folders(given, declared, reader))
     _check_offered("group", given.groups, reader.offered["group"])
     return declared
 
@@ -71,6 +72,20 @@ def _read_options(given: Request, location: Location, declared: Declarations) ->
     for pair in given.pinned_indexes:
         package, _, alias = pair.partition("=")
         declared.pinned_indexes[canonicalize_name(package)] = alias
+
+
+def _ask_folders(given: Request, declared: Declarations, reader: _FileReader) -> set[str]:
+    """Have the local folders take each extra that no file has. Return those that they offer."""
+    unclaimed = [name for name in map(canonicalize_name, given.extras) if name not in reader.offered["extra"]]
+    offered: set[str] = set()
+    for at, entry in enumerate(declared.requirements if unclaimed else ()):
+        folder = local_path(entry.address)
+        if folder and folder.is_dir():
+            requires = read_source_package(folder).requires
+            own = set(unclaimed) if requires is None else extras_in(requires)  # else only its build could tell
+            declared.requirements[at] = entry.with_extras([name for name in unclaimed if name in own])
+            offered |= own
+    return offered
 
 
 def _check_offered(kind: ListKind, asked: tuple[str, ...], offered: set[str]) -> None:
@@ -105,7 +120,7 @@ class _FileReader:
             text = read_text(Path(location.file), "input file") if text is None else clean_text(text)
         except InputError as error:
             message = f"{named_at}: {error.message}" if named_at.file else error.message
-            raise InputError(error.code, message) from error
+            raise InputError(error.code, message, error.hint) from error
         if not text.strip() and path.resolve() not in self.drafts:
             self.declared.warn(location, "is empty")
         if not holds_constraints:

@@ -66,7 +66,7 @@ def read_inputs(
         _drop_other_sources(declared)
     _apply_overrides(declared)
     declared.requirements = [
-        entry for entry in declared.requirements if not address_of(entry) or declared.applies(_marker_of(entry))
+        entry for entry in declared.requirements if not entry.address or declared.applies(_marker_of(entry))
     ]
     overrides = [replace(entry, is_override=True) for entry in declared.overrides]
     name_of = cache(name_of or (lambda address: UNNAMED))
@@ -81,13 +81,6 @@ def read_inputs(
         python_markers=tuple(declared.python_markers),
         format_1_digest=format_1_digest,
     )
-
-
-def address_of(entry: Declared) -> str:
-    """Return the address that a requirement names, or ""."""
-    if entry.unnamed:
-        return entry.text
-    return entry.text.partition("@ ")[2].partition(" ")[0]
 
 
 def _marker_of(entry: Declared) -> Marker | None:
@@ -169,7 +162,7 @@ def _hashes(declared: Declarations, name_of: Callable[[str], str]) -> dict[str, 
 def _to_site(declared: Declarations, name_of: Callable[[str], str]) -> Site:
     packages = {}
     for entry in declared.requirements:
-        address = address_of(entry)
+        address = entry.address
         if address and not local_path(address) and UNSET_ADDRESS not in address:
             packages[address_for_lock(address, [entry.starts_with])] = without_options(address)
     return Site(
@@ -229,5 +222,5 @@ def _keeping(declared: Declarations, entries: list[Declared], is_kept: Callable[
 
 
 def _is_from_pypi_or_path(entry: Declared) -> bool:
-    address = address_of(entry)
+    address = entry.address
     return not address or local_path(address) is not None

@@ -150,9 +150,10 @@ class Explainer:
             yield Hold("rule", f"the stack has it: {self.lock.stack.reasons.get(part, '')}")
         rows = locked_rows(self.lock, self.table)
         if part in PACKAGE_PARTS and all(part in rows for part in PACKAGE_PARTS):
-            options = replace(self.lock.request, requirements=(), editables=(), constraints=self._ranges, overrides=())
-            with contextlib.suppress(DsenvError):  # an op that this table lacks, for one
-                yield from why_no_newer(Problem.of(self.table, self.lock.target, options), rows, part)
+            for ranges in ((), self._ranges):  # what the machines alone rule out comes first
+                options = replace(self.lock.request, requirements=(), editables=(), constraints=ranges, overrides=())
+                with contextlib.suppress(DsenvError):  # an op that this table lacks, for one
+                    yield from why_no_newer(Problem.of(self.table, self.lock.target, options), rows, part)
 
     @cached_property
     def _ranges(self) -> tuple[str, ...]:

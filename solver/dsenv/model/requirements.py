@@ -138,3 +138,8 @@ def range_of(allowed: Collection[Version], known: Iterable[Version]) -> str:
         return f"=={oldest}"
     gaps = [f"!={version}" for version in sorted(known) if oldest < version < newest and version not in allowed]
     return ",".join([f">={oldest}", f"<={newest}", *gaps])
+
+
+def extras_in(requires: Iterable[str]) -> set[str]:
+    """Return the extras that a package's requirements speak of."""
+    return set(map(canonicalize_name, re.findall(r"""extra *== *['"]([^'"]+)""", " ".join(requires))))

@@ -114,6 +114,11 @@ class Answer:
             return []
         return list_releases(self.resolver.indexes, self.problem, name, self.stack["python"].version)
 
+    def newer_releases(self, name: str) -> list[Version]:
+        """Return the versions above the answer's that the user's pins allow, oldest first."""
+        newer = [release.version for release in self.releases(name) if release.version > self.versions[name]]
+        return [version for version in newer if self.may_be(name, version)]
+
     def party(self, name: str, offends: Callable[[Version], bool]) -> Party:
         """Return the party of a package's versions that `offends` is true of."""
         known = self._known_versions(name)

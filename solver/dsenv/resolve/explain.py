@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from packaging.version import Version
 
 from dsenv.model.parts import PACKAGE_PARTS, Part
-from dsenv.model.requirements import without_local
+from dsenv.model.requirements import parse_declared, without_local
 from dsenv.resolve.answer import Answer
-from dsenv.resolve.facts import Case, Clash, Fact, Fault, Strength, Undeclared
+from dsenv.resolve.facts import Case, Clash, Fact, Fault, Party, Strength, Undeclared
 from dsenv.resolve.inspect.compiled import prebuilt_checks
 from dsenv.resolve.preferences import older_packages
 from dsenv.resolve.uv.releases import short
@@ -27,9 +27,9 @@ def added_requirements(answer: Answer, held: Held) -> list[Added]:
     clashes = [fact for fact in held if isinstance(fact, Clash)]
     clashes.sort(key=lambda clash: clash.weight, reverse=True)
     limits: dict[str, Added] = {}
-    for clash in clashes:
-        for limit in _direct_limits(answer, clash):
-            limits.setdefault(limit.name, limit)
+    direct = [found for clash in clashes for found in _direct_limits(answer, clash)]
+    for _, limit in sorted(direct, key=lambda found: found[0]):  # the tightest, and of those the strongest
+        limits.setdefault(limit.name, limit)
     for clash in clashes:
         for limit in _indirect_limits(answer, clash, held[clash]):
             limits.setdefault(limit.name, limit)
@@ -45,48 +45,66 @@ def _is_installed(answer: Answer, name: str, version: Version) -> bool:
     return name in answer.resolution and answer.resolution[name].entry.version == version
 
 
-def _direct_limits(answer: Answer, clash: Clash) -> Iterator[Added]:
-    """Yield a limit for each party whose next release would complete a case."""
+def _direct_limits(answer: Answer, clash: Clash) -> Iterator[tuple[Version, Added]]:
+    """Yield a limit for each party whose newer releases would complete a case, after the first such release."""
     for case in clash.cases:
         absent = [party for party in case.parties if not party.is_in(answer.versions)]
         if len(absent) == 1 and absent[0].name in answer.versions:
-            name = absent[0].name
-            following = _next_release(answer, name)
-            if following in absent[0].releases and not answer.objectors(name, following):
-                yield _limit(answer, name, following, clash, case, case.reason)
+            name, offending = absent[0].name, absent[0].releases
+            newer = _newer_releases(answer, name)
+            if name in PACKAGE_PARTS and offending.issuperset(newer[-1:]):  # a recorded build may hold it further back
+                newer = [version for version in newer if version in offending]
+            if newer and newer[0] in offending and not answer.objectors(name, newer[0]):
+                yield newer[0], _limit(answer, name, newer[0], clash, case, case.reason)
 
 
 def _indirect_limits(answer: Answer, clash: Clash, earlier: Answer) -> Iterator[Added]:
-    """Yield a limit for each asked package that went back, as its newer release led to a party that is now gone."""
+    """Yield a limit for each asked package that went back, as its next release leads to a party that is now gone."""
     case = clash.cases[0]
+    gone = [party for party in case.parties if not party.is_in(answer.versions)]
+    for name in sorted(older_packages(earlier, answer) & {*answer.asked, *PACKAGE_PARTS}):
+        newer = _newer_releases(answer, name)
+        others = [party for party in gone if party.name != name]
+        if not newer or len(others) != 1 or answer.objectors(name, newer[0]):
+            continue
+        is_concerned = all(newer[0] in party.releases for party in case.parties if party.name == name)
+        if is_concerned and (needed := _way_into(answer, earlier, name, newer[0], others[0])):
+            reason = f"{name} {newer[0].public} needs {needed}, and {case.reason}"
+            yield _limit(answer, name, newer[0], clash, case, reason)
+
+
+def _way_into(answer: Answer, earlier: Answer, name: str, version: Version, party: Party) -> str:
+    """Return what this release needs that only the party's releases give, or "" if that is not known to be so."""
 
     def unmet_needs(name: str) -> Iterator[str]:
         for need in earlier.needs.get(name, ()):
             if need.name not in answer.versions or not is_within(answer.versions[need.name], need.specifier):
                 yield need.name
 
-    gone = {party.name for party in case.parties if not party.is_in(answer.versions)}
-    for name in sorted(older_packages(earlier, answer) & {*answer.asked, *PACKAGE_PARTS}):
-        following, led_to = _next_release(answer, name), reachable([name], unmet_needs)
-        if following and gone - {name} and gone <= led_to and not answer.objectors(name, following):
-            needed = min(gone - {name})
-            reason = f"{name} {earlier.versions[name].public} needs {needed} {earlier.versions[needed].public}"
-            yield _limit(answer, name, following, clash, case, f"{reason}, and {case.reason}")
+    if version == earlier.versions[name] and party.name in reachable([name], unmet_needs):
+        return f"{party.name} {earlier.versions[party.name].public}"
+    wheels = [release.wheel for release in answer.releases(name) if release.version == version and release.wheel]
+    declared = [text for wheel in wheels for text in answer.resolver.indexes.read_wheel(wheel).requires]
+    for need in filter(None, map(parse_declared, declared)):
+        if need.name == party.name and answer.applies(need):
+            allowed = {release.version for release in answer.releases(need.name) if release.version in need.specifier}
+            if allowed and allowed <= set(map(without_local, party.releases)):
+                return f"{need.name}{need.specifier}"
+    return ""
 
 
-def _next_release(answer: Answer, name: str) -> Version | None:
-    """Return the nearest version that would be preferred to the answer's, of those that the user's pins allow."""
+def _newer_releases(answer: Answer, name: str) -> list[Version]:
+    """Return the versions that would be preferred to the answer's and that the user's pins allow, the nearest first."""
     if name not in PACKAGE_PARTS:
-        newer = [release.version for release in answer.releases(name) if release.version > answer.versions[name]]
-        return next((version for version in newer if answer.may_be(name, version)), None)
+        return answer.newer_releases(name)
     problem = answer.problem.among("python", [answer.stack["python"]])
     if name == "deepspeed":
         problem = problem.among("torch", [answer.stack["torch"]])
     rows = list(problem.options[name])
-    for row in reversed(rows[: rows.index(answer.stack[name])]):
-        if row.release >= answer.stack[name].release and problem.among(name, [row]).any_answer():
-            return row.version
-    return None
+    rows = [
+        row for row in reversed(rows[: rows.index(answer.stack[name])]) if row.release >= answer.stack[name].release
+    ]
+    return [row.version for row in rows if problem.among(name, [row]).any_answer()]
 
 
 def _limit(answer: Answer, name: str, following: Version, clash: Clash, case: Case, reason: str) -> Added:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
@@ -14,7 +15,7 @@ from dsenv.resolve.facts import Clash, Fault, Strength
 from dsenv.resolve.inspect.faults import faults_of
 from dsenv.stack.problem import Problem
 
-_MOST_TRIALS = 3  # in each direction
+_STEPS = (0, 1, 2, 4, 8, 16)  # the places that are tried, in each direction
 
 
 def pins_without_fault(asker: Asker, answer: Answer, fault: Fault) -> Iterator[str]:
@@ -85,10 +86,17 @@ def pin_without_conflict(asker: Asker, lines: list[str], line: str) -> str:
 def _first_that_works(
     asker: Asker, name: str, versions: list[Version], near: Answer, works: Callable[[Answer], bool]
 ) -> Version | None:
-    for version in versions[:_MOST_TRIALS]:
+    """Go along the versions in growing steps, and then back to where they begin to work."""
+
+    def is_good(version: Version) -> bool:
         trial = _repinned(asker, name, f"=={version}").ask([], near=near)
-        if trial and works(trial):
-            return version
+        return trial is not None and works(trial)
+
+    start = 0
+    for at in sorted({min(step, len(versions) - 1) for step in _STEPS if versions}):
+        if is_good(versions[at]):
+            return versions[bisect_left(versions, True, start, at, key=is_good)]
+        start = at + 1
     return None
 
 

@@ -88,7 +88,7 @@ def _outdated_newcomers(answer: Answer, previous: PreviousPins) -> Iterator[Floo
     known = {package.name for package in previous.lock.python_packages}
     for name in sorted(answer.own_packages - known):
         version = answer.versions[name]
-        newest = _newer_releases(answer, name)[-1:]
+        newest = answer.newer_releases(name)[-1:]
         if newest:
             days = _days_between(answer, name, version, newest[0])
             if days is None or days > _OUTDATED_DAYS:
@@ -99,18 +99,13 @@ def _sunk_packages(answer: Answer, first: Answer, held: Collection[Fact]) -> Ite
     """uv settles packages in turn. A later one can sink to the last release that does not object to the earlier."""
     parties = [party for fact in held if isinstance(fact, Clash) for case in fact.cases for party in case.parties]
     for name in sorted(answer.own_packages & older_packages(first, answer)):
-        version, newer = answer.versions[name], _newer_releases(answer, name)
+        version, newer = answer.versions[name], answer.newer_releases(name)
         own = [party.releases for party in parties if party.name == name]
         if not newer or any(newer[0] in releases for releases in own):  # a fault holds it right there
             continue
         days = _days_between(answer, name, version, first.versions[name]) or 0
         if own or days > _SUNK_DAYS or _share_above(answer, name, version) > 0.5:
             yield Floor(strength=Strength.NOT_SUNK, package=name, above=version)
-
-
-def _newer_releases(answer: Answer, name: str) -> list[Version]:
-    newer = [release.version for release in answer.releases(name) if release.version > answer.versions[name]]
-    return [version for version in newer if answer.may_be(name, version)]
 
 
 def _best_stack(answer: Answer) -> Iterator[OfStack]:

@@ -16,7 +16,7 @@ from dsenv.errors import InputError, NoFitError
 from dsenv.fetch.addresses import TOKEN_HINT, address_in, unset_address_error
 from dsenv.fetch.urls import LINKS_ALIAS, index_alias
 from dsenv.inputs.ds_config import ops_to_build, read_ds_config
-from dsenv.inputs.read import Inputs, address_of, read_inputs
+from dsenv.inputs.read import Inputs, read_inputs
 from dsenv.inputs.requirement import UNNAMED, UNSET_ADDRESS
 from dsenv.lock.check.integrity import INTEGRITY
 from dsenv.lock.faults import KNOWN_FAULT
@@ -168,7 +168,7 @@ def _check_links_are_known(context: Context, given: Request) -> None:
 def _check_addresses_have_no_token(inputs: Inputs) -> None:
     """The lock must hold a package's own address."""
     for entry in inputs.declared:
-        address = address_of(entry)
+        address = entry.address
         if not entry.starts_with and not address.startswith("git+") and tokens_in_package_address(address):
             entry.location.fail(f"{address} has a token in its path, which would be written into the lock", TOKEN_HINT)
 

@@ -125,6 +125,8 @@ class WantedExtension:
     def _is_for(self, row: Prebuilt, torch: Torch) -> bool:
         has_same_abi = self.table.binaries.has_new_abi(torch) == (torch.release >= row.new_abi_from)
         is_for_machines = self.target.platform in row.platforms and self.target.glibc >= row.glibc
+        if self.target.platform != "linux-64" and torch.release < row.arm_from:
+            return False
         return torch.release in row.torch and has_same_abi and is_for_machines
 
     def _builder(self, row: Prebuilt, torch: Torch) -> Toolkit | None:
@@ -141,7 +143,8 @@ class WantedExtension:
         abi = "TRUE" if self.table.binaries.has_new_abi(torch) else "FALSE"
         local = f"cu{cuda}torch{torch.release.major}.{torch.release.minor}cxx11abi{abi}"
         tag = f"cp{python.major}{python.minor}"
-        tags = f"{tag}-{tag}-linux_{PLATFORMS[self.target.platform]}"
+        abi_tag = f"{tag}m" if python < Version("3.8") else tag
+        tags = f"{tag}-{abi_tag}-linux_{PLATFORMS[self.target.platform]}"
         return f"{self.name.replace('-', '_')}-{sdist.version}+{local}-{tags}.whl"
 
     def gpu_without_code(self, archs: tuple[Capability, ...]) -> Gpu | None:

@@ -49,6 +49,7 @@ class Prebuilt:
     glibc: Version
     new_abi_from: Version  # a wheel has the ABI of the torch that it was built with, whatever its name says
     platforms: tuple[str, ...]
+    arm_from: Version  # the first torch that has wheels for Arm too
     tag: str  # the release's tag, where that is not "v" and the version
 
 
@@ -111,7 +112,7 @@ def read_sdist_row(key: Element, row: Element) -> Sdist:
 
 
 def _prebuilt(key: Element, row: Element) -> Prebuilt:
-    row.only("torch", "python", "nvcc", "glibc", "new-abi-from", "arm", "tag")
+    row.only("torch", "python", "nvcc", "glibc", "new-abi-from", "arm", "arm-from", "tag")
     row["nvcc"].require()
     return Prebuilt(
         releases=key.parse(_range),
@@ -121,5 +122,6 @@ def _prebuilt(key: Element, row: Element) -> Prebuilt:
         glibc=row["glibc"].maybe(parse_glibc) or Version("2.17"),
         new_abi_from=row["new-abi-from"].maybe(Version) or Version("2.7"),
         platforms=tuple(PLATFORMS) if row["arm"].flag() else ("linux-64",),
+        arm_from=row["arm-from"].maybe(Version) or Version("0"),
         tag=row["tag"].matching(r"\w[\w.-]*", "a git tag", default=""),
     )

@@ -49,7 +49,8 @@ def read_text(path: Path, what: str) -> str:
         with path.open("rb") as stream:
             raw = stream.read(MAX_INPUT_BYTES + 1)
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:
-        raise InputError("file-not-found", f"Cannot read the {what} {path}: {error.strerror}.") from error
+        hint = "" if path.name.isascii() else "If that name is garbled, save the file that has it as UTF-8."
+        raise InputError("file-not-found", f"Cannot read the {what} {path}: {error.strerror}.", hint) from error
     if len(raw) > MAX_INPUT_BYTES:
         raise InputError("file-too-large", f"The {what} {path} is over the limit of {MAX_INPUT_BYTES >> 20} MB.")
     hint = "If it is text, save it as UTF-8."

@@ -80,8 +80,7 @@ class PipReader:
             found = re.fullmatch(r"(--[\w-]+|-[A-Za-z])[=\s]*(.*)", option)
             if not found:
                 location.fail(f"{option} is not an option of requirements files")
-            name = _LONG_NAMES.get(found[1].lower(), found[1].lower())
-            self._read_option(name, found[2].strip("\"'"), location)
+            self._read_option(_whole_name(found[1].lower()), found[2].strip("\"'"), location)
 
     def _read_option(self, name: str, value: str, location: Location) -> None:
         declared = self.declared
@@ -109,6 +108,12 @@ class PipReader:
             declared.warn(location, f"{name} is not honoured: {_NOT_HONOURED[name]}")
         else:
             location.fail(f"{name} is not an option of requirements files")
+
+
+def _whole_name(option: str) -> str:
+    """As pip does, take the start of a long option for that option, if no other starts so."""
+    fitting = [name for name in (*_NEED_A_VALUE, *_OF_INTEGRITY, *_NOT_HONOURED) if name.startswith(option)]
+    return fitting[0] if len(set(fitting)) == 1 else _LONG_NAMES.get(option, option)
 
 
 def logical_lines(text: str) -> Iterator[tuple[range, str]]:

@@ -18,7 +18,7 @@ from dsenv.fetch.urls import fragment_options, local_path
 from dsenv.inputs.conda_specs import pypi_name
 from dsenv.inputs.declarations import Declared
 from dsenv.inputs.ds_config import ops_loaded_by
-from dsenv.inputs.read import Inputs, address_of
+from dsenv.inputs.read import Inputs
 from dsenv.inputs.requirement import UNNAMED, UNSET_ADDRESS
 from dsenv.inputs.root import PYPROJECT
 from dsenv.lock.check.integrity import integrity_problems
@@ -194,7 +194,7 @@ def misplaced_packages(lock: Lock, inputs: Inputs, table: Table) -> Iterator[str
 
 
 def _misplaced_direct(lock: Lock, inputs: Inputs) -> Iterator[str]:
-    by_address = [entry for entry in inputs.declared if address_of(entry)]
+    by_address = [entry for entry in inputs.declared if entry.address]
     # uv lets only a package that has an address of its own name another by its address.
     needed = {name_in(need) for package in lock.direct for need in package.links.needs}
     for package in lock.direct:
@@ -205,7 +205,7 @@ def _misplaced_direct(lock: Lock, inputs: Inputs) -> Iterator[str]:
             yield f"{package.name} comes from {package.source}, and the inputs do not say so"
     direct = {package.name for package in lock.direct}
     for entry in inputs.declared:
-        if not (address_of(entry) and _is_installed(entry, inputs)):
+        if not (entry.address and _is_installed(entry, inputs)):
             continue
         if entry.name and entry.name not in direct and entry.name in locked_versions(lock):
             yield f"{entry.name} is asked for by its address, and comes from an index"
@@ -219,7 +219,7 @@ def _is_installed(entry: Declared, inputs: Inputs) -> bool:
 
 def _is_at(package: DirectPackage, entry: Declared, inputs: Inputs) -> bool:
     """Return whether the locked place is the one that the requirement names."""
-    address = address_of(entry)
+    address = entry.address
     if UNSET_ADDRESS in address:
         return (package.git or package.url).startswith(f"${{{entry.starts_with}}}")
     options = fragment_options(address.partition("#")[2])

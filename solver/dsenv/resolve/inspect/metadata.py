@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
 
 from packaging.requirements import Requirement
@@ -11,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from dsenv.fetch.index import IndexFile
 from dsenv.model.request import PYPI
-from dsenv.model.requirements import is_exact, marker_applies, parse_declared
+from dsenv.model.requirements import extras_in, is_exact, marker_applies, parse_declared
 from dsenv.resolve.answer import Answer
 from dsenv.resolve.facts import Case, Clash, Strength, rule_name
 from dsenv.resolve.inspect.older_releases import Bound, cases_of_bound
@@ -72,8 +71,7 @@ def _lost_extras(answer: Answer, wanted: Requirement) -> Iterator[Clash]:
 
 
 def _extras_of(answer: Answer, wheel: IndexFile) -> set[str]:
-    requires = " ".join(answer.resolver.indexes.read_wheel(wheel).requires)
-    return set(map(canonicalize_name, re.findall(r"""extra *== *['"]([^'"]+)""", requires)))
+    return extras_in(answer.resolver.indexes.read_wheel(wheel).requires)
 
 
 def _namesake(answer: Answer, name: str) -> Iterator[Clash]:

@@ -32,7 +32,7 @@ from dsenv.model.machine import Target
 from dsenv.model.request import PYPI, PYTORCH, Request
 from dsenv.model.requirements import latest_patch, parse_requirement
 from dsenv.model.wheel_tags import uv_platform
-from dsenv.resolve.uv.guards import guard_names, scoped_overrides, write_guards
+from dsenv.resolve.uv.guards import guard_names, write_guards
 from dsenv.resolve.uv.query import KnownMetadata, Query
 from dsenv.util import process
 
@@ -140,12 +140,11 @@ class UvCompile:
             searched.insert(0, {"url": below(self._url(query.sources[name]), f"{name}/"), "format": "flat"})
         metadata = {(known.name, known.version): known for known in (*self.metadata, *query.metadata)}
         find_links = [with_known_login(self.site, address) for address in self.site.find_links]
-        write_guards(folder / "guards", query)
+        overrides = write_guards(folder / "guards", query)
         if searched:  # uv asks no index after the first that has a package
             searched.insert(0, {"url": str(folder / "guards"), "format": "flat"})
         else:
             find_links.append(str(folder / "guards"))
-        overrides = scoped_overrides(query)
         settings = tomli_w.dumps({"index": searched, "find-links": find_links, "override-dependencies": overrides})
         files = {
             "pyproject.toml": tomli_w.dumps({"project": project, "tool": {"uv": uv_table}}),

@@ -2,6 +2,9 @@
 
 The rule gets an empty package, its guard, with the versions 1 to n. Each release of the i-th set is made to require
 `guard!=i`. With all n sets there, no version of the guard is left. A set that is absent costs nothing.
+
+A requirement that a release lacks comes through such an empty package too. If uv were told of it directly, and the
+release had it in an extra, it would stay in that extra.
 """
 
 from __future__ import annotations
@@ -20,28 +23,29 @@ def is_guard(name: str) -> bool:
 
 
 def guard_names(query: Query) -> list[str]:
-    return [f"{_PREFIX}{number}" for number in range(len(query.guards))]
+    return [f"{_PREFIX}{number}" for number in range(len(query.guards) + len(query.more_needs))]
 
 
-def write_guards(folder: Path, query: Query) -> None:
-    """Make the folder that uv finds the guards in."""
+def write_guards(folder: Path, query: Query) -> list[dict[str, object]]:
+    """Make the folder that uv finds the guards in. Return the `override-dependencies` that have releases need them."""
     folder.mkdir()
-    for name, guard in zip(guard_names(query), query.guards, strict=True):
-        for version in range(1, len(guard) + 1):
-            stem = f"{name.replace('-', '_')}-{version}"
-            with ZipFile(folder / f"{stem}-py3-none-any.whl", "w") as wheel:
-                wheel.writestr(
-                    f"{stem}.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
-                )
-
-
-def scoped_overrides(query: Query) -> list[dict[str, object]]:
-    """Return uv's `override-dependencies`, which add the guards and `more_needs` to what each release requires."""
+    names = iter(guard_names(query))
     needs = defaultdict(list)
-    for name, version, requirement in query.more_needs:
-        needs[name, version].append(requirement)
-    for guard_name, guard in zip(guard_names(query), query.guards, strict=True):
+    for guard in query.guards:
+        guard_name = next(names)
         for place, (name, versions) in enumerate(guard.items(), start=1):
+            _write_wheel(folder, guard_name, place)
             for version in versions:
                 needs[name, version].append(f"{guard_name}!={place}")
+    for name, version, requirement in query.more_needs:
+        guard_name = next(names)
+        _write_wheel(folder, guard_name, 1, f"Requires-Dist: {requirement}\n")
+        needs[name, version].append(guard_name)
     return [{"package": {"name": key[0], "version": key[1]}, "dependencies": more} for key, more in needs.items()]
+
+
+def _write_wheel(folder: Path, name: str, version: int, more_metadata: str = "") -> None:
+    stem = f"{name.replace('-', '_')}-{version}"
+    metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{more_metadata}"
+    with ZipFile(folder / f"{stem}-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(f"{stem}.dist-info/METADATA", metadata)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from packaging.version import Version
+
+from dsenv.model.requirements import extras_in
 
 Guard = Mapping[str, Sequence[str]]  # by package: versions. One of each may not all be installed together.
 
@@ -39,12 +40,11 @@ class KnownMetadata:
     @cached_property
     def as_setting(self) -> str:
         """Its table in uv.toml. A run of uv gets over a hundred, and JSON's lists and strings are TOML's too."""
-        extras = {extra for entry in self.requires for extra in re.findall(r"extra *== *['\"]([^'\"]+)", entry)}
         setting: dict[str, object] = {
             "name": self.name,
             "version": self.version,
             "requires-dist": list(self.requires),
-            "provides-extras": sorted(extras),
+            "provides-extras": sorted(extras_in(self.requires)),
         }
         if self.requires_python:
             setting["requires-python"] = self.requires_python

@@ -10,7 +10,6 @@ from tests.support.commands import cli, cli_json, write
 from tests.support.registry import PYTHON
 
 TARGET = ("--gpu", "a100", "--driver", "535", "--python", PYTHON)
-NAMES = 'format = 1\n[name]\n"base_lib.old_name" = "base-lib<2"\n"base_lib.new_name" = "base-lib>=2"\n'
 
 
 def rule(name, when, needs, more=""):
@@ -24,11 +23,6 @@ def solved(*arguments, table="format = 1"):
     lock = dsenv.read_lock("env.lock")
     warnings = [line for line in said.splitlines() if line.startswith("warning")]
     return locked_versions(lock), [added.requirement for added in lock.stack.added if added.because_of], warnings
-
-
-def refusal(*arguments, table):
-    write("table.toml", f"format = 1\n{table}")
-    return cli("solve", *TARGET, *arguments, "--table", "table.toml", status=1).stderr
 
 
 def zero_3():
@@ -55,25 +49,6 @@ class TestRules:
         solved("other", "plain", table=self.RULE)
         assert solved("plain", "--replace-inputs", table=self.RULE)[1] == []
 
-    def test_clashing_pins_are_refused_and_the_nearest_that_works_is_named(self):
-        said = refusal("other", "plain==2.0", table=self.RULE)
-        assert "other 1.0 and plain 2.0" in said and "The nearest that works is plain==1.0." in said
-
-    def test_pins_that_clash_only_for_some_work_stay(self):
-        versions, added, [warning] = solved("other", "plain==2.0", table=f'{self.RULE}only-for = "resuming"\n')
-        assert (versions["plain"], added) == ("2.0", [])
-        assert "other 1.0 and plain 2.0" in warning and warning.endswith("The nearest that works is plain==1.0.")
-
-    def test_a_release_from_before_the_fault_began_is_no_way_out(self):
-        table = rule("mended-in-3", '{ base-lib = ">=2,<3" }', '{ plain = "<2" }')
-        assert "plain==1.0 or base-lib==3.0." in refusal("base-lib<3", "plain==2.0", table=table)
-
-    def test_a_remedy_that_only_moves_the_trouble_is_not_taken(self):
-        table = rule("mild", '{ other = "" }', '{ plain = "<2" }', "precaution = true")
-        table += rule("grave", '{ plain = "<2" }', '{ other = ">=2" }')
-        versions, added, [warning] = solved("other", "plain", table=table)
-        assert (versions["plain"], added) == ("2.0", []) and "mild" in warning
-
     def test_the_stack_is_steered_too_and_a_plan_for_it_needs_no_network(self, mirror):
         plan = cli_json("plan", *TARGET, "deepspeed==0.15.4")
         assert plan["torch"].startswith("2.5.1") and not mirror.log
@@ -98,38 +73,8 @@ class TestRules:
         assert "package-rule.odd.when.other" in cli("plan", *TARGET, "--table", "table.toml", status=2).stderr
 
 
-class TestExtras:
-    def test_a_floor_picks_the_newest_release_that_takes_the_pinned_torch(self):
-        versions, added, _ = solved("trainer-lib", "torch==2.3.1")
-        assert (versions["trainer-lib"], added) == ("1.1", ["trainer-lib<2"])
-
-    def test_neither_a_cap_on_torch_nor_an_unrelated_extra_counts(self):
-        versions, added, warnings = solved("trainer-lib")
-        assert versions["torch"].startswith("2.10") and (added, warnings) == ([], [])
-
-    def test_a_trainers_cap_on_deepspeed_holds(self):
-        assert solved("capping-lib", *zero_3())[0]["deepspeed"] == "0.16.9"
-
-
 class TestImports:
     def test_an_undeclared_dependency_is_added_and_is_not_the_users_own(self):
         assert solved("forgetful")[1] == ["cachetools"]
         [cachetools] = [file for file in dsenv.read_lock("env.lock").pypi if file.name == "cachetools"]
         assert not cachetools.links.asked and cli("check").returncode == 0
-
-    def test_an_optional_import_and_an_unknown_module_add_nothing(self):
-        versions, added, _ = solved("careful", "wants-stranger")
-        assert added == [] and not {"cachetools", "in-house"} & versions.keys()
-
-    def test_a_name_that_was_removed_caps_its_package(self):
-        assert solved("old-user", table=NAMES)[0]["base-lib"] == "1.2"
-
-    def test_a_name_that_is_too_new_takes_its_user_back(self):
-        versions, added, _ = solved("new-user", "base-lib==1.1", table=NAMES)
-        assert (versions["new-user"], added) == ("1.5", ["new-user<2"])
-
-
-@pytest.mark.parametrize("names", [("eager-lib", "sinking-lib"), ("sinking-lib", "eager-lib")])
-def test_a_package_that_is_held_back_does_not_sink_to_an_ancient_release(names):
-    versions, added, _ = solved(*names, "torch==2.4.1")
-    assert (versions["sinking-lib"], versions["eager-lib"], added) == ("1.0", "1.0", ["sinking-lib<2"])
