@@ -21,7 +21,12 @@ from functools import cache
 
 # Python reads these only at the start, so a command with other values needs a new Python.
 AT_START = ("PYTHON", "LANG", "LC_")
-ON_THE_ENVIRONMENTS_PYTHON = ("dsenv.runtime.", "dsenv.proof.checks", "dsenv.__main__")
+ON_THE_ENVIRONMENTS_PYTHON = (
+    "dsenv.runtime.",
+    "dsenv.proof.checks",
+    "dsenv.diagnose.live.inspect_python",
+    "dsenv.__main__",
+)
 
 
 def _read_at_start(variables):

@@ -15,7 +15,7 @@ from dsenv.model.request import FIND_LINKS
 from dsenv.model.requirements import is_exact, marker_applies, without_local
 from dsenv.resolve.facts import Party
 from dsenv.resolve.uv.needs import active_needs, declared_requirements
-from dsenv.resolve.uv.releases import Release, list_releases
+from dsenv.resolve.uv.releases import Release, files_by_version, list_releases
 from dsenv.resolve.uv.resolution import Resolution, ResolvedPackage
 from dsenv.resolve.uv.resolver import PypiResolver
 from dsenv.stack.describe import stack_versions
@@ -113,6 +113,14 @@ class Answer:
         if package and not package.file:
             return []
         return list_releases(self.resolver.indexes, self.problem, name, self.stack["python"].version)
+
+    def without_fitting_wheel(self, name: str) -> set[Version]:
+        """Return the releases that have wheels only for other machines, so that they would be compiled."""
+        indexes = self.resolver.indexes
+        if name not in self.wheels or name in PACKAGE_PARTS:
+            return set()
+        published = files_by_version(indexes.files(indexes.index_of(name), name)).keys()
+        return published - {self.versions[name], *(release.version for release in self.releases(name))}
 
     def newer_releases(self, name: str) -> list[Version]:
         """Return the versions above the answer's that the user's pins allow, oldest first."""

@@ -6,7 +6,7 @@ uv resolves for one Python and one build of each torch release, so those are tri
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dsenv.errors import NoFitError
 from dsenv.fetch.conda.channels import CONDA_CONFLICT
@@ -74,6 +74,15 @@ class Asker:
                     log.debug("decided: nothing fits on Python %s. %s", python, error.message)
                     self.failures.append(DeadEnd(*key, frozenset(facts), error))
         return None
+
+    def leaning_to(self, answer: Answer) -> Asker:
+        """Return an asker that keeps the answer's indirect packages where they fit.
+
+        After some conflicts uv settles an asked package last. Beside the newest of all the others, it would sink.
+        """
+        indirect = answer.wheels.keys() - answer.asked - set(self.resolver.indexes.stack_packages)
+        versions = {name: answer.resolution[name].version for name in sorted(indirect)}
+        return replace(self, queries=replace(self.queries, prefer={**versions, **self.queries.prefer}))
 
     def _pythons(self, problem: Problem, facts: Sequence[Fact], near: Answer | None, widely: bool) -> Iterator[Series]:
         """Yield the Pythons that some stack has, the likeliest first."""

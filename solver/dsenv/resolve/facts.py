@@ -38,7 +38,7 @@ class Strength(IntEnum):
 # A preference is kept only if it is worth what it costs the asked packages.
 _PREFERENCES = (Strength.BEST_STACK, Strength.NOT_SUNK, Strength.NEWCOMER, Strength.PREBUILT, Strength.DOUBT)
 # Every Python and both of torch's indexes are tried before one of these yields.
-_WORTH_ANOTHER_PYTHON = (Strength.NOT_SUNK, Strength.WHEEL, Strength.FATAL, Strength.FIX, Strength.NEEDED)
+_WORTH_ANOTHER_PYTHON = (Strength.WHEEL, Strength.FATAL, Strength.FIX, Strength.NEEDED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +97,9 @@ class Case:
     reason: str
     cause: Cause = "rule"
 
+    def is_met_by(self, versions: Versions) -> bool:
+        return all(party.is_in(versions) for party in self.parties)
+
     @property
     def open_parties(self) -> list[Party]:
         return [party for party in self.parties if not party.is_given]
@@ -136,6 +139,11 @@ class Floor(Fact):
 
     package: str
     above: Version
+    is_for_wheel: bool = False  # it fell so that another package need not be compiled
+
+    @property
+    def is_worth_another_python(self) -> bool:
+        return self.is_for_wheel
 
     def __str__(self) -> str:
         return f"{self.package}>{self.above}"

@@ -68,15 +68,17 @@ def _of_glibc(packages: Packages, answer: Answer) -> MachineCost | None:
     needs = {name: (glibc, what) for name, glibc, what in _wheels_beyond(target, better)}
     if not needs:
         return None
-    neediest = max(needs, key=lambda name: (needs[name][0], name in answer.asked))
-    glibc, what = needs[neediest]
+    affected = (older_packages(better, answer) & answer.own_packages) | (_compiled(answer) - _compiled(better))
+    culprits = affected if affected and affected <= needs.keys() else needs.keys()
+    glibc, what = needs[max(sorted(culprits), key=lambda name: (needs[name][0], name in answer.asked))]
     effect, cause = _effect(answer, better), f"{what} needs glibc {glibc}"
     if "glibc" in target.assumed:
         sentence = f"The assumed glibc {target.glibc} {effect}: {cause}. If your machines have that,"
     else:
         sentence = f"glibc {target.glibc} {effect}: {cause}. On a newer system or in a container,"
     names = sorted(older_packages(better, answer) & {*needs, *answer.own_packages})
-    held = [HeldBack(name, better.versions[name].public, "glibc", str(glibc)) for name in names]
+    for_all = max(needed for needed, _ in needs.values())
+    held = [HeldBack(name, better.versions[name].public, "glibc", str(for_all)) for name in names]
     return MachineCost(effect and f"{sentence} pass --glibc {glibc}.", "glibc" in target.assumed, held)
 
 

@@ -46,7 +46,7 @@ class Loop:
         while broken := self._new_facts(answer, first, held, yielded):
             fact = broken[0]
             for facts, widely in _attempts(list(held), broken):
-                trial = self.asker.ask(facts, near=answer, widely=widely)
+                trial = self.asker.leaning_to(answer).ask(facts, near=answer, widely=widely)
                 if trial and is_worth_its_cost(fact, answer, trial):
                     if not held.keys() <= set(facts):  # what yielded to a dropped fact gets another chance
                         yielded = {other for other in yielded if other.weight >= fact.weight}

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from datetime import date
 
 from packaging.version import Version
 
 from dsenv.model.requirements import without_local
 from dsenv.resolve.answer import Answer
-from dsenv.resolve.facts import Clash, Fact, Floor, OfStack, Strength
+from dsenv.resolve.facts import Clash, Fact, Floor, OfStack, Strength, WheelOnly
 from dsenv.resolve.inspect.compiled import prebuilt_checks
 from dsenv.resolve.previous.pins import PreviousPins
 from dsenv.stack.check import StackCheck
@@ -20,7 +20,7 @@ _SUNK_DAYS = 365  # behind the first answer
 
 
 def unmet_preferences(
-    answer: Answer, first: Answer, held: Collection[Fact], previous: PreviousPins | None
+    answer: Answer, first: Answer, held: Mapping[Fact, Answer], previous: PreviousPins | None
 ) -> Iterator[Fact]:
     """`first` is the loop's first answer, and `held` are the facts that have led from there to this one."""
     yield from _prebuilt_wheels(answer, previous)
@@ -95,17 +95,19 @@ def _outdated_newcomers(answer: Answer, previous: PreviousPins) -> Iterator[Floo
                 yield Floor(strength=Strength.NEWCOMER, package=name, above=version)
 
 
-def _sunk_packages(answer: Answer, first: Answer, held: Collection[Fact]) -> Iterator[Floor]:
+def _sunk_packages(answer: Answer, first: Answer, held: Mapping[Fact, Answer]) -> Iterator[Floor]:
     """uv settles packages in turn. A later one can sink to the last release that does not object to the earlier."""
-    parties = [party for fact in held if isinstance(fact, Clash) for case in fact.cases for party in case.parties]
     for name in sorted(answer.own_packages & older_packages(first, answer)):
         version, newer = answer.versions[name], answer.newer_releases(name)
-        own = [party.releases for party in parties if party.name == name]
-        if not newer or any(newer[0] in releases for releases in own):  # a fault holds it right there
-            continue
+        since = [fact for fact, teacher in held.items() if name in older_packages(teacher, answer)]
+        cases = [case for fact in since if isinstance(fact, Clash) for case in fact.cases]
+        own = [case for case in cases if any(party.name == name for party in case.parties)]
+        if not newer or any(case.is_met_by(answer.versions | {name: newer[0]}) for case in own):
+            continue  # a fault holds it right there
         days = _days_between(answer, name, version, first.versions[name]) or 0
         if own or days > _SUNK_DAYS or _share_above(answer, name, version) > 0.5:
-            yield Floor(strength=Strength.NOT_SUNK, package=name, above=version)
+            is_for_wheel = any(isinstance(fact, WheelOnly) for fact in since)
+            yield Floor(strength=Strength.NOT_SUNK, package=name, above=version, is_for_wheel=is_for_wheel)
 
 
 def _best_stack(answer: Answer) -> Iterator[OfStack]:

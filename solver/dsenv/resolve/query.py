@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from dsenv.model.parts import ALWAYS_INSTALLED, PACKAGE_PARTS
-from dsenv.model.requirements import marker_applies, name_with_extras, parse_requirement, range_of
+from dsenv.model.requirements import is_exact, marker_applies, name_with_extras, parse_requirement, range_of
 from dsenv.resolve.facts import Case, Clash, Fact, Fix, Floor, OfStack, Party, Undeclared, WheelOnly
 from dsenv.resolve.uv.extension_releases import extension_constraints, extension_metadata
 from dsenv.resolve.uv.indexes import Indexes
@@ -64,8 +64,7 @@ class Queries:
         ]
         best = problem.best_answer() or stack
         query = replace(
-            query,
-            requirements=self._in_order([*query.requirements, *PACKAGE_PARTS, *ALWAYS_INSTALLED], problem, facts),
+            self._in_order(query, problem, facts),
             constraints=[*query.constraints, *ranges],
             prefer={**query.prefer, "torch": str(best["torch"].release)},
         )
@@ -86,19 +85,22 @@ class Queries:
             query = _with_fact(query, fact, spelt)
         return query
 
-    def _in_order(self, requirements: list[str], problem: Problem, facts: Sequence[Fact]) -> list[str]:
-        """uv favours what comes first. torch gives way to the user's packages, and its family follows it."""
+    def _in_order(self, query: Query, problem: Problem, facts: Sequence[Fact]) -> Query:
+        """Add the stack's packages. uv favours what comes first, so torch gives way to the user's packages."""
         leading = {*self.upgrade, *(fact.package for fact in facts if isinstance(fact, Floor))}
         leading |= {fact.added.name for fact in facts if isinstance(fact, Fix) and not fact.added.install}
-        last = list(dict.fromkeys((*PACKAGE_PARTS, *problem.table.torch_family, *ALWAYS_INSTALLED)))
+        of_stack = list(dict.fromkeys((*PACKAGE_PARTS, *problem.table.torch_family, *ALWAYS_INSTALLED)))
 
         def place(text: str) -> int:
             name = parse_requirement(text).name
             if name in leading:
                 return -2
-            return last.index(name) if name in last else -1
+            return of_stack.index(name) if name in of_stack else -1
 
-        return sorted(dict.fromkeys(requirements), key=place)
+        requirements = sorted(dict.fromkeys((*query.requirements, *PACKAGE_PARTS, *ALWAYS_INSTALLED)), key=place)
+        settled = {need.name for need in map(parse_requirement, requirements) if need.url or is_exact(need)}
+        last = [name for name in of_stack if name not in leading | settled]
+        return replace(query, requirements=requirements, last=last)
 
     def _from_torch_index(self, query: Query, problem: Problem, torch: Torch) -> Query:
         """Take the whole torch family from this build's index."""

@@ -58,7 +58,8 @@ def spans(answer: Answer, name: str, found: dict[Version, T], floor: Version) ->
 
 
 def _between(answer: Answer, name: str, below: Version, newest: Version) -> Party:
-    return answer.party(name, lambda version: below < version <= newest)
+    unread = answer.without_fitting_wheel(name)
+    return answer.party(name, lambda version: below < version <= newest and version not in unread)
 
 
 def cases_of_bound(

@@ -32,7 +32,7 @@ from dsenv.model.machine import Target
 from dsenv.model.request import PYPI, PYTORCH, Request
 from dsenv.model.requirements import latest_patch, parse_requirement
 from dsenv.model.wheel_tags import uv_platform
-from dsenv.resolve.uv.guards import guard_names, write_guards
+from dsenv.resolve.uv.guards import LAST, guard_names, with_last_behind_guard, write_guards
 from dsenv.resolve.uv.query import KnownMetadata, Query
 from dsenv.util import process
 
@@ -114,7 +114,7 @@ class UvCompile:
     def _integrity_options(self, query: Query) -> list[str]:
         """A local folder is the user's own code, and may always be built."""
         integrity = self.site.integrity
-        only_wheels = {*query.only_wheels, *integrity.only_binary, *guard_names(query)}
+        only_wheels = {*query.only_wheels, *integrity.only_binary, *guard_names(query), LAST}
         no_wheels = set(integrity.no_binary) - set(query.only_wheels)
         if ALL in only_wheels:
             addresses = {need.name: local_path(need.url or "") for need in map(parse_requirement, query.requirements)}
@@ -131,7 +131,9 @@ class UvCompile:
             "sources": {package: {"index": uv_names[index]} for package, index in query.sources.items()},
             "index": [self._index(index) | {"name": name, "explicit": True} for index, name in uv_names.items()],
         }
-        project = {"name": "your-request", "version": "0", "dependencies": list(query.requirements)}
+        overrides = write_guards(folder / "guards", query)
+        direct = with_last_behind_guard(folder / "guards", query)
+        project = {"name": "your-request", "version": "0", "dependencies": direct}
         searched = [self._index(name) for name in self._searched]
         if searched:
             searched[-1]["default"] = True
@@ -140,7 +142,6 @@ class UvCompile:
             searched.insert(0, {"url": below(self._url(query.sources[name]), f"{name}/"), "format": "flat"})
         metadata = {(known.name, known.version): known for known in (*self.metadata, *query.metadata)}
         find_links = [with_known_login(self.site, address) for address in self.site.find_links]
-        overrides = write_guards(folder / "guards", query)
         if searched:  # uv asks no index after the first that has a package
             searched.insert(0, {"url": str(folder / "guards"), "format": "flat"})
         else:

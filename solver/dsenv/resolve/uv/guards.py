@@ -4,7 +4,8 @@ The rule gets an empty package, its guard, with the versions 1 to n. Each releas
 `guard!=i`. With all n sets there, no version of the guard is left. A set that is absent costs nothing.
 
 A requirement that a release lacks comes through such an empty package too. If uv were told of it directly, and the
-release had it in an extra, it would stay in that extra.
+release had it in an extra, it would stay in that extra. So do the requirements that are to be settled last: after a
+step back, uv settles a direct requirement first if any package has pinned it, and the others then sink to suit it.
 """
 
 from __future__ import annotations
@@ -13,9 +14,11 @@ from collections import defaultdict
 from pathlib import Path
 from zipfile import ZipFile
 
+from dsenv.model.requirements import parse_requirement
 from dsenv.resolve.uv.query import Query
 
 _PREFIX = "dsenv-guard-"
+LAST = f"{_PREFIX}last"
 
 
 def is_guard(name: str) -> bool:
@@ -42,6 +45,15 @@ def write_guards(folder: Path, query: Query) -> list[dict[str, object]]:
         _write_wheel(folder, guard_name, 1, f"Requires-Dist: {requirement}\n")
         needs[name, version].append(guard_name)
     return [{"package": {"name": key[0], "version": key[1]}, "dependencies": more} for key, more in needs.items()]
+
+
+def with_last_behind_guard(folder: Path, query: Query) -> list[str]:
+    """Return the direct requirements for uv. A package with an index of its own has to stay among them."""
+    last = [
+        text for text in query.requirements if parse_requirement(text).name in set(query.last) - query.sources.keys()
+    ]
+    _write_wheel(folder, LAST, 1, "".join(f"Requires-Dist: {text}\n" for text in last))
+    return [*(text for text in query.requirements if text not in last), *([LAST] if last else ())]
 
 
 def _write_wheel(folder: Path, name: str, version: int, more_metadata: str = "") -> None:

@@ -12,6 +12,7 @@ from packaging.pylock import Package, Pylock, PylockValidationError
 from dsenv.errors import DsenvError, NoFitError, SurroundingsError
 from dsenv.fetch.http.client import NETWORK_HINT
 from dsenv.fetch.http.login_pages import ACCESS_DENIED, LOGIN_HINT
+from dsenv.resolve.uv.guards import LAST
 from dsenv.util import process
 from dsenv.util.text import bullet_list, parse_toml
 
@@ -92,6 +93,7 @@ def compile_error(result: process.ProcessResult) -> DsenvError:
     """Return the error for a run of uv that failed. All of uv's output decides which error that is."""
     said = re.sub(r"(?m)^warning: .*\n", "", result.output + "\n")
     said = re.sub(r"your-request(==0)? depends on", "you require", said).strip()
+    said = re.sub(rf"(all versions of )?{LAST}(==1)? depends? on", "the stack needs", said)
     ending = "\n".join(said.splitlines()[-40:])
     if _DENIED.search(said):
         return SurroundingsError(ACCESS_DENIED, f"uv was refused by a package index:\n{ending}", LOGIN_HINT)

@@ -18,6 +18,7 @@ Guard = Mapping[str, Sequence[str]]  # by package: versions. One of each may not
 class Query:
     python: Version
     requirements: Sequence[str]
+    last: Sequence[str] = ()  # the packages among the requirements that are to follow all the others
     constraints: Sequence[str] = ()
     overrides: Sequence[str] = ()
     guards: Sequence[Guard] = ()
