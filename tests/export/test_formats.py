@@ -18,6 +18,7 @@ from dsenv.fetch.settings.load import load_site
 from tests.conftest import point_at
 from tests.support import registry
 from tests.support.commands import SAMPLES, cli, commit_all, run, write
+from tests.support.packages import source_tree
 
 INSTALLED = (
     "import importlib.metadata as m, json; print(json.dumps({d.name.lower(): d.version for d in m.distributions()}))"
@@ -169,3 +170,13 @@ class TestPeers:
         exported(lock, "apptainer", "env.def")
         said = run(peers["python"], "-c", parse).stdout
         assert "python:3.12-slim" in said and "dsenv create /opt/project/env.lock" in said and "libs/kernels" in said
+
+
+def test_a_pylocks_paths_start_in_its_own_folder(solve):
+    for name, text in source_tree("live", "1.0").items():
+        write(f"libs/live/{name}", text)
+    dsenv.write_lock(solve(editables=["libs/live"]), "env.lock")
+    Path("out").mkdir()
+    for place, path in (("pylock.toml", "libs/live"), ("out/pylock.toml", "../libs/live")):
+        cli("export", "-f", "pylock", "-o", place)
+        assert f'path = "{path}"' in Path(place).read_text()

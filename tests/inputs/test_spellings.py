@@ -123,3 +123,22 @@ def test_a_lock_that_uv_wrote_keeps_its_versions(mirror, solve):
     versions = locked_versions(solve(files=["uv.lock"]))
     assert versions["plain"] == "1.0" and "tool" not in versions and "me" not in versions
     assert "tool" in locked_versions(solve(files=["uv.lock"], groups=["dev"]))
+
+
+def test_the_start_of_an_option_will_do_as_in_pip():
+    whole = read("a.txt", "--extra-index-url https://example.org/simple\nplain\n")
+    assert read("b.txt", "--extra-index https://example.org/simple\nplain\n").request == whole.request
+    with pytest.raises(dsenv.InputError, match="--no is not an option"):
+        read("c.txt", "--no\n")
+
+
+@pytest.mark.parametrize("given", [{"editables": ["."]}, {"requirements": ["mine[dev] @ ."]}, {"files": ["r.txt"]}])
+def test_an_extra_that_no_file_has_goes_to_the_local_folder(given):
+    write("r.txt", "-e .\n")
+    extras = '[project.optional-dependencies]\ntrain = ["plain"]\ndev = ["other"]\n'
+    write("pyproject.toml", f'[project]\nname = "mine"\nversion = "1"\n{extras}')
+    [wanted] = read_inputs(dsenv.Request(**given, extras=["Train"]), Path.cwd(), "linux-64").request.wanted
+    assert wanted.extras - {"dev"} == {"train"}
+    with pytest.raises(dsenv.InputError, match="the extra 'trian'") as refusal:
+        read_inputs(dsenv.Request(**given, extras=["trian"]), Path.cwd(), "linux-64")
+    assert refusal.value.hint == "They have: dev, train."

@@ -71,6 +71,10 @@ class TestStack:
 
 
 class TestPrebuilt:
+    def test_a_wheel_for_python_3_7_has_the_m_of_its_abi(self):
+        arguments = ("--gpu", "a100", "--python", "3.7", "torch==1.13.1", "flash-attn==2.3.6")
+        assert "-cp37-cp37m-linux_x86_64.whl" in planned(*arguments)[1][0]
+
     def test_a_plan_prefers_it_and_asks_no_release_host(self, releases):
         assert planned(*H100, *NEW_GLIBC, "flash-attn") == ("2.8.0+cu128", [WHEEL]) and not releases.log
 

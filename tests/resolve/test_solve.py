@@ -277,3 +277,12 @@ class TestSourcePackages:
 
 def test_a_wheel_is_locked_although_pylock_forbids_its_sdists_ending(solve):
     assert "ancient-1.0-py3-none-any.whl" in [file.file for file in solve("ancient").pypi]
+
+
+def test_a_wheel_whose_index_gives_no_hash_is_downloaded_once(solve, registries):
+    files = registries[1]
+    solve("torch==2.7.1+cu118", python="3.10")
+    assert any(name.startswith("torch-2.7.1+cu118") for name in files.downloads())
+    files.log.clear()
+    solve("torch==2.7.1+cu118", "plain", python="3.10")
+    assert files.downloads() == set()

@@ -8,6 +8,7 @@ import dsenv
 from dsenv.lock.why import Explainer
 from dsenv.stack.model import Added, with_added
 from tests.support.commands import SAMPLES, cli, cli_json, write
+from tests.support.registry import PYTHON
 
 
 @pytest.fixture
@@ -52,7 +53,7 @@ def test_outdated(locked):
     assert [rows["plain"][key] for key in ("version", "allowed", "newest", "held_by")] == ["1.0", "2.0", "2.0", []]
     assert rows["modern"]["held_by"][0]["cause"] == "glibc" and "driver" in str(rows["torch"]["held_by"])
     assert rows["deepspeed"]["held_by"][0]["cause"] == "package"  # old-web's pydantic is too old for a newer one
-    assert "tqdm" not in rows and "pydantic" not in cli("outdated").stdout
+    assert "tqdm" not in rows and "\npydantic " not in cli("outdated").stdout
     assert "old-web 1.0 needs pydantic<2" in cli("outdated", "--all").stdout and dsenv.read_lock("env.lock") == locked
 
 
@@ -60,3 +61,13 @@ def test_a_lock_of_format_1_says_what_it_lacks():
     for command in (["why", "torch"], ["tree"], ["list"]):
         result = cli(*command, "--lock", SAMPLES / "format-1.lock")
         assert "torch" in result.stdout and "does not say what its packages need" in result.stderr
+
+
+def test_a_range_of_the_users_is_not_blamed_for_what_a_rule_does(mirror):
+    arguments = ("--gpu", "a100", "--driver", "550.54.15", "deepspeed>=0.10.0,<=0.18.4")
+    plan = cli("plan", *arguments).stdout
+    assert "torch 2.5.1 fits too" in plan and "torch 2.10.0 fits" not in plan  # that one cannot load its checkpoints
+    cli("solve", *arguments, "--python", PYTHON, "-o", "env.lock")
+    [row] = [row for row in cli_json("outdated")["packages"] if row["name"] == "deepspeed"]
+    for holds in (row["held_by"], cli_json("why", "deepspeed")["held_by"]):
+        assert [hold["requirement"] for hold in holds[:2]] == ["deepspeed<0.15.2", "deepspeed<=0.18.4,>=0.10.0"]

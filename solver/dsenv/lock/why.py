@@ -104,7 +104,10 @@ class Explainer:
 
     def holds(self, key: Key) -> list[Hold]:
         """Return all that rules a newer release out."""
-        found = [*self._by_ranges(key), *self._by_machines(key)]
+        ranges = list(self._by_ranges(key))
+        if key[0] == "pypi" and self.packages[key].version:
+            ranges = _tightest_first(ranges, _release(self.packages[key]))
+        found = [*ranges, *self._by_machines(key)]
         if key[0] == "pypi" and self.lock.request.exclude_newer:
             found.append(Hold("date", f"--exclude-newer allows nothing after {self.lock.request.exclude_newer}"))
         if not found:
@@ -186,6 +189,18 @@ class Explainer:
 
 def _release(package: LockedFile) -> str:
     return package.version.partition("+")[0]
+
+
+def _tightest_first(holds: list[Hold], release: str) -> list[Hold]:
+    """Put first the range that leaves the least room above the locked release: it is what holds the package there."""
+    room = {
+        hold: SpecifierSet(f">={release}") & parse_requirement(hold.requirement).specifier
+        for hold in holds
+        if hold.requirement
+    }
+    return sorted(
+        holds, key=lambda hold: sum(hold in room and not room[hold].is_subset(other) for other in room.values())
+    )
 
 
 def _has_ceiling(kind: Kind, requirement: str) -> bool:

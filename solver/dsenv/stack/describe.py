@@ -8,9 +8,10 @@ from dataclasses import replace
 from packaging.version import Version
 
 from dsenv.model.machine import Capability, Gpu
-from dsenv.model.parts import Part
+from dsenv.model.parts import PACKAGE_PARTS, Part
 from dsenv.model.request import PYPI
 from dsenv.model.requirements import parse_requirement
+from dsenv.stack.check import StackCheck
 from dsenv.stack.model import SITE_TOOLKIT, Added, Plan, Stack, with_added
 from dsenv.stack.not_newer import not_newer
 from dsenv.stack.problem import Problem
@@ -18,6 +19,7 @@ from dsenv.stack.rule_checks import compiled_as
 from dsenv.table.combination import Combination, combine, rows_of
 from dsenv.table.conditions import TORCH_CUDA
 from dsenv.table.rows import Toolkit, Torch
+from dsenv.table.rules import Rule
 from dsenv.util.text import comma_list
 
 
@@ -69,11 +71,28 @@ def stack_versions(answer: Combination) -> dict[str, Version]:
     return versions | {TORCH_CUDA: torch.cuda or Version("0")}
 
 
+def _with_package_rules(problem: Problem, answer: Combination) -> Problem:
+    """Add the rules between torch and DeepSpeed that the answer obeys. No stack that breaks one is said to fit."""
+    has_gpu = bool(problem.target.gpus)
+
+    def check_of(rule: Rule) -> StackCheck:
+        return StackCheck(
+            name=rule.name,
+            parts=frozenset(PACKAGE_PARTS),
+            holds=lambda stack: not rule.unmet(stack_versions(stack), has_gpu=has_gpu),
+            explain=lambda _: rule.reason,
+        )
+
+    between = [rule for rule in problem.table.packages.rules if {*rule.when, *rule.needs} == set(PACKAGE_PARTS)]
+    checks = [check_of(rule) for rule in between if rule.name not in problem.request.accept]
+    return problem.with_checks((*problem.checks, *(check for check in checks if check.holds(answer))))
+
+
 def make_plan(problem: Problem, answer: Combination, warnings: tuple[str, ...] = ()) -> Plan:
     return Plan(
         target=problem.target,
         stack=describe(problem, answer),
-        not_newer=tuple(dict.fromkeys(not_newer(problem, answer))),
+        not_newer=tuple(dict.fromkeys(not_newer(_with_package_rules(problem, answer), answer))),
         warnings=(*warnings, *stack_warnings(problem, answer)),
     )
 
@@ -105,15 +124,16 @@ def _channel(problem: Problem, toolkit: Toolkit) -> str:
 def _reason(problem: Problem, answer: Combination, part: Part) -> str:
     reason = _reason_with_toolkit(problem, answer, part) if "cuda" in answer else _reason_without_toolkit(answer, part)
     if part == "torch":
-        reason += _why_not_the_newest(problem, answer["torch"])
+        reason += _why_not_the_newest(problem, answer)
     added = {str(parse_requirement(added.requirement)) for added in problem.added}  # those have reasons of their own
     pins = [label for label in problem.pins_on(part) if label not in added]
     return f"fits {' and '.join(pins)}; {reason}" if pins else reason
 
 
-def _why_not_the_newest(problem: Problem, torch: Torch) -> str:
+def _why_not_the_newest(problem: Problem, answer: Combination) -> str:
     """Say so if a recorded build has outranked a newer torch that fits."""
-    newest = problem.any_answer()
+    torch = answer["torch"]
+    newest = _with_package_rules(problem, answer).any_answer()
     if not newest or newest["torch"].release <= torch.release:
         return ""
     best = problem.best_answer()
