@@ -20,6 +20,7 @@ class Strength(IntEnum):
     """Of two facts that cannot both hold, the weaker yields. The weakest is first."""
 
     NOTICE = auto()  # nothing is done about it
+    AFRESH = auto()  # no package is old only because an earlier answer had it so
     BEST_STACK = auto()  # the torch that the stack alone would get
     NOT_SUNK = auto()  # an asked package has not fallen to an old release for another's sake
     KEPT_STACK = auto()  # a part of the previous lock's stack
@@ -36,7 +37,14 @@ class Strength(IntEnum):
 
 
 # A preference is kept only if it is worth what it costs the asked packages.
-_PREFERENCES = (Strength.BEST_STACK, Strength.NOT_SUNK, Strength.NEWCOMER, Strength.PREBUILT, Strength.DOUBT)
+_PREFERENCES = (
+    Strength.AFRESH,
+    Strength.BEST_STACK,
+    Strength.NOT_SUNK,
+    Strength.NEWCOMER,
+    Strength.PREBUILT,
+    Strength.DOUBT,
+)
 # Every Python and both of torch's indexes are tried before one of these yields.
 _WORTH_ANOTHER_PYTHON = (Strength.WHEEL, Strength.FATAL, Strength.FIX, Strength.NEEDED)
 
@@ -147,6 +155,16 @@ class Floor(Fact):
 
     def __str__(self) -> str:
         return f"{self.package}>{self.above}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Afresh(Fact):
+    """The asked packages and the stack's keep their releases, and all others are picked anew."""
+
+    pins: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return "the newest of the packages that nobody asked for"
 
 
 @dataclass(frozen=True, kw_only=True)

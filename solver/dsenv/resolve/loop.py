@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from dsenv.resolve.answer import Answer
 from dsenv.resolve.ask import Asker
-from dsenv.resolve.facts import Fact, Fault, Fix, Strength
+from dsenv.resolve.facts import Afresh, Fact, Fault, Fix, Strength
 from dsenv.resolve.inspect.compiled import needs_of_compiled, wheels_in_place_of_builds
 from dsenv.resolve.inspect.faults import faults_of
 from dsenv.resolve.preferences import is_worth_its_cost, unmet_preferences
@@ -45,8 +45,9 @@ class Loop:
         yielded: set[Fact] = set()
         while broken := self._new_facts(answer, first, held, yielded):
             fact = broken[0]
+            asker = self.asker if isinstance(fact, Afresh) else self.asker.leaning_to(answer)
             for facts, widely in _attempts(list(held), broken):
-                trial = self.asker.leaning_to(answer).ask(facts, near=answer, widely=widely)
+                trial = asker.ask(facts, near=answer, widely=widely)
                 if trial and is_worth_its_cost(fact, answer, trial):
                     if not held.keys() <= set(facts):  # what yielded to a dropped fact gets another chance
                         yielded = {other for other in yielded if other.weight >= fact.weight}

@@ -7,9 +7,10 @@ from datetime import date
 
 from packaging.version import Version
 
+from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.model.requirements import without_local
 from dsenv.resolve.answer import Answer
-from dsenv.resolve.facts import Clash, Fact, Floor, OfStack, Strength, WheelOnly
+from dsenv.resolve.facts import Afresh, Clash, Fact, Floor, OfStack, Strength, WheelOnly
 from dsenv.resolve.inspect.compiled import prebuilt_checks
 from dsenv.resolve.previous.pins import PreviousPins
 from dsenv.stack.check import StackCheck
@@ -28,6 +29,8 @@ def unmet_preferences(
         yield from _outdated_newcomers(answer, previous)
     yield from _sunk_packages(answer, first, held)
     yield from _best_stack(answer)
+    if older_packages(first, answer) or older_packages(answer, first):
+        yield from _afresh(answer, held)
 
 
 def is_worth_its_cost(fact: Fact, before: Answer, after: Answer) -> bool:
@@ -108,6 +111,18 @@ def _sunk_packages(answer: Answer, first: Answer, held: Mapping[Fact, Answer]) -
         if own or days > _SUNK_DAYS or _share_above(answer, name, version) > 0.5:
             is_for_wheel = any(isinstance(fact, WheelOnly) for fact in since)
             yield Floor(strength=Strength.NOT_SUNK, package=name, above=version, is_for_wheel=is_for_wheel)
+
+
+def _afresh(answer: Answer, held: Mapping[Fact, Answer]) -> Iterator[Afresh]:
+    """Each answer leans to the one before, so a package can stay old after its cause has gone."""
+    if not any(isinstance(fact, Afresh) for fact in held):
+        names = [
+            name
+            for name in sorted({*answer.asked, *PACKAGE_PARTS} & answer.resolution.keys())
+            if answer.resolution[name].file
+        ]
+        pins = tuple(f"{name}=={answer.versions[name].public}" for name in names)
+        yield Afresh(strength=Strength.AFRESH, pins=pins)
 
 
 def _best_stack(answer: Answer) -> Iterator[OfStack]:
