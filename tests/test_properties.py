@@ -13,7 +13,7 @@ from zipfile import ZipFile
 import pytest
 import tomli_w
 import yaml
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 from packaging.version import Version
 
@@ -389,11 +389,16 @@ def test_damage_is_read_or_refused_but_never_crashes(name):
 
 
 @quick
+@example(len(LIBRARY), b"x")
 @given(st.integers(0, len(LIBRARY)), st.binary(min_size=1, max_size=4))
 def test_a_damaged_library_is_read_or_passed_over(at, noise):
     content = LIBRARY[:at] + noise + LIBRARY[at + len(noise) :]
-    assert all(isinstance(name, str) for name in elf.needed_libraries(io.BytesIO(content)))
-    assert elf.gpu_code(io.BytesIO(content)) and len(elf.dynamic_strings(content, is_whole=True)) <= len(content)
+    needed, code = elf.needed_libraries(io.BytesIO(content)), elf.gpu_code(io.BytesIO(content))
+    assert all(isinstance(name, str) for name in needed)
+    assert len(code.machine_code | code.ptx) <= 1  # the library has one entry, and damage makes no second
+    assert len(elf.dynamic_strings(content, is_whole=True)) <= len(content)
+    if content[: len(LIBRARY)] == LIBRARY:
+        assert "libcudart.so.12" in needed and [str(capability) for capability in code.machine_code] == ["8.0"]
 
 
 tokens = st.builds(

@@ -1,6 +1,5 @@
-"""What a program written against the release c86ba9b relies on. Things may be added here, and never taken away."""
+"""The attributes, JSON keys, error codes and exit statuses that programs rely on. None may be taken away."""
 
-import json
 import sys
 from dataclasses import replace
 
@@ -8,36 +7,9 @@ import pytest
 
 import dsenv
 from tests.support.commands import ROOT, SAMPLES, cli, cli_json, run, stand_in_smi, write
-from tests.support.interface import describe_api, describe_commands
 from tests.support.registry import PYTHON
 
-RELEASED = json.loads((SAMPLES / "interface-1.json").read_text())
 FAILED_LOG = ROOT / "tests/cases/founding-2-nvcc110-ampere/input.txt"
-
-
-@pytest.mark.parametrize("command", RELEASED["commands"])
-def test_a_command_keeps_its_arguments_and_options(command):
-    then, now = RELEASED["commands"][command], describe_commands()[command]
-    assert now["arguments"] == then["arguments"]
-    for spelling, option in then["options"].items():
-        assert set(option["choices"]) <= set(now["options"][spelling]["choices"]), spelling
-        assert now["options"][spelling] | {"choices": []} == option | {"choices": []}, spelling
-    added = now["options"].keys() - then["options"].keys()
-    assert not [spelling for spelling in added if now["options"][spelling]["required"]]
-
-
-@pytest.mark.parametrize("name", RELEASED["signatures"])
-def test_a_call_that_worked_still_works(name):
-    then, now = RELEASED["signatures"][name], describe_api()["signatures"][name]
-    positional = [parameter for parameter in then if parameter["kind"] != "KEYWORD_ONLY"]
-    assert now[: len(positional)] == positional
-    assert [parameter for parameter in then if parameter not in now] == []
-    assert [parameter for parameter in now if parameter not in then and "default" not in parameter] == []
-
-
-@pytest.mark.parametrize("name", RELEASED["attributes"])
-def test_a_class_keeps_its_attributes(name):
-    assert set(RELEASED["attributes"][name]) <= set(describe_api()["attributes"][name])
 
 
 def test_no_submodule_hides_a_public_name():

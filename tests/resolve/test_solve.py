@@ -281,8 +281,9 @@ def test_a_wheel_is_locked_although_pylock_forbids_its_sdists_ending(solve):
 
 def test_a_wheel_whose_index_gives_no_hash_is_downloaded_once(solve, registries):
     files = registries[1]
+    files.sent_to_dsenv.clear()
     solve("torch==2.7.1+cu118", python="3.10")
-    assert any(name.startswith("torch-2.7.1+cu118") for name in files.downloads())
-    files.log.clear()
+    assert "/torch-files/torch-2.7.1+cu118-cp310-cp310-linux_x86_64.whl" in files.sent_to_dsenv
+    files.sent_to_dsenv.clear()
     solve("torch==2.7.1+cu118", "plain", python="3.10")
-    assert files.downloads() == set()
+    assert files.sent_to_dsenv == []

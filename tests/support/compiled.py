@@ -90,7 +90,7 @@ def add_to(index):
         files = {f"{module}/__init__.py": "", f"{module}/_C.so": library(*needed, **options)}
         return index.wheel(name, version, requires, files, tag)
 
-    for version in ("1.0.9", "2.6.3", "2.7.4.post1", "2.8.3", "2.8.3.post2"):
+    for version in ("1.0.9", "2.3.6", "2.6.3", "2.7.4.post1", "2.8.3", "2.8.3.post2"):
         index.sdist("flash-attn", version, ["torch", "einops"], extension_files("flash-attention"))
     for version in ("1.4.0", "1.6.1", "1.7.0"):
         index.sdist("causal-conv1d", version, ["torch"], extension_files("causal-conv1d"))

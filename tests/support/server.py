@@ -20,9 +20,9 @@ class Server:
         self.root, self.password, self.token = root, password, token
         self.always = {}  # part of a path -> what all its requests get: a fault, "login" or "silence"
         self.log = []  # (path, first byte, bytes sent)
-        self.faults = defaultdict(
-            list
-        )  # part of a path -> what its next requests get: a status, drop, stall or corrupt
+        self.sent_to_dsenv = []  # the paths of which a client other than uv got any bytes
+        # part of a path -> what its next requests get: a status, drop, stall or corrupt
+        self.faults = defaultdict(list)
         self.closed = threading.Event()
         self.httpd = _Listener(("127.0.0.1", 0), _Handler)
         self.httpd.owner = self
@@ -109,6 +109,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         body = b"" if self.command == "HEAD" else body[: len(body) // 2] if fault in ("drop", "stall") else body
         owner.log.append((path, first, len(body)))
+        if body and not self.headers.get("User-Agent", "").startswith("uv/"):
+            owner.sent_to_dsenv.append(path)
         self.wfile.write(body)
         if fault == "stall":
             owner.closed.wait(120)

@@ -40,17 +40,24 @@ class TestALockIsData:
                 problems = dsenv.check("env.lock")
                 assert problems and not has_secret(str(problems))
         with_inputs(lock, files=["requirements.txt"])
-        for command in (("check",), ("solve", "-o", "env.lock"), ("why", "pip"), ("outdated",)):
-            result = cli(*command, "-v", status=None)
-            assert not has_secret(result.stdout + result.stderr)
+        for command, status, answer in (
+            ("check", 1, "stale: "),
+            ("solve -o env.lock", 2, " as an input"),
+            ("outdated", 2, " as an input"),
+            ("why torch", 0, "torch 2."),
+        ):
+            result = cli(*command.split(), "-v", status=status)
+            assert answer in result.stdout + result.stderr and not has_secret(result.stdout + result.stderr)
 
     @pytest.mark.parametrize("text", ["x==${CI_TOKEN}", "${CI_TOKEN}", "pip==1+${CI_TOKEN}", "./${CI_TOKEN}"])
-    def test_it_cannot_have_a_variable_shown(self, solve, monkeypatch, text):
+    def test_it_cannot_have_a_variable_shown(self, solve, mirror, monkeypatch, text):
         monkeypatch.setenv("CI_TOKEN", SECRET)
         with_inputs(solve(), requirements=[text])
-        for command in (("check",), ("solve", "-o", "env.lock")):
-            result = cli(*command, status=None)
-            assert result.returncode and not has_secret(result.stdout + result.stderr)
+        mirror.log.clear()
+        for command, status, answer in (("check", 1, "stale: "), ("solve -o env.lock", 2, "unconfirmed-input")):
+            result = cli(*command.split(), status=status)
+            assert answer in result.stdout + result.stderr and not has_secret(result.stdout + result.stderr)
+        assert not has_secret(str(mirror.log))
 
     def test_it_cannot_have_a_variable_sent(self, solve, serve, monkeypatch):
         lock, stranger = solve(), serve()

@@ -43,7 +43,7 @@ def test_a_user_without_a_home_or_a_name(mirror, monkeypatch):
     nameless = "unshare --map-user=54321 DSENV"
     in_shell(nameless, *SOLVE)
     in_shell(nameless, "create", "--no-smoke")
-    in_shell(nameless, "doctor", str(write("log", "No module named 'torch._six'")), "--markdown", status=None)
+    in_shell(nameless, "doctor", str(write("log", "No module named 'torch._six'")), "--markdown", status=1)
     monkeypatch.delenv("DSENV_CACHE_DIR")
     in_shell(nameless, "check")
     in_shell(nameless, "run", "python", "-c", "")
@@ -97,7 +97,7 @@ def test_damage_to_dsenvs_own_notes_never_stops_create(solve, create):
         prefix = create(lock)
         for name in ("settings", "fingerprint", "proof.json", "origin.json", "misrecorded", "predecessor", "env.lock"):
             (prefix / "dsenv" / name).write_bytes(damage)
-        cli("run", "true", status=None)
+        assert "error[bad-environment]" in cli("run", "true", status=2).stderr
     assert create(lock) != prefix and cli("run", "python", "-c", "print(1)").stdout == "1\n"
 
 

@@ -63,6 +63,12 @@ def readable_configs(lock: Lock, base: Path) -> list[DsConfig]:
     return configs
 
 
+def _is_an_address(text: str) -> bool:
+    """Whether the input's one variable starts an address or a path. A bare word would go to an index as a name."""
+    filled = os.path.expandvars(text)
+    return bool(_STARTS_AN_ADDRESS.fullmatch(text)) and ("/" in filled or filled == text)
+
+
 def check_may_solve_from(lock: Lock, base: Path, drafts: Mapping[Path, str], named: Request | None = None) -> None:
     """Refuse to take over a variable, a hidden file or one outside the project, unless it plainly is an input.
 
@@ -70,7 +76,7 @@ def check_may_solve_from(lock: Lock, base: Path, drafts: Mapping[Path, str], nam
     """
     confirmed = {text for key in INPUT_LISTS for text in getattr(named, key, ())}
     for text in (text for key in INPUT_LISTS for text in getattr(lock.request, key)):
-        if "${" in text and text not in confirmed and not _STARTS_AN_ADDRESS.fullmatch(text):
+        if "${" in text and text not in confirmed and not _is_an_address(text):
             message = f"The lock's input {text!r} has a variable, whose value would be sent or written down."
             raise InputError("unconfirmed-input", message, "If it is yours, name it on the command line again.")
     for name in lock.request.ds_configs:

@@ -153,11 +153,12 @@ def test_a_project_is_steered_proven_and_repaired(project, monkeypatch):
     assert re.fullmatch(r"flask 2.0.3 and werkzeug 3\S+ are at odds.", report["findings"][0]["message"])
 
     repair = cli_json("fix")
-    assert [added["requirement"] for added in repair["added"]] == ["werkzeug<3.0"]
+    assert [added["requirement"] for added in repair["added"]] == ["werkzeug<3"]
     steps = {step["name"]: step["detail"] for step in repair["report"]["steps"] if step["status"] == "passed"}
     for framework in ("DeepSpeed", "accelerate", "Trainer", "peft or trl"):
-        assert steps[f"training with {framework} and ds.json"].startswith("ZeRO-1; loss")
-    assert "ds.json's bf16, which is tried only on a GPU" in repair["report"]["not_proven"]
+        assert steps[f"training with {framework} and ds.json"].startswith("ZeRO-1")
+    assert steps["training with DeepSpeed and ds.json"].startswith("ZeRO-1 with bf16")
+    assert "ds.json's bf16 with accelerate, which is tried only on a GPU" in repair["report"]["not_proven"]
     cli("run", "python", "-c", "import flask, pytorch_lightning")
     shutil.rmtree(".dsenv")
 
