@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-real test-cluster test-job test-containers test-toolkits test-faults test-compiled test-peers lint bench refresh matrix arithmetic projects clean
+.PHONY: demo test test-journeys test-real test-cluster test-job test-containers test-toolkits test-faults test-compiled test-peers lint bench refresh matrix arithmetic projects clean
 
 # Solve, create and prove an environment in build/demo: for this machine's GPU, or else for an example one.
 demo: .venv/installed
@@ -18,6 +18,11 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/python -m compileall -q solver # where Python is told to write no bytecode, each command would compile dsenv anew
 	$(BIN)/pytest -n 2
+
+# The slower tests against the tiny registries: installs, builds, interrupts and sweeps.
+test-journeys: .venv/installed-dev
+	$(BIN)/python -m compileall -q solver
+	$(BIN)/pytest -n 2 -m "journey and not cluster and not peers"
 
 # One real environment from the real registries, and real faults in it.
 test-real: .venv/installed-dev

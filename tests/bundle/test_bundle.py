@@ -19,6 +19,8 @@ from dsenv.util.progress import SILENT
 from tests.support.commands import SAMPLES, cli, plain_version, run, write
 from tests.support.packages import Index, source_tree
 
+pytestmark = pytest.mark.journey
+
 
 @pytest.fixture
 def elsewhere(tmp_path, monkeypatch):

@@ -12,6 +12,8 @@ from dsenv.util.files import MARKER, text_digest
 from dsenv.util.yaml_text import parse_yaml
 from tests.support.commands import cli, cli_json, run, write
 
+pytestmark = pytest.mark.journey
+
 A100 = ("--gpu", "a100", "--driver", "535")
 
 

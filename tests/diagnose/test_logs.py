@@ -51,7 +51,9 @@ MANGLED = {
 }
 
 
-@pytest.mark.parametrize("way", MANGLED)
+@pytest.mark.parametrize(
+    "way", [way if way == "as it is" else pytest.param(way, marks=pytest.mark.journey) for way in MANGLED]
+)
 def test_every_case_gets_its_cause_first(way):
     for name, (text, case) in CASES.items():
         found = errors(MANGLED[way](text))

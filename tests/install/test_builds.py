@@ -23,6 +23,8 @@ from dsenv.util.progress import SILENT
 from tests.support.commands import cli, run, start, write
 from tests.support.compiled import binary_wheel, members
 
+pytestmark = pytest.mark.journey
+
 ALL = ["a.cu", "api.cpp", "b.cu", "c.cu"]
 
 

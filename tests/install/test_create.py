@@ -16,6 +16,8 @@ from tests.support.commands import SAMPLES, cli, stand_in_smi, write
 from tests.support.packages import Index
 from tests.support.registry import PYTHON
 
+pytestmark = pytest.mark.journey
+
 
 def test_exactly_the_lock_is_installed(solve, create):
     lock = solve("plain==1.0")

@@ -19,6 +19,8 @@ from tests.support.daemons import wait_until
 from tests.support.packages import source_tree
 from tests.support.registry import PYTHON
 
+pytestmark = pytest.mark.journey
+
 
 class TestDownloads:
     @pytest.mark.parametrize("part", ["cuda-nvcc-impl-", "nvidia_cublas"])

@@ -16,6 +16,8 @@ from tests.support.commands import DSENV, cli, plain_version, run, write
 from tests.support.packages import Index
 from tests.support.registry import PYTHON
 
+pytestmark = pytest.mark.journey
+
 PACKAGES = f"lib/python{PYTHON}/site-packages"
 LATE_IMPORT = "print('ready', flush=True); input(); import plain; print(plain.__version__)"
 

@@ -3,6 +3,8 @@
 import re
 import zipfile
 
+import pytest
+
 import dsenv
 from dsenv.install import state
 from dsenv.install.environment import Environment
@@ -11,6 +13,8 @@ from dsenv.runtime.hook import TOOLCHAIN_PACKAGES
 from tests.support.commands import cli, plain_version, write
 from tests.support.packages import source_tree
 from tests.support.registry import PYTHON
+
+pytestmark = pytest.mark.journey
 
 
 def test_the_fingerprint_holds_only_while_nothing_changes(solve, create):

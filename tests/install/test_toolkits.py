@@ -13,6 +13,8 @@ from tests.conftest import point_at
 from tests.support import registry
 from tests.support.commands import cli, stand_in_smi, write
 
+pytestmark = pytest.mark.journey
+
 # Where each layout has its headers and libraries, and a file of other software that lies among them.
 LAYOUTS = {
     "nvidia": ("targets/x86_64-linux/include", "targets/x86_64-linux/lib", ""),

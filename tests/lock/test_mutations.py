@@ -20,6 +20,8 @@ from dsenv.model.machine import Capability, Driver
 from tests.support.commands import run, write
 from tests.support.packages import source_tree
 
+pytestmark = pytest.mark.journey
+
 OTHER_HASH = "0123456789abcdef" * 4
 
 

@@ -4,11 +4,15 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import pytest
+
 from dsenv.model.machine import Capability
 from dsenv.proof.ops.build import SmokeBuild
 from dsenv.proof.ops.probe import CPU_ADAM_STEP, GPU_STEP, MARK, ZERO_STEP, Task
 from dsenv.util import process
 from dsenv.util.progress import SILENT
+
+pytestmark = pytest.mark.journey
 
 A100, H100 = Capability(8, 0), Capability(9, 0)
 OPS = {"cpu_adam": "CPUAdamBuilder", "fused_adam": "FusedAdamBuilder"}

@@ -8,7 +8,7 @@ import dsenv
 from dsenv.proof.ops.probe import CPU_ADAM_STEP
 from tests.support.packages import Index
 
-pytestmark = pytest.mark.usefixtures("ops_pass")
+pytestmark = [pytest.mark.journey, pytest.mark.usefixtures("ops_pass")]
 STACK = {CPU_ADAM_STEP, "import torch", "import deepspeed"}
 
 

@@ -13,7 +13,7 @@ from dsenv.proof.prove import Proof
 from dsenv.proof.training.scale_down import default_configs, scale_down
 from tests.support.commands import write
 
-pytestmark = pytest.mark.usefixtures("ops_pass")
+pytestmark = [pytest.mark.journey, pytest.mark.usefixtures("ops_pass")]
 ALONE = Run("DeepSpeed", "train", ("deepspeed",), is_deepspeed=True)
 CPU = Device(is_gpu=False, runs_deepspeed=True, ops=())
 

@@ -15,7 +15,7 @@ from dsenv.repair.workbench import FailedCheck, Verdict, Workbench
 from tests.support.commands import cli, plain_version, write
 from tests.support.registry import PYTHON
 
-pytestmark = pytest.mark.usefixtures("ops_pass")
+pytestmark = [pytest.mark.journey, pytest.mark.usefixtures("ops_pass")]
 ANCIENT = FailedCheck("import ancient", Blame("", ("ancient",), ("ancient 1.0",), "", "ancient", too_new_python="3.10"))
 
 

@@ -9,6 +9,8 @@ from tests.support.commands import cli, cli_json
 from tests.support.compiled import NEW_ABI, OLD_ABI, binary_wheel
 from tests.support.registry import PYTHON
 
+pytestmark = pytest.mark.journey
+
 A100 = ("--gpu", "a100", "--driver", "550.54.15", "--python", PYTHON)
 H100 = ("--gpu", "h100", "--driver", "580.95.05", "--python", PYTHON)
 KNOWN = ("--glibc", "2.28")

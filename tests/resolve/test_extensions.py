@@ -13,6 +13,8 @@ from tests.support.compiled import NEW_ABI, binary_wheel, extension_files
 from tests.support.packages import sha256, source_tree
 from tests.support.registry import PYTHON
 
+pytestmark = pytest.mark.journey
+
 NEW_GLIBC = ("--glibc", "2.35")
 WHEEL = f"flash_attn-2.8.3.post2+cu12torch2.8cxx11abiTRUE-{TAG}.whl"
 FOLDER = "team/flash-attention/releases/download/v2.8.3.post2"

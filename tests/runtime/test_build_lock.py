@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.journey
+
 # As torch uses it.
 RANK = """
 import os, sys, time

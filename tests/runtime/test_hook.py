@@ -7,6 +7,8 @@ import pytest
 from tests.support.commands import DSENV, run, write
 from tests.support.registry import PYTHON
 
+pytestmark = pytest.mark.journey
+
 SHOW = "import json, os; print(json.dumps(dict(os.environ)))"
 
 

@@ -14,6 +14,8 @@ from tests.safe.common import PACKAGES, TARGET, solve_here, version_in_use
 from tests.safe.test_edits import WHILE_UV_RESOLVES, with_action
 from tests.support.commands import DSENV, cli, run, write
 
+pytestmark = pytest.mark.journey
+
 OWN_FILES = ("etc/conda/activate.d/env_vars.sh", "share/jupyter/kernel.json", "nltk_data/words", "bin/myscript")
 
 

@@ -10,6 +10,8 @@ from tests.safe.common import SECRET, folder_package, locked, solve_here, versio
 from tests.support.commands import cli, files_with, run, write
 from tests.support.registry import PYTHON
 
+pytestmark = pytest.mark.journey
+
 MANIFEST = f'[tool.dsenv]\ngpu = "a100"\ndriver = "550.54.15"\npython = "{PYTHON}"\n'
 # Runs dsenv, and the code in its first argument once, at the first audited event that matches the second.
 WITH_ACTION = """

@@ -10,6 +10,8 @@ from tests.safe.common import TARGET, folder_package, locked, solve_here
 from tests.support.commands import cli, write
 from tests.support.packages import sha256
 
+pytestmark = pytest.mark.journey
+
 
 def project(settings):
     write("pyproject.toml", f'[project]\nname = "p"\nversion = "1"\ndependencies = ["plain"]\n[tool.uv]\n{settings}\n')

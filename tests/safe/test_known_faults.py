@@ -10,6 +10,8 @@ from dsenv.lock.format.write import dump_lock
 from tests.safe.common import TARGET, locked, solve_here
 from tests.support.commands import SAMPLES, cli, cli_json, write
 
+pytestmark = pytest.mark.journey
+
 ZERO_2 = {"zero_optimization": {"stage": 2}}
 OFFLOADED = {"zero_optimization": {"stage": 2, "offload_optimizer": {"device": "cpu"}}}
 

@@ -11,6 +11,8 @@ import dsenv
 from tests.safe.common import TARGET, locked, solve_here
 from tests.support.commands import DSENV, cli, commit_all, run, write
 
+pytestmark = pytest.mark.journey
+
 
 def redirected(*arguments, status=0):
     return run("sh", "-c", f"{shlex.join([*DSENV, *arguments])} > env.lock", status=status)

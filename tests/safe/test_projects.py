@@ -11,6 +11,8 @@ from tests.support.commands import cli, commit_all, files_with, write
 from tests.support.packages import BACKEND
 from tests.support.registry import PYTHON
 
+pytestmark = pytest.mark.journey
+
 TINYBUILD = '[build-system]\nrequires = ["tinybuild"]\nbuild-backend = "tinybuild"\n'
 
 

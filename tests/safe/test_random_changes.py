@@ -12,6 +12,8 @@ from tests.safe.common import SECRET, folder_package, locked, version_in_use
 from tests.support.commands import cli, commit_all, files_with, run, write
 from tests.support.registry import PYTHON
 
+pytestmark = pytest.mark.journey
+
 SEEDS = range(int(os.environ.get("DSENV_TEST_SEEDS", "4")))
 STEPS = 10
 # Runs dsenv, which sends itself a signal at the file operation or the subprocess with this number.

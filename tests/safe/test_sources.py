@@ -10,6 +10,8 @@ from tests.safe.common import folder_package, locked, solve_here
 from tests.support.commands import DSENV, GIT, cli, commit_all, run, write
 from tests.support.packages import sha256
 
+pytestmark = pytest.mark.journey
+
 
 @pytest.fixture(params=["git", "folder", "wheel"])
 def own_line(request, ours, tmp_path):

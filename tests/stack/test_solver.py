@@ -107,6 +107,7 @@ NEWEST_GXX = {
 }
 
 
+@pytest.mark.journey
 def test_every_real_pair_of_gpu_and_driver_gets_a_sound_stack(table):
     pairs = 0
     for generation in table.generations:

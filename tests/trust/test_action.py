@@ -16,6 +16,8 @@ from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.settings.load import load_site
 from tests.support.commands import ROOT, run, write
 
+pytestmark = pytest.mark.journey
+
 STEPS = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"]
 GIT = ("git", "-c", "user.name=a", "-c", "user.email=a@example.org")
 

@@ -15,6 +15,8 @@ from tests.conftest import point_at
 from tests.support.commands import cli, run, write
 from tests.support.registry import PYTHON
 
+pytestmark = pytest.mark.journey
+
 SOLVE = ("solve", "--gpu", "a100", "--python", PYTHON, "-o", "env.lock")
 
 

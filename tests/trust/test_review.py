@@ -8,6 +8,8 @@ import pytest
 import dsenv
 from tests.support.commands import ROOT, SAMPLES, cli, cli_json, write
 
+pytestmark = pytest.mark.journey
+
 
 def file_of(lock, name):
     return next(file for file in (*lock.pypi, *lock.conda) if file.name == name)

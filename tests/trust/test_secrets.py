@@ -14,6 +14,8 @@ from tests.support.commands import cli, files_with, run, write
 from tests.support.packages import source_tree
 from tests.support.registry import PYTHON
 
+pytestmark = pytest.mark.journey
+
 SECRET = "Dummy7Secret9x4Qz"
 WHEEL = "pypi/files/plain-1.0-py3-none-any.whl"
 SOLVE = ("solve", "--gpu", "a100", "--python", PYTHON, "-o", "env.lock")

@@ -11,6 +11,8 @@ from tests.support.commands import cli, write
 from tests.support.packages import Index
 from tests.support.registry import PYTHON
 
+pytestmark = pytest.mark.journey
+
 SOLVE = ("solve", "--gpu", "a100", "--python", PYTHON, "-o", "env.lock")
 
 

@@ -18,6 +18,8 @@ import dsenv
 from tests.support.commands import DSENV, SAMPLES, cli, run, write
 from tests.support.registry import PYTHON
 
+pytestmark = pytest.mark.journey
+
 SOLVE = ("solve", "--gpu", "a100", "--python", PYTHON, "-o", "env.lock")
 
 

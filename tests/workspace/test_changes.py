@@ -14,6 +14,8 @@ from tests.support.commands import DSENV, ROOT, cli, cli_json, plain_version, ru
 from tests.support.packages import source_tree
 from tests.support.registry import PYTHON
 
+pytestmark = pytest.mark.journey
+
 # Runs dsenv, and kills it just before it first renames, links or removes a path that matches a pattern.
 KILLED_AT = """
 import os, re, sys

@@ -14,6 +14,8 @@ from dsenv.resolve.environments import differing
 from tests.support.commands import SAMPLES, cli, cli_json, stand_in_smi, write
 from tests.support.registry import PYTHON
 
+pytestmark = pytest.mark.journey
+
 TEAM = f"""[project]
 name = "me"
 dependencies = ["plain", "only-sdist"]

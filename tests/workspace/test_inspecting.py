@@ -10,6 +10,8 @@ from dsenv.stack.model import Added, with_added
 from tests.support.commands import SAMPLES, cli, cli_json, write
 from tests.support.registry import PYTHON
 
+pytestmark = pytest.mark.journey
+
 
 @pytest.fixture
 def locked(solve):

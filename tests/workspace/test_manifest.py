@@ -13,6 +13,8 @@ from dsenv.lock.model import locked_versions
 from tests.support.commands import DSENV, SAMPLES, cli, cli_json, run, stand_in_smi, write
 from tests.support.registry import PYTHON
 
+pytestmark = pytest.mark.journey
+
 
 def manifest(text):
     write("dsenv.toml", text)

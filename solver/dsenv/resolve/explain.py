@@ -104,7 +104,8 @@ def _newer_releases(answer: Answer, name: str) -> list[Version]:
     rows = [
         row for row in reversed(rows[: rows.index(answer.stack[name])]) if row.release >= answer.stack[name].release
     ]
-    return [row.version for row in rows if problem.among(name, [row]).any_answer()]
+    fitting = problem.among(name, rows).fitting_rows(name)
+    return [row.version for row in rows if row in fitting.get(row.release, ())]
 
 
 def _limit(answer: Answer, name: str, following: Version, clash: Clash, case: Case, reason: str) -> Added:
