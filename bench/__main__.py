@@ -30,15 +30,16 @@ PARTS = {
 @click.option("--runs", default=3, show_default=True, help="Runs of each slow measurement.")
 # conda-lock finds no wheel for the CUDA libraries of recent torch releases.
 @click.option("--pin", "pins", multiple=True, default=["torch==2.5.1"], show_default=True, help="Steers the stack.")
+@click.option("--list", "lists", multiple=True, type=Path, help="A requirements file to solve cold, in `lists`.")
 @click.option("--work", default="build/bench", show_default=True, type=click.Path(path_type=Path), help="Needs 50 GB.")
-def main(parts: tuple[str, ...], runs: int, pins: tuple[str, ...], work: Path) -> None:
+def main(parts: tuple[str, ...], runs: int, pins: tuple[str, ...], lists: tuple[Path, ...], work: Path) -> None:
     """Measure PARTS (default: all), and print the table of docs/reference/speed.md."""
     work.mkdir(parents=True, exist_ok=True)
     os.environ["DSENV_CACHE_DIR"] = str(work.resolve() / "cache")
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # some images set it
     if cert := load_site().cert:  # micromamba would trust only its own bundle
         os.environ["MAMBA_SSL_VERIFY"] = cert
-    setting = Setting(work.resolve(), pins, runs)
+    setting = Setting(work.resolve(), pins, runs, lists)
     rows = [row for name in parts or PARTS for row in PARTS[name](setting)]
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     click.echo(f"{setting.stack}. {cores()} cores{f' of an {cpu[1]}' if cpu else ''}.")

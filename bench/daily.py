@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import tomli_w
 import dsenv
 from bench.measure import Row, Sample, against, in_turns, median, remove, timed, within
 from bench.setting import DRIVER, DSENV, GPU, TARGET, Setting
-from bench.solving import pixi_variables, write_pixi_project
+from bench.solving import pixi_variables, with_pixi, write_pixi_project
 
 PROJECT = ("transformers", "trl", "peft")
 LARGER = (*PROJECT, "accelerate", "datasets", "evaluate", "scikit-learn", "sentencepiece", "tensorboard", "wandb")
@@ -20,35 +21,67 @@ LOOKED_FOR = "tabulate"  # torch does
 GPUS = ("h100", "a100", "l40s", "RTX 4090", "RTX 3090", "a10", "t4", "b200", "RTX 5090", "none")
 
 
-def _solve(setting: Setting, *arguments: str, folder: str = "lists") -> Sample:
+def _solve(setting: Setting, *arguments: str | Path, folder: str = "lists", cold: bool = False) -> Sample:
     work = setting.work / folder
-    remove(work / "env.lock")
-    return timed([DSENV, "solve", *arguments, "--default-sources-only", "--no-prebuilt", "-o", "env.lock"], cwd=work)
+    remove(work / "env.lock", work / "cache")
+    command = [DSENV, "solve", *arguments, "--default-sources-only", "--no-prebuilt", "-o", "env.lock"]
+    return timed(command, cwd=work, env={"DSENV_CACHE_DIR": work / "cache"} if cold else {})
 
 
-def _compile(setting: Setting, packages: Sequence[str]) -> Sample:
-    work = setting.work / "lists"
-    (work / "in.txt").write_text("\n".join((*packages, "deepspeed")))
-    target = ("--python-version", "3.12", "--python-platform", "x86_64-manylinux_2_28")
+def _compile(setting: Setting, lines: Sequence[str], *, cold: bool = False) -> Sample:
+    """Run uv alone, for the Python of dsenv's last lock."""
+    work, cache = setting.work / "lists", setting.work / "uv-cache"
+    remove(*([cache] if cold else []))
+    (work / "in.txt").write_text("\n".join((*lines, "deepspeed")))
+    python = dsenv.read_lock(work / "env.lock").stack.python
+    target = ("--python-version", python, "--python-platform", "x86_64-manylinux_2_28")
     command = [setting.peers["uv"], "pip", "compile", "in.txt", *target, "--system-certs"]
-    return timed(command, cwd=work, env={"UV_CACHE_DIR": setting.work / "uv-cache"})
+    return timed(command, cwd=work, env={"UV_CACHE_DIR": cache})
+
+
+def _runs_of_uv(setting: Setting, title: str, arguments: Sequence[str | Path], most: int | None) -> Row:
+    runs = _solve(setting, *arguments, "-v").output.count(" pip compile ")
+    return Row(f"runs of uv for {title}", str(runs), "", "", str(most or ""), runs <= (most or runs))
+
+
+def _warm(setting: Setting, packages: Sequence[str], title: str) -> Iterator[Row]:
+    contenders = {
+        "warm": partial(_solve, setting, *TARGET, *packages),
+        "refresh": partial(_solve, setting, *TARGET, *packages, "--refresh"),
+        "uv": partial(_compile, setting, packages),
+        "pixi": partial(_lock_with_pixi, setting, packages),
+    }
+    in_turns(1, contenders)
+    found = in_turns(setting.runs, contenders)
+    count = len(dsenv.read_lock(setting.work / "lists/env.lock").pypi) - 1
+    yield against(f"`solve`, warm, {title} ({count} PyPI packages)", found["warm"], "uv", found["uv"], 1)
+    yield against("the same", found["warm"], "pixi", found["pixi"], None)
+    yield against("the same with `--refresh`", found["refresh"], "uv", found["uv"], None)
+    yield _runs_of_uv(setting, title, (*TARGET, *packages), 10)
+
+
+def _lock_with_pixi(setting: Setting, packages: Sequence[str]) -> Sample:
+    """Give pixi the torch of dsenv's last lock."""
+    torch = dsenv.read_lock(setting.work / "lists/env.lock").stack.torch.partition("+")[0]
+    return with_pixi(replace(setting, pins=(f"torch=={torch}",)), packages)
+
+
+def _cold(setting: Setting, file: Path) -> Iterator[Row]:
+    arguments = ("--gpu", "a100", "--driver", "550.54.15", "-r", file.resolve())
+    contenders = {
+        "dsenv": partial(_solve, setting, *arguments, cold=True),
+        "uv": partial(_compile, setting, [f"-r {file.resolve()}"], cold=True),
+    }
+    found = in_turns(setting.runs, contenders)
+    yield against(f"`solve`, cold, {file.stem}", found["dsenv"], "uv", found["uv"], 1.5)
+    yield _runs_of_uv(setting, file.stem, arguments, None)
 
 
 def lists(setting: Setting) -> Iterator[Row]:
-    for packages, title, seconds in ((LARGER, "transformers and 9 others", 2.1), (("vllm", "trl"), "`vllm trl`", None)):
-        contenders = {
-            "warm": partial(_solve, setting, *TARGET, *packages),
-            "changed": partial(_changed, setting, packages, iter(SMALL * 9)),
-            "uv": partial(_compile, setting, packages),
-        }
-        in_turns(1, contenders)
-        found = in_turns(setting.runs, contenders)
-        count = len(dsenv.read_lock(setting.work / "lists/env.lock").pypi) - 1
-        if seconds:
-            yield within(f"`solve`, warm, {title} ({count} PyPI packages)", found["warm"], seconds)
-        else:
-            yield against(f"`solve`, warm, {title} ({count} PyPI packages)", found["warm"], "uv", found["uv"], 1)
-        yield against("the same with one more package", found["changed"], "uv", found["uv"], None)
+    yield from _warm(setting, LARGER, "transformers and 9 others")
+    yield from _warm(setting, ("vllm", "trl"), "`vllm trl`")
+    for file in setting.lists:
+        yield from _cold(setting, file)
     for name, gpus in (("one", GPUS[:1]), ("ten", GPUS)):
         environments = {f"e{at}": {"gpu": gpu, "driver": DRIVER} for at, gpu in enumerate(gpus)}
         (setting.work / name).mkdir(exist_ok=True)
@@ -58,11 +91,6 @@ def lists(setting: Setting) -> Iterator[Row]:
     in_turns(1, contenders)
     found = in_turns(setting.runs, contenders)
     yield against("`solve`, warm, ten environments", found["ten"], "one", found["one"], 10)
-
-
-def _changed(setting: Setting, packages: Sequence[str], others: Iterator[str]) -> Sample:
-    """With another package each time, none of uv's earlier answers fits."""
-    return _solve(setting, *TARGET, *packages, next(others))
 
 
 def changes(setting: Setting) -> Iterator[Row]:

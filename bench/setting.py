@@ -27,6 +27,7 @@ class Setting:
     work: Path
     pins: tuple[str, ...]
     runs: int
+    lists: tuple[Path, ...] = ()
 
     @cached_property
     def stack(self) -> dsenv.Stack:

@@ -6,8 +6,8 @@ import errno
 import io
 import os
 import threading
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, BinaryIO
 
 from dsenv.errors import SurroundingsError
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 RETRIES = 4
 NO_RANGES = "no-ranges"
 _BLOCK = 1 << 19
+_KEPT_BLOCKS = 64
 _MOST_IDLE_CONNECTIONS = 32
 NETWORK_HINT = "Check the connection and your mirror, proxy and certificate settings (docs/how-to/mirrors.md)."
 
@@ -38,6 +39,7 @@ class Http:
         self.site = site
         self.retries = retries
         self._local = threading.local()
+        self._recent_block = lru_cache(_KEPT_BLOCKS)(self._block)  # a zip is read back and forth, and opened again
 
     def _session(self) -> requests.Session:
         if not hasattr(self._local, "session"):
@@ -123,30 +125,26 @@ class Http:
         """Return a seekable view of a remote file, so that one member of a wheel costs only its own bytes."""
         if path := local_path(url):
             return path.open("rb")
-        return io.BufferedReader(_RemoteFile(self, url), _BLOCK)
+        return io.BufferedReader(_RemoteFile(partial(self._recent_block, url)))
+
+    def _block(self, url: str, number: int) -> tuple[bytes, int]:
+        """Return one block of a remote file, and the size of the whole."""
+        first = number * _BLOCK
+        response = self.get(url, {"Range": f"bytes={first}-{first + _BLOCK - 1}"}, stream=True)
+        if response.status_code != 206:
+            response.close()
+            raise SurroundingsError(NO_RANGES, f"The server of {url} does not answer range requests.")
+        try:
+            return response.content, int(response.headers["Content-Range"].rpartition("/")[2])
+        except OSError as error:
+            raise network_error(url, error) from error
 
 
 class _RemoteFile(io.RawIOBase):
-    """The file's last block is fetched first and kept. It has a zip's directory, and often the whole file."""
-
-    def __init__(self, http: Http, url: str) -> None:
-        self._http = http
-        self._url = url
+    def __init__(self, block: Callable[[int], tuple[bytes, int]]) -> None:
+        self._block = block
         self._position = 0
-        self._size = int(self._range(0, 0).headers["Content-Range"].rpartition("/")[2])
-        self._tail_start = max(0, self._size - _BLOCK)
-        self._tail = self._range(self._tail_start, self._size - 1).content
-
-    def _range(self, first: int, last: int) -> requests.Response:
-        response = self._http.get(self._url, {"Range": f"bytes={first}-{last}"}, stream=True)
-        if response.status_code != 206:
-            response.close()
-            raise SurroundingsError(NO_RANGES, f"The server of {self._url} does not answer range requests.")
-        try:
-            _ = response.content  # once it is read, the connection can be used again
-        except OSError as error:
-            raise network_error(self._url, error) from error
-        return response
+        _, self._size = block(0)
 
     def readable(self) -> bool:
         return True
@@ -165,12 +163,11 @@ class _RemoteFile(io.RawIOBase):
         return position
 
     def readinto(self, buffer: WriteableBuffer) -> int:
+        if self._position >= self._size:
+            return 0
         view = memoryview(buffer)
-        if self._position >= self._tail_start:
-            start = self._position - self._tail_start
-            data = self._tail[start : start + len(view)]
-        else:
-            data = self._range(self._position, min(self._tail_start, self._position + len(view)) - 1).content
+        number, start = divmod(self._position, _BLOCK)
+        data = self._block(number)[0][start : start + len(view)]
         view[: len(data)] = data
         self._position += len(data)
         return len(data)
