@@ -13,7 +13,7 @@ from zipfile import ZipFile
 from dsenv.metadata.wheel import main_modules
 from dsenv.util.graph import reachable
 
-_NOT_CODE = re.compile(r"""(?s)"{3}.*?"{3}|'{3}.*?'{3}|#[^\n]*""")
+_NOT_CODE = re.compile("|".join(('""".*?"""', "'''.*?'''", "#[^\n]*")), re.DOTALL)
 _IMPORT = re.compile(r"\n(from [\w.]+ import *\([^)]*\)|(?:from|import) (?:.*\\\n)*.*)")
 _IMPORT_CALL = re.compile(r"""\n__import__\(["']([\w.]+)""")
 _VENDORED = re.compile(r"(?:vendor|third_?party)\w*/(\w+)")  # a package puts such a folder on sys.path itself

@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from dsenv.errors import DsenvError
 from dsenv.inputs.read import Inputs
-from dsenv.lock.model import DirectPackage, Links, Lock, PypiFile
+from dsenv.lock.model import BuildRecipe, DirectPackage, Links, Lock, PypiFile
 from dsenv.model.machine import Driver
 from dsenv.model.requirements import parse_requirement, without_marker_and_address
 from dsenv.model.wheel_tags import wheel_glibc
@@ -27,7 +27,7 @@ from dsenv.resolve.uv.resolution import ResolvedPackage
 from dsenv.stack.choose import choose
 from dsenv.stack.describe import describe, stack_warnings
 from dsenv.stack.model import Added, Stack, with_added
-from dsenv.util.threads import Workers
+from dsenv.util.threads import Workers, cores, in_parallel
 
 
 class Locker:
@@ -58,12 +58,15 @@ class Locker:
         vet(lock)
         locked = {package.name for package in lock.python_packages}
         editable = {package.name for package in lock.direct if package.editable}
-        recipes = []
+
+        def recipe_of(package: ResolvedPackage) -> BuildRecipe:
+            prefer = self.previous.tool_versions(package.name) if self.previous else {}
+            return build_recipe(builds, package, prefer, editable=package.name in editable)
+
         with self.context.progress.step("Locking build tools"):
-            for package in builds.to_build:
-                prefer = self.previous.tool_versions(package.name) if self.previous else {}
-                if package.name in locked:
-                    recipes.append(build_recipe(builds, package, prefer, editable=package.name in editable))
+            recipes = in_parallel(
+                recipe_of, [package for package in builds.to_build if package.name in locked], cores()
+            )
         lock = replace(lock, recipes=tuple(recipes))
         vet(lock)
         return lock
