@@ -18,6 +18,7 @@ _CUDA_IN_PATH = re.compile(r"(?:^|[/_])cu(?:da)?_?(1\d)\d?(?=[/_.]|$)")  # libbi
 _CUDA_LIBRARY = re.compile(rb"\0lib(?:cudart|nvrtc|cublas(?:Lt)?)([.-][0-9a-f]{8})?\.so\.(1\d)")
 _TORCH_LIBRARY = re.compile(rb"\0lib(?:torch|c10)\w*\.so\0")
 _TORCH_SYMBOL = re.compile(rb"\0_ZNK?(?:2at|3c10|5torch)\w+")
+_TELLING = re.compile(rb"\0((?:lib|GLIBC_|_ZNK?(?:2at|3c10|5torch))[\w.-]+)")
 _GLIBC = re.compile(rb"\0GLIBC_(2\.\d+)")
 
 
@@ -52,10 +53,12 @@ def _worth_reading(libraries: list[ZipInfo]) -> list[ZipInfo]:
 
 
 def _strings_of(wheel: ZipFile, member: ZipInfo) -> bytes:
+    """Return the library's names of other libraries, of torch's symbols and of glibc's versions."""
     is_whole = member.compress_size <= _MOST_BYTES
     size = member.file_size if is_whole else member.file_size * _MOST_BYTES // member.compress_size
     with wheel.open(member) as stream:
-        return dynamic_strings(stream.read(size), is_whole=is_whole)
+        strings = dynamic_strings(stream.read(size), is_whole=is_whole)
+    return b"\0".join((b"", *_TELLING.findall(strings), b""))
 
 
 def _abi(strings: bytes) -> Abi:

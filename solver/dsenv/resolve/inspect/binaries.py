@@ -22,6 +22,8 @@ from dsenv.stack import binaries
 from dsenv.util.graph import reachable
 from dsenv.util.threads import in_parallel
 
+_READERS = 2  # each unpacks tens of megabytes
+
 _MOST_RELEASES = 30  # whose libraries are read, in the search for one that fits
 _RUNTIME = "nvidia-cuda-runtime"
 
@@ -46,7 +48,7 @@ class Binaries:
     def needs(self) -> dict[str, BinaryNeeds]:
         """By package, for all wheels but torch's own."""
         names = [name for name in self.wheels if name not in self.of_torch]
-        read = in_parallel(lambda name: needs_of_wheel(self.indexes, self.table, self.wheels[name]), names)
+        read = in_parallel(lambda name: needs_of_wheel(self.indexes, self.table, self.wheels[name]), names, _READERS)
         needs = dict(zip(names, read, strict=True))
         for package in self.answer.packages:
             if package.is_direct_wheel:
