@@ -32,6 +32,9 @@ def test_case(scenario, case, registries, serve, tmp_path, monkeypatch):
         assert [part for part in case["refused"] if part not in told] == [], told
     else:
         told = check_lock(case, said)
+        first = Path("env.lock").read_text()
+        cli("solve", "--table", "table.toml", "-o", "env.lock")
+        assert Path("env.lock").read_text() == first
     assert [part for part in case.get("never-said", ()) if part in told] == [], told
     assert 0 < said.count(" pip compile ") <= case.get("most-runs", 99)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 
 from packaging.version import Version
 
@@ -55,7 +56,8 @@ def _direct_limits(answer: Answer, clash: Clash) -> Iterator[tuple[Version, Adde
             if name in PACKAGE_PARTS and offending.issuperset(newer[-1:]):  # a recorded build may hold it further back
                 newer = [version for version in newer if version in offending]
             if newer and newer[0] in offending and not answer.objectors(name, newer[0]):
-                yield newer[0], _limit(answer, name, newer[0], clash, case, case.reason)
+                reason = case.reason_beside(newer[0] if name == "torch" else answer.versions["torch"])
+                yield newer[0], _limit(answer, name, newer[0], clash, case, reason)
 
 
 def _indirect_limits(answer: Answer, clash: Clash, earlier: Answer) -> Iterator[Added]:
@@ -68,29 +70,36 @@ def _indirect_limits(answer: Answer, clash: Clash, earlier: Answer) -> Iterator[
         if not newer or len(others) != 1 or answer.objectors(name, newer[0]):
             continue
         is_concerned = all(newer[0] in party.releases for party in case.parties if party.name == name)
-        if is_concerned and (needed := _way_into(answer, earlier, name, newer[0], others[0])):
-            reason = f"{name} {newer[0].public} needs {needed}, and {case.reason}"
+        ways = _ways_into(answer, earlier, name, newer[0], others[0]) if is_concerned else ()
+        for needed, through, version in islice(ways, 1):
+            reason = f"{name} {newer[0].public} needs {needed}{through}, and {case.reason_beside(version)}"
             yield _limit(answer, name, newer[0], clash, case, reason)
 
 
-def _way_into(answer: Answer, earlier: Answer, name: str, version: Version, party: Party) -> str:
-    """Return what this release needs that only the party's releases give, or "" if that is not known to be so."""
+def _ways_into(
+    answer: Answer, earlier: Answer, name: str, version: Version, party: Party
+) -> Iterator[tuple[str, str, Version]]:
+    """Yield each need of this release that only the party meets: its text, the way to it, and the version it gets."""
 
     def unmet_needs(name: str) -> Iterator[str]:
         for need in earlier.needs.get(name, ()):
             if need.name not in answer.versions or not is_within(answer.versions[need.name], need.specifier):
                 yield need.name
 
-    if version == earlier.versions[name] and party.name in reachable([name], unmet_needs):
-        return f"{party.name} {earlier.versions[party.name].public}"
     wheels = [release.wheel for release in answer.releases(name) if release.version == version and release.wheel]
     declared = [text for wheel in wheels for text in answer.resolver.indexes.read_wheel(wheel).requires]
-    for need in filter(None, map(parse_declared, declared)):
-        if need.name == party.name and answer.applies(need):
+    needs = [(need, "") for need in filter(None, map(parse_declared, declared)) if answer.applies(need)]
+    if version == earlier.versions[name]:
+        for other in sorted(reachable([name], unmet_needs)):
+            through = "" if other == name else f" through {other} {earlier.versions.get(other, '')}".rstrip()
+            needs += [(need, through) for need in earlier.needs.get(other, ())]
+    for need, through in needs:
+        if need.name == party.name:
             allowed = {release.version for release in answer.releases(need.name) if release.version in need.specifier}
-            if allowed and allowed <= set(map(without_local, party.releases)):
-                return f"{need.name}{need.specifier}"
-    return ""
+            builds = [build for build in party.releases if without_local(build) in allowed]
+            if builds and allowed <= set(map(without_local, builds)):
+                usual = {row.version for row in answer.problem.usual_torches}
+                yield f"{need.name}{need.specifier}", through, max(builds, key=lambda build: (build in usual, build))
 
 
 def _newer_releases(answer: Answer, name: str) -> list[Version]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 
@@ -55,8 +56,8 @@ class Fact:
     rank: int = 0  # among facts of one strength, a lower rank is stronger
 
     @property
-    def weight(self) -> tuple[Strength, int]:
-        return self.strength, -self.rank
+    def weight(self) -> tuple[Strength, int, str]:
+        return self.strength, -self.rank, ""
 
     @property
     def is_preference(self) -> bool:
@@ -76,6 +77,11 @@ class Fault(Fact):
     reason: str
     wrong_results: bool = False
     is_told_bare: bool = False  # its reason names the packages itself
+
+    @property
+    def weight(self) -> tuple[Strength, int, str]:
+        """No two faults weigh the same. Of two that exclude each other, each solve would else mend the other."""
+        return self.strength, -self.rank, self.rule
 
     def is_among(self, accepted: tuple[str, ...]) -> bool:
         return self.rule in accepted and self.strength != Strength.NEEDED
@@ -104,6 +110,10 @@ class Case:
     parties: tuple[Party, ...]
     reason: str
     cause: Cause = "rule"
+    by_torch: Mapping[Version, str] = field(default_factory=dict, compare=False)  # the reason beside each build
+
+    def reason_beside(self, torch: Version) -> str:
+        return self.by_torch.get(torch, self.reason)
 
     def is_met_by(self, versions: Versions) -> bool:
         return all(party.is_in(versions) for party in self.parties)

@@ -47,12 +47,14 @@ def machine_costs(packages: Packages, answer: Answer) -> Iterator[MachineCost]:
 
 
 def still_held(previous: PreviousPins, answer: Answer) -> list[HeldBack]:
-    """Return what the previous lock says of the packages that it still holds. With them kept, no search shows that."""
+    """Return what the previous lock says is held back, if all that may cause it stays. No search would show it."""
     if previous.lock.target.machines != answer.problem.target.machines:
         return []
     before, now = previous.pypi_versions(), answer.versions
     kept = {name for name in before.keys() & now.keys() if Version(before[name]).public == now[name].public}
-    return [held for held in previous.lock.held_back if held.package in kept]
+    concerned = {held.package for held in previous.lock.held_back}
+    concerned |= {file.name for file in previous.lock.pypi if file.links.asked}
+    return list(previous.lock.held_back) if concerned <= kept else []
 
 
 def _of_glibc(packages: Packages, answer: Answer) -> MachineCost | None:

@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from dsenv.model.requirements import name_with_extras, parse_requirement, without_local
@@ -15,7 +16,7 @@ from dsenv.resolve.facts import Clash, Fault, Strength
 from dsenv.resolve.inspect.faults import faults_of
 from dsenv.stack.problem import Problem
 
-_STEPS = (0, 1, 2, 4, 8, 16)  # the places that are tried, in each direction
+_STEPS = (0, 1, 2, 4, 8, 16, 32, 64, 128, 256)  # the places that are tried, in each direction
 
 
 def pins_without_fault(asker: Asker, answer: Answer, fault: Fault) -> Iterator[str]:
@@ -76,11 +77,18 @@ def pin_without_conflict(asker: Asker, lines: list[str], line: str) -> str:
         return ""
     newest = without_local(free.versions[wanted.name])
     releases = [release.version for release in free.releases(wanted.name)]
-    last_allowed = max(wanted.specifier.filter(releases), default=newest)
-    between = [version for version in releases if last_allowed < version < newest]
-    nearer = [version for version in between if not free.objectors(wanted.name, version)]
-    version = _first_that_works(asker, wanted.name, nearer, free, lambda _: True) or newest
-    return "" if version in wanted.specifier else f"{name_with_extras(wanted)}=={version}"
+    releases = [version for version in releases if version <= newest]
+    above = [version for version in releases if wanted.specifier.is_disjoint(SpecifierSet(f">={version}"))]
+    beyond = above or releases[::-1]
+    nearer = [version for version in beyond if not free.objectors(wanted.name, version)]
+    version = _first_that_works(asker, wanted.name, nearer, free, _may_be_locked)
+    return f"{name_with_extras(wanted)}=={version}" if version and version not in wanted.specifier else ""
+
+
+def _may_be_locked(trial: Answer) -> bool:
+    """Whether the pins leave a way round each fatal fault."""
+    fatal = [fault for fault in faults_of(trial) if isinstance(fault, Clash) and fault.strength == Strength.FATAL]
+    return all(fault.cases[0].open_parties for fault in fatal)
 
 
 def _first_that_works(

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from packaging.version import Version
 
@@ -76,9 +77,7 @@ def _of_lines(asker: Asker, query: Query, first: NoFitError) -> NoFitError:
     """Name each smallest set of the user's lines that cannot be met together."""
     messages: list[str] = []
     hints, ways = [], []
-    error: NoFitError | None = first
-    while error and len(messages) < _MOST_CONFLICTS:
-        lines, error = _fewest_lines(asker.resolver, query, error)
+    for lines, error in islice(_clashing_lines(asker.resolver, query, first), _MOST_CONFLICTS):
         if len(lines) == 1:
             headline = f"Your requirement {lines[0]} cannot be met:"
         else:
@@ -88,14 +87,27 @@ def _of_lines(asker: Asker, query: Query, first: NoFitError) -> NoFitError:
         for line in lines:
             if parse_requirement(line).specifier and (nearest := pin_without_conflict(asker, lines, line)):
                 ways.append(f'"{nearest}" in place of {line}')
-        # torch and DeepSpeed stay, as other lines may clash with them too.
-        dropped = [line for line in lines if parse_requirement(line).name not in PACKAGE_PARTS] or lines
-        query = replace(query, requirements=[line for line in query.requirements if line not in dropped])
-        error = _conflict(asker.resolver, query) if lines and query.requirements else None
     hint = " ".join(dict.fromkeys(filter(None, hints)))
     if ways:
-        hint = f"The nearest that works:{bullet_list(ways)}\n{hint}".strip()
+        for_each = " for each" if len(messages) > 1 else ""
+        hint = f"The nearest that works{for_each}:{bullet_list(ways)}\n{hint}".strip()
     return NoFitError(first.code, "\n".join(messages), hint)
+
+
+def _clashing_lines(resolver: PypiResolver, query: Query, first: NoFitError) -> Iterator[tuple[list[str], NoFitError]]:
+    """Yield each smallest set of lines that clash. Any other set lacks one line of each that was found."""
+    lines, error = _fewest_lines(resolver, query, first)
+    yield lines, error
+    found = [lines]
+    left_out = [{line} for line in lines]
+    for without in left_out:  # it grows
+        rest = replace(query, requirements=[line for line in query.requirements if line not in without])
+        lines = next((known for known in found if without.isdisjoint(known)), [])
+        if not lines and rest.requirements and (other := _conflict(resolver, rest)):
+            lines, error = _fewest_lines(resolver, rest, other)
+            found.append(lines)
+            yield lines, error
+        left_out += [without | {line} for line in lines if without | {line} not in left_out]
 
 
 def _fewest_lines(resolver: PypiResolver, query: Query, error: NoFitError) -> tuple[list[str], NoFitError]:
@@ -156,7 +168,7 @@ def warning_of_fault(asker: Asker, answer: Answer, fault: Fault) -> str:
         return text
     if nearest := _nearest(asker, answer, [fault]):
         return f"{text} Your pins keep them so. {nearest}"
-    return f"{text} No change that your requirements allow mends that."
+    return f"{text} No change that your requirements allow mends that without another fault."
 
 
 def _nearest(asker: Asker, answer: Answer, faults: list[Fault]) -> str:

@@ -154,7 +154,7 @@ def _naming_lines(inputs: Inputs) -> Iterator[None]:
         if error.code != "pypi-conflict" or not entries:
             raise
         places = "; ".join(f"{entry.location} has {entry.text}" for entry in entries)
-        hint = f"{error.hint} {places}.".strip()
+        hint = f"{error.hint}\n{places}.".strip()
         for entry in [entry for entry in entries if entry.conda_name][:1]:
             hint += f" If only conda has {entry.conda_name}, remove its line, and pass --conda {entry.conda_name}."
         raise NoFitError(error.code, error.message, hint) from error

@@ -132,6 +132,8 @@ def _why_lines(opened: _Opened, key: Key) -> Iterator[str]:
     if holds := explainer.holds(key):
         yield "Newer releases are limited:"
         yield from (f"  {hold.text}" for hold in holds)
+    elif "==" in explainer.needs(key).get(("pypi", "torch"), ""):
+        yield f"It is built for this torch. To move both: {opened.solve_command('-P', key[1], '-P', 'torch')}"
     else:
         yield f"Nothing in the lock holds it back. If there is a newer one: {opened.solve_command('-P', key[1])}"
 

@@ -102,11 +102,13 @@ class Binaries:
         for party, oldest, needs in spans(self.answer, name, found, floor):
             misfit = self._misfit(name, needs)
             assert misfit
-            parties = [party]
+            parties, by_torch = [party], {}
             if misfit.cause == "rule":
-                unfit = {row.version for row in self.answer.problem.torches if binaries.misfit(self.table, needs, row)}
-                parties.append(self.answer.party("torch", unfit.__contains__))
-            yield Case(tuple(parties), f"{name} {oldest} {misfit.text}", misfit.cause)
+                whys = {row.version: binaries.misfit(self.table, needs, row) for row in self.answer.problem.torches}
+                by_torch = {torch: f"{name} {oldest} {why}" for torch, why in whys.items() if why}
+                parties.append(self.answer.party("torch", by_torch.__contains__))
+                by_torch.pop(self.torch.version, None)
+            yield Case(tuple(parties), f"{name} {oldest} {misfit.text}", misfit.cause, by_torch)
 
     def _needs_of_older(self, name: str, wheel: IndexFile) -> BinaryNeeds | None:
         """Return None for a wheel without libraries. It is only a placeholder, and no way out."""
