@@ -160,6 +160,8 @@ class TestPeers:
 
     def test_the_container_recipes_pass_a_parser(self, peers):
         lock = dsenv.read_lock(SAMPLES / "format-1.lock")
+        write("libs/kernels/pyproject.toml", '[project]\nname = "kernels"\nversion = "1"\n')
+        commit_all()
         exported(lock, "dockerfile", "Dockerfile")
         parse = "import dockerfile; print(*(command.cmd for command in dockerfile.parse_file('Dockerfile')))"
         assert run(peers["python"], "-c", parse).stdout.upper() == (
