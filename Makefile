@@ -11,7 +11,7 @@ demo: .venv/installed
 	else \
 		echo "No GPU found. Target: an example H100 on driver 580.95.05."; target="--gpu h100 --driver 580.95.05"; \
 	fi; \
-	$(BIN)/dsenv solve $$target -o build/demo/env.lock
+	$(BIN)/dsenv solve $$target --no-project -o build/demo/env.lock
 	$(BIN)/dsenv create build/demo/env.lock -p build/demo/env
 
 # Quick: real py-rattler and uv, against tiny registries on loopback.

@@ -165,6 +165,22 @@ request = group(
         help="A DeepSpeed config, or accelerate's YAML. Its ops are built, and the proof trains with it. Repeatable.",
     ),
     option(
+        "--entry",
+        "entries",
+        metavar="FILE",
+        multiple=True,
+        type=click.Path(),
+        help="An entry script, in place of those that dsenv finds. Repeatable.",
+    ),
+    option(
+        "--notes",
+        metavar="FILE",
+        multiple=True,
+        type=click.Path(),
+        help="A README, script or list whose pins are preferred, and do not bind. Repeatable.",
+    ),
+    option("--as-of", metavar="DATE", help="Prefer the fast-moving packages' releases of this day."),
+    option(
         "--skip-import",
         "skip_imports",
         metavar="NAME",

@@ -77,7 +77,7 @@ def _clone(url: str, ref: str, folder: Path) -> str:
     """Check `ref` out into a new folder, and return its commit id."""
 
     def git(*arguments: str) -> None:
-        result = _run_git(folder, *arguments, url=url)
+        result = run_git(folder, *arguments, url=url)
         if not result.ok:
             hint = "git's own credential helpers, ssh keys and url.insteadOf settings apply."
             raise SurroundingsError("git-failed", f"Cannot fetch {url} with git:\n{result.tail(5)}", hint)
@@ -85,12 +85,12 @@ def _clone(url: str, ref: str, folder: Path) -> str:
     folder.mkdir()
     git("init", "--quiet")
     git("remote", "add", "--", "origin", without_credentials(url))
-    if _run_git(folder, "fetch", "--depth=1", "--", "origin", ref or "HEAD", url=url).ok:
+    if run_git(folder, "fetch", "--depth=1", "--", "origin", ref or "HEAD", url=url).ok:
         wanted = ["FETCH_HEAD"]
     else:  # a short id, or a server that hands out only branches
         git("fetch", "--tags", "origin")
         wanted = [ref, f"origin/{ref}"]
-    found = [_run_git(folder, "rev-parse", "--verify", "--quiet", f"{name}^{{commit}}").stdout for name in wanted]
+    found = [run_git(folder, "rev-parse", "--verify", "--quiet", f"{name}^{{commit}}").stdout for name in wanted]
     commit = next(filter(None, found), "").strip()
     if not commit:
         raise InputError("unknown-git-ref", f"{url} has no branch, tag or commit {ref or 'HEAD'}.")
@@ -103,9 +103,9 @@ def _clone(url: str, ref: str, folder: Path) -> str:
 
 def _is_clean(tree: Path, commit: str) -> bool:
     """Return whether the tree is at `commit`, with no file changed or added."""
-    if not (tree / ".git").exists() or _run_git(tree, "rev-parse", "HEAD").stdout.strip() != commit:
+    if not (tree / ".git").exists() or run_git(tree, "rev-parse", "HEAD").stdout.strip() != commit:
         return False
-    status = _run_git(tree, "status", "--porcelain", "--ignored")
+    status = run_git(tree, "status", "--porcelain", "--ignored")
     return status.ok and not status.stdout
 
 
@@ -127,7 +127,7 @@ def git_variables(urls: Iterable[str]) -> dict[str, str]:
     return variables
 
 
-def _run_git(folder: Path, *arguments: str, url: str = "") -> process.ProcessResult:
+def run_git(folder: Path, *arguments: str, url: str = "") -> process.ProcessResult:
     env = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
     env |= {"GIT_TERMINAL_PROMPT": "0", **git_variables([url])}
     return process.run(["git", *arguments], cwd=folder, env=env, timeout=1800, hold_locks=False)

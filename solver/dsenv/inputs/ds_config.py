@@ -17,7 +17,7 @@ from dsenv.util.text import read_text
 BAD_CONFIG = "bad-ds-config"
 _SECTIONS = ("zero_optimization", "optimizer", "scheduler", "fp16", "bf16")
 _OWN_KEYS = (*_SECTIONS, "train_batch_size", "train_micro_batch_size_per_gpu")
-_LOOKS_LIKE_ONE = re.compile(rb"zero_optimization|train_micro_batch_size_per_gpu|distributed_type\W+DEEPSPEED")
+LOOKS_LIKE_CONFIG = re.compile(rb"zero_optimization|train_micro_batch_size_per_gpu|distributed_type\W+DEEPSPEED")
 _ENDINGS = (".json", ".hjson", ".yaml", ".yml")
 _MOST_DEPTH = 4
 _MOST_ENTRIES = 5000
@@ -161,6 +161,8 @@ def _files_under(base: Path) -> Iterator[Path]:
 
 def _looks_like_config(path: Path) -> bool:
     try:
-        return path.is_file() and path.stat().st_size < _MOST_BYTES and bool(_LOOKS_LIKE_ONE.search(path.read_bytes()))
+        return (
+            path.is_file() and path.stat().st_size < _MOST_BYTES and bool(LOOKS_LIKE_CONFIG.search(path.read_bytes()))
+        )
     except OSError:
         return False

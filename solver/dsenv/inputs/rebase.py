@@ -24,6 +24,8 @@ def rebased(request: Request, old: Path, new: Path) -> Request:
         files=tuple(_path(name, old, new) for name in request.files),
         constraint_files=tuple(_path(name, old, new) for name in request.constraint_files),
         ds_configs=tuple(_path(name, old, new) for name in request.ds_configs),
+        entries=tuple(_path(name, old, new) for name in request.entries),
+        notes=tuple(_path(name, old, new) for name in request.notes),
         find_links=tuple(_place(text, old, new) for text in request.find_links),
         requirements=tuple(_requirement(text, old, new, editable=False) for text in request.requirements),
         overrides=tuple(_requirement(text, old, new, editable=False) for text in request.overrides),

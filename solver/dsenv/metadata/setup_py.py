@@ -9,6 +9,8 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from dsenv.util.python_text import parse_python
+
 _REQUIREMENTS_FILE = re.compile(r"[\w./-]+\.(txt|in)")
 _SAME_ENTRIES = ("list", "tuple", "sorted", "set")
 _MOST_ENTRIES = 10_000
@@ -32,7 +34,7 @@ class FromFile:
 def setup_arguments(source: str) -> dict[str, Any] | None:
     """Return the arguments of `setup()`, or None if it is not called. Raise a SyntaxError for what is no Python."""
     reader = _Reader()
-    reader.run(ast.parse(source).body)
+    reader.run(parse_python(source).body)
     return reader.arguments
 
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from email.parser import HeaderParser
 from zipfile import BadZipFile, ZipFile
 
+from dsenv.model.requirements import squeezed
+
 # Many packages ship these by mistake.
 _STRAY = re.compile(
     r"tests?|testing|docs?|examples?|benchmarks?|scripts?|tools|setup|conftest|build|src|bin|demos?|_.*"
@@ -57,7 +59,7 @@ def _top_level_modules(paths: Iterable[str]) -> tuple[str, ...]:
 def main_modules(package: str, paths: Iterable[str], otherwise: Iterable[str] = ()) -> list[str]:
     """Return what a user of a package with these files imports. A package of data or programs has nothing."""
     modules = _importable(path for path in paths if path.endswith((".py", ".so"))) or list(otherwise)
-    own = [module for module in modules if _squeezed(module) == _squeezed(package)]
+    own = [module for module in modules if squeezed(module) == squeezed(package)]
     return own or [module for module in modules if not _STRAY.fullmatch(module.partition(".")[0])]
 
 
@@ -69,7 +71,3 @@ def _importable(files: Iterable[str]) -> list[str]:
     modules |= {names for names in packages if not any(names[:depth] in packages for depth in range(1, len(names)))}
     valid = [names for names in modules if all(map(str.isidentifier, names)) and not names[0].startswith("__editable")]
     return sorted(".".join(names) for names in valid if not names[0].startswith(("_editable_impl", "__pycache__")))
-
-
-def _squeezed(name: str) -> str:
-    return re.sub(r"[-_.]", "", name.lower())

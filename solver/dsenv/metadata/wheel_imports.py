@@ -12,6 +12,7 @@ from zipfile import ZipFile
 
 from dsenv.metadata.wheel import main_modules
 from dsenv.util.graph import reachable
+from dsenv.util.python_text import parse_python
 
 _NOT_CODE = re.compile("|".join(('""".*?"""', "'''.*?'''", "#[^\n]*")), re.DOTALL)
 _IMPORT = re.compile(r"\n(from [\w.]+ import *\([^)]*\)|(?:from|import) (?:.*\\\n)*.*)")
@@ -56,7 +57,7 @@ def _names_in(source: str, path: str) -> Iterator[str]:
 
 def _imported_by(statement: str, path: str) -> Iterator[str]:
     try:
-        node = ast.parse(statement).body[0]
+        node = parse_python(statement).body[0]
     except (SyntaxError, ValueError):  # it only looked like a statement
         return
     if isinstance(node, ast.Import):

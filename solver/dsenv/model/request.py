@@ -48,6 +48,8 @@ class Request:
     groups: tuple[str, ...] = ()
     ops: tuple[str, ...] = ()  # beyond cpu_adam and fused_adam
     ds_configs: tuple[str, ...] = ()  # DeepSpeed's configs or accelerate's YAML files, for the proof to train with
+    entries: tuple[str, ...] = ()  # the scripts whose imports are read, and proven
+    notes: tuple[str, ...] = ()  # READMEs and other files whose pins are preferred, and do not bind
     skip_imports: tuple[str, ...] = ()  # packages that need not import
     find_links: tuple[str, ...] = ()  # folders or pages of wheels, as pip's --find-links takes them
     use_site: tuple[str, ...] = ()  # native needs, such as "mpi", that the site meets. conda's are then left out.
@@ -60,6 +62,7 @@ class Request:
     cuda_channel: str = ""  # "conda-forge" or "nvidia"; by default conda-forge where it has the toolkit
     cuda_home: str = ""  # a site's own toolkit, used instead of installing one
     exclude_newer: str = ""  # a day such as "2023-06-30", a time, or a span such as "7 days"
+    as_of: str = ""  # a day. The fast-moving packages' releases of then are preferred.
     default_sources_only: bool = False  # leave out, and name, whatever is not from PyPI or conda-forge
     no_prebuilt: bool = False  # compile extensions, and lock no wheel from their projects' releases
 
@@ -84,6 +87,8 @@ class Request:
         for rule in self.accept:
             if not re.fullmatch(RULE_NAME, rule):
                 raise InputError("bad-request", f"--accept takes one rule's name, not {rule!r}.")
+        if not re.fullmatch(r"(\d{4}-[01]\d-[0-3]\d)?", self.as_of):
+            raise InputError("bad-request", f"--as-of takes a day such as 2024-06-30, not {self.as_of!r}.")
         try:
             last_day(self.exclude_newer)
         except ValueError as error:

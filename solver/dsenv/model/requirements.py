@@ -34,6 +34,11 @@ def parse_requirement(text: str) -> Requirement:
     return requirement
 
 
+def squeezed(name: str) -> str:
+    """Return what a package's name and its module's mostly have in common."""
+    return re.sub(r"[-_.]", "", name.lower())
+
+
 def is_exact(requirement: Requirement) -> bool:
     """Return whether it allows only one release, or names an address."""
     pins = [clause for clause in requirement.specifier if clause.operator in ("==", "===")]

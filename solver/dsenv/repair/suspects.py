@@ -13,7 +13,7 @@ from dsenv.lock.model import Lock, locked_versions
 from dsenv.model.requirements import parse_declared, parse_requirement
 from dsenv.repair.workbench import FailedCheck
 from dsenv.resolve.uv.indexes import Indexes
-from dsenv.resolve.uv.releases import Release, list_releases, short
+from dsenv.resolve.uv.releases import Release, list_releases, series_of, short
 from dsenv.stack.model import Added
 from dsenv.stack.problem import Problem
 from dsenv.table.conditions import is_within
@@ -164,7 +164,7 @@ class Suspects:
         """Return a cap for each older series, the nearest first, with the day on which that series began."""
         current = self.versions[name]
         older = [release for release in self._allowed(name) if release.version < current]
-        firsts = {_series(release.version): release for release in reversed(older)}
+        firsts = {series_of(release.version): release for release in reversed(older)}
         steps = []
         above = current
         for first in firsts.values():
@@ -207,8 +207,3 @@ class Suspects:
 
     def _releases(self, name: str) -> list[Release]:
         return list_releases(self.indexes, self.problem, name, Version(self.lock.stack.python))
-
-
-def _series(version: Version) -> tuple[int, ...]:
-    """0.0.27 is a series of its own, and 1.2.3 belongs to 1.2."""
-    return version.release[:3] if version.release[:2] == (0, 0) else version.release[:2]

@@ -14,7 +14,7 @@ from dsenv.model.parts import PACKAGE_PARTS, Part
 from dsenv.model.request import PYPI
 from dsenv.model.requirements import without_local
 from dsenv.resolve.answer import Answer, versions_in
-from dsenv.resolve.facts import Case, Clash, Fact, Fix, OfStack, Strength
+from dsenv.resolve.facts import Case, Clash, Fact, Fix, Limit, OfStack, Strength
 from dsenv.resolve.query import Queries
 from dsenv.resolve.uv.output import NO_METADATA, PYPI_CONFLICT
 from dsenv.resolve.uv.resolution import Resolution
@@ -124,7 +124,7 @@ class Asker:
         """Return the answer with exactly the stack's torch."""
         resolution: Resolution = {}
         request = problem.request
-        if not (self.for_plan and request.is_only_stack and not request.conda):
+        if not (self.for_plan and request.is_only_stack and not request.conda and not problem.project.uses):
             pinned = problem.among("torch", [stack["torch"]])
             query = self.queries.whole(pinned, stack, facts, from_its_index=self._is_from_its_index(stack))
             resolution = self.resolver.resolve(query)
@@ -159,6 +159,8 @@ def with_facts(problem: Problem, facts: Iterable[Fact]) -> Problem:
         match fact:
             case Fix():
                 problem = problem.with_added([fact.added])
+            case Limit():
+                problem = problem.adding(*problem.checks_of(fact.added))
             case OfStack(extension=extension) if extension:
                 problem = problem.with_extension(extension)
             case OfStack(check=check) if check:

@@ -8,9 +8,9 @@ from itertools import islice
 from packaging.version import Version
 
 from dsenv.model.parts import PACKAGE_PARTS, Part
-from dsenv.model.requirements import parse_declared, without_local
+from dsenv.model.requirements import parse_declared, parse_requirement, without_local
 from dsenv.resolve.answer import Answer
-from dsenv.resolve.facts import Case, Clash, Fact, Fault, Party, Strength, Undeclared
+from dsenv.resolve.facts import Case, Clash, Fact, Fault, Limit, Party, Strength, Undeclared
 from dsenv.resolve.inspect.compiled import prebuilt_checks
 from dsenv.resolve.preferences import older_packages
 from dsenv.resolve.uv.releases import short
@@ -37,9 +37,20 @@ def added_requirements(answer: Answer, held: Held) -> list[Added]:
     caps = {cap.name: cap.needs for cap in answer.problem.table.caps}
     lines = [limit for limit in limits.values() if limit.name not in caps.get(limit.rule, ())]
     for fact in held:
+        if isinstance(fact, Limit) and _is_at_the_limit(answer, fact.added):
+            lines = [*(line for line in lines if line.requirement != fact.added.requirement), fact.added]
+    for fact in held:
         if isinstance(fact, Undeclared) and _is_installed(answer, fact.packages[0], fact.release):
             lines.append(Added(fact.requirement, fact.reason, because_of=fact.packages, install=True, rule=fact.rule))
     return lines
+
+
+def _is_at_the_limit(answer: Answer, added: Added) -> bool:
+    """Return whether the package is there, and its next release is ruled out."""
+    if added.name not in answer.versions or added.name in ("python", *PACKAGE_PARTS):
+        return added.name in ("python", *PACKAGE_PARTS)
+    newer = answer.newer_releases(added.name)
+    return bool(newer) and newer[0] not in parse_requirement(added.requirement).specifier
 
 
 def _is_installed(answer: Answer, name: str, version: Version) -> bool:
@@ -163,7 +174,9 @@ def described(answer: Answer, fault: Fault) -> str:
     """Say what is wrong, with the versions."""
     if fault.is_told_bare:
         return fault.reason
-    versions = answer.versions | {"torch": answer.stack["torch"].release}
+    versions = answer.versions | {"torch": answer.stack["torch"].release, "python": answer.stack["python"].version}
+    if isinstance(fault, Limit):
+        return f"{fault.added.name} is {versions[fault.added.name]}, although {fault.reason}"
     names = " and ".join(f"{name} {versions.get(name, '')}".rstrip() for name in fault.packages)
     is_fatal = fault.strength >= Strength.FATAL
     if fault.wrong_results:

@@ -26,14 +26,17 @@ class Strength(IntEnum):
     NOT_SUNK = auto()  # an asked package has not fallen to an old release for another's sake
     KEPT_STACK = auto()  # a part of the previous lock's stack
     NEWCOMER = auto()  # a newly asked package is not long outdated
+    OF_ITS_TIME = auto()  # a fast-moving package is as old as the project, or as its pins
+    NOTED = auto()  # a package is what the authors' notes say
     PREBUILT = auto()  # an extension has a prebuilt wheel
     WHEEL = auto()  # a package that publishes wheels is not compiled
     KEPT_PYTHON = auto()
-    DOUBT = auto()  # this and the next three are the severities of the table's rules
+    DOUBT = auto()  # this, the next two and FATAL are the severities of the table's rules
     PRECAUTION = auto()
     PARTIAL = auto()
+    CODE = auto()  # a package has the names that the project uses
     FATAL = auto()
-    FIX = auto()  # what `dsenv fix` found
+    FIX = auto()  # what `dsenv fix` found, and the packages that the project imports
     NEEDED = auto()  # it cannot yield, and `--accept` does not get past it
 
 
@@ -141,6 +144,13 @@ class Undeclared(Fault):
 
     release: Version
     requirement: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limit(Fault):
+    """A range for one package, or for Python, that is none of the user's and so may yield."""
+
+    added: Added
 
 
 @dataclass(frozen=True, kw_only=True)

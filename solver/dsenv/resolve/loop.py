@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from dsenv.resolve.answer import Answer
 from dsenv.resolve.ask import Asker
 from dsenv.resolve.facts import Afresh, Fact, Fault, Fix, Strength
+from dsenv.resolve.inspect.code import undeclared_packages
 from dsenv.resolve.inspect.compiled import needs_of_compiled, wheels_in_place_of_builds
 from dsenv.resolve.inspect.faults import faults_of
+from dsenv.resolve.of_its_time import broken_limits
 from dsenv.resolve.preferences import is_worth_its_cost, unmet_preferences
 from dsenv.resolve.previous.pins import PreviousPins
 from dsenv.resolve.refusal import why_need_fails, why_nothing_fits
@@ -58,12 +60,12 @@ class Loop:
                     raise why_need_fails(self.asker, fact, list(held), answer)
                 log.debug("decided: this has to yield: %s", fact)
                 yielded.add(fact)
-        return Settled(answer, held, faults_of(answer))
+        return Settled(answer, held, [*faults_of(answer), *broken_limits(answer, self.previous)])
 
     def _new_facts(self, answer: Answer, first: Answer, held: dict[Fact, Answer], yielded: set[Fact]) -> list[Fact]:
         """Return the undecided facts that the answer goes against. Those that are no preferences lead, by strength."""
         accepted = self.asker.problem.request.accept
-        for facts in self._inspections(answer, first, held):
+        for facts in self._inspections(answer, first, held, yielded):
             new = [fact for fact in facts if fact not in held and fact not in yielded]
             new = [fact for fact in new if fact.strength > Strength.NOTICE]
             new = [fact for fact in new if not (isinstance(fact, Fault) and fact.is_among(accepted))]
@@ -71,10 +73,14 @@ class Loop:
                 return sorted(new, key=lambda fact: (not fact.is_preference, fact.weight), reverse=True)
         return []
 
-    def _inspections(self, answer: Answer, first: Answer, held: dict[Fact, Answer]) -> Iterator[list[Fact]]:
-        """Yield what each look at the answer finds. The first may change it so much that the others would be wasted."""
+    def _inspections(
+        self, answer: Answer, first: Answer, held: dict[Fact, Answer], yielded: set[Fact]
+    ) -> Iterator[list[Fact]]:
+        """Yield what each look at the answer finds. An earlier one may change it so much that the others are wasted."""
         lost = [fact for fact in self.kept if fact.check and not fact.check.holds(answer.stack)]
-        yield [*self.fixes, *lost, *needs_of_compiled(answer), *wheels_in_place_of_builds(answer, self.previous)]
+        yield [*self.fixes, *lost, *undeclared_packages(answer)]
+        yield list(broken_limits(answer, self.previous, yielded))
+        yield [*needs_of_compiled(answer), *wheels_in_place_of_builds(answer, self.previous)]
         yield [*broken_caps(answer), *faults_of(answer)]
         yield list(unmet_preferences(answer, first, held, self.previous))
 

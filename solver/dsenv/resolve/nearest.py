@@ -14,7 +14,6 @@ from dsenv.resolve.answer import Answer
 from dsenv.resolve.ask import Asker
 from dsenv.resolve.facts import Clash, Fault, Strength
 from dsenv.resolve.inspect.faults import faults_of
-from dsenv.stack.problem import Problem
 
 _STEPS = (0, 1, 2, 4, 8, 16, 32, 64, 128, 256)  # the places that are tried, in each direction
 
@@ -71,7 +70,7 @@ def pin_without_conflict(asker: Asker, lines: list[str], line: str) -> str:
         return tuple(text for text in texts if parse_requirement(text).name in names)
 
     request = replace(request, requirements=among(request.requirements), editables=among(request.editables))
-    asker = replace(asker, problem=Problem.of(asker.problem.table, asker.problem.target, request))
+    asker = replace(asker, problem=asker.problem.anew(request=request))
     free = _repinned(asker, wanted.name, "").ask([], widely=True)
     if free is None or wanted.name not in free.versions:
         return ""
@@ -120,4 +119,4 @@ def _repinned(asker: Asker, name: str, specifier: str) -> Asker:
     request = replace(
         request, requirements=tuple(repin(request.requirements)), constraints=tuple(repin(request.constraints))
     )
-    return replace(asker, problem=Problem.of(problem.table, problem.target, request), for_plan=True, failures=[])
+    return replace(asker, problem=problem.anew(request=request), for_plan=True, failures=[])

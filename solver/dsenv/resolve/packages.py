@@ -20,7 +20,7 @@ from dsenv.resolve.answer import Answer
 from dsenv.resolve.ask import Asker
 from dsenv.resolve.conda import CondaResolver
 from dsenv.resolve.explain import added_requirements, described, explained_problem
-from dsenv.resolve.facts import Strength
+from dsenv.resolve.facts import Fault, Limit, Strength
 from dsenv.resolve.loop import Loop, Settled
 from dsenv.resolve.previous.pins import PreviousPins
 from dsenv.resolve.query import Queries
@@ -65,7 +65,7 @@ class Packages:
 
     def for_target(self, target: Target) -> Packages:
         """Return silent resolvers for the same request on other machines."""
-        problem = Problem.of(self.problem.table, target, self.problem.request)
+        problem = self.problem.anew(target=target)
         other = Packages(self.context.with_progress(SILENT), problem, self.previous, self.fixes)
         other.pypi.learn_from(self.pypi)
         return other
@@ -84,8 +84,7 @@ class Packages:
     def solve(self, *, for_plan: bool = False) -> Solution:
         """Return the best answer, and warn of its faults. Refuse one that is known not to work."""
         with self.context.progress.step("Resolving PyPI packages"):
-            declare_deepspeed(self.pypi, self.problem, self.context.progress)
-            self._declare_drafts()
+            self.declare_metadata()
             loop = self.loop(for_plan=for_plan)
             outcome = loop.run()
             answer, request = outcome.answer, self.problem.request
@@ -97,7 +96,7 @@ class Packages:
             warnings = [
                 f"{fix}, which `dsenv fix` found, no longer fits your requirements, and is dropped." for fix in dropped
             ]
-            warnings += [warning_of_fault(loop.asker, answer, fault) for fault in outcome.faults]
+            warnings += [warning_of_fault(loop.asker, answer, fault) for fault in outcome.faults if _is_news(fault)]
         for warning in warnings:
             self.context.progress.warn(warning)
         faults = {fault.rule: described(answer, fault) for fault in outcome.faults}
@@ -108,10 +107,17 @@ class Packages:
         added = added_requirements(answer, outcome.held)
         if previous:
             limited = {line.name for line in added}
-            earlier = previous.limits_that_hold(answer.versions, answer.problem.table.packages.rules)
+            earlier = previous.limits_that_hold(
+                answer.versions | {"python": answer.stack["python"].version}, answer.problem.table.packages.rules
+            )
             added += [line for line in earlier if line.name not in limited]
         is_kept = any(fact.strength == Strength.KEPT_STACK for fact in outcome.held)
         return explained_problem(answer, added, is_kept=is_kept)
+
+    def declare_metadata(self) -> None:
+        """Tell uv what it could otherwise learn only from a build, or not at all."""
+        declare_deepspeed(self.pypi, self.problem, self.context.progress)
+        self._declare_drafts()
 
     def _declare_drafts(self) -> None:
         """uv would read a local folder's pyproject.toml from the disk, where an edit has not been saved yet."""
@@ -142,6 +148,11 @@ class Packages:
                 )
             self._from_conda[key] = {name: version for name, version in found.items() if _is_pep_440(version)}
         return self._from_conda[key]
+
+
+def _is_news(fault: Fault) -> bool:
+    """A limit that the previous lock's pins had passed over already is only written down."""
+    return not isinstance(fault, Limit) or fault.strength > Strength.NOTICE
 
 
 def _is_pep_440(version: str) -> bool:

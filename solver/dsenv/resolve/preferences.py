@@ -10,7 +10,7 @@ from packaging.version import Version
 from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.model.requirements import without_local
 from dsenv.resolve.answer import Answer
-from dsenv.resolve.facts import Afresh, Clash, Fact, Floor, OfStack, Strength, WheelOnly
+from dsenv.resolve.facts import Afresh, Clash, Fact, Floor, Limit, OfStack, Strength, WheelOnly
 from dsenv.resolve.inspect.compiled import prebuilt_checks
 from dsenv.resolve.previous.pins import PreviousPins
 from dsenv.stack.check import StackCheck
@@ -25,9 +25,9 @@ def unmet_preferences(
 ) -> Iterator[Fact]:
     """`first` is the loop's first answer, and `held` are the facts that have led from there to this one."""
     yield from _prebuilt_wheels(answer, previous)
-    if previous:
-        yield from _outdated_newcomers(answer, previous)
-    yield from _sunk_packages(answer, first, held)
+    limited = {fact.added.name for fact in held if isinstance(fact, Limit)}
+    floors = [*(_outdated_newcomers(answer, previous) if previous else ()), *_sunk_packages(answer, first, held)]
+    yield from (floor for floor in floors if floor.package not in limited)
     yield from _best_stack(answer)
     if older_packages(first, answer) or older_packages(answer, first):
         yield from _afresh(answer, held)

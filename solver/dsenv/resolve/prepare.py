@@ -138,8 +138,15 @@ def _prepared(context: Context, target: Target, inputs: Inputs, previous: Previo
     _refuse_namesakes(context, request)
     table, new_rows = extend_table(context, target, request)
     warn(new_rows)
-    table = table.for_configs([read_ds_config(name, inputs.base) for name in request.ds_configs])
-    return Prepared(context, inputs, Problem.of(table, target, request), tuple(warnings))
+    configs = [read_ds_config(name, inputs.base) for name in request.ds_configs]
+    problem = Problem.of(table.for_configs(configs, may_have_others=bool(request.entries)), target, request)
+    if request.entries or request.notes:
+        from dsenv.inputs.source.facts import read_project_facts
+
+        project, skipped = read_project_facts(request, inputs.base)
+        warn(skipped)
+        problem = replace(problem, project=project)
+    return Prepared(context, inputs, problem, tuple(warnings))
 
 
 def _within_limits(request: Request, integrity: Integrity) -> Request:

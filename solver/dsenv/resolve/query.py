@@ -10,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 
 from dsenv.model.parts import ALWAYS_INSTALLED, PACKAGE_PARTS
 from dsenv.model.requirements import is_exact, marker_applies, name_with_extras, parse_requirement, range_of
-from dsenv.resolve.facts import Afresh, Case, Clash, Fact, Fix, Floor, OfStack, Party, Undeclared, WheelOnly
+from dsenv.resolve.facts import Afresh, Case, Clash, Fact, Fix, Floor, Limit, OfStack, Party, Undeclared, WheelOnly
 from dsenv.resolve.uv.extension_releases import extension_constraints, extension_metadata
 from dsenv.resolve.uv.indexes import Indexes
 from dsenv.resolve.uv.linked_wheels import linked_constraints
@@ -123,6 +123,8 @@ def _with_fact(query: Query, fact: Fact, spelt: Callable[[Party], list[str]]) ->
     match fact:
         case Floor():
             return replace(query, constraints=[*query.constraints, str(fact)])
+        case Limit() if fact.added.name not in (*PACKAGE_PARTS, "python"):
+            return replace(query, constraints=[*query.constraints, fact.added.requirement])
         case Afresh():
             return replace(query, constraints=[*query.constraints, *fact.pins])
         case WheelOnly():

@@ -16,7 +16,7 @@ from dsenv.model.requirements import parse_requirement, without_local
 from dsenv.resolve.answer import Answer
 from dsenv.resolve.ask import Asker, with_facts
 from dsenv.resolve.explain import demand, described
-from dsenv.resolve.facts import Fact, Fault, Strength
+from dsenv.resolve.facts import Fact, Fault, Limit, Strength
 from dsenv.resolve.nearest import pin_without_conflict, pins_without_fault
 from dsenv.resolve.uv.output import CONFLICT_HEADLINE, PYPI_CONFLICT
 from dsenv.resolve.uv.query import Query
@@ -40,7 +40,11 @@ def why_nothing_fits(asker: Asker) -> NoFitError:
     if asker.is_quick:
         return asker.failures[0].error
     conflicts: list[tuple[Query, NoFitError]] = []
-    for python in dict.fromkeys((best["python"], *problem.pythons)):
+    notes = [parse_requirement(note.requirement) for note in problem.project.notes]
+    noted = [
+        row for row in problem.pythons for note in notes if note.name == "python" and row.version in note.specifier
+    ]
+    for python in dict.fromkeys((*noted, best["python"], *problem.pythons)):
         if not problem.among("python", [python]).any_answer():
             continue
         try:
@@ -164,6 +168,8 @@ def warning_of_fault(asker: Asker, answer: Answer, fault: Fault) -> str:
     text = f"{described(answer, fault)}."
     if fault.is_among(answer.problem.request.accept):
         return f"{text} You accept that."
+    if isinstance(fault, Limit):
+        return f"{text} That gives way to the machines, the rules, your pins or the code."
     if fault.is_told_bare:
         return text
     if nearest := _nearest(asker, answer, [fault]):

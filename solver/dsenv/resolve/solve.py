@@ -24,6 +24,7 @@ from dsenv.stack.choose import choose
 from dsenv.stack.describe import make_plan, stack_versions
 from dsenv.stack.model import Fixes, Plan, Stack, part_versions
 from dsenv.util.log import log
+from dsenv.util.progress import SILENT
 
 if TYPE_CHECKING:
     from dsenv.lock.model import Lock
@@ -36,12 +37,30 @@ def plan_stack(context: Context, target: Target, given: Request) -> Plan:
     return for_some_python(context, target, given, Path.cwd(), None, _plan)
 
 
+def contradicts_itself(context: Context, target: Target, given: Request, base: Path) -> bool:
+    """Return whether there is a stack for the request, and its packages cannot be resolved on any Python."""
+    from dsenv.resolve.packages import Packages
+
+    def has_no_answer(prepared: Prepared) -> bool:
+        packages = Packages(prepared.context, prepared.problem)
+        packages.declare_metadata()
+        return bool(prepared.problem.any_answer()) and not packages.loop(for_plan=True).asker.ask([], widely=True)
+
+    with cache.in_use(context.progress):
+        return for_some_python(context.with_progress(SILENT), target, given, base, None, has_no_answer)
+
+
 def _plan(prepared: Prepared) -> Plan:
     problem = prepared.problem
     answer = choose(problem)
     has_others = problem.request.conda or any(wanted.name not in PACKAGE_PARTS for wanted in problem.request.wanted)
     rules = problem.table.packages.rules
-    if has_others or any(rule.unmet(stack_versions(answer), has_gpu=bool(problem.target.gpus)) for rule in rules):
+    has_project = problem.project.uses or problem.project.notes
+    if (
+        has_others
+        or has_project
+        or any(rule.unmet(stack_versions(answer), has_gpu=bool(problem.target.gpus)) for rule in rules)
+    ):
         with cache.in_use(prepared.context.progress), _naming_lines(prepared.inputs):
             plan = _plan_with_packages(prepared)
     else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from packaging.version import Version
 
@@ -23,8 +23,8 @@ EVIDENCES: tuple[Evidence, ...] = ("built", "derived")
 SITE_TOOLKIT = "site"
 
 
-FoundBy = Literal["rule", "fix"]
-FINDERS: tuple[FoundBy, ...] = ("rule", "fix")
+FoundBy = Literal["rule", "fix", "code", "notes", "time"]
+FINDERS: tuple[FoundBy, ...] = get_args(FoundBy)
 
 
 @dataclass(frozen=True)

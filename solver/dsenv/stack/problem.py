@@ -11,6 +11,7 @@ from packaging.version import Version
 
 from dsenv.model.machine import Target
 from dsenv.model.parts import Part
+from dsenv.model.project import ProjectFacts
 from dsenv.model.request import PYPI, Request
 from dsenv.model.requirements import newest_allowed, parse_requirement
 from dsenv.stack.cautions import Cautions
@@ -40,6 +41,7 @@ class Problem:
     added: tuple[Added, ...] = ()  # `request` and `checks` include them
     extensions: Mapping[str, WantedExtension] = field(default_factory=dict)  # by name. `checks` include theirs.
     prefers_recorded: bool = True  # an upgrade takes the newest, recorded or not
+    project: ProjectFacts = field(default_factory=ProjectFacts)
 
     @classmethod
     def of(cls, table: Table, target: Target, request: Request) -> Problem:
@@ -60,6 +62,10 @@ class Problem:
         if not target.gpus:
             del options["cuda"]
         return cls(table, target, request, ops, options, (), cautions, avoided).with_checks(checks)
+
+    def anew(self, *, target: Target | None = None, request: Request | None = None) -> Problem:
+        """Return the same project's problem for other machines, or with another request."""
+        return replace(Problem.of(self.table, target or self.target, request or self.request), project=self.project)
 
     @property
     def torches(self) -> Sequence[Torch]:
@@ -110,12 +116,16 @@ class Problem:
                 request = replace(request, requirements=(*request.requirements, added.requirement))
             elif added.limits_a_package:
                 request = replace(request, constraints=(*request.constraints, added.requirement))
-            requirement = parse_requirement(added.requirement)
-            checks = list(requirement_checks(self.table, requirement))
-            if added.name == "python":
-                checks.append(series_pin("python", str(requirement.specifier)))
+            checks = self.checks_of(added)
             problem = replace(problem.adding(*checks), request=request, added=(*problem.added, added))
         return problem
+
+    def checks_of(self, added: Added) -> list[StackCheck]:
+        """Return what a requirement means for the stack."""
+        requirement = parse_requirement(added.requirement)
+        if added.name == "python":
+            return [series_pin("python", str(requirement.specifier))]
+        return list(requirement_checks(self.table, requirement))
 
     def with_extension(self, wanted: WantedExtension) -> Problem:
         return replace(self.adding(*wanted.checks()), extensions={**self.extensions, wanted.name: wanted})

@@ -63,9 +63,9 @@ class Table:
         ranges = [pair for rule in self.rules for pair in (*rule.when.items(), *rule.needs.items())]
         return [SpecifierSet(specifier) for key, specifier in ranges if key == "driver"]
 
-    def for_configs(self, configs: Sequence[DsConfig]) -> Table:
+    def for_configs(self, configs: Sequence[DsConfig], *, may_have_others: bool = False) -> Table:
         """Return the table with the package rules as they hold for a project with these DeepSpeed configs."""
-        rules = [rule.for_configs(configs) for rule in self.packages.rules]
+        rules = [rule.for_configs(configs, may_have_others=may_have_others) for rule in self.packages.rules]
         return replace(self, packages=replace(self.packages, rules=tuple(filter(None, rules))))
 
     def floor(self, cuda: Version) -> DriverFloor:

@@ -10,6 +10,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from dsenv.model.project import Use
+from dsenv.model.requirements import squeezed
 from dsenv.table.read_rules import read_package_rule
 from dsenv.table.rules import Rule
 from dsenv.util.schema import Element
@@ -19,6 +21,8 @@ SECTIONS = (
     "imports",
     "lazy",
     "module",
+    "implied",
+    "of-their-time",
     "mention",
     "removed-in-python",
     "name",
@@ -53,12 +57,28 @@ class PackageRows:
     needs_gpu: re.Pattern[str]  # matches the error of an import that cannot work without a GPU
     lazy_parts: Mapping[str, tuple[str, ...]]  # by module: what `import` alone does not load
     owners: Mapping[str, tuple[Requirement, ...]]  # by module: the packages that have it, the usual one first
+    implied: Mapping[str, tuple[str, ...]]  # by dotted name: the packages that it needs, and that nothing declares
+    fast_moving: tuple[str, ...]
     mentions: Mapping[str, re.Pattern[str]]  # by package: how errors speak of it
     removals: Mapping[Version, re.Pattern[str]]  # by Python: the errors of code that uses what it removed
     names: Mapping[str, Requirement]  # by dotted name, CLASS.attribute or CALLEE(argument): who has it
     extras: Extras
     rules: tuple[Rule, ...]
     released: Mapping[str, Mapping[Version, str]]  # by package: the day on which each series began
+
+    def need_of(self, use: Use) -> Requirement | None:
+        """Return the releases that have the name, or the argument, if those are known."""
+        if use.argument:
+            need = self.names.get(f"{use.dotted.rpartition('.')[2]}({use.argument})")
+            return need if need and squeezed(need.name) == squeezed(use.module) else None
+        parts = use.dotted.split(".")
+        starts = (".".join(parts[:depth]) for depth in range(len(parts), 0, -1))
+        return next((self.names[start] for start in starts if start in self.names), None)
+
+    def python_without(self, module: str) -> Version | None:
+        """Return the Python that removed this module of the standard library."""
+        error = f"No module named '{module}'"
+        return next((python for python, pattern in self.removals.items() if pattern.search(error)), None)
 
 
 def read_package_rows(root: Element) -> PackageRows:
@@ -67,6 +87,8 @@ def read_package_rows(root: Element) -> PackageRows:
         needs_gpu=root["imports"].only("needs-gpu")["needs-gpu"].pattern(),
         lazy_parts={key.text(): _lazy_parts(row) for key, row in root["lazy"].items()},
         owners={key.text(): row.words(_requirement) for key, row in root["module"].items()},
+        implied={key.text(): row.words(str) for key, row in root["implied"].items()},
+        fast_moving=root["of-their-time"].only("packages")["packages"].words(str),
         mentions={key.text(): row.pattern() for key, row in root["mention"].items()},
         removals={key.parse(Version): row.pattern() for key, row in root["removed-in-python"].items()},
         names={key.text(): row.parse(_requirement) for key, row in root["name"].items()},

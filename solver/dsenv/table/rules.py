@@ -121,12 +121,14 @@ class Rule:
         pattern = self.settings.get("zero_optimization.stage")
         return not pattern or bool(pattern.fullmatch(zero_stage))
 
-    def for_configs(self, configs: Sequence[DsConfig]) -> Rule | None:
+    def for_configs(self, configs: Sequence[DsConfig], *, may_have_others: bool = False) -> Rule | None:
         """Return the rule as it holds for a project with these DeepSpeed configs, or None if it does not."""
         if any(map(self.concerns, configs or _USUAL)):
             return self
         if self.severity != "fatal":
             return None
+        if may_have_others and any(map(self.concerns, _USUAL)):
+            return replace(self, severity="doubt", reason=f"{self.reason}; the project may train with those too")
         if not configs and any(map(self.concerns, _OFFLOADED)):
             return replace(self, severity="doubt", reason=f"{self.reason}; no --ds-config rules that out")
         for config in configs:

@@ -71,11 +71,11 @@ class NewManifest:
             if name in env_requests:
                 request = laid_over(request, flags.request)
             keys = self._target_keys(target, name, is_given=name in env_requests) | self._request_keys(
-                request, is_complete=bool(previous)
+                request, is_complete=bool(previous or request.entries)
             )
             tables[name or (DEFAULT if len(own) > 1 else "")] = keys
         common = _take_common(tables) if len(tables) > 1 else tables.pop("", {})
-        path = self._place(needs_list=not previous and not flags.request.files)
+        path = self._place(needs_list=not (previous or flags.request.files or flags.request.entries))
         with editing(self.drafts, path, _top(path)) as table:
             table.update(common)
         for name, keys in tables.items():

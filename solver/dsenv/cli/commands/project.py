@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dsenv.cli import options
-from dsenv.cli.commands.solving import flags_of
+from dsenv.cli.commands.solving import flags_of, reading_project
 from dsenv.cli.machines import TargetOptions, target_options
 from dsenv.cli.render import solved as render_solved
 from dsenv.cli.render import text as render
@@ -56,7 +56,10 @@ def init(target: TargetOptions, request: Request, env: str | None, site: Site, t
     flags = flags_of(target, replace(request, indexes=tuple(site.indexes)), site, env, table, folder)
     only_files = not replace(target, machines=()).given
     profiles = [os.path.relpath(name, folder) for name in target.machines] if only_files else []
-    written = NewManifest(Context(load_table(table), Terminal(), site), folder, profiles).start(folder / LOCK, flags)
+    context = Context(load_table(table), Terminal(), site)
+    if not manifest_files(str(folder)) and not (folder / LOCK).exists():
+        flags = reading_project(context, flags, folder)
+    written = NewManifest(context, folder, profiles).start(folder / LOCK, flags)
     click.echo(f"Wrote {' and '.join(map(os.path.relpath, written))}.", err=True)
     say("hint", "Add packages with `dsenv add NAME`. Or lock and install it as it is: dsenv solve && dsenv create")
 

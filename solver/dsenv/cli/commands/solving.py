@@ -14,11 +14,12 @@ from dsenv.cli import options, redirect
 from dsenv.cli.machines import TargetOptions, cluster_options, target_options
 from dsenv.cli.render import solved as render_solved
 from dsenv.cli.render import text as render
-from dsenv.cli.terminal import Terminal, print_json, say
+from dsenv.cli.terminal import Terminal, print_json, print_to_stderr, printable, say
 from dsenv.inputs.root import LOCK
 
 if TYPE_CHECKING:
     from dsenv.cluster.model import Cluster
+    from dsenv.context import Context
     from dsenv.fetch.site import Site
     from dsenv.model.request import Request
     from dsenv.workspace.environment_requests import Flags
@@ -59,6 +60,19 @@ def detect(cluster: Cluster | None, table: str | None, as_json: bool) -> None:
 _no_manifest = click.option("--no-manifest", is_flag=True, help="Leave the project's manifest out.")
 
 
+_no_project = click.option("--no-project", is_flag=True, help="The stack alone, even in a project's folder.")
+
+
+def reading_project(context: Context, flags: Flags, base: Path) -> Flags:
+    """Return the flags with the inputs of the project in this folder, and say which those are."""
+    from dsenv.workspace.discovery import with_project
+
+    flags, lines = with_project(context, flags, base)
+    for line in lines:
+        print_to_stderr(printable(line))
+    return flags
+
+
 def flags_of(
     target: TargetOptions, request: Request, site: Site, env: str | None, table: str | None, base: Path
 ) -> Flags:
@@ -75,6 +89,7 @@ def flags_of(
 @options.request
 @options.env
 @_no_manifest
+@_no_project
 @options.site
 @options.table
 @options.as_json
@@ -83,6 +98,7 @@ def plan(
     request: Request,
     env: str | None,
     no_manifest: bool,
+    no_project: bool,
     site: Site,
     table: str | None,
     as_json: bool,
@@ -101,10 +117,11 @@ def plan(
     from dsenv.workspace.solving import manifest_for, requests_for
 
     context = Context(load_table(table), Terminal(), site)
-    manifest = None if no_manifest else manifest_for(None, request.files)
-    env_requests = requests_for(
-        context, {}, manifest, flags_of(target, request, site, env, table, Path.cwd()), Path.cwd()
-    )
+    manifest = None if no_manifest or no_project else manifest_for(None, request.files)
+    flags = flags_of(target, request, site, env, table, Path.cwd())
+    if not manifest and not no_project:
+        flags = reading_project(context, flags, Path.cwd())
+    env_requests = requests_for(context, {}, manifest, flags, Path.cwd())
     plans = {
         name: plan_stack(context, env_request.target, env_request.request) for name, env_request in env_requests.items()
     }
@@ -134,6 +151,7 @@ def plan(
 @click.option("--dry-run", is_flag=True, help="Print what would change in the lock, and write nothing.")
 @options.env
 @_no_manifest
+@_no_project
 @options.site
 @options.table
 def solve(
@@ -147,10 +165,13 @@ def solve(
     dry_run: bool,
     env: str | None,
     no_manifest: bool,
+    no_project: bool,
     site: Site,
     table: str | None,
 ) -> None:
     """Pick the stack, and pin every conda and PyPI package in a lock.
+
+    With no inputs, it reads the project in this folder: its requirements, its code and its authors' notes.
 
     Over an existing lock, by -o or by >, it keeps every pin that still fits. Its target stays unless you give another,
     and the packages and files that you name are added to its inputs. In a project with a manifest, a solve without a
@@ -176,7 +197,7 @@ def solve(
     redirected = redirect.redirected_lock()
     prints_lock = not output and not dry_run
     output = output or (redirected if prints_lock else None)
-    manifest = None if no_manifest else manifest_for(output, request.files)
+    manifest = None if no_manifest or no_project else manifest_for(output, request.files)
     is_bare = manifest and not target.given and request == Request()
     is_scratch = prints_lock and redirected and not redirected.stat().st_size
     if (dry_run and not output) or (is_bare and prints_lock and (not redirected or is_scratch)):
@@ -188,6 +209,10 @@ def solve(
     flags = replace(flags_of(target, request, site, env, table, base_of(output)), replaces_inputs=replace_inputs)
     file = LockFile(output, context.progress) if output else None
     before = file.locks() if file else {}
+    if no_project:
+        flags = replace(flags, replaces_inputs=True)
+    elif not manifest and (not before or replace_inputs):
+        flags = reading_project(context, flags, base_of(output))
     locks = solve_for_file(context, output, before, manifest, flags, Upgrade(upgrade, packages, change_source))
     click.echo("\n".join(render_solved.stack_lines(locks, context.table)), err=True)
     is_stdout = bool(output and redirected and output.resolve() == redirected)

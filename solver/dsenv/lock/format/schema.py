@@ -28,12 +28,24 @@ INPUT_LISTS = (
     "groups",
     "ops",
     "ds_configs",
+    "entries",
+    "notes",
     "skip_imports",
     "find_links",
     "use_site",
     "accept",
 )
-INPUT_TEXTS = ("python", "cuda", "gxx", "torch_variant", "torch_index", "cuda_channel", "cuda_home", "exclude_newer")
+INPUT_TEXTS = (
+    "python",
+    "cuda",
+    "gxx",
+    "torch_variant",
+    "torch_index",
+    "cuda_channel",
+    "cuda_home",
+    "exclude_newer",
+    "as_of",
+)
 INPUT_FLAGS = ("default_sources_only", "no_prebuilt")
 INPUT_KEYS = (*INPUT_LISTS, *INPUT_TEXTS, *INPUT_FLAGS)
 

@@ -63,7 +63,8 @@ class TrainingPlan:
         """Leave out what the lock says goes wrong, and the project is not known to use. It counts as not proven."""
         rules = self.table.for_configs([]).packages.rules
         for rule, _ in broken_rules(self.lock, [rule for rule in rules if rule.severity == "doubt"]):
-            configs = [config for config in configs if not rule.concerns(config)]
+            # A fault that every config could have lies in the model, and the proof's model does not have it.
+            configs = [config for config in configs if not rule.concerns(config)] or configs
             if not self.project.configs:
                 self.gaps.append(f"what is known to go wrong: {rule.reason}")
         return configs

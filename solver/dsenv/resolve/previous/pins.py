@@ -11,7 +11,7 @@ from packaging.version import Version
 from dsenv.fetch.addresses import address_for_lock
 from dsenv.fetch.git import GitUrl
 from dsenv.inputs.read import Inputs
-from dsenv.lock.model import CondaFile, Lock, LockedFile, PypiFile, locked_versions
+from dsenv.lock.model import CondaFile, Lock, LockedFile, PypiFile, versions_with_python
 from dsenv.model.parts import Part
 from dsenv.model.request import Request
 from dsenv.model.requirements import parse_requirement, without_local
@@ -51,6 +51,10 @@ class PreviousPins:
         shared = {name: version for name, version in self.shared.items() if name != "python"}
         return self._versions(self.lock.pypi) | shared
 
+    def settled(self) -> dict[str, str]:
+        """Return the versions that the lock has chosen, with Python's and with those that are to be upgraded."""
+        return {name: version.partition("+")[0] for name, version in versions_with_python(self.lock).items()}
+
     def tool_versions(self, package: str) -> dict[str, str]:
         """Return the versions of the tools that built `package`."""
         tools = [tool for recipe in self.lock.recipes if recipe.package == package for tool in recipe.tools]
@@ -62,13 +66,13 @@ class PreviousPins:
         }
 
     def limits_that_hold(self, versions: Versions, rules: Iterable[Rule]) -> list[Added]:
-        """Return the limits that rules added, and whose packages are as they were.
+        """Return the limits that solves added, and whose packages are as they were.
 
         The kept pins already obey them, so nothing else would tell why those packages are not newer.
         """
         if not self.is_own:  # its limits may be for other machines
             return []
-        before = {name: version.partition("+")[0] for name, version in locked_versions(self.lock).items()}
+        before = self.settled()
         both = before.keys() & versions.keys()
         unchanged = {
             name for name in both if canonicalize_version(versions[name].public) == canonicalize_version(before[name])
@@ -76,7 +80,8 @@ class PreviousPins:
         by_reason = {rule.reason: rule for rule in rules}
         limits = []
         for added in self.lock.stack.added:
-            if added.by != "rule" or added.install or not (added.because_of or added.rule):
+            is_of_stack = added.by == "rule" and not (added.because_of or added.rule)
+            if added.by == "fix" or added.install or is_of_stack:
                 continue
             when = by_reason[added.reason].when if added.reason in by_reason else {}
             applies = all(is_within(versions[name], when[name]) for name in unchanged & when.keys() - {added.name})

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cached_property, partial
 from pathlib import Path
@@ -26,6 +27,7 @@ from dsenv.metadata.source_package import SourcePackage, read_source_package
 from dsenv.metadata.wheel import WheelFacts, read_wheel
 from dsenv.metadata.wheel_imports import names_used_on_import
 from dsenv.model.binary import BinaryNeeds
+from dsenv.model.project import Use
 from dsenv.model.request import FIND_LINKS, PYPI, Request
 from dsenv.util.log import log
 from dsenv.util.threads import in_parallel
@@ -193,19 +195,36 @@ class Indexes:
     def names_used_on_import(self, file: IndexFile, package: str) -> list[str]:
         return list(self._from_wheel(file, "imports", partial(names_used_on_import, package=package)))
 
+    def has_names(self, file: IndexFile, uses: Collection[Use]) -> dict[Use, bool | None]:
+        """Return whether the wheel serves each use, or None where reading cannot tell."""
+        key = ("names", self.sha256(file))
+        known = query_cache.load(key, query_cache.FOREVER) or {}
+        if new := [use for use in uses if str(use) not in known]:
+            from dsenv.metadata.wheel_names import WheelNames
+
+            with self._opened(file) as wheel:
+                names = WheelNames(wheel)
+                known |= {str(use): names.has(use) for use in new}
+            query_cache.save(key, known)
+        return {use: known[str(use)] for use in uses}
+
     def _from_wheel(self, file: IndexFile, what: str, read: Callable[[ZipFile], object]) -> Any:
         """Return what `read` makes of a wheel. The result is kept for good, under the wheel's hash and `what`."""
-        sha256 = self.sha256(file)
 
         def open_and_read() -> object:
-            try:
-                with self._open(file, sha256) as stream, ZipFile(stream) as wheel:
-                    return read(wheel)
-            except (BadZipFile, zlib.error) as error:
-                message = f"{file.name} from {file.url} is not a valid wheel: {error}."
-                raise SurroundingsError("bad-index", message) from error
+            with self._opened(file) as wheel:
+                return read(wheel)
 
-        return query_cache.cached((what, sha256), query_cache.FOREVER, open_and_read)
+        return query_cache.cached((what, self.sha256(file)), query_cache.FOREVER, open_and_read)
+
+    @contextmanager
+    def _opened(self, file: IndexFile) -> Iterator[ZipFile]:
+        try:
+            with self._open(file, self.sha256(file)) as stream, ZipFile(stream) as wheel:
+                yield wheel
+        except (BadZipFile, zlib.error) as error:
+            message = f"{file.name} from {file.url} is not a valid wheel: {error}."
+            raise SurroundingsError("bad-index", message) from error
 
     def _open(self, file: IndexFile, sha256: str) -> BinaryIO:
         """Open the cache's copy, or else read the file in pieces. Only a server that cannot do that sends it whole."""

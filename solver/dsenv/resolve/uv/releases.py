@@ -55,6 +55,11 @@ def _release(problem: Problem, version: Version, files: list[IndexFile], python:
     return Release(version, min(file.uploaded for file in files), wheels[best] if best else None)
 
 
+def series_of(version: Version) -> tuple[int, ...]:
+    """0.0.27 is a series of its own, and 1.2.3 belongs to 1.2."""
+    return version.release[:3] if version.release[:2] == (0, 0) else version.release[:2]
+
+
 def short(version: Version) -> str:
     """Spell a version for a range: 2.0.0 is 2."""
     text = version.public
