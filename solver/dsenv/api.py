@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import io
 import os
+import shlex
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -162,6 +163,7 @@ def fix(
     prefix: PathLike = DEFAULT_PREFIX,
     *,
     env: str | None = None,
+    command: Sequence[str] = (),
     dry_run: bool = False,
     minutes: float = 20,
     ignore_gpu: bool = False,
@@ -172,16 +174,20 @@ def fix(
 ) -> Repair:
     """Search for the smallest change with which the lock's proof passes. No trial starts after `minutes`.
 
-    If one is found, the file `lock` and the environment at `prefix` get it, unless this is a `dry_run`.
+    With a `command`, that must pass too. If one is found, the file `lock` and the environment at `prefix` get it,
+    unless this is a `dry_run`.
     """
     from dsenv.install.create import Creator
     from dsenv.install.generations.folder import Generations
+    from dsenv.proof.project import Command
     from dsenv.repair.fix import Fixer
 
     lock, minutes = as_path("lock", lock), as_number("minutes", minutes)  # it rewrites the lock's file
     context, generations = _context(table, progress, site), Generations.at(prefix)
     with _lock_and_source(context, lock, _picker(context, lock, env, generations, ignore_gpu)) as (opened, source):
         creator = Creator(context, opened, source, _absolute(cuda_home), True, ignore_gpu, _lock_file(lock))
+        if words := as_texts("command", command):
+            creator = replace(creator, judge=Command(words[0] if len(words) == 1 else shlex.join(words), Path.cwd()))
         repair = Fixer(creator, Path(lock), minutes).fix(generations, dry_run=dry_run)
     return replace(repair, report=diagnosed(context, repair.report)) if repair.report else repair
 
@@ -318,6 +324,7 @@ def doctor(
     target: Target | None = None,
     build: bool = False,
     table: PathLike | None = None,
+    site: Site | None = None,
     progress: Progress = SILENT,
 ) -> Diagnosis:
     """Name the root cause in a log, in the environment of `python`, or in both. With neither, use `python` on PATH."""
@@ -328,7 +335,7 @@ def doctor(
     elif log is not None and not hasattr(log, "read"):
         log = as_path("log", log)
     program = as_path("python", python) if python else None
-    return diagnose(_context(table, progress), log, program, _as_target(target) if target else None, build=build)
+    return diagnose(_context(table, progress, site), log, program, _as_target(target) if target else None, build=build)
 
 
 def attach(

@@ -15,6 +15,7 @@ from dsenv.diagnose.facts import Facts
 from dsenv.diagnose.findings import weigh
 from dsenv.diagnose.logs.signatures import known_patterns
 from dsenv.diagnose.read_log import read_log, read_output
+from dsenv.diagnose.wheels import Wheels
 from dsenv.errors import InputError
 from dsenv.model.finding import Finding
 from dsenv.model.machine import Target
@@ -58,7 +59,7 @@ def diagnose(
     context: Context, log: BinaryIO | str | Path | None, python: str | None, target: Target | None, *, build: bool
 ) -> Diagnosis:
     """The environment of `python` is examined too if that is given, if there is no log, or with `build`."""
-    evidence = Evidence(Facts(context.table))
+    evidence = Evidence(Facts(context.table), wheels=Wheels(context))
     environment = None
     if isinstance(log, str | Path):
         _read_log_file(evidence, log)

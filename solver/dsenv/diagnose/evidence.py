@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 
 from dsenv.diagnose.facts import Facts
 from dsenv.diagnose.logs.signatures import SYMPTOM, Signature, known_patterns
-from dsenv.diagnose.logs.tracebacks import Failure
+from dsenv.diagnose.wheels import Wheels
 from dsenv.model.finding import Finding, Severity
+from dsenv.util.tracebacks import Failure
 
 _MOST_LINES = 3  # for each signature
 
@@ -43,6 +44,7 @@ class Evidence:
     failures: list[Failure] = field(default_factory=list)  # the distinct exceptions, in order
     failure_of: dict[Signature, Failure] = field(default_factory=dict)  # where a signature's line is an exception's
     declared: dict[tuple[str, str], str] = field(default_factory=dict)  # live: unmet requirements, by both packages
+    wheels: Wheels | None = None  # to ask about a name that the table does not know
     is_live: bool = False  # its versions were seen, and not only read
     _match_count: int = 0
     _last_match: dict[str, int] = field(default_factory=dict)

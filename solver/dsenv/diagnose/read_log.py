@@ -8,12 +8,12 @@ from collections import deque
 from typing import BinaryIO
 
 from dsenv.diagnose.evidence import Evidence, Quote
-from dsenv.diagnose.logs.lines import Line, interesting_lines, words_of
 from dsenv.diagnose.logs.listings import ROW_WORDS, ListingReader
 from dsenv.diagnose.logs.package_names import PackageNames
 from dsenv.diagnose.logs.signatures import OUT_OF_MEMORY, SYMPTOM, Signature, known_patterns
-from dsenv.diagnose.logs.tracebacks import WORD_SETS, Failure, TracebackReader
 from dsenv.masking import redact
+from dsenv.util.log_lines import Line, interesting_lines, words_of
+from dsenv.util.tracebacks import WORD_SETS, Failure, TracebackReader
 
 _ADVICE_REACH = 15  # how many lines belong to advice that ends in a colon
 _CONTEXT = 8  # how many lines back a signature's `after` looks

@@ -19,6 +19,7 @@ from dsenv.util.schema import Element
 from dsenv.util.text import parse_toml, read_text
 
 BAD_MANIFEST = "bad-manifest"
+PROVE = "prove"
 ENVIRONMENTS = "environments"
 ENVIRONMENT_NAME = r"[A-Za-z0-9][\w.-]{0,63}"
 REQUIREMENTS = "requirements.txt"
@@ -84,6 +85,7 @@ class Entry:
     machines: Machines
     request: Request
     has_default_file: bool  # it names no file, so the project's usual one was taken
+    prove: tuple[str, ...] = ()  # the user's commands, for the end of the proof
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,7 @@ def read_manifest(path: Path, drafts: Mapping[Path, str]) -> Manifest:
 
 
 def _read_keys(table: Element, *others: str) -> dict[str, Any]:
-    known = [*TARGET_KEYS, *REQUEST_KEYS, *others]
+    known = [*TARGET_KEYS, *REQUEST_KEYS, PROVE, *others]
     values: dict[str, Any] = {}
     for element, value in table.items():
         key = element.text()
@@ -137,7 +139,7 @@ def _read_keys(table: Element, *others: str) -> dict[str, Any]:
 
 def _read_value(key: str, value: Element) -> object:
     """A lone value will do for a list."""
-    default = getattr(Request, REQUEST_KEYS[key]) if key in REQUEST_KEYS else getattr(Machines, key)
+    default = getattr(Request, REQUEST_KEYS[key]) if key in REQUEST_KEYS else getattr(Machines, key, ())
     if default is False:
         return value.flag()
     if default != ():
@@ -177,7 +179,7 @@ def _entry(table: Element, values: dict[str, Any], usual_files: tuple[str, ...])
         request = Request(**given)
     except InputError as error:
         table.fail(error.message.rstrip("."), error.hint)
-    return Entry(machines, request, has_default_file="requirement" not in values)
+    return Entry(machines, request, has_default_file="requirement" not in values, prove=values.get(PROVE, ()))
 
 
 def default_files(folder: Path, drafts: Mapping[Path, str] | None = None) -> tuple[str, ...]:

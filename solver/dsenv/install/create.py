@@ -32,7 +32,7 @@ from dsenv.lock.format.read import read_lock
 from dsenv.lock.model import Lock, locked_versions
 from dsenv.model.machine import Machine
 from dsenv.proof.ops.build import SmokeBuild
-from dsenv.proof.project import ProjectToProve, read_project
+from dsenv.proof.project import Command, ProjectToProve, read_project
 from dsenv.proof.prove import Proof, checks_digest
 from dsenv.proof.report import Report
 from dsenv.proof.reuse import EarlierProof, change_between
@@ -53,6 +53,7 @@ class Creator:
     ignore_gpu: bool = False
     lock_file: str = ""  # the absolute path of the lock, if it is a file
     keeps_packages: bool = False  # those that were installed by hand stay, unless they clash with the lock
+    judge: Command | None = None  # must pass too, after the manifest's commands
 
     def create(self, generations: Generations, commit: Commit | None = None) -> Report:
         """Make the environment match the lock. One that is there keeps working until its replacement has passed.
@@ -103,7 +104,7 @@ class Creator:
         """Note the files, and keep a report that passed, so that `create` need not prove the same again."""
         environment.note_project(self.source.base)
         state.note_files(environment)
-        if report.passed:
+        if report.passed and not self.judge:
             state.note_report(environment, self._circumstances(environment), report)
 
     def note_origin(self, environment: Environment) -> None:
@@ -216,8 +217,13 @@ class Creator:
         self.remember(environment, report)
         return report
 
+    def standing_report(self, generations: Generations) -> Report | None:
+        """Return the last proof of the environment in use, if nothing has changed since it passed."""
+        return self._repeated_report(generations.current) if generations.current else None
+
     def _repeated_report(self, environment: Environment) -> Report | None:
-        if not self._is_settled_by_lock or self._copies_a_folder:
+        """What a command of the user's depends on is not known, so its result is never repeated."""
+        if not self._is_settled_by_lock or self._copies_a_folder or self._project.commands:
             return None
         report = state.last_report(environment, self._circumstances(environment), self.lock)
         return report if report and state.is_unchanged(environment) else None
@@ -242,7 +248,8 @@ class Creator:
 
     @cached_property
     def _project(self) -> ProjectToProve:
-        return read_project(self.lock, self.source.base)
+        project = read_project(self.lock, self.source.base)
+        return replace(project, commands=(*project.commands, self.judge)) if self.judge else project
 
     def _is_intact(self, environment: Environment) -> bool:
         """Return whether the environment still has what its own lock says. If it has not, tell what will be lost."""

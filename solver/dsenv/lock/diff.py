@@ -164,7 +164,7 @@ def _inputs(lock: Lock) -> dict[str, str]:
     for key in schema.INPUT_KEYS:
         if value := getattr(lock.request, key):
             shown[key] = ", ".join(map(_list_entry, value)) if key in schema.INPUT_LISTS else str(value)
-    return shown
+    return shown | ({"imports": ", ".join(lock.imports)} if lock.imports else {})
 
 
 def _digest_change(old: Lock, new: Lock) -> tuple[ChangedEntry, ...]:

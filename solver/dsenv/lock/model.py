@@ -147,6 +147,7 @@ class Lock:
     target: Target
     request: Request
     inputs_digest: str  # of what the request's files held; "" without files
+    imports: tuple[str, ...] = ()  # the top-level modules of packages that the entry scripts needed
     stack: Stack
     min_glibc: str
     conda: tuple[CondaFile, ...]

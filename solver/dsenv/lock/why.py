@@ -29,6 +29,8 @@ from dsenv.table.model import Table
 _PART_OF_CONDA: dict[str, Part] = {"python": "python", "gxx": "gxx", "cuda-nvcc-impl": "cuda", "cuda-nvcc": "cuda"}
 _OTHER_NAMES = {"g++": "gxx", "nvcc": "cuda-nvcc-impl", "cuda": "cuda-nvcc-impl", "pytorch": "torch"}
 
+_FINDERS = {"rule": "a rule", "fix": "`dsenv fix`", "code": "your code", "notes": "a note", "time": "a date"}
+
 
 class Explainer:
     def __init__(self, lock: Lock, base: Path, table: Table, others: tuple[Lock, ...] = ()) -> None:
@@ -83,7 +85,7 @@ class Explainer:
             return f"it is a part of the stack: {self.lock.stack.reasons.get(part, '')}".rstrip(": ")
         for added in self.lock.stack.added:
             if added.install and kind == "pypi" and added.name == name:
-                return f"{'`dsenv fix`' if added.by == 'fix' else 'a rule'} added it: {added.reason}"
+                return f"{_FINDERS[added.by]} added it: {added.reason}"
         if kind == "pypi" and name in ALWAYS_INSTALLED:
             return f"dsenv always installs it, as {ALWAYS_INSTALLED[name]}"
         if not self.dependents[key] and self.lock.has_links:
@@ -137,7 +139,7 @@ class Explainer:
                     yield Hold("package", f"{dependent[1]} {self.packages[dependent].version} needs {clause}", clause)
         for added in self.lock.stack.added:
             if added.name == name and _has_ceiling("pypi", added.requirement):
-                finder = "`dsenv fix` found" if added.by == "fix" else "a rule sets"
+                finder = "`dsenv fix` found" if added.by == "fix" else f"{_FINDERS[added.by]} sets"
                 cause: Cause = "fix" if added.by == "fix" else added.cause
                 yield Hold(cause, f"{finder} {added.requirement}: {added.reason}", added.requirement)
 

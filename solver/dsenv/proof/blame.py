@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
 
+from dsenv.model.lost_names import KEYWORD
 from dsenv.proof.checks.job import Result
 from dsenv.proof.installed import Installed
 from dsenv.table.packages import PackageRows
@@ -26,9 +27,17 @@ class Blame:
     too_new_python: str = ""  # the first Python that lacks what the importer uses
     advised: str = ""  # a package that is not there, and that the error tells the user to install
     is_wrong_result: bool = False
+    own_code: str = ""  # the user's script or command, if that is what failed
+    own_fault: str = ""  # "memory", "data" or "code", if no package is to blame
 
     @property
     def sentence(self) -> str:
+        if self.own_fault:
+            return f"`{self.own_code}` fails on your {self.own_fault}, and not on the environment."
+        if self.own_code and not self.importer:
+            if self.missing:
+                return f"`{self.own_code}` imports {self.missing}, which no installed package has."
+            return f"`{self.own_code}` does not work with {' and '.join(self.at_odds) or 'this environment'}."
         if self.is_wrong_result:
             return f"Training with {' and '.join(self.at_odds)} gives wrong results."
         if self.too_new_python:
@@ -61,8 +70,10 @@ def blame(result: Result, subjects: Sequence[str], installed: Installed, rows: P
     elif owners := rows.owners.get(missing):  # another release of the owner may have it
         concerned += [owner.name for owner in owners if owner.name in installed.packages]
     likeliest = list(dict.fromkeys((*in_frames[:1], *concerned, *_mentioned(error, installed, rows))))
+    if not likeliest and (called := KEYWORD.search(error)):  # the user's own call leaves no frame in a package
+        likeliest = [name for name in subjects if installed.defines(name, called[1].partition(".")[0])][:1]
     involved = list(dict.fromkeys((*likeliest, *in_frames, *subjects)))
-    count = min(max(len(likeliest), 1 if missing else 2), _MOST_AT_ODDS)
+    count = min(max(len(likeliest), 1 if missing or not in_frames else 2), _MOST_AT_ODDS)
     return Blame(
         error=error,
         involved=tuple(involved),

@@ -21,6 +21,6 @@ def excuse(check: Check, result: Result, device: Device, rows: PackageRows, *, i
         return "it needs a GPU"
     if device.hides_triton and "triton" in errors:
         return "it needs triton, which needs a GPU"
-    if result.needs_network and check.imports:
+    if result.needs_network and (check.imports or check.script):
         return "it needs the network"
     return ""

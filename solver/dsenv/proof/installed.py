@@ -66,6 +66,22 @@ class Installed:
                 return owner
         return None
 
+    def defines(self, package: str, name: str) -> bool:
+        """Return whether one of the package's files has a class or a function of that name at its top."""
+        found, definition = self.packages[package], re.compile(rf"(?m)^(class|def) {re.escape(name)}\b")
+        return any(definition.search(_text(found.site_packages / file)) for file in found.files if file.endswith(".py"))
+
+    def owners_of_top(self, module: str) -> list[str]:
+        """Return the packages that have a part of a top-level module."""
+        return [name for name, tops in self._tops.items() if module in tops]
+
+    @cached_property
+    def _tops(self) -> dict[str, set[str]]:
+        return {
+            name: {*package.top_level, *(re.split(r"[/.]", file)[0] for file in package.files)}
+            for name, package in sorted(self.packages.items())
+        }
+
     @cached_property
     def _owners(self) -> dict[str, str]:
         return {file: package.name for package in self.packages.values() for file in package.files}

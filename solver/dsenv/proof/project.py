@@ -1,4 +1,4 @@
-"""What the proof must know of the user's project: the packages that it asks for, and its DeepSpeed configs."""
+"""What the proof must know of the user's project: its packages, configs, scripts and commands."""
 
 from __future__ import annotations
 
@@ -8,9 +8,26 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from dsenv.errors import InputError
-from dsenv.lock.model import Lock
+from dsenv.inputs.manifest import find_manifest
+from dsenv.inputs.source.code import Code, Script, package_folder, read_code
+from dsenv.lock.model import DirectPackage, Lock, own_folders
 from dsenv.lock.own_inputs import read_own_config, read_own_inputs
 from dsenv.table.settings import DsConfig
+
+
+@dataclass(frozen=True)
+class Command:
+    text: str  # for a shell
+    folder: Path
+
+
+@dataclass(frozen=True)
+class ScriptToProve:
+    title: str
+    file: str
+    module: str
+    roots: tuple[str, ...]  # the folders that it needs on PYTHONPATH
+    modules: tuple[str, ...]  # the top-level modules of other packages that it imports, guarded or not
 
 
 @dataclass(frozen=True)
@@ -20,6 +37,10 @@ class ProjectToProve:
     skipped: tuple[str, ...]  # these need not import
     configs: dict[str, DsConfig] = field(default_factory=dict)  # by file name
     gaps: tuple[str, ...] = ()  # what could not be read here, and so is not proven
+    base: Path = Path()
+    scripts: tuple[ScriptToProve, ...] = ()
+    code_digest: str = ""
+    commands: tuple[Command, ...] = ()
 
 
 def read_project(lock: Lock, base: Path) -> ProjectToProve:
@@ -39,10 +60,32 @@ def read_project(lock: Lock, base: Path) -> ProjectToProve:
             configs[name] = read_own_config(name, base)
         else:
             gaps.append(f"training with {name}: that file is not here")
+    try:
+        code = read_code(base, lock.request.entries, (base / package.path for package in _editables(lock)))
+    except InputError as error:
+        code = Code()
+        gaps.append(f"importing your scripts: {error.message.rstrip('.')}")
+    manifest = find_manifest(base)
+    entry = manifest and manifest.environments.get(lock.name, manifest.common)
     return ProjectToProve(
         asked=tuple(dict.fromkeys(("torch", "deepspeed", *asked))),
         asked_of_conda=tuple(file.record_name for file in lock.conda if file.links.asked),
         skipped=tuple(map(canonicalize_name, lock.request.skip_imports)),
         configs=configs,
         gaps=tuple(gaps),
+        base=base.resolve(),
+        scripts=tuple(_to_prove(script, lock, base) for script in code.scripts),
+        code_digest=code.digest,
+        commands=tuple(Command(text, base.resolve()) for text in entry.prove) if entry else (),
     )
+
+
+def _editables(lock: Lock) -> list[DirectPackage]:
+    return [package for package in own_folders(lock) if package.editable]
+
+
+def _to_prove(script: Script, lock: Lock, base: Path) -> ScriptToProve:
+    """A folder that is installed must work as it is installed, so it is not put on the path."""
+    installed = {(base / package.path).resolve() for package in own_folders(lock)}
+    roots = [str(root) for root in script.roots if package_folder(root) not in installed]
+    return ScriptToProve(script.title, str(script.file), script.module, tuple(roots), tuple(sorted(script.modules)))

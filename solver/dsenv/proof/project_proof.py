@@ -1,4 +1,4 @@
-"""The proof of the user's project: its packages import, and each framework that is there trains."""
+"""The proof of the user's project: its packages and scripts import, each framework trains, and its commands pass."""
 
 from __future__ import annotations
 
@@ -14,10 +14,12 @@ from dsenv.lock.model import Lock
 from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.proof.blame import Blame, blame
 from dsenv.proof.checks.job import Check, Result
+from dsenv.proof.commands import run_command, users_own_fault
 from dsenv.proof.imports import excuse, import_check
 from dsenv.proof.installed import Installed
 from dsenv.proof.jobs import Device, Jobs
 from dsenv.proof.libraries import Libraries, LibraryFault
+from dsenv.proof.own_code import command_checks, how_it_is_run, script_checks, unused_packages
 from dsenv.proof.project import ProjectToProve
 from dsenv.proof.report import Status
 from dsenv.proof.reuse import EarlierProof
@@ -73,6 +75,9 @@ class ProjectProof:
         self._imports = list(self._plan_imports())
         self._plan = TrainingPlan(context.table, lock, project, self.installed, device)
         self._trainings = list(self._plan.checks())
+        self._scripts = list(script_checks(project, self.installed))
+        self._commands = list(command_checks(project, self.installed))
+        self._unused = unused_packages(project, lock, self.installed)
 
     def run_imports(self) -> list[CheckOutcome]:
         """Return an outcome for each import. Libraries can clash in a process, so after a change of one all are run."""
@@ -86,6 +91,28 @@ class ProjectProof:
         )
         ran = {outcome.check.name: outcome for outcome in self._import_together(waiting)} if waiting else {}
         return [carried.get(planned.check.name) or ran[planned.check.name] for planned in self._imports]
+
+    def run_scripts(self) -> list[CheckOutcome]:
+        """Import what each entry script imports, in a process of its own."""
+
+        def run(planned: PlannedCheck) -> CheckOutcome:
+            if carried := self._carried_over(planned):
+                return carried
+            with self.context.progress.step(f"{self._where}Running the {planned.check.name}"):
+                return self._run_alone(planned)
+
+        return in_parallel(run, self._scripts, self._at_once)
+
+    def run_commands(self) -> list[CheckOutcome]:
+        """Run the user's commands in turn, up to the first that fails."""
+        outcomes: list[CheckOutcome] = []
+        for planned in self._commands:
+            if any(outcome.status == "failed" for outcome in outcomes):
+                outcomes.append(_skipped(planned.check, "an earlier command failed"))
+                continue
+            with self.context.progress.step(f"{self._where}Running {planned.check.command}"):
+                outcomes.append(self._run_alone(planned))
+        return outcomes
 
     def _import_rank(self, planned: PlannedCheck) -> tuple[bool, int]:
         is_stack = planned.subjects[0] in PACKAGE_PARTS
@@ -118,7 +145,7 @@ class ProjectProof:
         with_libraries = {name for name, package in self.installed.packages.items() if package.libraries}
         # Its result depends on which packages with libraries are asked for, and which are skipped.
         roles = [sorted(with_libraries.intersection(names)) for names in (self.project.asked, self.project.skipped)]
-        check = Check(_LIBRARIES, configs=[{"roles": roles}])
+        check = Check(_LIBRARIES, configs=[{"roles": roles, "unused": sorted(with_libraries & self._unused)}])
         if (
             self.earlier
             and not self.earlier.change.has_libraries
@@ -129,7 +156,7 @@ class ProjectProof:
         names = [name for name in sorted(self.installed.packages) if name not in self.project.skipped]
         faults = [fault for name in names for fault in libraries.faults(name)]
         prebuilt = [file.name for file in self.lock.pypi if file.is_prebuilt]
-        needed = {*self.project.asked, *prebuilt, *(recipe.package for recipe in self.lock.recipes)}
+        needed = {*self.project.asked, *prebuilt, *(recipe.package for recipe in self.lock.recipes)} - self._unused
         failures = [fault for fault in faults if fault.is_grave and fault.package in needed]
         if failures:
             return list(map(self._failed_libraries, failures))
@@ -163,14 +190,17 @@ class ProjectProof:
 
     def is_import(self, name: str) -> bool:
         """Return whether the check needs no ops."""
-        return name.startswith(_LIBRARIES) or any(planned.check.name == name for planned in self._imports)
+        return name.startswith(_LIBRARIES) or any(
+            planned.check.name == name for planned in (*self._imports, *self._scripts)
+        )
 
     def rerun(self, name: str) -> CheckOutcome | None:
         """Run only the check with this name. Return None if the environment no longer calls for it."""
         if name.startswith(_LIBRARIES):
             failures = [outcome for outcome in self.check_libraries() if outcome.check.name == name]
             return failures[0] if failures else CheckOutcome(Check(name), "passed", "")
-        planned = next((planned for planned in (*self._imports, *self._trainings) if planned.check.name == name), None)
+        checks = (*self._imports, *self._scripts, *self._trainings, *self._commands)
+        planned = next((planned for planned in checks if planned.check.name == name), None)
         return self._run_alone(planned) if planned else None
 
     def gaps(self) -> list[str]:
@@ -203,6 +233,8 @@ class ProjectProof:
         return replace(outcome, blame=replace(outcome.blame, config_file=planned.config_file))
 
     def _run_alone(self, planned: PlannedCheck) -> CheckOutcome:
+        if planned.check.command:
+            return self._outcome(planned, *run_command(planned.check, self.installed.prefix, self.jobs.runner))
         [(result, output)] = self.jobs.run([planned.check])
         return self._outcome(planned, result, output)
 
@@ -213,13 +245,25 @@ class ProjectProof:
         check = planned.check
         if result.status == "passed":
             gaps = tuple(f"{check.name}: {gap}" for gap in result.gaps)
-            return CheckOutcome(check, "passed", result.detail, result.seconds, gaps, output=output)
+            detail = how_it_is_run(check) if check.script else result.detail
+            return CheckOutcome(check, "passed", detail, result.seconds, gaps, output=output)
         if result.status == "skipped":
             return replace(_skipped(check, result.detail), output=output)
         rows = self.context.table.packages
         if reason := excuse(check, result, self.device, rows, is_for_gpu=bool(self.lock.target.gpus)):
             return replace(_skipped(check, f"{reason} ({result.errors[0][:150]})"), output=output)
+        own_subjects = [name for name in planned.subjects if name not in PACKAGE_PARTS]
+        is_own = bool(check.script or check.command)
+        if not is_own and own_subjects and own_subjects[0] in self._unused:
+            reason = f"it fails, and none of your scripts imports {own_subjects[0]} ({result.errors[0][:150]})"
+            return replace(_skipped(check, reason), output=output)
+        fault = users_own_fault(result) if is_own else ""
+        if check.script and fault:  # such as a file of data that a module opens
+            reason = f"that stops on your {fault}, not on the environment ({result.errors[0][:150]})"
+            return replace(_skipped(check, reason), output=output)
         found = blame(result, planned.subjects, self.installed, rows)
+        if is_own:
+            found = replace(found, own_code=check.name.removeprefix("imports of "), own_fault=fault)
         return CheckOutcome(check, "failed", found.error, result.seconds, blame=found, output=output)
 
 

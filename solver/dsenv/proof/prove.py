@@ -20,7 +20,7 @@ from dsenv.proof.ops.build import SmokeBuild
 from dsenv.proof.ops.probe import CPU_STEP, GPU_STEP, ZERO_STEP, Task
 from dsenv.proof.project import ProjectToProve
 from dsenv.proof.project_proof import CheckOutcome, ProjectProof
-from dsenv.proof.report import IMPORTS, PACKAGES_AT_ODDS, Report, Step
+from dsenv.proof.report import IMPORTS, OWN_FAULT, PACKAGES_AT_ODDS, Report, Step
 from dsenv.proof.reuse import EarlierProof, check_key
 from dsenv.proof.runner import Runner
 from dsenv.util.files import cache_part, file_digest, text_digest
@@ -44,7 +44,10 @@ class Proof:
             return self.report(build)
         project_proof = self.of_project(self.device_after(build))
         imports = project_proof.run_imports()
-        outcomes = [*imports, *project_proof.check_libraries(), *project_proof.run_trainings(imports)]
+        outcomes = [*imports, *project_proof.run_scripts(), *project_proof.check_libraries()]
+        outcomes += project_proof.run_trainings(imports)
+        if all(outcome.status != "failed" for outcome in outcomes):
+            outcomes += project_proof.run_commands()
         return self.report(build, outcomes, project_proof.gaps())
 
     def build_ops(
@@ -158,7 +161,6 @@ def _findings(failures: Sequence[CheckOutcome]) -> tuple[Finding, ...]:
     findings: dict[str, Finding] = {}
     for failure in failures:
         assert failure.blame
-        findings.setdefault(
-            failure.detail, Finding(PACKAGES_AT_ODDS, "error", failure.blame.sentence, failure.detail, "")
-        )
+        code = OWN_FAULT if failure.blame.own_fault else PACKAGES_AT_ODDS
+        findings.setdefault(failure.detail, Finding(code, "error", failure.blame.sentence, failure.detail, ""))
     return tuple(findings.values())

@@ -76,6 +76,8 @@ class Fixer:
     def fix(self, generations: Generations, *, dry_run: bool) -> Repair:
         self._refuse_stale_lock()
         self.creator.check(generations)
+        if (report := self.creator.standing_report(generations)) and report.passed:
+            return Repair(before=self.creator.lock, lock=self.creator.lock, report=report)
         if generations.is_format_1 and not dry_run:
             migrate.check_replaceable(generations.whole)
         with (
@@ -109,6 +111,8 @@ class Fixer:
                 return replace(result, lock=lock)
             if not failures:
                 return replace(result, obstacle="The ops fail, and no other release of your packages changes that.")
+            if blame := next((failure.blame for failure in failures if failure.blame.own_fault), None):
+                return replace(result, obstacle=f"{blame.sentence} {_so_far(before, lock)}\n{blame.error}")
             if lock in proven:
                 return replace(result, obstacle="What mends one check breaks another.")
             proven.append(lock)
@@ -185,3 +189,10 @@ class Fixer:
     @cached_property
     def _indexes(self) -> Indexes:
         return Indexes(self._prepared.context.downloads, self._prepared.problem.request, ())
+
+
+def _so_far(before: Lock, lock: Lock) -> str:
+    found = [added.requirement for added in lock.stack.added if added.by == "fix" and added not in before.stack.added]
+    if found:
+        return f"It gets that far only with {' and '.join(found)}. Mend the rest, and run this again."
+    return "No other release would mend that."

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from dsenv.lock.model import Lock, locked_versions
+from dsenv.model.lost_names import uses_in
+from dsenv.model.project import Use
 from dsenv.model.requirements import parse_declared, parse_requirement
 from dsenv.repair.workbench import FailedCheck
 from dsenv.resolve.uv.indexes import Indexes
+from dsenv.resolve.uv.names import ranges_with
 from dsenv.resolve.uv.releases import Release, list_releases, series_of, short
 from dsenv.stack.model import Added
 from dsenv.stack.problem import Problem
@@ -54,6 +58,7 @@ class Suspects:
         self.at_odds = failure.blame.involved[: len(failure.blame.at_odds)]
 
     def moves(self) -> Iterator[Move]:
+        yield from self._for_lost_name()
         yield from self._for_missing_module()
         yield from self._for_advised_package()
         yield from self._for_too_new_python()
@@ -81,6 +86,20 @@ class Suspects:
         limits = [limit for limit in self.problem.request.limits if limit.specifier]
         pins = [f"{limit.name}{limit.specifier}" for name in self.at_odds for limit in limits if limit.name == name]
         return pins + self.problem.pins_on("python") if self.failure.blame.too_new_python else pins
+
+    def _for_lost_name(self) -> Iterator[Move]:
+        """The wheels tell which releases have the name or the argument, so no trial is spent on finding those."""
+        involved = {name: self._locked_release(name) for name in self.at_odds if name != "torch"}
+        for name, locked in involved.items():
+            modules = self.indexes.read_wheel(locked.wheel).modules if locked and locked.wheel else ()
+            uses = [use for use in uses_in(self.failure.blame.error, modules) if use.module in modules]
+            known = (need.specifier for need in map(self.problem.table.packages.need_of, uses) if need)
+            wanted = next(known, None) or next(iter(self._ranges_with(name, uses)), None)
+            if wanted and not is_within(self.versions[name], wanted):
+                yield Move((self._added(name, str(wanted)),))
+
+    def _ranges_with(self, name: str, uses: list[Use]) -> Iterable[SpecifierSet]:
+        return ranges_with(self.indexes, self._allowed(name), self.versions[name], uses).values() if uses else ()
 
     def _for_too_new_python(self) -> Iterator[Move]:
         """A newer release of the package is the smaller change, so it comes first."""

@@ -58,9 +58,10 @@ class Workbench:
         project = proof.of_project(self._device)
         # Where the ops fail on `import deepspeed`, the imports tell which packages are at odds.
         imports = project.run_imports()
-        outcomes = imports if _failures(imports) else [*imports, *project.check_libraries()]
+        outcomes = imports if _failures(imports) else [*imports, *project.run_scripts(), *project.check_libraries()]
         if not build.failed_output and not _failures(outcomes):
             outcomes = [*outcomes, *project.run_trainings(imports)]
+            outcomes += [] if _failures(outcomes) else project.run_commands()
         report = proof.report(build, [] if build.failed_output else outcomes, project.gaps())
         return replace(report, prefix=self.staged.home), _failures(outcomes)
 
@@ -82,6 +83,8 @@ class Workbench:
         # A DeepSpeed that cannot train here would pass by being left out.
         if outcome is None or (self._device.runs_deepspeed and not device.runs_deepspeed):
             return Verdict()
+        if outcome.blame and outcome.blame.own_fault:  # it has got further, and the whole proof will tell
+            return Verdict(passed=True)
         if outcome.blame:
             return Verdict(failure=FailedCheck(check, outcome.blame))
         return Verdict(passed=True, gaps=outcome.gaps)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
@@ -110,6 +111,7 @@ class Locker:
             target=replace(answer.problem.target, assumptions=()),
             request=inputs.recorded,
             inputs_digest=inputs.digest,
+            imports=tuple(sorted(answer.problem.project.needed.keys() - sys.stdlib_module_names)),
             stack=with_added(stack, _for_conda_packages(answer, conda.python_packages)),
             min_glibc=str(max(glibcs)),
             conda=conda.files,

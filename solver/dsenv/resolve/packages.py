@@ -96,7 +96,9 @@ class Packages:
             warnings = [
                 f"{fix}, which `dsenv fix` found, no longer fits your requirements, and is dropped." for fix in dropped
             ]
-            warnings += [warning_of_fault(loop.asker, answer, fault) for fault in outcome.faults if _is_news(fault)]
+            warnings += [
+                warning_of_fault(loop.asker, answer, fault) for fault in outcome.faults if _is_news(answer, fault)
+            ]
         for warning in warnings:
             self.context.progress.warn(warning)
         faults = {fault.rule: described(answer, fault) for fault in outcome.faults}
@@ -150,9 +152,11 @@ class Packages:
         return self._from_conda[key]
 
 
-def _is_news(fault: Fault) -> bool:
-    """A limit that the previous lock's pins had passed over already is only written down."""
-    return not isinstance(fault, Limit) or fault.strength > Strength.NOTICE
+def _is_news(answer: Answer, fault: Fault) -> bool:
+    """A limit on an indirect package, or one that the previous lock had passed over already, is only written down."""
+    if not isinstance(fault, Limit):
+        return True
+    return fault.strength > Strength.NOTICE and fault.added.name in (*answer.asked, *PARTS)
 
 
 def _is_pep_440(version: str) -> bool:

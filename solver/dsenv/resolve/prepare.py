@@ -143,7 +143,7 @@ def _prepared(context: Context, target: Target, inputs: Inputs, previous: Previo
     if request.entries or request.notes:
         from dsenv.inputs.source.facts import read_project_facts
 
-        project, skipped = read_project_facts(request, inputs.base)
+        project, skipped = read_project_facts(request, inputs.base, table.packages)
         warn(skipped)
         problem = replace(problem, project=project)
     return Prepared(context, inputs, problem, tuple(warnings))

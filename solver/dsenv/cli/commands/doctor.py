@@ -64,6 +64,7 @@ def doctor(
         target=target.resolve(table) if target.given else None,
         build=build,
         table=table,
+        site=site,
         progress=progress,
     )
     if as_json:

@@ -17,7 +17,20 @@ if TYPE_CHECKING:
     from dsenv.repair.fix import Repair
 
 
-@click.command()
+class _WithCommand(click.Command):
+    """What follows `--` is the user's command, and never the lock."""
+
+    def parse_args(self, context: click.Context, args: list[str]) -> list[str]:
+        at = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(context, args[:at])
+        context.params["command"] = args[at + 1 :]
+        return rest
+
+    def collect_usage_pieces(self, context: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(context), "[-- COMMAND]"]
+
+
+@click.command(cls=_WithCommand)
 @options.lock
 @options.prefix
 @options.env
@@ -46,14 +59,17 @@ def fix(
     site: Site,
     table: str | None,
     as_json: bool,
+    command: list[str],
 ) -> int:
     """Find the smallest change that makes a failing proof pass, and write it to LOCK (default env.lock).
 
-    Your own pins never move. If no change is found, the lock and the environment stay as they are.
+    A COMMAND of yours must then pass too. Your own pins never move. If no change is found, the lock and the
+    environment stay as they are.
 
     \b
     Examples:
       dsenv fix
+      dsenv fix -- python train.py --max_steps 2
       dsenv fix envs/h100.lock -p /scratch/me/train --dry-run
     """
     from dsenv import api
@@ -62,6 +78,7 @@ def fix(
         lock,
         prefix,
         env=env,
+        command=command,
         dry_run=dry_run,
         minutes=minutes,
         ignore_gpu=ignore_gpu,

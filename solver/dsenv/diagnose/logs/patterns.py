@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Generic, TypeVar
 
-from dsenv.diagnose.logs.lines import Line, words_of
+from dsenv.util.log_lines import Line, words_of
 
 T = TypeVar("T")
 _compiled = cache(re.compile)

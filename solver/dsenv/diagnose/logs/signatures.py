@@ -6,10 +6,10 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
-from dsenv.diagnose.logs.lines import words_of
 from dsenv.diagnose.logs.patterns import Patterns
 from dsenv.table.conditions import Condition, read_condition
 from dsenv.table.load import shipped_data
+from dsenv.util.log_lines import words_of
 from dsenv.util.schema import Element
 
 # The codes of signatures that name no cause.

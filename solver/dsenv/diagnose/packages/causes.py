@@ -10,7 +10,6 @@ from packaging.requirements import Requirement
 from dsenv.diagnose.evidence import Evidence, PackageFinding, known_finding
 from dsenv.diagnose.logs.package_names import PackageNames
 from dsenv.diagnose.logs.signatures import Signature, known_patterns
-from dsenv.diagnose.logs.tracebacks import Failure
 from dsenv.diagnose.packages.advice import is_met, package_finding, pip_install
 from dsenv.diagnose.packages.owners import IN_SITE_PACKAGES, caller_in
 from dsenv.diagnose.packages.rules import finding_of_rule, release_that_fits
@@ -18,6 +17,7 @@ from dsenv.diagnose.packages.shapes import TracebackReader
 from dsenv.diagnose.packages.stated import stated_requirement
 from dsenv.diagnose.possibilities import torch_cuda
 from dsenv.model.finding import Finding
+from dsenv.util.tracebacks import Failure
 
 _COMPANIONS = ("torchvision", "torchaudio")
 _CUDA_LIBRARY = re.compile(r"lib(?:cudart|cublas|cublasLt|nvrtc|cusparse)\.so\.(\d+)[.\d]*: cannot open shared")

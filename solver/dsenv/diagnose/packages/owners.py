@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dsenv.diagnose.logs.package_names import PackageNames
-from dsenv.diagnose.logs.tracebacks import Failure, Frame
+from dsenv.util.tracebacks import Failure, Frame
 
 IN_SITE_PACKAGES = re.compile(r"(?:site|dist)-packages/(?:[^/]+\.egg/)?([\w.-]+)")
 _IN_A_CHECKOUT = re.compile(r"/src/(\w+)/|/([\w-]+)/(\w+)/")

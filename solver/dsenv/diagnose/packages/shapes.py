@@ -6,22 +6,21 @@ The user's own script may simply be wrong. A failure there is an error only if t
 from __future__ import annotations
 
 import re
+import shlex
 from dataclasses import dataclass
 
 from packaging.requirements import Requirement
 
 from dsenv.diagnose.evidence import Evidence, PackageFinding, known_finding
 from dsenv.diagnose.logs.package_names import PackageNames
-from dsenv.diagnose.logs.tracebacks import Failure
 from dsenv.diagnose.packages.advice import MISSING, by_their_dates, is_met, package_finding, with_version
 from dsenv.diagnose.packages.owners import Owner, caller_in, package_before, package_of_file, packages_in
 from dsenv.model.finding import Finding, Severity
+from dsenv.model.lost_names import KEYWORD, MODULE, NAME, OF_MODULE
+from dsenv.model.project import Use
+from dsenv.util.tracebacks import Failure
 
-_NAME = re.compile(r"cannot import name '(\w+)' from '([\w.]+)'(?: \(([^)]*)\))?")
-_MODULE = re.compile(r"No module named '?([\w.]+)'?(;.*not a package)?")
-_OF_MODULE = re.compile(r"(?<!initialized )module '?([\w.]+)'? has no attribute '?(\w+)")
 _OF_OBJECT = re.compile(r"'?(\w{1,80})'? (?:object )?has no attribute '(\w+)'")
-_KEYWORD = re.compile(r"([\w.<>]{1,120})\(\) got an unexpected keyword argument '(\w+)'")
 _COUNT = re.compile(r"([\w.<>]{1,120})\(\) (?:missing \d+ required|takes (?:from )?\d[\w ]{0,12} positional)")
 _PASS_THEIR_OWN = ("trl", "openrlhf", "llamafactory", "ms-swift", "verl")  # and not only the user's keywords
 _NAMES_OF_FOLDERS = ("datasets", "evaluate", "google", "attr", "git")  # projects have folders of these names too
@@ -55,7 +54,7 @@ class TracebackReader:
             return removed
         if use := self._name_of_module() or self._argument() or self._attribute():
             return self._clash(use)
-        found = _MODULE.search(self.message)
+        found = MODULE.search(self.message)
         return self._missing(found[1]) if found and "." not in found[1] else None
 
     def _removed_from_python(self) -> Finding | None:
@@ -72,14 +71,14 @@ class TracebackReader:
         return None
 
     def _name_of_module(self) -> _Use | None:
-        if found := _NAME.search(self.message):
+        if found := NAME.search(self.message):
             name, module, path = found.groups()
             provider = package_of_file(path.replace("\\", "/"), self.names) if path else self._provider(module)
             return self._use(f"{module}.{name}", provider) if provider else None
-        if found := _OF_MODULE.search(self.message):
+        if found := OF_MODULE.search(self.message):
             provider = self._provider(found[1])
             return self._use(f"{found[1]}.{found[2]}", provider) if provider else None
-        found = _MODULE.search(self.message)
+        found = MODULE.search(self.message)
         if found and not found[2] and ("." in found[1] or found[1] in self.moved) and self._provider(found[1]):
             return self._use(found[1], self._provider(found[1]))
         return None
@@ -88,7 +87,13 @@ class TracebackReader:
         """A name is known under its module, or under the package's top, which often offers it too."""
         top, last = dotted.partition(".")[0], dotted.rpartition(".")[2]
         keys = [key for key in self.moved if f"{dotted}.".startswith(f"{key}.") or key == f"{top}.{last}"]
-        return _Use(dotted, provider, self.moved[max(keys, key=len)] if keys else None)
+        return _Use(
+            dotted, provider, self.moved[max(keys, key=len)] if keys else self._read_from_wheels(provider, dotted)
+        )
+
+    def _read_from_wheels(self, provider: str, dotted: str, argument: str = "") -> Requirement | None:
+        wheels = self.evidence.wheels
+        return wheels.need_of(provider, Use(dotted, argument), self.facts.version(provider)) if wheels else None
 
     def _provider(self, module: str) -> str:
         top = module.partition(".")[0]
@@ -99,14 +104,14 @@ class TracebackReader:
         return name if is_installed or self.names.of_module(top) else ""
 
     def _argument(self) -> _Use | None:
-        found = _KEYWORD.search(self.message) or _COUNT.search(self.message)
+        found = KEYWORD.search(self.message) or _COUNT.search(self.message)
         if not found:
             return None
         *classes, function = [part.strip("_") for part in found[1].split(".")]
         source = caller_in(self.failure, self.names, is_call=True).source
         if not classes and function == "init":  # before Python 3.10, only the source names the class
             classes = re.findall(r"\b([A-Z]\w+)\(", source)[:1]
-        argument = found[2] if found.re is _KEYWORD else "..."
+        argument = found[2] if found.re is KEYWORD else "..."
         callees = [*classes[-1:], function] if function != "init" else classes[-1:]
         rows = {
             key.partition("(")[0].strip("_"): need for key, need in self.moved.items() if key.endswith(f"({argument})")
@@ -116,6 +121,8 @@ class TracebackReader:
             known = list(rows)
         provider = self.names.of_class(classes[-1]) if classes else ""
         moved = rows[max(known, key=len)] if known else None
+        if not moved and provider and function == "init" and found.re is KEYWORD:
+            moved = self._read_from_wheels(provider, f"{provider.replace('-', '_')}.{classes[-1]}", argument)
         what = (
             f"the argument {argument} of {found[1]}" if argument != "..." else f"the number of arguments of {found[1]}"
         )
@@ -140,7 +147,7 @@ class TracebackReader:
             return None
         if (use.is_call or use.is_of_object) and caller.package == "torch":
             return None  # torch knows no other package. It only runs their hooks and modules.
-        if use.is_call and caller.package == use.provider and _KEYWORD.search(self.message):
+        if use.is_call and caller.package == use.provider and KEYWORD.search(self.message):
             outer = package_before(self.failure, self.names, use.provider)  # keywords are often handed on
             caller = Owner("package", outer) if outer in _PASS_THEIR_OWN else caller
         if caller.package == use.provider:
@@ -172,7 +179,7 @@ class TracebackReader:
         in_frames = packages_in(self.failure, self.names)
         if not self.failure.frames or "transformers" in in_frames:
             return False
-        is_method = use.is_call and not use.provider and not _KEYWORD.search(self.message)
+        is_method = use.is_call and not use.provider and not KEYWORD.search(self.message)
         return is_method or ("Trainer" in use.what and not in_frames.isdisjoint(_OTHER_TRAINERS))
 
     def _known_clash(self, use: _Use, moved: Requirement, caller: Owner) -> Finding:
@@ -186,6 +193,9 @@ class TracebackReader:
         ]
         is_upper_bound = any(clause.operator.startswith("<") for clause in moved.specifier)
         fix = f"Or upgrade {user}." if user and is_upper_bound and len(needs) == 1 else ""
+        if is_upper_bound and self.evidence.wheels and (last := self.evidence.wheels.last_release(moved)):
+            message += f" The last release with it is {last}."
+        fix = f"{fix}\nIn a project of dsenv: dsenv add {shlex.quote(str(moved))}".strip()
         packages = (moved.name, user, use.provider)
         return package_finding(self.facts, message, [self.failure.quote], packages, needs, fix=fix)
 

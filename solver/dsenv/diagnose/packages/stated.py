@@ -11,9 +11,9 @@ from packaging.utils import canonicalize_name
 from dsenv.diagnose.evidence import PackageFinding
 from dsenv.diagnose.facts import Facts
 from dsenv.diagnose.logs.package_names import PackageNames
-from dsenv.diagnose.logs.tracebacks import Failure
 from dsenv.diagnose.packages.advice import CLASH, MISSING, is_met, package_finding, with_version
 from dsenv.diagnose.packages.owners import caller_in
+from dsenv.util.tracebacks import Failure
 
 _NAME = r"(?<![\w./-])(?P<name>[a-z][a-z0-9_-]{0,39}[a-z0-9])(?![a-z0-9_+/]|://)(?:\[[\w,-]{1,40}\])?"
 _PIP_INSTALL = r"pip3? install (?:-[uqv]+ |--(?:upgrade|user|quiet|pre|force-reinstall|no-[\w-]+) )*"

@@ -2,18 +2,35 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from dsenv.fetch.urls import local_path
 from dsenv.inputs.source.code import read_code
 from dsenv.inputs.source.notes import read_notes
-from dsenv.model.project import ProjectFacts
+from dsenv.inputs.source.shell import commands_in
+from dsenv.model.project import PlacedUse, ProjectFacts, Use
 from dsenv.model.request import Request
 from dsenv.model.requirements import parse_requirement
+from dsenv.table.packages import PackageRows
+
+_ARGUMENTS = "transformers.TrainingArguments"
 
 
-def read_project_facts(request: Request, base: Path) -> tuple[ProjectFacts, tuple[str, ...]]:
+def read_project_facts(request: Request, base: Path, rows: PackageRows) -> tuple[ProjectFacts, tuple[str, ...]]:
     """Return the facts, and a warning for each file that is skipped. The request's own files must be read in."""
     folders = filter(None, (local_path(parse_requirement(text).url or "") for text in request.editables))
     code = read_code(base, request.entries, folders)
-    return ProjectFacts(code.uses, read_notes(base, request.notes)), code.warnings
+    notes = read_notes(base, request.notes)
+    flags = _known_flags(request, base, rows) if any(placed.use.dotted == _ARGUMENTS for placed in code.uses) else ()
+    return ProjectFacts((*code.uses, *flags), notes), code.warnings
+
+
+def _known_flags(request: Request, base: Path, rows: PackageRows) -> Iterator[PlacedUse]:
+    """Yield the flags of the notes' commands that only some releases of transformers take."""
+    for name in request.notes:
+        text = (base / name).read_text(errors="replace") if (base / name).is_file() else ""
+        for line, words in commands_in(text, re.compile(r"\.py\b")):
+            uses = [Use(_ARGUMENTS, word[2:].partition("=")[0]) for word in words if word.startswith("--")]
+            yield from (PlacedUse(use, f"{name}:{line}", False) for use in uses if use.argument and rows.need_of(use))

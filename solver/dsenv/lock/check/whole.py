@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from dsenv.inputs.read import Inputs
+from dsenv.lock.check.code import unlocked_imports
 from dsenv.lock.check.inputs import misplaced_packages, staleness
 from dsenv.lock.check.links import unasked_packages, unfounded_natives, unmet_needs
 from dsenv.lock.check.manifest import behind_manifest, manifest_of
@@ -72,7 +73,7 @@ def check_lock(lock: Lock, base: Path, table: Table, target: Target | None) -> l
     inconsistent = [*stack_problems(lock, table), *(misplaced_packages(lock, inputs, table) if inputs else ())]
     if lock.has_links:
         inconsistent += [*unfounded_natives(lock, table), *link_problems(lock, table, inputs)]
-    problems = [LockProblem("stale", message) for message in stale]
+    problems = [LockProblem("stale", message) for message in (*stale, *unlocked_imports(lock, base, table))]
     problems += [LockProblem("inconsistent", message) for message in dict.fromkeys(inconsistent)]
     problems += [LockProblem("unknown", message) for message in unknown_to_table(lock, table)]
     refused = [fault for fault in known_faults(lock, base, table) if fault.is_refused]

@@ -102,6 +102,7 @@ def _lock(root: Element, name: str, lock_format: int) -> Lock:
         target=target,
         request=_request(root["inputs"]),
         inputs_digest=_sha256(root["inputs"]["digest"], default=""),
+        imports=tuple(entry.matching(r"\w+", "a module's name") for entry in root["inputs"]["imports"]),
         stack=with_added(_stack(root["stack"]), _added(root)),
         min_glibc=str(root["stack"]["min_glibc"].parse(parse_glibc)),
         conda=tuple(_conda_files(root["conda"], target.platform)),
@@ -160,7 +161,7 @@ def _sha256(element: Element, default: str | None = None) -> str:
 
 
 def _request(inputs: Element) -> Request:
-    inputs.only("digest", *schema.INPUT_KEYS)
+    inputs.only("digest", "imports", *schema.INPUT_KEYS)
     values: dict[str, Any] = {key: inputs[key].texts() for key in schema.INPUT_LISTS}
     values |= {key: inputs[key].text("") for key in schema.INPUT_TEXTS}
     values |= {key: inputs[key].flag() for key in schema.INPUT_FLAGS}

@@ -33,7 +33,10 @@ def dump_lock(lock: Lock) -> str:
     paragraphs = [
         [schema.HEADER, f"format: {lock.format}"],
         _machines(lock),
-        _block("inputs", _values(lock.request, schema.INPUT_KEYS) | {"digest": lock.inputs_digest}),
+        _block(
+            "inputs",
+            _values(lock.request, schema.INPUT_KEYS) | _values(lock, ["imports"]) | {"digest": lock.inputs_digest},
+        ),
         _stack(lock),
         _added(lock),
         _block("faults", dict(lock.faults)),

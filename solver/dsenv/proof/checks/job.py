@@ -14,6 +14,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from . import network
+from .entry import import_as
 from .explain import explain
 from .lookups import Lookups
 from .training import Setup, Skipped, prepare_process
@@ -23,13 +24,16 @@ MARK = "dsenv-check: "
 
 @dataclass(frozen=True)
 class Check:
-    """Either `imports`, or a function of a framework's file that trains with `configs`."""
+    """One of: `imports`, a `script`'s imports, a user's `command`, or a framework's function that trains."""
 
     name: str
     imports: list[str] = field(default_factory=list)  # each is MODULE or MODULE:ATTRIBUTE
     framework: str = ""
     function: str = ""
     configs: list[dict[str, Any]] = field(default_factory=list)  # without any, it trains without DeepSpeed
+    script: dict[str, Any] = field(default_factory=dict)  # the arguments of `import_as`
+    command: str = ""  # for a shell. It gets no job, and runs in `folder`.
+    folder: str = ""
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,8 @@ def _run(check: Check, gpu: bool) -> Result:
     network.attempts.clear()
     setup = Setup(check.configs, gpu)
     try:
+        if check.script:
+            import_as(**check.script)
         detail = _train(check, setup) if check.framework else _import_all(check.imports)
     except Skipped as reason:
         return Result(check.name, "skipped", str(reason))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import io
 import re
 from collections import deque
 from dataclasses import dataclass, field
 
-from dsenv.diagnose.logs.lines import Line
+from dsenv.util.log_lines import Line, interesting_lines, words_of
 
 # A line that is part of a traceback holds all the words of one of these, or states an error, or closely follows one.
 WORD_SETS = (
@@ -76,6 +77,16 @@ class _Stream:
     is_ignored: bool = False
     failure: Failure | None = None
     more_lines: int = 0  # that may still belong to the failure's message
+
+
+def failures_in(output: str) -> list[Failure]:
+    """Return the distinct exceptions in a program's output, in order."""
+    failures: list[Failure] = []
+    reader = TracebackReader(failures)
+    word_sets = [frozenset(words_of(words).split()) for words in WORD_SETS]
+    for line in interesting_lines(io.BytesIO(f"{output}\nthe end".encode(errors="replace")), "The output", word_sets):
+        reader.read(line, line.text)
+    return failures
 
 
 class TracebackReader:
