@@ -94,6 +94,7 @@ class TestThePages:
     def test_a_project_is_locked_changed_reviewed_and_exported(self):
         write("requirements.txt", "plain\n")
         follow(blocks("how-to/project.md", "sh")[0].replace("solve", f"solve --python {PYTHON}"))
+        assert "plain" in Path("env.lock").read_text()
         commit_all()
         run("git", "branch", "-M", "main")
         cli("add", "transformers", "--no-sync")

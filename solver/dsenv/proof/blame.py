@@ -56,7 +56,9 @@ class Blame:
         return f"{', '.join(self.at_odds[:-1])} and {self.at_odds[-1]} are at odds."
 
 
-def blame(result: Result, subjects: Sequence[str], installed: Installed, rows: PackageRows) -> Blame:
+def blame(
+    result: Result, subjects: Sequence[str], installed: Installed, rows: PackageRows, *, is_own_code: bool = False
+) -> Blame:
     """`subjects` are the packages that the check is about."""
     error = result.errors[0]
     if result.is_wrong_result:  # no traceback tells who computed it
@@ -70,10 +72,13 @@ def blame(result: Result, subjects: Sequence[str], installed: Installed, rows: P
     elif owners := rows.owners.get(missing):  # another release of the owner may have it
         concerned += [owner.name for owner in owners if owner.name in installed.packages]
     likeliest = list(dict.fromkeys((*in_frames[:1], *concerned, *_mentioned(error, installed, rows))))
-    if not likeliest and (called := KEYWORD.search(error)):  # the user's own call leaves no frame in a package
+    if (
+        is_own_code and not likeliest and (called := KEYWORD.search(error))
+    ):  # the user's own call leaves no frame in a package
         likeliest = [name for name in subjects if installed.defines(name, called[1].partition(".")[0])][:1]
     involved = list(dict.fromkeys((*likeliest, *in_frames, *subjects)))
-    count = min(max(len(likeliest), 1 if missing or not in_frames else 2), _MOST_AT_ODDS)
+    fewest = 0 if is_own_code and not in_frames else 1 if missing else 2
+    count = min(max(len(likeliest), fewest), _MOST_AT_ODDS)
     return Blame(
         error=error,
         involved=tuple(involved),

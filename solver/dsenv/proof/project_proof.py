@@ -261,7 +261,7 @@ class ProjectProof:
         if check.script and fault:  # such as a file of data that a module opens
             reason = f"that stops on your {fault}, not on the environment ({result.errors[0][:150]})"
             return replace(_skipped(check, reason), output=output)
-        found = blame(result, planned.subjects, self.installed, rows)
+        found = blame(result, planned.subjects, self.installed, rows, is_own_code=is_own)
         if is_own:
             found = replace(found, own_code=check.name.removeprefix("imports of "), own_fault=fault)
         return CheckOutcome(check, "failed", found.error, result.seconds, blame=found, output=output)

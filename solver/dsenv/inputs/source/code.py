@@ -18,7 +18,7 @@ from dsenv.model.project import PlacedUse, Use
 
 _PACKAGE_FILES = (PYPROJECT, "setup.py", "setup.cfg")
 _COMMAND = re.compile(
-    r"""(?m)(?:^|["'\s\[])([\w-]+)["']?\s*=\s*["']?([A-Za-z_][\w.]*):[A-Za-z_][\w.]*["']?\s*(?:$|[,\]])"""
+    r"""(?m)(?:^|["'\s\[])([\w-]+)["']?\s*=\s*["']?([A-Za-z_][\w.]*):[A-Za-z_][\w.]*["']?\s*(?:$|[,\]}])"""
 )
 
 
@@ -51,7 +51,7 @@ def read_code(base: Path, entries: Sequence[str], installed: Iterable[Path] = ()
     top = Path(top_of(str(base)))
     parsed = Parsed(base)
     starts = [(name, _entry_file(base, top, name), "") for name in entries]
-    starts += [command for folder in installed for command in _commands(folder.resolve())]
+    starts += [command for folder in installed for command in commands_of(folder.resolve())]
     scripts = []
     uses: dict[Use, PlacedUse] = {}
     for title, file, module in starts:
@@ -78,7 +78,7 @@ def _entry_file(base: Path, top: Path, name: str) -> Path:
     return file
 
 
-def _commands(folder: Path) -> Iterator[tuple[str, Path, str]]:
+def commands_of(folder: Path) -> Iterator[tuple[str, Path, str]]:
     """Yield the name, the file and the module of each command that the package in `folder` installs."""
     for path in filter(Path.is_file, (folder / name for name in _PACKAGE_FILES)):
         for command, module in _COMMAND.findall(path.read_text(errors="replace")):

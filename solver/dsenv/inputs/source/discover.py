@@ -16,7 +16,7 @@ from dsenv.inputs.declarations import Declared
 from dsenv.inputs.gather import gather
 from dsenv.inputs.manifest import default_files
 from dsenv.inputs.root import PYPROJECT
-from dsenv.inputs.source.code import Code, package_folder, read_code
+from dsenv.inputs.source.code import Code, commands_of, package_folder, read_code
 from dsenv.inputs.source.entries import Scripts
 from dsenv.inputs.source.history import day_of
 from dsenv.inputs.source.notes import DEPENDENCY_FILE, PYTHON_VERSION, read_notes
@@ -49,11 +49,12 @@ def discover(root: Path, named: Sequence[str], known_modules: Collection[str]) -
     root = root.resolve()
     if not named and not _is_project(root):
         return Found(Request())
-    tree = Tree.of(root)
+    tree = Tree.of(root, may_be_large=bool(named))
     scripts = Scripts(tree)
     scores = {} if named else scripts.scores()
     _refuse_collection(tree, list(scores))
-    entries = list(named or list(scores)[:1])
+    commands = [os.path.relpath(file, root) for _, file, _ in commands_of(root)]
+    entries = list(named or list(scores)[:1] or commands[:1])
     homes = _homes(tree, entries[0] if entries else "")
     files, extras = _with_deepspeed(tree, homes, _dependency_files(tree, homes))
     notes = _notes(tree, homes, files)
@@ -70,7 +71,7 @@ def discover(root: Path, named: Sequence[str], known_modules: Collection[str]) -
     request = Request(
         files=tuple(files),
         extras=tuple(extras),
-        editables=tuple(_editables(root, code)),
+        editables=tuple(_editables(root, code, has_commands=bool(commands))),
         entries=tuple(entries),
         ds_configs=(config,) if config else (),
         notes=tuple(notes),
@@ -218,10 +219,10 @@ def _further_entries(tree: Tree, scores: dict[str, float], known: set[str]) -> l
     ][: _MOST_ENTRIES - 1]
 
 
-def _editables(root: Path, code: Code) -> list[str]:
-    """Return the folders that the scripts import from, and that can be installed."""
+def _editables(root: Path, code: Code, *, has_commands: bool) -> list[str]:
+    """Return the folders that the scripts import from, and that can be installed. Commands need that too."""
     folders = filter(None, (package_folder(path) for script in code.scripts for path in script.roots))
-    names = dict.fromkeys(os.path.relpath(folder, root) for folder in folders)
+    names = dict.fromkeys(os.path.relpath(folder, root) for folder in (*([root] if has_commands else []), *folders))
     return [name if name == "." else f"./{name}" for name in names]
 
 

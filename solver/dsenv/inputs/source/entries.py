@@ -69,7 +69,8 @@ class Scripts:
         is_named, trains = bool(_FOR_TRAINING.search(file.rpartition("/")[2])), bool(_TRAINS.search(text))
         commands = " ".join(launch.command for launch in launches)
         with_deepspeed = bool(re.search(r"(?i)deepspeed|zero_?[0-3]", commands)) or "deepspeed.initialize" in text
-        is_run = launches or _IS_RUN.search(text) or "/" not in file
+        is_in_a_package = (self.tree.root / file).with_name("__init__.py").exists() and "/" in file
+        is_run = launches or _IS_RUN.search(text) or not is_in_a_package
         if not is_run or not (is_named or trains or with_deepspeed):
             return 0
         signs = (

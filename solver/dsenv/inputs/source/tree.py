@@ -25,7 +25,7 @@ class Tree:
     files: tuple[str, ...]  # from the root, the shallowest first
 
     @classmethod
-    def of(cls, root: Path) -> Tree:
+    def of(cls, root: Path, *, may_be_large: bool = False) -> Tree:
         """Hidden folders, links to folders, environments and other repositories are not entered."""
         files: list[str] = []
         folders, python_files = [""], 0
@@ -37,7 +37,7 @@ class Tree:
                 continue
             files += [folder + name for name in sorted(names)]
             python_files += count
-            if python_files > MOST_PYTHON_FILES:
+            if python_files > MOST_PYTHON_FILES and not may_be_large:
                 message = f"{root} has over {MOST_PYTHON_FILES:,} Python files, which is more than dsenv reads."
                 hint = "Name the script with --entry FILE, or the requirements with -r FILE, or pass --no-project."
                 raise InputError("project-too-large", message, hint)

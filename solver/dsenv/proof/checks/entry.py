@@ -7,6 +7,7 @@ import contextlib
 import importlib
 import os
 import sys
+import types
 from typing import Any
 
 _IMPORTS = (ast.Import, ast.ImportFrom)
@@ -23,14 +24,36 @@ def import_as(script: str, module: str, roots: list[str], folder: str) -> None:
         importlib.import_module(package)
     with open(script, "rb") as stream:
         tree = ast.parse(stream.read(), script)
-    names: dict[str, Any] = {"__name__": "__main__", "__file__": script, "__package__": package or None}
+    sys.modules["__main__"] = main = types.ModuleType("__main__")
+    main.__file__, main.__package__ = script, package or None
+    names = vars(main)
     statements = _flat(tree.body)
     for statement in statements:
         if isinstance(statement, _IMPORTS):
-            _run(statement, script, names)
+            _import(statement, script, names)
         elif _is_tried_import(statement) or _prepares(statement, statements):
             with contextlib.suppress(Exception):
                 _run(statement, script, names)
+
+
+def _import(statement: ast.Import | ast.ImportFrom, script: str, names: dict[str, Any]) -> None:
+    """`from` hides an AttributeError that a lazy module raises while it loads the name. That is the real error."""
+    try:
+        _run(statement, script, names)
+    except ImportError as error:
+        module = sys.modules.get(error.name or "")
+        if isinstance(statement, ast.ImportFrom) and statement.module == error.name and module:
+            for alias in statement.names:
+                _raise_what_is_hidden(module, alias.name)
+        raise
+
+
+def _raise_what_is_hidden(module: object, name: str) -> None:
+    try:
+        getattr(module, name)
+    except AttributeError as error:
+        if name not in str(error):
+            raise
 
 
 def _run(statement: ast.stmt, script: str, names: dict[str, Any]) -> None:

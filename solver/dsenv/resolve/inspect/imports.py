@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from packaging.requirements import Requirement
 
 from dsenv.fetch.index import IndexFile
+from dsenv.model.project import Use
 from dsenv.resolve.answer import Answer
 from dsenv.resolve.facts import Clash, Fault, Strength, Undeclared, rule_name
 from dsenv.resolve.inspect.older_releases import Bound, cases_of_bound
+from dsenv.resolve.uv.names import ranges_with
 from dsenv.table.conditions import is_within
 from dsenv.util.threads import in_parallel
 
@@ -35,6 +37,28 @@ def faults_in_imports(answer: Answer) -> Iterator[Fault]:
         for dotted, need in lacking.items():
             if _uses(used, dotted):
                 yield _missing_name(answer, name, dotted, need)
+    for provider in rows.fast_moving:
+        if provider in wheels:
+            yield from _read_from_wheels(answer, provider, dict(zip(readable, all_used, strict=True)))
+
+
+def _read_from_wheels(answer: Answer, provider: str, used: Mapping[str, list[str]]) -> Iterator[Clash]:
+    """Yield a fault for each package that takes from `provider` what it lacks, and what the table does not know."""
+    indexes, rows, wheel = answer.resolver.indexes, answer.problem.table.packages, answer.resolution[provider].file
+    assert wheel
+    modules = indexes.read_wheel(wheel).modules
+    uses = {
+        name: [use for use in map(Use, names) if use.module in modules and not rows.need_of(use)]
+        for name, names in used.items()
+        if name != provider
+    }
+    verdicts = indexes.has_names(wheel, {use for some in uses.values() for use in some})
+    absent = [use for use, verdict in verdicts.items() if verdict is False]
+    ranges = ranges_with(indexes, answer.releases(provider), answer.versions[provider], absent) if absent else {}
+    for name, some in uses.items():
+        by_range = {str(ranges[use]): use for use in reversed(some) if use in ranges}
+        for wanted, use in by_range.items():
+            yield _missing_name(answer, name, use.dotted, Requirement(provider + wanted))
 
 
 def _undeclared(answer: Answer, importer: str, module: str) -> Iterator[Undeclared]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from functools import partial
 from typing import Any
@@ -72,7 +73,9 @@ def _fit(setup: Setup, trial: Trial) -> Trained:
                 scheduler.step()
                 optimizer.zero_grad()
         if trial.saves and step == SAVED_STEP:
-            accelerator.save_state("checkpoint")
+            # Without DeepSpeed, some releases drop a layer that is used twice from a file of safetensors.
+            can_choose = "safe_serialization" in inspect.signature(accelerator.save_state).parameters
+            accelerator.save_state("checkpoint", **({"safe_serialization": False} if can_choose else {}))
     weights = weights_of(model)
     type(accelerator.state)._reset_state()  # the next trial starts as in a new process
     return Trained(weights, rates)
