@@ -12,6 +12,7 @@ from dsenv.proof.checks.job import Check
 from dsenv.proof.installed import Installed
 from dsenv.proof.project import ProjectToProve, ScriptToProve
 from dsenv.proof.training.plan import PlannedCheck
+from dsenv.table.packages import PackageRows
 
 
 def script_checks(project: ProjectToProve, installed: Installed) -> Iterator[PlannedCheck]:
@@ -39,14 +40,14 @@ def command_checks(project: ProjectToProve, installed: Installed) -> Iterator[Pl
         yield PlannedCheck(Check(command.text, command=command.text, folder=str(command.folder)), subjects)
 
 
-def unused_packages(project: ProjectToProve, lock: Lock, installed: Installed) -> set[str]:
+def unused_packages(project: ProjectToProve, lock: Lock, installed: Installed, rows: PackageRows) -> set[str]:
     """Return the packages that no script imports, and that no imported package needs. Without scripts, none is."""
     if not project.scripts:
         return set()
     imported = {name for script in project.scripts for name in _packages_of(script, installed)}
     own = {package.name for package in lock.direct if package.editable}  # these need all that the project lists
-    by_code = {added.name for added in lock.stack.added if added.by == "code"}
-    return installed.packages.keys() - with_needs(lock, {*imported, *by_code, *PACKAGE_PARTS} - own) - own
+    implied = {package for name in project.names for package in rows.implied.get(name, ())}
+    return installed.packages.keys() - with_needs(lock, {*imported, *implied, *PACKAGE_PARTS} - own) - own
 
 
 def _packages_of(script: ScriptToProve, installed: Installed) -> tuple[str, ...]:

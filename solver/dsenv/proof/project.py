@@ -39,6 +39,7 @@ class ProjectToProve:
     gaps: tuple[str, ...] = ()  # what could not be read here, and so is not proven
     base: Path = Path()
     scripts: tuple[ScriptToProve, ...] = ()
+    names: tuple[str, ...] = ()  # the dotted names that they take from packages
     code_digest: str = ""
     commands: tuple[Command, ...] = ()
 
@@ -75,6 +76,7 @@ def read_project(lock: Lock, base: Path) -> ProjectToProve:
         gaps=tuple(gaps),
         base=base.resolve(),
         scripts=tuple(_to_prove(script, lock, base) for script in code.scripts),
+        names=tuple(sorted({placed.use.dotted for placed in code.uses})),
         code_digest=code.digest,
         commands=tuple(Command(text, base.resolve()) for text in entry.prove) if entry else (),
     )

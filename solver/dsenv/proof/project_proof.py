@@ -77,7 +77,7 @@ class ProjectProof:
         self._trainings = list(self._plan.checks())
         self._scripts = list(script_checks(project, self.installed))
         self._commands = list(command_checks(project, self.installed))
-        self._unused = unused_packages(project, lock, self.installed)
+        self._unused = unused_packages(project, lock, self.installed, context.table.packages)
 
     def run_imports(self) -> list[CheckOutcome]:
         """Return an outcome for each import. Libraries can clash in a process, so after a change of one all are run."""

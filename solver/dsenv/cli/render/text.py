@@ -51,7 +51,11 @@ def stack_lines(stack: Stack) -> Iterator[str]:
         source = f"conda-forge, or {stack.cuda_label}" if stack.cuda_channel == "conda-forge" else stack.cuda_channel
         rows.append(("nvcc", stack.cuda, f"{reasons['cuda']} (from {source})"))
     rows += [("g++", stack.gxx, reasons["gxx"]), ("Python", stack.python, reasons["python"])]
-    rows += [("also", added.requirement, _why_added(added)) for added in stack.added]
+    noted = [added for added in stack.added if added.by == "notes"]
+    shown = [added for added in stack.added if added not in noted or len(noted) <= _MOST_NOTED]
+    rows += [("also", added.requirement, _why_added(added)) for added in shown]
+    if len(noted) > _MOST_NOTED:
+        rows.append(("also", f"{len(noted)} pins", "from the authors' notes; the lock lists them under `added`"))
     yield from columns(rows)
     yield f"Evidence: {_EVIDENCE[stack.evidence]}"
 

@@ -22,6 +22,5 @@ def lacking_names(answer: Answer, package: str, uses: Collection[Use]) -> dict[U
     indexes = answer.resolver.indexes
     verdicts = indexes.has_names(answer.wheels[package], [use for use in uses if use not in known])
     if absent := [use for use, verdict in verdicts.items() if verdict is False]:
-        allowed = [release for release in answer.releases(package) if answer.may_be(package, release.version)]
-        lacking |= ranges_with(indexes, allowed, version, absent, answer.problem.request.as_of)
+        lacking |= ranges_with(indexes, answer.releases(package), version, absent, answer.problem.request.as_of)
     return lacking
