@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from dsenv.stack.model import Added, Evidence, Plan, Stack
     from dsenv.table.model import Table
 
+_MOST_NOTED = 5
 _EVIDENCE: dict[Evidence, str] = {
     "built": "built (the ops were really built with these parts; `dsenv create` tries your other packages)",
     "derived": "derived (it passes the table's rules, but has no recorded build; `dsenv create` will try it)",
