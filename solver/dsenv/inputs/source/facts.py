@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from dsenv.errors import InputError
 from dsenv.fetch.urls import local_path
 from dsenv.inputs.source.code import read_code
 from dsenv.inputs.source.notes import read_notes
@@ -14,6 +15,7 @@ from dsenv.model.project import PlacedUse, ProjectFacts, Use
 from dsenv.model.request import Request
 from dsenv.model.requirements import parse_requirement
 from dsenv.table.packages import PackageRows
+from dsenv.util.text import read_text
 
 _ARGUMENTS = "transformers.TrainingArguments"
 
@@ -24,7 +26,15 @@ def read_project_facts(request: Request, base: Path, rows: PackageRows) -> tuple
     code = read_code(base, request.entries, folders)
     notes = read_notes(base, request.notes)
     flags = _known_flags(request, base, rows) if any(placed.use.dotted == _ARGUMENTS for placed in code.uses) else ()
-    return ProjectFacts((*code.uses, *flags), notes), code.warnings
+    return ProjectFacts((*code.uses, *flags), notes), (*code.warnings, *_unreadable_notes(request, base))
+
+
+def _unreadable_notes(request: Request, base: Path) -> Iterator[str]:
+    for name in request.notes:
+        try:
+            read_text(base / name, "note")
+        except InputError as error:
+            yield f"{error.message} It is skipped."
 
 
 def _known_flags(request: Request, base: Path, rows: PackageRows) -> Iterator[PlacedUse]:
