@@ -78,6 +78,12 @@ if __name__ == "__main__":
         write(".git/config", "")
         assert needed("run/train.py").keys() == {"sys", "datasets", "of_extra", "of_init", "of_c", "of_d"}
 
+    def test_a_guarded_import_puts_no_folder_on_the_path(self):
+        project({".git/config": "", "pkg/__init__.py": "", "pkg/ray/__init__.py": ""})
+        write("pkg/cli/go.py", "import pkg\ndef f():\n    import ray")
+        [script] = read_code(Path.cwd(), ["pkg/cli/go.py"]).scripts
+        assert script.roots == (Path.cwd(),) and script.modules == {"ray"}
+
     def test_a_lazy_package_is_followed_to_the_name_that_is_asked_for(self):
         lazy = "if TYPE_CHECKING:\n    from .train import start\n    from .serve import serve"
         project({"go.py": "from pkg import start", "pkg/__init__.py": lazy})

@@ -114,7 +114,7 @@ class _Walk:
     _modules: set[str] = field(default_factory=set)
     _on_path: list[Path] = field(default_factory=list)  # as Python would have it
     _beyond: list[Path] = field(default_factory=list)  # the other folders in which a module was found
-    _roots: dict[tuple[str, str], Path | None] = field(default_factory=dict)
+    _roots: dict[tuple[str, str, bool], Path | None] = field(default_factory=dict)
 
     def script(self, title: str, module: str) -> Script:
         has_relative = any(found.module.startswith(".") for found in self.parsed.module(self.entry).imports)
@@ -147,7 +147,7 @@ class _Walk:
         foreign = set()
         for found in module.imports:
             is_sure = is_needed and (found.when == "always" or (found.when == "main" and file == self.entry))
-            own = self._own_files(file, found)
+            own = self._own_files(file, found, is_sure=is_sure)
             if own is not None:
                 yield from ((path, is_sure) for path in own)
                 yield from (
@@ -166,12 +166,16 @@ class _Walk:
     def _loaded_lazily(self, file: Path, name: str) -> list[Path]:
         """Return the files behind a name that `file` imports only for type checkers, and loads when it is asked for."""
         imports = [found for found in self.parsed.module(file).imports if name and found.name == name]
-        own = self._own_files(file, imports[0]) if len(imports) == 1 and file.name == "__init__.py" else None
+        own = (
+            self._own_files(file, imports[0], is_sure=False)
+            if len(imports) == 1 and file.name == "__init__.py"
+            else None
+        )
         return (
             [*own, *self._loaded_lazily(own[-1], name)] if own and len(own[-1].parts) > len(file.parts) else own or []
         )
 
-    def _own_files(self, file: Path, found: Import) -> list[Path] | None:
+    def _own_files(self, file: Path, found: Import, *, is_sure: bool) -> list[Path] | None:
         """Return the project's files that the import loads, or None if it is of another package."""
         module = found.module.lstrip(".")
         dotted = f"{module}.{found.name}".strip(".")
@@ -179,16 +183,16 @@ class _Walk:
             folder = file.parents[min(level, len(file.parents)) - 1]
             return [*filter(None, [_file_of(folder, ["__init__"])]), *self._with_packages(folder, dotted)]
         first, second, *_ = (*dotted.split("."), "")
-        if (first, second) not in self._roots:
-            self._roots[first, second] = self._root_of(first, second)
-        root = self._roots[first, second]
+        if (first, second, is_sure) not in self._roots:
+            self._roots[first, second, is_sure] = self._root_of(first, second, is_sure=is_sure)
+        root = self._roots[first, second, is_sure]
         return self._with_packages(root, dotted) if root else None
 
     def _with_packages(self, root: Path, dotted: str) -> list[Path]:
         parts = dotted.split(".")
         return list(filter(None, (_file_of(root, parts[:depth]) for depth in range(1, len(parts) + 1))))
 
-    def _root_of(self, first: str, second: str) -> Path | None:
+    def _root_of(self, first: str, second: str, *, is_sure: bool) -> Path | None:
         """A bare folder, such as `datasets` or `wandb`, counts only if it has what is imported from it."""
 
         def has_it(root: Path) -> bool:
@@ -198,11 +202,14 @@ class _Walk:
         on_path = next(filter(has_it, self._on_path), None)
         if on_path or first in sys.stdlib_module_names:
             return on_path
+        if not is_sure:  # a guarded import may well mean a package of that name, so it puts no folder on the path
+            return next(filter(has_it, self._beyond), None)
         above = self._folders_above(self.entry)[1:] if self.entry.parent != self.top else [self.top]
         likely = [path for folder in above for path in (folder, folder / "src")]
         root = next(filter(has_it, (*self._beyond, *likely)), None) or next(filter(has_it, self._inner_packages), None)
         if root and root not in self._beyond:
             self._beyond.append(root)
+            self._roots.clear()
         return root
 
     @cached_property
