@@ -74,6 +74,10 @@ MUTATIONS = {
     "Request.ops": add("async_io"),
     "Request.ds_configs": add("missing.json"),
     "Request.skip_imports": add("plain"),
+    "Request.entries": add("train.py"),
+    "Request.notes": add("README.md"),
+    "Request.as_of": "2020-01-01",
+    "Lock.imports": add("plain"),
     "Request.accept": add("some-rule"),
     "Request.find_links": add("wheels"),
     "Request.use_site": add("mpi"),
@@ -155,6 +159,7 @@ ONLY_IN_THE_DIFF = {
         "Gpu.mig",
         "Stack.reasons",
     ),
+    *("Request.notes", "Request.as_of", "Lock.imports"),
     *("Request.skip_imports", "Request.find_links", "Request.use_site", "Request.no_prebuilt"),
     *(
         "Added.reason",

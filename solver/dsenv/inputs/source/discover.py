@@ -81,7 +81,7 @@ def discover(root: Path, named: Sequence[str], known_modules: Collection[str]) -
 
 
 def _is_project(root: Path) -> bool:
-    if root in (Path.home().resolve(), Path(root.anchor)):
+    if str(root) in (os.path.realpath(os.path.expanduser("~")), root.anchor):
         return False
     names = os.listdir(root)
     return ".git" in names or any(name.endswith(".py") or DEPENDENCY_FILE.fullmatch(name) for name in names)
