@@ -165,7 +165,7 @@ class TestPeers:
         exported(lock, "dockerfile", "Dockerfile")
         parse = "import dockerfile; print(*(command.cmd for command in dockerfile.parse_file('Dockerfile')))"
         assert run(peers["python"], "-c", parse).stdout.upper() == (
-            "FROM COPY RUN FROM ARG ARG ARG COPY RUN COPY RUN COPY RUN ENV WORKDIR ENTRYPOINT CMD\n"
+            "FROM COPY FROM ARG ARG ARG COPY RUN COPY RUN COPY RUN ENV WORKDIR ENTRYPOINT CMD\n"
         )
         parse = "from spython.main.parse.parsers import SingularityParser as Parser\n"
         parse += "print(Parser('env.def').recipe['spython-base'].json())"
