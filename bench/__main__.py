@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from bench import commands, creating, daily, proving, solving
+from bench import commands, creating, daily, proving, reading, solving
 from bench.measure import table
 from bench.setting import Setting
 from dsenv.fetch.settings.load import load_site
@@ -16,6 +16,7 @@ PARTS = {
     "solve": solving.solve,
     "scale": solving.scale,
     "lists": daily.lists,
+    "reading": reading.reading,
     "changes": daily.changes,
     "quick": commands.quick,
     "logs": commands.logs,
