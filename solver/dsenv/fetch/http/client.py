@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 RETRIES = 4
 NO_RANGES = "no-ranges"
 _BLOCK = 1 << 19
-_KEPT_BLOCKS = 64
+_KEPT_BLOCKS = 32
 _MOST_IDLE_CONNECTIONS = 32
 NETWORK_HINT = "Check the connection and your mirror, proxy and certificate settings (docs/how-to/mirrors.md)."
 

@@ -20,7 +20,7 @@ from dsenv.table.conditions import is_within
 from dsenv.util.threads import in_parallel
 
 T = TypeVar("T")
-_MOST_AT_ONCE = 8
+_MOST_AT_ONCE = 4
 NO_FLOOR = Version("0.dev0")
 
 
