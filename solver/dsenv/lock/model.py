@@ -184,6 +184,11 @@ def own_folders(lock: Lock) -> list[DirectPackage]:
     return [package for package in lock.direct if package.path and not package.sha256 and package.name != "deepspeed"]
 
 
+def editable_paths(lock: Lock) -> list[str]:
+    """Return the project's folders that are installed in place, relative to the lock."""
+    return [package.path for package in own_folders(lock) if package.editable]
+
+
 def is_private(source: str) -> bool:
     """Return whether an index or a channel is the user's own choice, and none that dsenv picks for a stack."""
     return source not in (PYPI, "conda-forge") and not source.startswith(

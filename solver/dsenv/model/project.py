@@ -3,6 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
+
+from packaging.requirements import Requirement
+
+from dsenv.model.requirements import parse_requirement
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,12 @@ class ProjectFacts:
     uses: tuple[PlacedUse, ...] = ()  # each with the first place that has it
     notes: tuple[Noted, ...] = ()
 
-    @property
+    @cached_property
+    def noted(self) -> tuple[Requirement, ...]:
+        """The notes' requirements, parsed."""
+        return tuple(parse_requirement(note.requirement) for note in self.notes)
+
+    @cached_property
     def needed(self) -> dict[str, str]:
         """Each top-level module that must be there, with the first place that imports it."""
         return {placed.use.module: placed.place for placed in reversed(self.uses) if placed.is_import}

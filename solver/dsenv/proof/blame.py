@@ -72,9 +72,8 @@ def blame(
     elif owners := rows.owners.get(missing):  # another release of the owner may have it
         concerned += [owner.name for owner in owners if owner.name in installed.packages]
     likeliest = list(dict.fromkeys((*in_frames[:1], *concerned, *_mentioned(error, installed, rows))))
-    if (
-        is_own_code and not likeliest and (called := KEYWORD.search(error))
-    ):  # the user's own call leaves no frame in a package
+    # The user's own call leaves no frame in a package.
+    if is_own_code and not likeliest and (called := KEYWORD.search(error)):
         likeliest = [name for name in subjects if installed.defines(name, called[1].partition(".")[0])][:1]
     involved = list(dict.fromkeys((*likeliest, *in_frames, *subjects)))
     fewest = 0 if is_own_code and not in_frames else 1 if missing else 2

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from dsenv.errors import InputError
 from dsenv.inputs.manifest import find_manifest
 from dsenv.inputs.source.code import Code, Script, package_folder, read_code
-from dsenv.lock.model import DirectPackage, Lock, own_folders
+from dsenv.lock.model import Lock, editable_paths, own_folders
 from dsenv.lock.own_inputs import read_own_config, read_own_inputs
 from dsenv.table.settings import DsConfig
 
@@ -62,7 +62,7 @@ def read_project(lock: Lock, base: Path) -> ProjectToProve:
         else:
             gaps.append(f"training with {name}: that file is not here")
     try:
-        code = read_code(base, lock.request.entries, (base / package.path for package in _editables(lock)))
+        code = read_code(base, lock.request.entries, (base / path for path in editable_paths(lock)))
     except InputError as error:
         code = Code()
         gaps.append(f"importing your scripts: {error.message.rstrip('.')}")
@@ -80,10 +80,6 @@ def read_project(lock: Lock, base: Path) -> ProjectToProve:
         code_digest=code.digest,
         commands=tuple(Command(text, base.resolve()) for text in entry.prove) if entry else (),
     )
-
-
-def _editables(lock: Lock) -> list[DirectPackage]:
-    return [package for package in own_folders(lock) if package.editable]
 
 
 def _to_prove(script: Script, lock: Lock, base: Path) -> ScriptToProve:

@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from datetime import date, timedelta
 
-from packaging.requirements import Requirement
 from packaging.version import Version
 
 from dsenv.model.parts import PACKAGE_PARTS
@@ -48,7 +47,7 @@ def _is_pinned(answer: Answer, name: str) -> bool:
 def _of_notes(answer: Answer, settled: Collection[str]) -> Iterator[Limit]:
     """A freeze names much that nobody chose. So only the packages that matter count, and what those of them need."""
     problem = answer.problem
-    exact = {wanted.name for wanted in (*answer.wanted, *_noted(answer)) if is_exact(wanted)}
+    exact = {wanted.name for wanted in (*answer.wanted, *problem.project.noted) if is_exact(wanted)}
     old = (exact & answer.asked) - {*PACKAGE_PARTS, *problem.table.torch_family}
     partners = {need.name for name in old for need in answer.needs.get(name, ())}
     that_matter = {
@@ -62,10 +61,6 @@ def _of_notes(answer: Answer, settled: Collection[str]) -> Iterator[Limit]:
         if wanted.specifier and wanted.name in (*that_matter, "python") and not _is_pinned(answer, wanted.name):
             strength = Strength.NOTICE if wanted.name in settled else Strength.NOTED
             yield _limit(strength, rank, "notes", note.requirement, f"{note.place} has {note.requirement}")
-
-
-def _noted(answer: Answer) -> list[Requirement]:
-    return [parse_requirement(note.requirement) for note in answer.problem.project.notes]
 
 
 def _days(answer: Answer, settled: dict[str, str]) -> list[tuple[str, str, bool]]:
@@ -90,7 +85,7 @@ def _after(day: str, span: timedelta) -> str:
 
 def _pinned_releases(answer: Answer) -> Iterator[tuple[str, Release]]:
     """Yield the fast-moving packages that the user, or the authors' notes, hold at one release."""
-    for limit in (*answer.problem.request.limits, *_noted(answer)):
+    for limit in (*answer.problem.request.limits, *answer.problem.project.noted):
         is_fast = limit.name in answer.problem.table.packages.fast_moving and limit.name in answer.wheels
         if is_fast and is_exact(limit) and _meets(answer, str(limit)):
             version = answer.versions[limit.name]

@@ -40,7 +40,7 @@ def why_nothing_fits(asker: Asker) -> NoFitError:
     if asker.is_quick:
         return asker.failures[0].error
     conflicts: list[tuple[Query, NoFitError]] = []
-    notes = [parse_requirement(note.requirement) for note in problem.project.notes]
+    notes = problem.project.noted
     noted = [
         row for row in problem.pythons for note in notes if note.name == "python" and row.version in note.specifier
     ]

@@ -16,7 +16,7 @@ from dsenv.inputs.source.module import Import
 from dsenv.inputs.source.parsed import Parsed
 from dsenv.model.project import PlacedUse, Use
 
-_PACKAGE_FILES = (PYPROJECT, "setup.py", "setup.cfg")
+PACKAGE_FILES = (PYPROJECT, "setup.py", "setup.cfg")
 _COMMAND = re.compile(
     r"""(?m)(?:^|["'\s\[])([\w-]+)["']?\s*=\s*["']?([A-Za-z_][\w.]*):[A-Za-z_][\w.]*["']?\s*(?:$|[,\]}])"""
 )
@@ -39,7 +39,6 @@ class Code:
     scripts: tuple[Script, ...] = ()
     uses: tuple[PlacedUse, ...] = ()
     warnings: tuple[str, ...] = ()
-    files: int = 0
     digest: str = ""
 
 
@@ -62,7 +61,7 @@ def read_code(base: Path, entries: Sequence[str], installed: Iterable[Path] = ()
                 uses[placed.use] = placed
     parsed.keep()
     warnings = [f"{os.path.relpath(path)} is skipped: {why}." for path, why in parsed.unreadable.items()]
-    return Code(tuple(scripts), tuple(uses.values()), tuple(warnings), parsed.count, parsed.digest())
+    return Code(tuple(scripts), tuple(uses.values()), tuple(warnings), parsed.digest())
 
 
 def _entry_file(base: Path, top: Path, name: str) -> Path:
@@ -80,7 +79,7 @@ def _entry_file(base: Path, top: Path, name: str) -> Path:
 
 def commands_of(folder: Path) -> Iterator[tuple[str, Path, str]]:
     """Yield the name, the file and the module of each command that the package in `folder` installs."""
-    for path in filter(Path.is_file, (folder / name for name in _PACKAGE_FILES)):
+    for path in filter(Path.is_file, (folder / name for name in PACKAGE_FILES)):
         for command, module in _COMMAND.findall(path.read_text(errors="replace")):
             for root in (folder, folder / "src"):
                 if file := _file_of(root, module.split(".")):
@@ -150,30 +149,27 @@ class _Walk:
             own = self._own_files(file, found, is_sure=is_sure)
             if own is not None:
                 yield from ((path, is_sure) for path in own)
-                yield from (
-                    (path, True) for path in (self._loaded_lazily(own[-1], found.name) if own and is_sure else ())
-                )
+                if own and is_sure:
+                    yield from ((path, True) for path in self._loaded_lazily(own[-1], found.name))
                 continue
             use = Use(f"{found.module}.{found.name}".rstrip(".*"))
             self._modules.add(use.module)
             if is_sure:
                 foreign.add(use.module)
                 self.uses.append(PlacedUse(use, f"{name}:{found.line}", is_import=True))
+        foreign -= sys.stdlib_module_names
         for dotted, argument, line in module.mentions:
-            if dotted.partition(".")[0] in foreign - sys.stdlib_module_names:
+            if dotted.partition(".")[0] in foreign:
                 self.uses.append(PlacedUse(Use(dotted, argument), f"{name}:{line}", is_import=False))
 
     def _loaded_lazily(self, file: Path, name: str) -> list[Path]:
         """Return the files behind a name that `file` imports only for type checkers, and loads when it is asked for."""
         imports = [found for found in self.parsed.module(file).imports if name and found.name == name]
-        own = (
-            self._own_files(file, imports[0], is_sure=False)
-            if len(imports) == 1 and file.name == "__init__.py"
-            else None
-        )
-        return (
-            [*own, *self._loaded_lazily(own[-1], name)] if own and len(own[-1].parts) > len(file.parts) else own or []
-        )
+        if len(imports) != 1 or file.name != "__init__.py":
+            return []
+        own = self._own_files(file, imports[0], is_sure=False) or []
+        is_deeper = own and len(own[-1].parts) > len(file.parts)
+        return [*own, *self._loaded_lazily(own[-1], name)] if is_deeper else own
 
     def _own_files(self, file: Path, found: Import, *, is_sure: bool) -> list[Path] | None:
         """Return the project's files that the import loads, or None if it is of another package."""
@@ -218,7 +214,7 @@ class _Walk:
         setups = [
             path
             for start in ("*", "third?party/*")
-            for name in _PACKAGE_FILES
+            for name in PACKAGE_FILES
             for path in self.top.glob(f"{start}/{name}")
         ]
         folders = sorted({path.parent for path in setups if not path.parent.name.startswith(".")})

@@ -16,7 +16,7 @@ from dsenv.inputs.declarations import Declared
 from dsenv.inputs.gather import gather
 from dsenv.inputs.manifest import default_files
 from dsenv.inputs.root import PYPROJECT
-from dsenv.inputs.source.code import Code, commands_of, package_folder, read_code
+from dsenv.inputs.source.code import PACKAGE_FILES, Code, commands_of, package_folder, read_code
 from dsenv.inputs.source.entries import Scripts
 from dsenv.inputs.source.history import day_of
 from dsenv.inputs.source.notes import DEPENDENCY_FILE, PYTHON_VERSION, read_notes
@@ -30,7 +30,6 @@ _MOST_ENTRIES = 4
 _NEARLY_AS_LIKELY = 3.5  # in the weight of signs
 _MOST_CANDIDATES = 12
 _FEWEST_IN_A_FREEZE = 40
-_WITH_EXTRAS = (PYPROJECT, "setup.py", "setup.cfg")
 _NOTE = re.compile(
     r"(?i)(readme(\.\w+)?|install[^/]*\.(md|sh)|(setup|env|build_env|create_env)[^/]*\.sh|dockerfile|docs/install[^/]*\.md)"
 )
@@ -55,7 +54,7 @@ def discover(root: Path, named: Sequence[str], known_modules: Collection[str]) -
     _refuse_collection(tree, list(scores))
     commands = [os.path.relpath(file, root) for _, file, _ in commands_of(root)]
     entries = list(named or list(scores)[:1] or commands[:1])
-    homes = _homes(tree, entries[0] if entries else "")
+    homes = _homes(entries[0] if entries else "")
     files, extras = _with_deepspeed(tree, homes, _dependency_files(tree, homes))
     notes = _notes(tree, homes, files)
     if scores:
@@ -87,7 +86,7 @@ def _is_project(root: Path) -> bool:
     return ".git" in names or any(name.endswith(".py") or DEPENDENCY_FILE.fullmatch(name) for name in names)
 
 
-def _homes(tree: Tree, entry: str) -> list[str]:
+def _homes(entry: str) -> list[str]:
     """Return the folders from the entry's up to the root, each as the start of a path."""
     parts = entry.split("/")[:-1]
     return ["".join(f"{part}/" for part in parts[:depth]) for depth in range(len(parts), -1, -1)]
@@ -95,7 +94,7 @@ def _homes(tree: Tree, entry: str) -> list[str]:
 
 def _own_files(tree: Tree, entry: str) -> list[str]:
     """Return the usual dependency files of the nearest folder, from the entry's upwards, that has any."""
-    for home in _homes(tree, entry):
+    for home in _homes(entry):
         if names := default_files(tree.root / home):
             return [home + name for name in names]
     return []
@@ -150,7 +149,7 @@ def _names_in(root: Path, files: Sequence[str], extras: Sequence[str] = ()) -> l
 def _is_freeze(root: Path, name: str) -> bool:
     listed = _listed(root, [name])
     pins = [entry for entry in listed if "==" in entry.text]
-    is_plain = not any(entry.hashes for entry in listed) and not name.endswith(_WITH_EXTRAS)
+    is_plain = not any(entry.hashes for entry in listed) and not name.endswith(PACKAGE_FILES)
     return is_plain and len(pins) >= max(_FEWEST_IN_A_FREEZE, 0.8 * len(listed))
 
 
@@ -166,7 +165,7 @@ def _with_deepspeed(tree: Tree, homes: list[str], files: list[str]) -> tuple[lis
     for name in _dependency_files_near(tree, homes):
         if name.endswith(".txt") and name not in files and not _FOR_OTHER_WORK.search(name):
             choices += [([*files, name], [])] if re.search(r"(?i)deepspeed|train", name) else []
-        elif name.endswith(_WITH_EXTRAS):
+        elif name.endswith(PACKAGE_FILES):
             offered = extras_in(_requires((tree.root / name).parent))
             choices += [(list(dict.fromkeys((*files, name))), [extra]) for extra in sorted(offered)]
     names = [_names_in(tree.root, *choice) for choice in choices]
@@ -191,7 +190,7 @@ def _notes(tree: Tree, homes: list[str], files: list[str]) -> list[str]:
     ]
     lists = [name for name in _dependency_files_near(tree, homes) if not _FOR_OTHER_WORK.search(name)]
     lists = [
-        name for name in lists if "requirements/" not in name and (name not in files or name.endswith(_WITH_EXTRAS))
+        name for name in lists if "requirements/" not in name and (name not in files or name.endswith(PACKAGE_FILES))
     ]
     candidates = dict.fromkeys((*sorted(words, key=lambda name: not name.endswith(PYTHON_VERSION)), *lists))
     bound = set(_names_in(tree.root, files))

@@ -12,6 +12,7 @@ from dsenv.errors import DsenvError, InputError
 from dsenv.inputs.conda_specs import pypi_name
 from dsenv.inputs.gather import gather
 from dsenv.inputs.root import top_of
+from dsenv.inputs.source.code import PACKAGE_FILES
 from dsenv.inputs.source.shell import commands_in
 from dsenv.metadata.source_package import read_source_package
 from dsenv.model.project import Noted
@@ -63,7 +64,7 @@ def _requirements_in(path: Path) -> Iterator[tuple[str, int]]:
 
 
 def _of_dependency_file(path: Path) -> Iterator[tuple[str, int]]:
-    if path.name in ("pyproject.toml", "setup.py", "setup.cfg"):  # with all of its extras
+    if path.name in PACKAGE_FILES:  # with all of its extras
         yield from ((text, 0) for text in read_source_package(path.parent).requires or ())
         return
     declared = gather(Request(files=(path.name,)), path.parent, "linux-64", {})

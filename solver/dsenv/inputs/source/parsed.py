@@ -8,6 +8,7 @@ from typing import Any
 
 from dsenv.fetch import query_cache
 from dsenv.inputs.source.module import Import, Mention, Module, read_module
+from dsenv.util.files import text_digest
 
 
 class Parsed:
@@ -45,13 +46,9 @@ class Parsed:
             self._read[digest] = "it is not valid Python"
         return self._read[digest]
 
-    @property
-    def count(self) -> int:
-        return len(self._by_path)
-
     def digest(self) -> str:
         """Return a hash of all the files that were read."""
-        return hashlib.sha256("".join(sorted(self._read)).encode()).hexdigest()
+        return text_digest("".join(sorted(self._read)))
 
     def keep(self) -> None:
         if not self._read.keys() <= self._kept.keys():

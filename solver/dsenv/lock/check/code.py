@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from dsenv.errors import InputError
-from dsenv.lock.model import Lock, own_folders
+from dsenv.lock.model import Lock, editable_paths
 from dsenv.model.project import ProjectFacts
 from dsenv.model.requirements import squeezed
 from dsenv.table.model import Table
@@ -19,7 +19,7 @@ def unlocked_imports(lock: Lock, base: Path, table: Table) -> Iterator[str]:
         return
     from dsenv.inputs.source.code import read_code
 
-    folders = [base / package.path for package in own_folders(lock) if package.editable]
+    folders = [base / path for path in editable_paths(lock)]
     try:
         code = read_code(base, lock.request.entries, folders)
     except InputError as error:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from packaging.requirements import Requirement
 
 from dsenv.errors import DsenvError
-from dsenv.model.requirements import parse_requirement, squeezed
+from dsenv.model.requirements import squeezed
 from dsenv.resolve.answer import Answer
 from dsenv.resolve.uv.releases import list_releases
 
@@ -32,7 +32,7 @@ def providers(answer: Answer) -> dict[str, str]:
 def sure_owner(answer: Answer, module: str) -> Requirement | None:
     """Return a package that is not in the answer, and that the project, the table or a locked package names for it."""
     in_table = answer.problem.table.packages.owners.get(module, ())
-    noted = [parse_requirement(note.requirement).name for note in answer.problem.project.notes]
+    noted = [wanted.name for wanted in answer.problem.project.noted]
     if in_table:
         return next((owner for owner in in_table if owner.name in noted), in_table[0])
     candidates = dict.fromkeys((*_alike(module, noted), *_alike(module, _in_extras(answer)), *noted[:_MOST_NOTED]))
