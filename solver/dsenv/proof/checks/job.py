@@ -34,6 +34,7 @@ class Check:
     script: dict[str, Any] = field(default_factory=dict)  # the arguments of `import_as`
     command: str = ""  # for a shell. It gets no job, and runs in `folder`.
     folder: str = ""
+    is_editable: bool = False  # its `imports` lie in the project's folder, which gets no bytecode
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,9 @@ def main(checks: list[dict[str, Any]], gpu: bool, seconds: int, variables: dict[
     sys.meta_path.insert(0, lookups)
     output = os.dup(1)  # a package may close or replace stdout
     faulthandler.enable(output, all_threads=False)
+    writes_no_bytecode = sys.dont_write_bytecode
     for check in (Check(**fields) for fields in checks):
+        sys.dont_write_bytecode = writes_no_bytecode or check.is_editable
         _report(output, Result(check.name, "started"))
         faulthandler.dump_traceback_later(seconds, exit=True, file=output)
         result = _run(check, gpu)
