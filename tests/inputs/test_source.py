@@ -1,5 +1,6 @@
 """Reading a project's folder, its code and its notes. Nothing here needs a registry."""
 
+import os
 import time
 from pathlib import Path
 
@@ -77,6 +78,18 @@ if __name__ == "__main__":
         )
         write(".git/config", "")
         assert needed("run/train.py").keys() == {"sys", "datasets", "of_extra", "of_init", "of_c", "of_d"}
+
+    @pytest.mark.parametrize("value", ["lib/own", '"$(pwd)/lib/own:$PYTHONPATH"', "${PYTHONPATH}:../lib/own"])
+    def test_a_launch_script_puts_a_folder_on_the_path(self, value):
+        launch = f"export PYTHONPATH={value}\ndeepspeed train.py"
+        project({"train.py": "import evaluate", "lib/own/evaluate.py": "import deep", "scripts/run.sh": launch})
+        assert needed("train.py").keys() == {"deep"}
+        assert read_code(Path.cwd(), ["train.py"]).scripts[0].roots == (Path("lib/own").resolve(),)
+
+    def test_a_lock_may_lie_outside_the_current_project(self, tmp_path_factory):
+        project({"train.py": "import helper", "helper.py": "import deep"})
+        code = read_code(tmp_path_factory.mktemp("locks"), [os.path.abspath("train.py")])
+        assert code.scripts[0].needed == {"deep"}
 
     def test_a_guarded_import_puts_no_folder_on_the_path(self):
         project({".git/config": "", "pkg/__init__.py": "", "pkg/ray/__init__.py": ""})

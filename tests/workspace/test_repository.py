@@ -188,6 +188,14 @@ class TestProof:
             write("scripts/train.py", code)
             assert {step.name: step.status for step in create().steps}["imports of scripts/train.py"] == "failed"
 
+    def test_an_import_that_needs_the_network_hides_no_later_fault(self):
+        solved()
+        write("small/data.py", "import socket\nsocket.getaddrinfo('example.org', 80)")
+        write("scripts/train.py", "import small.data\nimport fast_lib")
+        assert {step.name: step.status for step in create().steps}["imports of scripts/train.py"] == "skipped"
+        write("scripts/train.py", "import small.data\nfrom fast_lib import gone")
+        assert create().failed
+
     def test_the_manifests_commands_come_last_and_stay_out_of_the_lock(self):
         cli("init", *TARGET)
         manifest = Path("pyproject.toml").read_text()

@@ -57,6 +57,12 @@ def has_dsenv_table(path: str) -> bool:
     return isinstance(tools, dict) and "dsenv" in tools
 
 
+def top_around(path: str, base: str) -> str | None:
+    """Return the top of the project that holds the file: that of a lock in `base`, or else the current folder's."""
+    tops = (top_of(base), top_of("."))
+    return next((top for top in tops if os.path.realpath(path).startswith(f"{top}/")), None)
+
+
 def top_of(folder: str) -> str:
     """Return how far the project of a lock in `folder` reaches: to the top of its git repository, or to its own files.
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cache, cached_property
@@ -19,6 +19,7 @@ from dsenv.util.python_text import parse_python
 _STAR = re.compile(r"(?m)^\s*from ([\w.]+) import \*")
 _ALL = re.compile(r"(?m)^__all__ = \[([^\]]*)\]\s*$")
 _IS_LAZY = re.compile(r"_LazyModule\(|_attach\(|lazy\w*\.attach")  # these also list their names for type checkers
+_SCANS_ITS_FOLDER = "define_import_structure(_file)"
 _MAKES_NAMES = re.compile(
     r"__getattr__|(globals|locals|vars)\(\)(\.update|\[[^'\"])|setattr\(|exec\(|sys\.(modules|meta_path)|__path__"
 )
@@ -168,7 +169,7 @@ class WheelNames:
         """Return the module of each name that comes through `import *`, and whether those are all."""
         names: dict[str, str] = {}
         is_whole, seen = True, {module}
-        waiting = list(self._stars_in(module, self._source(module)))
+        waiting = self._stars_in(module, self._source(module))
         while waiting:
             other = waiting.pop()
             if other in seen:
@@ -186,8 +187,12 @@ class WheelNames:
                 waiting += self._stars_in(other, source)
         return names, is_whole
 
-    def _stars_in(self, module: str, source: str) -> Iterator[str]:
-        return (_absolute(other, self._package_of(module)) for other in _STAR.findall(source))
+    def _stars_in(self, module: str, source: str) -> list[str]:
+        """A lazy package that scans its folder offers the modules too that its list for type checkers forgets."""
+        stars = [_absolute(other, self._package_of(module)) for other in _STAR.findall(source)]
+        if _SCANS_ITS_FOLDER in source:
+            stars += sorted(other for other in self._modules if other.rpartition(".")[0] == module)
+        return stars
 
     def _may_be_anywhere(self, name: str) -> bool:
         code = [member for member in self._wheel.infolist() if member.filename.endswith(".py")]

@@ -11,12 +11,15 @@ from functools import cached_property
 from pathlib import Path
 
 from dsenv.errors import InputError
-from dsenv.inputs.root import PYPROJECT, top_of
+from dsenv.inputs.root import PYPROJECT, top_around, top_of
 from dsenv.inputs.source.module import Import
 from dsenv.inputs.source.parsed import Parsed
 from dsenv.model.project import PlacedUse, Use
 
 PACKAGE_FILES = (PYPROJECT, "setup.py", "setup.cfg")
+_LAUNCHERS = ("*.sh", "README*", "scripts/*.sh")
+_PYTHONPATH = re.compile(r"PYTHONPATH=([^\s;`\0]{1,200})")
+_VARIABLE = re.compile(r"""\$\(\w+\)|\$\{?\w+\}?|["']""")
 _COMMAND = re.compile(
     r"""(?m)(?:^|["'\s\[])([\w-]+)["']?\s*=\s*["']?([A-Za-z_][\w.]*):[A-Za-z_][\w.]*["']?\s*(?:$|[,\]}])"""
 )
@@ -47,14 +50,13 @@ def read_code(base: Path, entries: Sequence[str], installed: Iterable[Path] = ()
     if not entries:
         return Code()
     base = base.resolve()
-    top = Path(top_of(str(base)))
     parsed = Parsed(base)
-    starts = [(name, _entry_file(base, top, name), "") for name in entries]
+    starts = [(name, _entry_file(base, name), "") for name in entries]
     starts += [command for folder in installed for command in commands_of(folder.resolve())]
     scripts = []
     uses: dict[Use, PlacedUse] = {}
     for title, file, module in starts:
-        walk = _Walk(parsed, base, top, file)
+        walk = _Walk(parsed, base, Path(top_around(str(file), str(base)) or top_of(str(file.parent))), file)
         scripts.append(walk.script(title, module))
         for placed in walk.uses:
             if placed.use not in uses or placed.is_import > uses[placed.use].is_import:
@@ -64,7 +66,7 @@ def read_code(base: Path, entries: Sequence[str], installed: Iterable[Path] = ()
     return Code(tuple(scripts), tuple(uses.values()), tuple(warnings), parsed.digest())
 
 
-def _entry_file(base: Path, top: Path, name: str) -> Path:
+def _entry_file(base: Path, name: str) -> Path:
     file = (base / name).resolve()
     if not file.is_file():
         raise InputError("file-not-found", f"The entry script {os.path.relpath(base / name)} does not exist.")
@@ -72,8 +74,8 @@ def _entry_file(base: Path, top: Path, name: str) -> Path:
         raise InputError(
             "bad-request", f"The entry script {name} is no Python file.", "Name the script that it starts."
         )
-    if not file.is_relative_to(top):
-        raise InputError("bad-request", f"The entry script {name} lies outside the project, {top}.")
+    if not top_around(str(file), str(base)):
+        raise InputError("bad-request", f"The entry script {name} lies outside the project.")
     return file
 
 
@@ -210,6 +212,7 @@ class _Walk:
             return next(filter(has_it, self._beyond), None)
         above = self._folders_above(self.entry)[1:] if self.entry.parent != self.top else [self.top]
         likely = [path for folder in above for path in (folder, folder / "src")]
+        likely += self._launched_with
         likely = [path for path in likely if not self._is_a_namesake(path / f"{first}.py", second)]
         root = next(filter(has_it, (*self._beyond, *likely)), None) or next(filter(has_it, self._inner_packages), None)
         if root and root not in self._beyond:
@@ -223,6 +226,17 @@ class _Walk:
         if not names or not file.is_file():
             return False
         return not re.search(rf"(?<![\w.])({'|'.join(names)})\b|import \*", file.read_text(errors="replace"))
+
+    @cached_property
+    def _launched_with(self) -> list[Path]:
+        """The folders that the pages and shell scripts near the entry put on PYTHONPATH."""
+        folders = []
+        for above in self._folders_above(self.entry):
+            for text in filter(Path.is_file, (path for pattern in _LAUNCHERS for path in sorted(above.glob(pattern)))):
+                values = _PYTHONPATH.findall(text.read_text(errors="replace"))
+                words = [_VARIABLE.sub("", word).strip("/") for value in values for word in value.split(":")]
+                folders += [(start / word).resolve() for word in words for start in (above, text.parent)]
+        return [folder for folder in folders if folder.is_relative_to(self.top)]
 
     @cached_property
     def _inner_packages(self) -> list[Path]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from dsenv.errors import DsenvError, InputError
 from dsenv.inputs.conda_specs import pypi_name
 from dsenv.inputs.gather import gather
-from dsenv.inputs.root import top_of
+from dsenv.inputs.root import top_around
 from dsenv.inputs.source.code import PACKAGE_FILES
 from dsenv.inputs.source.shell import commands_in
 from dsenv.metadata.source_package import read_source_package
@@ -33,13 +33,12 @@ _TAKES_A_VALUE = re.compile(r"-[cefinprt]|--(.*url|find-links|requirement|editab
 
 def read_notes(base: Path, names: Sequence[str]) -> tuple[Noted, ...]:
     """Return the requirements in these files. Of several ranges for one package, the first counts."""
-    top = top_of(str(base))
     found: dict[str, Noted] = {}
     with_range = set()
     for name in names:
         path = base / name
-        if not path.resolve().is_relative_to(top):
-            raise InputError("bad-request", f"The file {name} of `notes` lies outside the project, {top}.")
+        if not top_around(str(path), str(base)):
+            raise InputError("bad-request", f"The file {name} of `notes` lies outside the project.")
         for text, line in _requirements_in(path):
             wanted = parse_declared(text)
             if wanted and not wanted.url and wanted.name not in with_range:

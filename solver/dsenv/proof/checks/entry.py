@@ -11,6 +11,8 @@ import sys
 import types
 from typing import Any
 
+from . import network
+
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _MAIN_GUARD = re.compile(r"Compare\(left=Name\(id='__name__'.*ops=\[Eq\(\)\].*'__main__'")
 _ON_PATHS = (
@@ -18,8 +20,11 @@ _ON_PATHS = (
 )
 
 
-def import_as(script: str, module: str, roots: list[str], folder: str) -> None:
-    """Import what the script would if it were run in `folder`: as a file, or else as `module`."""
+def import_as(script: str, module: str, roots: list[str], folder: str) -> list[Exception]:
+    """Import what the script would if it were run in `folder`: as a file, or else as `module`.
+
+    An import that needs the network does not stop the others. Return the errors of those.
+    """
     sys.dont_write_bytecode = True  # the project's folder stays as it is
     os.chdir(folder)
     sys.path[:0] = roots if module else [os.path.dirname(script), *roots]
@@ -33,9 +38,15 @@ def import_as(script: str, module: str, roots: list[str], folder: str) -> None:
     main.__file__, main.__package__ = script, package or None
     names = vars(main)
     statements = _flat(tree.body)
+    refused = []
     for statement in statements:
         if isinstance(statement, _IMPORTS):
-            _import(statement, script, names)
+            try:
+                _import(statement, script, names)
+            except Exception as error:
+                if not network.is_cause_of(error):
+                    raise
+                refused.append(error)
         elif _is_tried_import(statement):
             try:
                 _run(statement, script, names)
@@ -44,6 +55,7 @@ def import_as(script: str, module: str, roots: list[str], folder: str) -> None:
         elif _prepares(statement, statements):
             with contextlib.suppress(Exception):
                 _run(statement, script, names)
+    return refused
 
 
 def _import(statement: ast.Import | ast.ImportFrom, script: str, names: dict[str, Any]) -> None:

@@ -114,9 +114,10 @@ def _run(check: Check, train: Callable[[], Result] | None) -> Result:
     start = time.time()
     network.attempts.clear()
     try:
-        if check.script:
-            import_as(**check.script)
+        refused = import_as(**check.script) if check.script else []
         _import_all(check.imports)
+        if refused:
+            raise refused[0]
         result = train() if train else Result(check.name, "passed")
     except Skipped as reason:
         return Result(check.name, "skipped", str(reason))

@@ -63,6 +63,7 @@ def _variables(scratch: Path) -> dict[str, str]:
         "DIST_EXTRA_CONFIG": str(scratch / "setuptools.cfg"),
         "PYTHONDONTWRITEBYTECODE": "1",
         "PYTHONUTF8": "1",
+        "PYTHONWARNINGS": "ignore",  # they are for the package's authors
         "MATURIN_NO_INSTALL_RUST": "1",  # that comes from conda
         **dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), _NO_SERVER),
     }

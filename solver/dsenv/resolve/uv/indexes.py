@@ -197,7 +197,7 @@ class Indexes:
 
     def has_names(self, file: IndexFile, uses: Collection[Use]) -> dict[Use, bool | None]:
         """Return whether the wheel serves each use, or None where reading cannot tell."""
-        key = ("names", self.sha256(file))
+        key = ("has-names", self.sha256(file))
         known = query_cache.load(key, query_cache.FOREVER) or {}
         if new := [use for use in uses if str(use) not in known]:
             from dsenv.metadata.wheel_names import WheelNames
