@@ -24,7 +24,7 @@ weights.grad = torch.ones(8)
 DeepSpeedCPUAdam([weights]).step()
 assert weights[0] < 1
 """
-# This works without a GPU, as dsenv's smoke build does. One process, so that torch is imported only once.
+# This works without a GPU, as dsenv's proof does. One process, so that torch is imported only once.
 JIT_BUILDS = f"""
 import unittest.mock, torch, torch.utils.cpp_extension
 torch.cuda.get_device_capability = lambda *_: (9, 0)

@@ -100,7 +100,7 @@ def solve(mirror):
 
 @pytest.fixture
 def create(solve):
-    """Install a lock at .dsenv, without the smoke build, and return the folder of its generation."""
+    """Install a lock at .dsenv, without the proof, and return the folder of its generation."""
 
     def create(lock=None, prefix=".dsenv", **options):
         dsenv.create(lock or solve(), prefix, smoke=False, **options)

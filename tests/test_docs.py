@@ -29,6 +29,6 @@ def test_the_readme_links_to_every_page():
 
 
 def test_the_pages_that_code_and_data_name_exist():
-    files = [ROOT / "Makefile", *ROOT.glob("data/*"), *ROOT.glob("solver/**/*.py"), *ROOT.glob("tools/**/*.py")]
+    files = [ROOT / "Makefile", *ROOT.glob("data/*.toml"), *ROOT.glob("solver/**/*.py"), *ROOT.glob("tools/**/*.py")]
     named = {path for file in files for path in re.findall(r"\bdocs/[\w/-]+\.md", file.read_text())}
     assert named and [path for path in named if not (ROOT / path).is_file()] == []

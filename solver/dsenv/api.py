@@ -141,10 +141,10 @@ def create(
     `bundle`, the lock and every file come from there. `layer` is for the recipes of container images.
     """
     from dsenv.install.create import Creator
-    from dsenv.install.generations.folder import Generations
+    from dsenv.install.place import generations_to_change
 
-    context, generations = _context(table, progress, site), Generations.at(prefix)
-    lock = _lock_or_path(lock)
+    context, lock = _context(table, progress, site), _lock_or_path(lock)
+    generations = generations_to_change(prefix, context.progress)
     if bundle and env:
         raise InputError("bad-request", "A bundle holds one environment, so --env belongs to `dsenv pack`.")
     pick = _picker(context, lock, env, generations, ignore_gpu)
@@ -178,12 +178,13 @@ def fix(
     unless this is a `dry_run`.
     """
     from dsenv.install.create import Creator
-    from dsenv.install.generations.folder import Generations
+    from dsenv.install.place import generations_to_change
     from dsenv.proof.project import Command
     from dsenv.repair.fix import Fixer
 
     lock, minutes = as_path("lock", lock), as_number("minutes", minutes)  # it rewrites the lock's file
-    context, generations = _context(table, progress, site), Generations.at(prefix)
+    context = _context(table, progress, site)
+    generations = generations_to_change(prefix, context.progress)
     with _lock_and_source(context, lock, _picker(context, lock, env, generations, ignore_gpu)) as (opened, source):
         creator = Creator(context, opened, source, _absolute(cuda_home), True, ignore_gpu, _lock_file(lock))
         if words := as_texts("command", command):
@@ -353,7 +354,7 @@ def attach(
     site: Site | None = None,
     progress: Progress = SILENT,
 ) -> Report:
-    """Give the environment of `python` a toolchain that fits its torch and DeepSpeed, and run the smoke build.
+    """Give the environment of `python` a toolchain that fits its torch and DeepSpeed, and run the proof.
 
     The toolchain goes to `prefix`, or into a folder of the environment. Without a `target`, it is for this machine.
     """
@@ -432,7 +433,7 @@ def _opened(lock: object, env: str | None) -> tuple[Lock, Path]:
 
 
 def diagnosed(context: Context, report: Report) -> Report:
-    """Add the doctor's findings to the report of a smoke build that failed."""
+    """Add the doctor's findings to the report of a proof that failed."""
     if not report.failed_output:
         return report
     from dsenv.diagnose.diagnosis import diagnose_output

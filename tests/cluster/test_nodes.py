@@ -84,11 +84,11 @@ def test_verify_runs_once_on_each_kind_of_node(nodes_of, solve, create):
     assert re.search(r"failed +none +k80 +k80 +Tesla K80", table) and "The lock does not fit k80: " in table
 
 
-def test_a_node_that_is_lost_in_the_smoke_build_gives_way_to_its_like(nodes_of, solve, create):
+def test_a_node_that_is_lost_in_the_proof_gives_way_to_its_like(nodes_of, solve, create):
     dies = "import os\nif 'rtx-1' in os.environ['DSENV_SYSTEM_ROOT']: os.kill(os.getppid(), 9); os._exit(1)"
     write(create(solve()) / f"lib/python{PYTHON}/site-packages/sitecustomize.py", dies)
     report = cli_json("verify", *nodes_of("rtx"), "--nodelist", "rtx-1,rtx-2", status=1)
-    assert report["kinds"][0]["tested"] == "rtx-2" and "lost during the smoke build" in report["unreached"]["rtx-1"]
+    assert report["kinds"][0]["tested"] == "rtx-2" and "lost during the proof" in report["unreached"]["rtx-1"]
     assert not cli_json("verify", *nodes_of("rtx"), "--nodelist", "rtx-1", status=3)["passed"]
 
 

@@ -42,7 +42,7 @@ class Borrowed:
         shutil.copy(Path(__file__).with_name("plant.py"), self.site / "_plant.py")
         (self.site / "plant.pth").write_text("import _plant; _plant.apply()\n")
         cuda_home = str(Path(shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc").resolve().parents[1])
-        settings = build_settings.settings_for(self.environment, self.lock, cuda_home)
+        settings = build_settings.settings_for(self.environment, self.lock, cuda_home, Path())
         for name in ("gcc", "g++"):
             (self.environment.prefix / f"bin/{settings['triplet']}-{name}").symlink_to(shutil.which(name))
         link_cuda(self.environment, self.site, cuda_home)

@@ -173,7 +173,7 @@ class TestNvme:
 
 
 class TestFailing:
-    def test_each_step_of_the_smoke_build(self, borrowed, build):
+    def test_each_step_of_the_proof(self, borrowed, build):
         def bad_flag(op):
             flags = f"real(self, *a) + ['--planted'] * (self.name == '{op}' and '-O3' in a[0])"
             return "deepspeed.ops.op_builder.builder:" + wrapping("OpBuilder.strip_empty_entries", flags)

@@ -44,7 +44,7 @@ class TestDownloads:
         assert (create(lock) / "share/gxx").read_text() == "13.1.0"
         assert plain_version() == "2.0"
 
-    def test_a_library_is_mended_before_the_smoke_build(self, solve, create, monkeypatch):
+    def test_a_library_is_mended_before_the_proof(self, solve, create, monkeypatch):
         lock, library = solve(), f"lib/python{PYTHON}/site-packages/nvidia/cublas/lib/libcublas.so.12"
         first = create(lock, "first") / library
         whole, seen = first.read_bytes(), []
@@ -66,7 +66,7 @@ class TestDownloads:
         create(lock)
         assert plain_version() == "2.0"
 
-    def test_an_environment_outlives_an_error_of_its_smoke_build(self, solve, monkeypatch):
+    def test_an_environment_outlives_an_error_of_its_proof(self, solve, monkeypatch):
         def run_probe(*_):
             raise dsenv.SurroundingsError("disk-full", "No room.")
 
@@ -142,7 +142,7 @@ class TestReplacing:
         create(lock)
         assert plain_version() == "2.0"
 
-    def test_a_failed_smoke_build_leaves_the_previous_environment(self, solve, create):
+    def test_a_failed_proof_leaves_the_previous_environment(self, solve, create):
         create(solve("plain==1.0"))
         dsenv.write_lock(solve("plain==2.0"), "env.lock")
         report = cli_json("create", status=1)

@@ -1,4 +1,4 @@
-"""Which runs a smoke build makes, and what it then claims. The probe itself is tested in tests/real."""
+"""Which runs the build of the ops makes, and what it then claims. The probe itself is tested in tests/real."""
 
 import ast
 import json
@@ -10,7 +10,7 @@ import pytest
 from dsenv.errors import SurroundingsError
 from dsenv.model.machine import Capability
 from dsenv.proof.checks.probe import CPU_ADAM_STEP, GPU_STEP, MARK, ZERO_STEP, Task
-from dsenv.proof.ops.build import SmokeBuild
+from dsenv.proof.ops.build import OpsBuild
 from dsenv.util import process
 from dsenv.util.progress import SILENT
 
@@ -42,7 +42,7 @@ class ScriptedNode:
 
 
 def build_on(node, *targets):
-    build = SmokeBuild(Path("python"), Task(OPS), node, SILENT)
+    build = OpsBuild(Path("python"), Task(OPS), node, SILENT)
     build.run(targets, use_gpu=True)
     assert not node.answers
     return build

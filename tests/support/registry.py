@@ -1,4 +1,4 @@
-"""Tiny registries with the real ones' names and layout. Nothing in them can compile, so no smoke build passes here."""
+"""Tiny registries with the real ones' names and layout. Nothing in them can compile, so no proof passes here."""
 
 import os
 import random

@@ -59,7 +59,7 @@ def test_any_failure_leaves_all_three_as_they_were(installed):
     for arguments, said in (
         (["no-such-package"], "pypi-conflict"),
         (["broken", "--no-smoke"], "build-failed"),
-        (["other"], "Nothing was changed."),  # the tiny torch fails the smoke build
+        (["other"], "Nothing was changed."),  # the tiny torch fails the proof
         (["other", "--group", "dev", "--conda"], "Only one of"),
     ):
         result = cli("add", *arguments, status=None)

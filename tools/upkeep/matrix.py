@@ -1,4 +1,4 @@
-"""Really create each stack of `matrix.toml`, run its smoke build, and record the result in `builds.toml`."""
+"""Really create each stack of `matrix.toml`, run its proof, and record the result in `builds.toml`."""
 
 from __future__ import annotations
 

@@ -9,7 +9,7 @@ _INTRODUCTION = """\
 # Recorded builds
 
 `make matrix` writes this page from `data/builds.toml`. For each row it solved a lock from PyPI and conda-forge,
-created the environment and ran the smoke build, on Linux x86_64 with no GPU. So "build" means that the ops compiled,
+created the environment and ran the proof, on Linux x86_64 with no GPU. So "build" means that the ops compiled,
 linked and loaded for that compute capability; nothing here ran on a GPU.
 [Internals](../internals.md#keeping-the-table-current) says how to add a row.
 

@@ -18,7 +18,7 @@ from dsenv.install.environment import Environment
 from dsenv.install.text_files import files_under, unshare_text
 from dsenv.model.machine import Target
 from dsenv.proof.checks.probe import Task
-from dsenv.proof.ops.build import SmokeBuild
+from dsenv.proof.ops.build import OpsBuild
 from dsenv.proof.prove import save_log
 from dsenv.proof.report import Report
 from dsenv.proof.runner import LocalRunner, scratch_folder
@@ -109,12 +109,12 @@ def _libstdcxx_of_torch(context: Context, environment: LiveEnvironment) -> Path 
 def _prove(
     context: Context, environment: LiveEnvironment, place: Environment, stack: Stack, target: Target, *, smoke: bool
 ) -> Report:
-    """Run the smoke build with the environment's own Python, and so through the hook."""
+    """Run the proof with the environment's own Python, and so through the hook."""
     if not smoke:
         return Report(prefix=place.prefix, stack=stack)
     with scratch_folder() as scratch:
         runner = LocalRunner(scratch, {"PYTHONDONTWRITEBYTECODE": "1", "TRITON_CACHE_DIR": str(scratch)})
-        build = SmokeBuild(environment.python, Task(ops=dict(stack.ops)), runner, context.progress)
+        build = OpsBuild(environment.python, Task(ops=dict(stack.ops)), runner, context.progress)
         build.run([gpu.capability for gpu in target.gpus], use_gpu=True)
     return Report(
         prefix=place.prefix,

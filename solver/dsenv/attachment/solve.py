@@ -37,7 +37,7 @@ def fit_toolchain(context: Context, environment: LiveEnvironment, target: Target
     if clashes := [clash for clash in find_clashes(facts) if clash.is_certain]:
         raise _refusal(facts, target, [known_finding(clash.code, "error", [], clash.sentence) for clash in clashes])
 
-    problem = around_installed(facts, target)  # a build that the table lacks is left to the smoke build
+    problem = around_installed(facts, target)  # a build that the table lacks is left to the proof
     if answer := problem.any_answer():
         return problem, answer
     sentences = broken_rule_sentences(smallest_clash(problem)) if problem.torches else []

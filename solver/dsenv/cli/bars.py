@@ -25,6 +25,12 @@ class _Optional(progress.ProgressColumn):
         return self.column.render(task) if task.fields["unit"] in self.units else ""
 
 
+class _TimeLeft(progress.ProgressColumn):
+    def render(self, task: progress.Task) -> RenderableType:
+        estimate: Estimate = task.fields["estimate"]
+        return estimate.rest() if estimate.unit else ""
+
+
 class Bars:
     def __init__(self) -> None:
         self._changing = threading.Lock()
@@ -36,25 +42,23 @@ class Bars:
             _Optional(progress.DownloadColumn(), "bytes"),
             _Optional(progress.TransferSpeedColumn(), "bytes"),
             progress.TimeElapsedColumn(),
-            progress.TextColumn("{task.fields[rest]}"),
+            _TimeLeft(),
             console=Console(stderr=True),
             transient=True,
         )
 
     @contextmanager
     def bar(self, title: str, total: int | None, unit: str) -> Iterator[Advance]:
-        if total and not unit:
-            unit = "items"
+        estimate = Estimate(total or 0, unit)
         with self._changing:
             self._shown.start()
-            task = self._shown.add_task(title, total=total, unit=unit, rest="")
-        estimate = Estimate(total or 0)
+            task = self._shown.add_task(title, total=total, unit=unit or ("items" if total else ""), estimate=estimate)
 
         def advance(amount: int) -> None:
             with self._changing:
                 if task in self._shown.task_ids:  # a stopped worker may report late
-                    estimate.done += amount
-                    self._shown.update(task, advance=amount, rest=estimate.rest() if unit == FILES else "")
+                    estimate.advance(amount)
+                    self._shown.update(task, advance=amount)
 
         try:
             yield advance

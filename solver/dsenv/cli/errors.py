@@ -14,10 +14,14 @@ from typing import NoReturn
 import click
 
 from dsenv.cli.terminal import print_json, say
-from dsenv.errors import ChoiceError, DsenvError, InputError, SurroundingsError, surroundings_error
+from dsenv.errors import ChoiceError, DsenvError, InputError, surroundings_error
 from dsenv.masking import redact
 
 INTERRUPTED = 130
+
+
+class _OwnFault(DsenvError):
+    exit_status = os.EX_SOFTWARE
 
 
 def _as_dsenv_error(error: Exception) -> DsenvError:
@@ -33,7 +37,7 @@ def _as_dsenv_error(error: Exception) -> DsenvError:
         code = "permission-denied" if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS) else "system-error"
         return surroundings_error(code, f"{error.strerror or error}{where}.")
     hint = "This is a fault in dsenv. Please report it, with the output of the same command under DSENV_DEBUG=1."
-    return SurroundingsError("internal", f"{type(error).__name__}: {error}", hint)
+    return _OwnFault("internal", f"{type(error).__name__}: {error}", hint)
 
 
 def _command_with(env: str) -> str:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import time
 
+from dsenv.util.progress import SECONDS
+
 
 def rough_time(minutes: float) -> str:
     if minutes < 1:
@@ -14,20 +16,30 @@ def rough_time(minutes: float) -> str:
 
 
 class Estimate:
-    def __init__(self, total: int) -> None:
+    def __init__(self, total: int, unit: str) -> None:
         self.total = total
+        self.unit = unit
         self.done = 0
         self._start = time.monotonic()
 
-    def after(self, amount: int) -> str:
-        """Count so many more files as done, and return how far the step is."""
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._start
+
+    def advance(self, amount: int) -> None:
         self.done += amount
-        count = f"{self.done} of {self.total} files"
-        return f"{count}, {rest}" if (rest := self.rest()) else count
+
+    def so_far(self) -> str:
+        if not self.total or self.unit == SECONDS:
+            return f"{self.seconds:.0f} s so far" if self.seconds < 120 else f"{self.seconds / 60:.0f} min so far"
+        if self.unit == "bytes":
+            return f"{self.done / 1e6:.0f} of {self.total / 1e6:.0f} MB"
+        return f"{self.done} of {self.total} {self.unit}".rstrip()
 
     def rest(self) -> str:
-        """Return the time that is left. The first file says too little, as it is often of another kind."""
-        if not 1 < self.done < self.total:
-            return ""
-        minutes_each = (time.monotonic() - self._start) / 60 / self.done
-        return f"{rough_time(minutes_each * (self.total - self.done))} left"
+        """Return the time that is left, or "". The first file says too little, as it is often of another kind."""
+        if self.unit == SECONDS:
+            left = self.total - self.seconds
+        else:
+            left = self.seconds / self.done * (self.total - self.done) if self.done > 1 else 0
+        return f"{rough_time(left / 60)} left" if left > 0 else ""

@@ -48,10 +48,11 @@ def _run_if_plain(words: list[str]) -> None:
     if not command or (command is words and words[0].startswith("-")):
         return
     try:
-        generation = os.path.realpath(f"{prefix or f'{find_root()}/{PREFIX}'}/.generations/current")
+        prefix = os.path.abspath(prefix or f"{find_root()}/{PREFIX}")
+        generation = os.path.realpath(f"{prefix}/.generations/current")
     except OSError:
         return
-    note = verdicts.load(generation)
+    note = verdicts.load(generation, os.path.realpath(os.path.dirname(prefix)))
     if note is not None:
         if note:
             print(f"note: {note}", file=sys.stderr, flush=True)

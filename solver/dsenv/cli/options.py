@@ -15,6 +15,7 @@ from dsenv.inputs.root import LOCK, PREFIX, find_root
 
 if TYPE_CHECKING:
     from dsenv.fetch.site import Site
+    from dsenv.install.generations.folder import Generations
     from dsenv.model.request import Request
 
 Command = Callable[..., Any]
@@ -49,7 +50,7 @@ prefix = click.option(
     default=PREFIX,
     type=click.Path(),
     callback=_project_prefix,
-    help="The environment's folder. The default is .dsenv at the top of the project.",
+    help="The environment's folder, if not the project's .dsenv. A project that has none yet remembers it.",
 )
 lock = click.argument("lock", default=LOCK, type=click.Path(), callback=_project_lock, is_eager=True)
 lock_option = click.option(
@@ -60,7 +61,7 @@ lock_option = click.option(
     help="The lock. The default is the one that the environment was made from, or else the project's env.lock.",
 )
 env = click.option("--env", metavar="NAME", help="One of the lock's environments.")
-smoke = click.option("--smoke/--no-smoke", default=True, help="Run the proof (the default), or prove nothing.")
+smoke = click.option("--smoke/--no-smoke", default=True, help="Run the proof (the default), or only install.")
 table = click.option("--table", type=click.Path(), envvar="DSENV_TABLE", help="Your own rows, laid over the table.")
 ignore_gpu = click.option(
     "--ignore-gpu", is_flag=True, help="Leave this machine's GPU out: the environment is for other nodes."
@@ -253,16 +254,27 @@ cuda_home_here = click.option(
 def lock_for(lock: str, prefix: str) -> Path:
     """Return the lock that --lock names, or else the one that the environment was made from, or else the project's."""
     from dsenv.install.generations.folder import Generations
-    from dsenv.workspace.sync import lock_file_of
+    from dsenv.install.place import lock_file_of
 
-    current = None if is_given("lock") else Generations.at(prefix).current
-    origin = lock_file_of(current) if current else None
+    generations = Generations.at(prefix)
+    origin = lock_file_of(generations, generations.current) if generations.current and not is_given("lock") else None
     return Path(os.path.relpath(origin) if origin and origin.exists() else lock)
+
+
+def remember_prefix(lock: str | Path, generations: Generations) -> None:
+    """Make an environment elsewhere the project's own, if it is of the project's lock and the project has none."""
+    from dsenv.cli.terminal import say
+    from dsenv.install.place import link_from
+
+    usual = Path(in_project(PREFIX))
+    is_of_project = os.path.abspath(lock) == os.path.abspath(in_project(LOCK))
+    if is_of_project and generations.current and not os.path.lexists(usual) and link_from(usual, generations.prefix):
+        say("note", f"{usual} now leads to {generations.prefix}, so later commands need no -p.")
 
 
 def command(name: str, lock: str | None, prefix: str, env: str = "") -> str:
     """Return a command for a hint. It names the lock and the folder where they are not the defaults."""
     is_usual_lock = lock is None or os.path.abspath(lock) == os.path.abspath(in_project(LOCK))
-    is_usual_prefix = os.path.abspath(prefix) == os.path.abspath(in_project(PREFIX) if is_usual_lock else PREFIX)
+    is_usual_prefix = os.path.realpath(prefix) == os.path.realpath(in_project(PREFIX) if is_usual_lock else PREFIX)
     words = ["dsenv", name, *([] if is_usual_lock else [str(lock)]), *([] if is_usual_prefix else ["-p", prefix])]
     return shlex.join([*words, "--env", env] if env else words)

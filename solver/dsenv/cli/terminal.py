@@ -8,8 +8,7 @@ import os
 import re
 import sys
 import threading
-import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal
 
@@ -17,7 +16,8 @@ import click
 
 from dsenv.cli.estimate import Estimate
 from dsenv.masking import redact
-from dsenv.util.progress import FILES, Advance, Progress, ignore_progress
+from dsenv.util.log import log
+from dsenv.util.progress import SECONDS, Advance, Progress
 
 if TYPE_CHECKING:
     from dsenv.cli.bars import Bars
@@ -30,6 +30,9 @@ _COLOURS = {
     "passed": "green",
     "hint": "cyan",
 }
+_SLOW_SECONDS = 3
+_SECONDS_BETWEEN_LINES = 30
+_warnings: list[str] = []
 
 
 def styled(word: str, text: str = "") -> str:
@@ -44,10 +47,30 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", redact(text))
 
 
-def say(kind: Literal["error", "warning", "note", "hint"], message: str, code: str = "") -> None:
+def is_verbose() -> bool:
+    return bool(log.handlers)
+
+
+def say(kind: Literal["error", "note", "hint"], message: str, code: str = "") -> None:
     """Print a line such as `error[code]: message` on stderr."""
     title = f"{kind}[{code}]" if code else kind
     print_to_stderr(f"{styled(kind, title)}: {printable(message)}")
+
+
+def warn(message: str) -> None:
+    """Keep a warning for the end of the command, where it is seen."""
+    if message not in _warnings:
+        _warnings.append(message)
+
+
+def print_warnings() -> None:
+    while _warnings:
+        print_to_stderr(f"{styled('warning')}: {printable(_warnings.pop(0))}")
+
+
+def print_lines(lines: Iterable[str], *, on_stderr: bool = False) -> None:
+    for line in lines:
+        click.echo(line, err=on_stderr)
 
 
 def print_to_stderr(line: str) -> None:
@@ -60,36 +83,48 @@ def print_json(data: object) -> None:
     click.echo(json.dumps(data, indent=2))
 
 
-def _file_counter(total: int) -> Advance:
-    """Return an `Advance` that prints a line each time."""
-    estimate = Estimate(total)
-    return lambda amount: print_to_stderr(f"  {estimate.after(amount)}")
-
-
 class Terminal(Progress):
-    """Shows bars on a terminal, and one line for each step elsewhere."""
+    """Shows bars on a terminal, which vanish when their steps end. A log gets lines for the slow steps."""
 
     def __init__(self) -> None:
-        self._said: set[str] = set()
         self._bars: Bars | None = None
         self._starting = threading.Lock()
 
     def warn(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
-            say("warning", message)
+        warn(message)
 
     @contextmanager
     def step(self, title: str, total: int | None = None, unit: str = "") -> Iterator[Advance]:
-        if not sys.stderr.isatty():
+        title = printable(title)
+        if is_verbose():
             print_to_stderr(f"{title} ...")
-            yield _file_counter(total) if total and unit == FILES else ignore_progress
+        if not sys.stderr.isatty():
+            with _logged(title, Estimate(total or 0, unit)) as advance:
+                yield advance
             return
         from dsenv.cli.bars import Bars
 
         with self._starting:
             self._bars = self._bars or Bars()
-        start = time.monotonic()
         with self._bars.bar(title, total, unit) as advance:
             yield advance
-        print_to_stderr(f"{title} ({time.monotonic() - start:.1f} s)")
+
+
+@contextmanager
+def _logged(title: str, estimate: Estimate) -> Iterator[Advance]:
+    """Name the step once it turns out slow, and then tell how far it is, ever more rarely."""
+    ended = threading.Event()
+
+    def report() -> None:
+        if not ended.wait(_SLOW_SECONDS) and not is_verbose():
+            print_to_stderr(f"{title} ... {estimate.rest() if estimate.unit == SECONDS else ''}".rstrip())
+        while not ended.wait(max(_SECONDS_BETWEEN_LINES, estimate.seconds / 10)):
+            print_to_stderr(f"{title} ... {', '.join(filter(None, (estimate.so_far(), estimate.rest())))}")
+
+    reporter = threading.Thread(target=report, daemon=True)
+    reporter.start()
+    try:
+        yield estimate.advance
+    finally:
+        ended.set()
+        reporter.join()

@@ -24,7 +24,7 @@ def _show_log(context: click.Context, option: click.Parameter, is_given: bool) -
 
 def add_verbose_option(command: click.Command) -> None:
     """Give the command `-v`, and each of its subcommands too."""
-    help_text = "Log each subprocess, request and decision on stderr."
+    help_text = "Show every reason and check, and log the work on stderr."
     option = click.Option(["-v", "--verbose"], is_flag=True, expose_value=False, callback=_show_log, help=help_text)
     command.params.append(option)
     if isinstance(command, click.Group):

@@ -1,4 +1,4 @@
-"""Run the smoke build's probe on a node, through Slurm or ssh."""
+"""Run the proof's probe on a node, through Slurm or ssh."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class NodeRunner:
         output, has_ended, status_line = since_start.rpartition(f"\n{_ENDED}")
         if not has_ended:
             why = why_no_answer(result, queue_seconds + seconds if result.timed_out else queue_seconds)
-            raise SurroundingsError("no-nodes", f"it was lost during the smoke build: {why}" if has_started else why)
+            raise SurroundingsError("no-nodes", f"it was lost during the proof: {why}" if has_started else why)
         status = int(status_line.split()[0])
         if 128 < status < 160:  # the shell's way to say that a signal ended it
             status = 128 - status

@@ -1,10 +1,10 @@
-"""Run the smoke build on one node of each kind, and then a job across the nodes."""
+"""Run the proof on one node of each kind, and then a job across the nodes."""
 
 from __future__ import annotations
 
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dsenv.cluster.across import JobReport, run_across
@@ -74,7 +74,7 @@ class ClusterReport:
         kinds = [kind.to_json() for kind in self.kinds]
         return {
             "passed": self.passed,
-            "packages": asdict(self.packages),
+            "packages": self.packages.to_json(),
             "kinds": kinds,
             "unreached": self.unreached,
             "job": self.job.to_json(),

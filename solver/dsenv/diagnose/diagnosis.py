@@ -82,7 +82,7 @@ def diagnose(
 
 
 def diagnose_output(table: Table, output: str) -> tuple[Finding, ...]:
-    """Return the findings in what a failed smoke build printed."""
+    """Return the findings in what a failed proof printed."""
     evidence = Evidence(Facts(table))
     read_output(evidence, output, with_facts=True)
     return tuple(map(_plain, weigh(evidence)))

@@ -28,10 +28,11 @@ _SHA256 = _HEX * 64
 
 def _sections() -> dict[Section, tuple[str, ...]]:
     """Return each section's entries, which are removed one by one. No pattern may match a file of the user's."""
-    uv_files, conda, repodata, logs = (cache_part(name).name for name in ("uv", "conda", "repodata", "logs"))
+    parts = ("uv", "conda", "bytecode", "repodata", "logs")
+    uv_files, conda, bytecode, repodata, logs = (cache_part(name).name for name in parts)
     return {
         "downloads": (f"files/{_SHA256}", "files/incoming-????????", "packing-????????", f"git/{_HEX * 16}"),
-        "unpacked": (uv_files, f"{conda}/*-*-*/info/.."),
+        "unpacked": (uv_files, f"{conda}/*-*-*/info/..", f"{bytecode}/{_SHA256}-*"),
         "built": (f"built/{_HEX * 32}", f"building/{_HEX * 32}", f"ops/{_SHA256}", f"extensions/{_HEX * 16}-*"),
         "indexes": (repodata, f"answers/{_SHA256}"),
         "logs": (f"{logs}/*.log",),

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -21,11 +22,12 @@ from dsenv.inputs.formats.requirements_file import PipReader
 from dsenv.inputs.formats.setuptools_files import SetupReader
 from dsenv.inputs.formats.uv_lock import UvLock
 from dsenv.inputs.requirement import read_requirement
-from dsenv.metadata.source_package import read_source_package
+from dsenv.inputs.root import PYPROJECT, SETUP_FILES
+from dsenv.metadata.source_package import read_source_package, with_extras
 from dsenv.model.request import Request
 from dsenv.model.requirements import USUAL_PYTHON, extras_in
 from dsenv.util.log import log
-from dsenv.util.text import clean_text, read_text
+from dsenv.util.text import clean_text, read_text, refuse_merge_conflict
 
 FileKind = Literal[
     "requirements.txt", "pyproject.toml", "setup.py", "setup.cfg", "uv.lock", "environment.yml", "conda list"
@@ -46,8 +48,37 @@ def gather(
     for name in given.constraint_files:
         reader.include(base / name, command_line, True)
     _check_offered("extra", given.extras, reader.offered["extra"] | _ask_folders(given, declared, reader))
+    if not reader.offered["group"].issuperset(map(canonicalize_name, given.groups)):
+        for folder in editable_folders(declared):
+            reader.include_groups_of(folder / PYPROJECT)
     _check_offered("group", given.groups, reader.offered["group"])
     return declared
+
+
+def editable_folders(declared: Declarations) -> list[Path]:
+    return [folder for entry in declared.requirements if entry.editable and (folder := local_path(entry.address))]
+
+
+def gather_package(folder: Path, drafts: Mapping[Path, str], extras: tuple[str, ...] = ()) -> Declarations | None:
+    """Read what the package in `folder` requires, from its own files. Return None if only running it would tell."""
+    readable = []
+    for name in (PYPROJECT, *SETUP_FILES):
+        with suppress(InputError):
+            readable.append(gather(Request(files=(name,), extras=extras), folder, "linux-64", drafts))
+    return max(readable, key=lambda declared: bool(declared.requirements), default=None)
+
+
+def requires_of_package(folder: Path, drafts: Mapping[Path, str], extras: Iterable[str]) -> list[str] | None:
+    """Do as `gather_package` does, and return the requirements as the package's metadata would have them."""
+    declared = gather_package(folder, drafts)
+    if declared is None:
+        return None
+    requires = [entry.text for entry in declared.requirements if not entry.unnamed]
+    for extra in extras:
+        with_extra = gather_package(folder, drafts, (extra,)) or declared
+        texts = [entry.text for entry in with_extra.requirements if not entry.unnamed]
+        requires += with_extras([], {extra: texts})
+    return requires
 
 
 def _read_options(given: Request, location: Location, declared: Declarations) -> None:
@@ -81,7 +112,7 @@ def _ask_folders(given: Request, declared: Declarations, reader: _FileReader) ->
     for at, entry in enumerate(declared.requirements if unclaimed else ()):
         folder = local_path(entry.address)
         if folder and folder.is_dir():
-            requires = read_source_package(folder).requires
+            requires = read_source_package(folder, drafts=reader.drafts).requires
             own = set(unclaimed) if requires is None else extras_in(requires)  # else only its build could tell
             declared.requirements[at] = entry.with_extras([name for name in unclaimed if name in own])
             offered |= own
@@ -121,6 +152,7 @@ class _FileReader:
         except InputError as error:
             message = f"{named_at}: {error.message}" if named_at.file else error.message
             raise InputError(error.code, message, error.hint) from error
+        refuse_merge_conflict(text, location.file, BAD_INPUT)
         if not text.strip() and path.resolve() not in self.drafts:
             self.declared.warn(location, "is empty")
         if not holds_constraints:
@@ -128,6 +160,16 @@ class _FileReader:
         self._open.append(path.resolve())
         self._read(text, path.name, location, holds_constraints)
         self._open.pop()
+
+    def include_groups_of(self, path: Path) -> None:
+        """Read only the groups of a package that is installed in place. Its own requirements come with it."""
+        if path.is_file() and path.resolve() not in self.declared.files:
+            text = clean_text(self.drafts.get(path.resolve()) or read_text(path, "input file"))
+            reader = Pyproject(text, Location(path.parent, os.path.relpath(path)), self.declared, self.include)
+            reader.read_groups(
+                name for name in self.given.groups if canonicalize_name(name) not in self.offered["group"]
+            )
+            self.offered["group"].update(reader.lists["group"])
 
     def _read(self, text: str, name: str, location: Location, holds_constraints: bool) -> None:
         kind = file_kind(text, name)

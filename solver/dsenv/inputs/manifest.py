@@ -12,7 +12,7 @@ from typing import Any
 
 from dsenv.errors import InputError
 from dsenv.inputs.declarations import BAD_INPUT
-from dsenv.inputs.root import MANIFEST, PYPROJECT, manifest_files
+from dsenv.inputs.root import MANIFEST, PYPROJECT, SETUP_FILES, manifest_files
 from dsenv.inputs.typed import TypedRequirement
 from dsenv.model.request import Request
 from dsenv.util.schema import Element
@@ -24,7 +24,6 @@ ENVIRONMENTS = "environments"
 ENVIRONMENT_NAME = r"[A-Za-z0-9][\w.-]{0,63}"
 REQUIREMENTS = "requirements.txt"
 CONDA_FILES = ("environment.yml", "environment.yaml")
-SETUP_FILES = ("setup.cfg", "setup.py")
 # Each key with the field of Request that it fills. `packages` stands for the requirements on the command line.
 REQUEST_KEYS = {
     "requirement": "files",

@@ -8,6 +8,7 @@ LOCK = "env.lock"
 PREFIX = ".dsenv"
 MANIFEST = "dsenv.toml"
 PYPROJECT = "pyproject.toml"
+SETUP_FILES = ("setup.cfg", "setup.py")
 _OTHERS_MAY_WRITE = 0o002
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from dsenv.context import Context
 from dsenv.errors import InputError, reporting_full_disk
 from dsenv.fetch import cache
-from dsenv.install import permissions, preflight, state
+from dsenv.install import bytecode, permissions, preflight, state
 from dsenv.install.build import op_cache
 from dsenv.install.build.cache import BuildCache, team_folder
 from dsenv.install.drift import find_drift
@@ -31,7 +31,7 @@ from dsenv.lock.faults import known_faults
 from dsenv.lock.format.read import read_lock
 from dsenv.lock.model import Lock, locked_versions
 from dsenv.model.machine import Machine
-from dsenv.proof.ops.build import SmokeBuild
+from dsenv.proof.ops.build import OpsBuild
 from dsenv.proof.project import Command, ProjectToProve, read_project
 from dsenv.proof.prove import Proof, checks_digest
 from dsenv.proof.report import Report
@@ -117,7 +117,7 @@ class Creator:
         return BuildCache(self.context.progress, self.source.built)
 
     def settings(self, environment: Environment) -> dict[str, str]:
-        return build_settings.settings_for(environment, self.lock, self._site_toolkit)
+        return build_settings.settings_for(environment, self.lock, self._site_toolkit, self.source.base)
 
     def install(self, environment: Environment) -> None:
         """Empty the folder, and install the whole lock there."""
@@ -146,7 +146,7 @@ class Creator:
 
     def build_ops(
         self, environment: Environment, runner: Runner, earlier: EarlierProof | None = None
-    ) -> tuple[Proof, SmokeBuild]:
+    ) -> tuple[Proof, OpsBuild]:
         """Start the proof, and keep the ops that it builds."""
         state.forget_report(environment)
         proof = self.proof(environment, runner, earlier)
@@ -208,12 +208,18 @@ class Creator:
         return not self.keeps_packages and bool(Belongings(environment).packages)
 
     def prove(self, environment: Environment, earlier: EarlierProof | None = None) -> Report:
-        """Run the whole proof, unless `smoke` is off, and note the result."""
+        """Run the whole proof, unless `smoke` is off, and note the result. What it imports keeps its bytecode."""
         report = Report(prefix=environment.home, stack=self.lock.stack)
         if self.smoke:
             with scratch_folder() as scratch:
-                proof, build = self.build_ops(environment, LocalRunner(scratch), earlier)
+                runner = LocalRunner(scratch, {"PYTHONDONTWRITEBYTECODE": ""})
+                proof, build = self.build_ops(environment, runner, earlier)
                 report = replace(proof.run(build), prefix=environment.home)
+        else:
+            with self.context.progress.step("Compiling bytecode"):
+                bytecode.compile_all(environment, self.lock)
+        if not earlier:
+            bytecode.keep_in_cache(environment, self.lock)
         self.remember(environment, report)
         return report
 
@@ -253,6 +259,8 @@ class Creator:
 
     def _is_intact(self, environment: Environment) -> bool:
         """Return whether the environment still has what its own lock says. If it has not, tell what will be lost."""
+        if build_settings.made_as(environment) != environment.home:
+            return False
         if state.is_unchanged(environment):
             return True
         state.forget_report(environment)
@@ -287,6 +295,6 @@ class Creator:
 
     @property
     def _is_settled_by_lock(self) -> bool:
-        """Whether the lock and the environment's own files alone settle the smoke build's result."""
+        """Whether the lock and the environment's own files alone settle the proof's result."""
         edits_deepspeed = any(package.editable and package.name == "deepspeed" for package in self.lock.direct)
         return self.smoke and not self._site_toolkit and not edits_deepspeed

@@ -71,12 +71,12 @@ class Environment:
 
     @property
     def kept_ops(self) -> Path:
-        """The object files that smoke builds compiled, for later builds of the same to reuse."""
+        """The object files that proofs compiled, for later builds of the same to reuse."""
         return self.own / "ops"
 
     @property
     def last_report(self) -> Path:
-        """The last smoke build of `create` that passed."""
+        """The last proof of `create` that passed."""
         return self.own / "proof.json"
 
     @property

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dsenv.context import Context
 from dsenv.fetch.conda_install import link_archives
-from dsenv.install import disk_space
+from dsenv.install import bytecode, disk_space
 from dsenv.install.build.source_builds import SourceBuilder
 from dsenv.install.environment import Environment
 from dsenv.install.package_source import PackageSource, downloading, missing_files
@@ -50,6 +50,7 @@ class Installer:
         triton_ptxas.link_ptxas(self.environment, lock, settings["cuda_home"])
         self.builder.build_and_install(self.late_recipes)
         unshare_text(files_under(self.environment.prefix))
+        bytecode.take_from_cache(self.environment, lock)
         self.environment.lock.write_text(dump_lock(lock), encoding="utf-8")
         self.environment.set_state("installed")
 

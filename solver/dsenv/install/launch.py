@@ -16,7 +16,10 @@ def launcher(prefix: str) -> tuple[str, ...]:
 
 def start(prefix: str, command: list[str]) -> None:
     """Become the command, in the environment."""
+    become([*launcher(prefix), *command])
+
+
+def become(words: list[str]) -> None:
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
-    words = [*launcher(prefix), *command]
     os.execv(words[0], words)

@@ -27,12 +27,8 @@ _LONGEST_PREFIX = 200
 def check_folder(environment: Environment) -> None:
     """Refuse a path that compilers cannot use, and a folder that holds something other than a dsenv environment."""
     prefix = environment.prefix
-    if odd := re.search(r"[^\w./+@~-]", str(prefix)):
-        message = f"The path {prefix} holds {odd[0]!r}. g++, nvcc and torch's build files split or misread such paths."
-        raise InputError("bad-prefix", message, "Choose another place with -p.")
-    if len(bytes(prefix)) > _LONGEST_PREFIX:
-        message = f"The path {prefix} is over {_LONGEST_PREFIX} bytes, more than conda packages can be moved to."
-        raise InputError("bad-prefix", message, "Choose a shorter one with -p.")
+    if why := why_unusable(prefix):
+        raise InputError("bad-prefix", f"The path {prefix} {why}.", "Choose another place with -p.")
     if prefix.parent.is_dir() and not os.access(prefix.parent, os.W_OK):
         message = f"{prefix.parent} is not writable, and dsenv works beside the environment as well as in it."
         raise SurroundingsError("permission-denied", message, "Choose a place inside a folder of your own with -p.")
@@ -40,6 +36,14 @@ def check_folder(environment: Environment) -> None:
         if not place.is_ours and not _is_free(place.prefix):
             message = f"{place.prefix} is not empty, and dsenv did not make it. Nothing was changed."
             raise InputError("prefix-not-empty", message, "Choose another place with -p, or remove it yourself.")
+
+
+def why_unusable(prefix: Path) -> str:
+    if odd := re.search(r"[^\w./+@~-]", str(prefix)):
+        return f"holds {odd[0]!r}. g++, nvcc and torch's build files split or misread such paths"
+    if len(bytes(prefix)) > _LONGEST_PREFIX:
+        return f"is over {_LONGEST_PREFIX} bytes, more than conda packages can be moved to"
+    return ""
 
 
 def _is_free(path: Path) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from dsenv.context import Context
-from dsenv.install import disk_space
+from dsenv.install import bytecode, disk_space
 from dsenv.install.build.keys import conda_files_for
 from dsenv.install.build.source_builds import SourceBuilder
 from dsenv.install.environment import Environment
@@ -61,7 +61,10 @@ def has_same_toolchain(environment: Environment, settings: dict[str, str]) -> bo
     stored = build_settings.read_settings(environment)
     is_where_it_was_made = stored.get("prefix") == str(environment.prefix)
     keys = ("triplet", "arch_list", "cuda_home", "toolchain", "text_files")
-    return is_where_it_was_made and all(stored.get(key) == settings[key] for key in keys)
+    is_of_this_project = (
+        "" in (stored.get("project"), settings["project"]) or stored.get("project") == settings["project"]
+    )
+    return is_where_it_was_made and is_of_this_project and all(stored.get(key) == settings[key] for key in keys)
 
 
 class Updater:
@@ -101,6 +104,7 @@ class Updater:
             triton_ptxas.link_ptxas(self.environment, new, settings["cuda_home"])
         self.builder.build_and_install([recipe for recipe in recipes if recipe.with_environment])
         self._unshare_text(changed, coming)
+        bytecode.take_from_cache(self.environment, new, changed)
         self.environment.lock.write_text(dump_lock(new), encoding="utf-8")
         self.environment.set_state("installed")
 

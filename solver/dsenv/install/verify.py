@@ -1,4 +1,4 @@
-"""`dsenv verify`: compare an environment with its lock, and run the smoke build from nothing."""
+"""`dsenv verify`: compare an environment with its lock, and run the proof from nothing."""
 
 from __future__ import annotations
 
@@ -31,14 +31,14 @@ class Comparison:
     lock: Lock
     step: Step  # it has failed if a locked package was replaced, removed or edited
     added: tuple[str, ...]
-    not_proven: tuple[str, ...]  # whatever a smoke build finds
+    not_proven: tuple[str, ...]  # whatever a proof finds
 
     @property
     def is_intact(self) -> bool:
         return self.step.status == "passed"
 
     def completing(self, report: Report) -> Report:
-        """Return a smoke build's report with this comparison's gaps added."""
+        """Return a proof's report with this comparison's gaps added."""
         report = replace(report, prefix=Environment(report.prefix).home)
         return replace(report, not_proven=(*report.not_proven, *self.not_proven)) if report.passed else report
 
@@ -50,7 +50,7 @@ def compare_with_lock(environment: Environment, progress: Progress) -> Compariso
     if drift.changed:
         step = Step("packages", "failed", "; ".join(drift.changed))
     else:
-        step = Step("packages", "passed", "as locked")
+        step = Step("packages", "passed", "as locked", topic="the comparison with the lock")
     # The release c86ba9b put this module into environments. It compiled cpu_adam's two files as one.
     has_merged_ops = (environment.site_packages(lock.stack.python) / "_dsenv_thrift.py").exists()
     return Comparison(lock, step, drift.added, (_UNPROVEN_OPS,) if has_merged_ops else ())

@@ -8,7 +8,7 @@ from typing import Literal
 
 from packaging.utils import canonicalize_name
 
-from dsenv.lock.model import CondaFile, Lock, LockedFile
+from dsenv.lock.model import CondaFile, Lock, LockedFile, own_folders
 from dsenv.util.graph import reachable
 
 Kind = Literal["pypi", "conda"]
@@ -44,6 +44,17 @@ def links_from(package: LockedFile, packages: Container[Key]) -> Iterator[tuple[
 def name_in(link: str) -> str:
     """Return the package that a requirement or a conda spec on a package's line is about."""
     return re.split(r"[^\w.+-]", link, maxsplit=1)[0]
+
+
+def asked_for(lock: Lock) -> dict[Key, tuple[str, ...]]:
+    """Return the user's requirements on each package. Those of a folder that is installed in place count too."""
+    packages = packages_of(lock)
+    asked = {key: package.links.asked for key, package in packages.items() if package.links.asked}
+    for folder in own_folders(lock):
+        for kind, need, key in links_from(folder, packages):
+            if folder.editable and key and kind == "pypi" and need not in asked.get(key, ()):
+                asked[key] = (*asked.get(key, ()), need)
+    return asked
 
 
 def with_needs(lock: Lock, names: Iterable[str]) -> set[str]:

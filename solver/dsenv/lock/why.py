@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 
 from dsenv.errors import DsenvError, InputError
 from dsenv.inputs.declarations import Declared
-from dsenv.lock.graph import Key, Kind, links_from, packages_of
+from dsenv.lock.graph import Key, Kind, asked_for, links_from, packages_of
 from dsenv.lock.model import CondaFile, Lock, LockedFile
 from dsenv.lock.own_inputs import read_own_inputs
 from dsenv.lock.suitability import locked_rows
@@ -40,6 +40,7 @@ class Explainer:
         self.table = table
         self.others = others
         self.packages = packages_of(lock)
+        self.asked = asked_for(lock)
 
     def find(self, name: str) -> Key:
         """Return the package of this name. PyPI's comes before conda's."""
@@ -81,6 +82,8 @@ class Explainer:
         if asked := self.packages[key].links.asked:
             places = [str(entry.location) for entry in self._declared if entry.name == name and entry.location.file]
             return f"you asked for {' and '.join(asked)}" + (f" ({places[0]})" if places else "")
+        if key in self.asked:
+            return f"your project requires {' and '.join(self.asked[key])}"
         if part := self._part(key):
             return f"it is a part of the stack: {self.lock.stack.reasons.get(part, '')}".rstrip(": ")
         for added in self.lock.stack.added:

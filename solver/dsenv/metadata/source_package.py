@@ -10,11 +10,13 @@ from dataclasses import dataclass
 from email.parser import HeaderParser
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 from dsenv.metadata.setup_py import FromFile, Unknown, setup_arguments
-from dsenv.metadata.source_files import read_files
+from dsenv.metadata.source_files import list_files, read_files
+from dsenv.metadata.wheel import read_wheel
 from dsenv.util.schema import Element
-from dsenv.util.text import parse_toml
+from dsenv.util.text import clean_text, parse_toml
 
 _WANTED = re.compile(r"pyproject\.toml|setup\.py|setup\.cfg|PKG-INFO|([^/]+/)?[^/]+\.egg-info/requires\.txt")
 _DEFAULT_TOOLS = ("setuptools>=40.8.0", "wheel")
@@ -31,13 +33,29 @@ class SourcePackage:
     imports_pkg_resources: bool
 
 
-def read_source_package(path: Path, subdirectory: str = "") -> SourcePackage:
-    """Read a source tree or an sdist."""
-    return source_package_of(read_files(path, _WANTED, subdirectory), path.name)
+def read_source_package(path: Path, subdirectory: str = "", drafts: Mapping[Path, str] | None = None) -> SourcePackage:
+    """Read a source tree or an sdist. `drafts` has texts that stand in for files, by their resolved paths."""
+    files = read_files(path, _WANTED, subdirectory)
+    if drafts and (draft := drafts.get((path / subdirectory / "pyproject.toml").resolve())):
+        files["pyproject.toml"] = clean_text(draft)
+    return source_package_of(files, path.name, is_tree=path.is_dir())
 
 
-def source_package_of(files: Mapping[str, str], origin: str) -> SourcePackage:
-    """Read the texts of a package's files, which are given by their paths."""
+def modules_in(path: Path, subdirectory: str) -> list[str]:
+    """Return the top-level packages of a source tree, an sdist or a wheel, as far as its folders tell."""
+    if path.suffix == ".whl":
+        with ZipFile(path) as wheel:
+            return list(read_wheel(wheel).modules)
+    names = list_files(path, subdirectory)
+    found = (re.fullmatch(r"(?:src/|python/|lib/)?(\w+)/__init__\.py", name) for name in names)
+    return [match[1] for match in found if match]
+
+
+def source_package_of(files: Mapping[str, str], origin: str, *, is_tree: bool = False) -> SourcePackage:
+    """Read the texts of a package's files, which are given by their paths.
+
+    In a tree that was unpacked from an sdist, pyproject.toml may have been edited since PKG-INFO was written.
+    """
     pyproject = _checked_pyproject(files.get("pyproject.toml", ""), f"pyproject.toml of {origin}")
     project = pyproject.get("project", {})
     info = HeaderParser().parsestr(files.get("PKG-INFO", ""))
@@ -50,7 +68,7 @@ def source_package_of(files: Mapping[str, str], origin: str) -> SourcePackage:
     def first_stated(key: str) -> str:
         return str(info[key] or project.get(key) or setup.get(key) or setup_cfg.get("metadata", key, fallback=""))
 
-    requires = _recorded_requires(files, info.get_all("Requires-Dist") or [])
+    requires = None if is_tree and project else _recorded_requires(files, info.get_all("Requires-Dist") or [])
     if requires is None:
         requires = _stated_requires(files, project, setup)
     tools = pyproject.get("build-system", {}).get("requires", _DEFAULT_TOOLS)
@@ -113,13 +131,13 @@ def _stated_requires(
 ) -> tuple[str, ...] | None:
     """Return the requirements that stand as literals in pyproject.toml or setup.py, or None if they are computed."""
     if "name" in project and "dependencies" not in project.get("dynamic", ()):
-        return _with_extras(project.get("dependencies", []), project.get("optional-dependencies", {}))
+        return with_extras(project.get("dependencies", []), project.get("optional-dependencies", {}))
     if setup and "setup.cfg" not in files and setup.get("install_requires", []) is not None:
-        return _with_extras(setup.get("install_requires", []), setup.get("extras_require") or {})
+        return with_extras(setup.get("install_requires", []), setup.get("extras_require") or {})
     return None
 
 
-def _with_extras(requires: Any, extras: Mapping[str, Any]) -> tuple[str, ...]:
+def with_extras(requires: Any, extras: Mapping[str, Any]) -> tuple[str, ...]:
     found = _as_list(requires)
     for extra, entries in extras.items():
         for entry in _as_list(entries):

@@ -1,1 +1,1 @@
-"""The smoke build, which proves an environment."""
+"""The proof of an environment."""

@@ -87,7 +87,7 @@ class Libraries:
         }
 
     def _missing_gpu_code(self, name: str) -> Iterator[LibraryFault]:
-        """The smoke build has a step for torch's own code, and NVIDIA's libraries come with torch."""
+        """The proof has a step for torch's own code, and NVIDIA's libraries come with torch."""
         if name == "torch" or name.startswith("nvidia-") or not self.gpus:
             return
         machine_code, ptx = self._gpu_code(name)

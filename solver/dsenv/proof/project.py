@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 from dsenv.errors import InputError
 from dsenv.inputs.manifest import find_manifest
 from dsenv.inputs.source.code import Code, Script, package_folder, read_code
+from dsenv.lock.graph import asked_for
 from dsenv.lock.model import Lock, editable_paths, own_folders
 from dsenv.lock.own_inputs import read_own_config, read_own_inputs
 from dsenv.table.settings import DsConfig
@@ -49,7 +50,7 @@ class ProjectToProve:
 def read_project(lock: Lock, base: Path) -> ProjectToProve:
     """`base` is where the lock's paths start. A file that is not there, as beside a bundle, leaves a gap."""
     gaps = []
-    asked = [package.name for package in lock.python_packages if package.links.asked]
+    asked = [name for kind, name in asked_for(lock) if kind == "pypi"]
     if not lock.has_links:  # it does not say which packages its files asked for
         try:
             asked = [wanted.name for wanted in read_own_inputs(lock, base).inputs.request.wanted]

@@ -222,12 +222,11 @@ class ProjectProof:
 
     def _plan_imports(self) -> Iterator[PlannedCheck]:
         of_conda = [name for record in self.project.asked_of_conda for name in self.installed.of_conda_package(record)]
-        editable = {package.name for package in self.lock.direct if package.editable}
         for name in dict.fromkeys((*self.project.asked, *of_conda)):
             if name not in self.installed.packages or name in self.project.skipped:
                 continue
             if check := import_check(self.installed, name, self.context.table.packages):
-                yield PlannedCheck(replace(check, is_editable=name in editable), (name,))
+                yield PlannedCheck(check, (name,))
 
     def _with_config_blamed(self, planned: PlannedCheck, outcome: CheckOutcome) -> CheckOutcome:
         """Name the user's config in a failure, if the same run passes without it."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,13 +15,15 @@ from dsenv.inputs.ds_config import ops_loaded_by
 from dsenv.lock.model import Lock
 from dsenv.model.finding import Finding
 from dsenv.model.machine import Capability
+from dsenv.proof.checks.job import Check
+from dsenv.proof.checks.op_builds import has_room_for_two_probes
 from dsenv.proof.checks.probe import CPU_STEP, GPU_STEP, ZERO_STEP, Task
 from dsenv.proof.jobs import Device
-from dsenv.proof.ops.build import SmokeBuild
+from dsenv.proof.ops.build import OpsBuild
 from dsenv.proof.project import ProjectToProve
 from dsenv.proof.project_proof import CheckOutcome, ProjectProof
 from dsenv.proof.ranks import run_on_ranks
-from dsenv.proof.report import BETWEEN_RANKS, IMPORTS, OWN_FAULT, PACKAGES_AT_ODDS, Report, Step
+from dsenv.proof.report import BETWEEN_RANKS, IMPORTS, OWN_FAULT, PACKAGES_AT_ODDS, SCRIPTS, Report, Step
 from dsenv.proof.reuse import EarlierProof, check_key
 from dsenv.proof.runner import Runner
 from dsenv.proof.shipping import check_sources
@@ -43,7 +46,7 @@ class Proof:
     earlier: EarlierProof | None = None  # what still holds of it is not run again
     with_ranks: bool = False  # it also trains on several ranks
 
-    def run(self, build: SmokeBuild) -> Report:
+    def run(self, build: OpsBuild) -> Report:
         """Prove the project in an environment whose ops `build` has built, and report both."""
         if build.failed_output:
             return self.report(build)
@@ -57,7 +60,7 @@ class Proof:
             outcomes += project_proof.run_commands()
         return self.report(build, outcomes, project_proof.gaps())
 
-    def _run_on_ranks(self, build: SmokeBuild) -> list[CheckOutcome]:
+    def _run_on_ranks(self, build: OpsBuild) -> list[CheckOutcome]:
         if len(build.gpus) > 1:
             return run_on_ranks(self.of_project(self.device_after(build)), "")
         why_no_nccl = build.why_skipped(GPU_STEP)
@@ -70,7 +73,7 @@ class Proof:
 
     def build_ops(
         self, targets: Sequence[Capability], *, fresh: bool, keep: bool, use_gpu: bool, set_arch_list: bool = False
-    ) -> SmokeBuild:
+    ) -> OpsBuild:
         """Build the ops for `targets`, and those that training needs on this machine.
 
         With `fresh`, everything is compiled in an empty folder. With `keep`, the objects are kept for later builds.
@@ -78,19 +81,23 @@ class Proof:
         ops = dict(self.lock.stack.ops)
         task = Task(ops=ops, reuse=not fresh, keep=keep, extensions="extensions" if fresh else "")
         task = replace(task, most_gpus=_MOST_RANKS if self.with_ranks else 1)
-        build = SmokeBuild(self.prefix / "bin/python", task, self.runner, self.context.progress)
+        minutes = {name: op.minutes for name, op in self.context.table.ops.items()}
+        build = OpsBuild(self.prefix / "bin/python", task, self.runner, self.context.progress, minutes)
         loaded = {op for config in self.project.configs.values() for op in ops_loaded_by(config, self.context.table)}
         for_cpu = {op: builder for op, builder in ops.items() if op in loaded or not targets}
         if self.earlier and (results := self.earlier.ops(for_cpu)):
             build.carry_over(targets, results)
             return build
         build.asked_for_cpu = sorted(for_cpu)
-        build.run(targets, use_gpu=use_gpu, set_arch_list=set_arch_list)
-        if not build.real_gpu:
+        is_beside = not (use_gpu and self.runner.may_have_gpu) and not self.runner.name and has_room_for_two_probes()
+        with build.preparing_cpu(_SHM_COMM) if is_beside else nullcontext():
+            build.run(targets, use_gpu=use_gpu, set_arch_list=set_arch_list)
+        # An op has one folder, so its build for this CPU must follow that for a GPU.
+        if not build.real_gpu and (not is_beside or (for_cpu and build.trains_on_cpu)):
             build.prepare_cpu(for_cpu | _SHM_COMM)
         return build
 
-    def device_after(self, build: SmokeBuild) -> Device:
+    def device_after(self, build: OpsBuild) -> Device:
         if not build.real_gpu:
             return self._cpu_after(build)
         obstacle, first = build.why_skipped(ZERO_STEP), build.gpus[0]
@@ -104,7 +111,7 @@ class Proof:
             count=len(build.gpus),
         )
 
-    def _cpu_after(self, build: SmokeBuild) -> Device:
+    def _cpu_after(self, build: OpsBuild) -> Device:
         gpus = self.lock.target.gpus
         return Device(
             is_gpu=False,
@@ -119,7 +126,7 @@ class Proof:
         """Build only what training here needs, after a change of torch or DeepSpeed. On a GPU, training does that."""
         if before.is_gpu:
             return before
-        build = SmokeBuild(
+        build = OpsBuild(
             self.prefix / "bin/python", Task(ops={}, reuse=True, keep=True), self.runner, self.context.progress
         )
         build.prepare_cpu({op: builder for op, builder in self.lock.stack.ops.items() if op in before.ops} | _SHM_COMM)
@@ -128,7 +135,7 @@ class Proof:
     def of_project(self, device: Device) -> ProjectProof:
         return ProjectProof(self.context, self.prefix, self.lock, self.project, self.runner, device, self.earlier)
 
-    def report(self, build: SmokeBuild, outcomes: Sequence[CheckOutcome] = (), gaps: Sequence[str] = ()) -> Report:
+    def report(self, build: OpsBuild, outcomes: Sequence[CheckOutcome] = (), gaps: Sequence[str] = ()) -> Report:
         failures = [outcome for outcome in outcomes if outcome.status == "failed"]
         _refuse_full_disk(build.failed_output + "".join(failure.output for failure in failures))
         steps = [*build.steps.values(), *_steps(outcomes)]
@@ -140,9 +147,9 @@ class Proof:
             stack=self.lock.stack,
             steps=tuple(sorted(steps, key=lambda step: step.name == GPU_STEP and step.status == "skipped")),
             level=build.level(),
-            not_proven=(*build.not_proven(), *gaps, *(gap for outcome in outcomes for gap in outcome.gaps)),
+            not_proven=(*build.not_proven(), *gaps, *_gaps(outcomes)),
             error=first_error(build.failed_output),
-            log=save_log(log, "smoke"),
+            log=save_log(log, "proof"),
             failed_output=build.failed_output,
         )
         if not failures:
@@ -172,10 +179,10 @@ def _has_failed(outcomes: Sequence[CheckOutcome]) -> bool:
 def _refuse_full_disk(failed_output: str) -> None:
     for line in failed_output.splitlines():
         if mentions_full_disk(line):  # no fault of the environment
-            raise surroundings_error("disk-full", f"The smoke build ran out of space: {line.strip()[-300:]}")
+            raise surroundings_error("disk-full", f"The proof ran out of space: {line.strip()[-300:]}")
 
 
-def _carried_over(build: SmokeBuild, outcomes: Sequence[CheckOutcome]) -> tuple[str, ...]:
+def _carried_over(build: OpsBuild, outcomes: Sequence[CheckOutcome]) -> tuple[str, ...]:
     of_ops = build.steps if build.is_carried_over else ()
     names = (*of_ops, *(outcome.check.name for outcome in outcomes if outcome.is_carried_over))
     imports = [outcome.is_carried_over for outcome in outcomes if outcome.check.is_of_a_package]
@@ -186,15 +193,33 @@ def _steps(outcomes: Sequence[CheckOutcome]) -> list[Step]:
     """Return a step for each outcome. The imports that passed share one."""
     imported = [outcome for outcome in outcomes if outcome.check.is_of_a_package and outcome.status == "passed"]
     steps = [
-        Step(outcome.check.name, outcome.status, outcome.detail, outcome.seconds)
+        Step(outcome.check.name, outcome.status, outcome.detail, outcome.seconds, _topic(outcome.check))
         for outcome in outcomes
         if outcome not in imported
     ]
     if imported:
         names = ", ".join(outcome.check.name.removeprefix("import ") for outcome in imported)
         seconds = round(sum(outcome.seconds for outcome in imported), 1)
-        steps.insert(0, Step(IMPORTS, "passed", f"{len(imported)} packages: {names}", seconds))
+        steps.insert(0, Step(IMPORTS, "passed", names, seconds, "your packages' imports"))
     return steps
+
+
+def _topic(check: Check) -> str:
+    if check.framework:
+        return "training on several ranks" if check.ranks > 1 else "training"
+    if check.command:
+        return "your commands"
+    return SCRIPTS if check.script else check.name
+
+
+def _gaps(outcomes: Sequence[CheckOutcome]) -> list[str]:
+    """Return what the checks left unproven. What holds for every training run is said once."""
+    trainings = [outcome for outcome in outcomes if outcome.check.framework]
+    reasons = [[gap.removeprefix(f"{outcome.check.name}: ") for gap in outcome.gaps] for outcome in trainings]
+    shared = [reason for reason in reasons[0] if all(reason in own for own in reasons)] if len(trainings) > 1 else []
+    said_once = {f"{outcome.check.name}: {reason}" for outcome in trainings for reason in shared}
+    others = [gap for outcome in outcomes for gap in outcome.gaps if gap not in said_once]
+    return [*(f"every training run: {reason}" for reason in shared), *others]
 
 
 def _findings(failures: Sequence[CheckOutcome]) -> tuple[Finding, ...]:

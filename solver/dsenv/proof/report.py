@@ -1,4 +1,4 @@
-"""What a smoke build found."""
+"""What a proof found."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ from dsenv.stack.model import Stack
 
 Status = Literal["passed", "failed", "skipped"]
 # What was proven. "gpu": ops ran on a GPU. "build": they compile and load as on a GPU node. "cpu": a target without
-# GPUs works. "none": the smoke build failed, or was not run.
+# GPUs works. "none": the proof failed, or was not run.
 Level = Literal["gpu", "build", "cpu", "none"]
 IMPORTS = "your imports"  # the one step for all imports that passed
+SCRIPTS = "your scripts' imports"  # the topic of those steps
 PACKAGES_AT_ODDS = "packages-at-odds"  # the code of a finding about a failed import or training run
 BETWEEN_RANKS = "between-ranks"  # that about ranks that cannot reach each other
 OWN_FAULT = "own-fault"  # and that about a command that fails on the user's own data, code or memory
@@ -25,6 +26,10 @@ class Step:
     status: Status
     detail: str
     seconds: float = 0
+    topic: str = "the ops"  # what a summary calls it, together with its like
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, "status": self.status, "detail": self.detail, "seconds": self.seconds}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,13 +38,13 @@ class Report:
     stack: Stack
     steps: tuple[Step, ...] = ()
     level: Level = "none"
-    not_proven: tuple[str, ...] = ("anything: the smoke build was not run",)
+    not_proven: tuple[str, ...] = ("anything: the proof was not run",)
     error: str = ""  # the first real error in the log
     findings: tuple[Finding, ...] = ()  # the doctor's diagnosis of `failed_output`, or the packages at odds
     log: Path | None = None
     kept_previous: bool = False  # the new environment failed, and the previous one was left in place
     added: tuple[str, ...] = ()  # installed, and not in the lock
-    repeated: bool = False  # nothing has changed since this result, so the smoke build was not run again
+    repeated: bool = False  # nothing has changed since this result, so the proof was not run again
     env: str = ""  # its name, in a lock that has several environments
     carried_over: tuple[str, ...] = ()  # the checks that were not run again, as the change cannot affect them
     results: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)  # for the next proof to carry over
@@ -63,7 +68,7 @@ class Report:
             "passed": self.passed,
             "prefix": str(self.prefix),
             "stack": self.stack.to_json(),
-            "steps": tuple(map(asdict, self.steps)),
+            "steps": tuple(step.to_json() for step in self.steps),
             "level": self.level,
             "not_proven": self.not_proven,
             "error": self.error,

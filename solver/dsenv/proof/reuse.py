@@ -92,7 +92,7 @@ class EarlierProof:
         return result if result and not self.change.affects(subjects, result["looked_for"]) else None
 
     def ops(self, for_cpu: Collection[str]) -> dict[str, Any] | None:
-        """Return the earlier smoke build, if it still holds. `for_cpu` names the ops that training here needs."""
+        """Return the earlier build of the ops, if it still holds. `for_cpu` names the ops that training here needs."""
         build: dict[str, Any] = self.results["ops"]
         of_stack = [result for result in self.results["checks"].values() if set(result["subjects"]) <= set(_OF_OPS)]
         looked_for = [name for result in of_stack for name in result["looked_for"]]

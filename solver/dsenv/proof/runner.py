@@ -1,4 +1,4 @@
-"""Where a smoke build runs: on this machine, or on a node of a cluster."""
+"""Where a proof runs: on this machine, or on a node of a cluster."""
 
 from __future__ import annotations
 

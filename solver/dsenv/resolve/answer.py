@@ -12,7 +12,7 @@ from packaging.version import Version
 from dsenv.fetch.index import IndexFile
 from dsenv.model.parts import ALWAYS_INSTALLED, PACKAGE_PARTS
 from dsenv.model.request import FIND_LINKS
-from dsenv.model.requirements import is_exact, marker_applies, without_local
+from dsenv.model.requirements import is_exact, marker_applies, parse_requirement, without_local
 from dsenv.resolve.facts import Party
 from dsenv.resolve.uv.needs import active_needs, declared_requirements
 from dsenv.resolve.uv.releases import Release, files_by_version, list_releases
@@ -47,7 +47,10 @@ class Answer:
 
     @cached_property
     def asked(self) -> set[str]:
-        return {wanted.name for wanted in self.wanted}
+        """The names in the user's requirements, and in those of a folder that is installed in place."""
+        folders = {parse_requirement(text).name for text in self.problem.request.editables} - {*PACKAGE_PARTS}
+        of_folders = [need for name in folders for need in self.needs.get(name, ())]
+        return {wanted.name for wanted in (*self.wanted, *of_folders)}
 
     @cached_property
     def own_packages(self) -> set[str]:

@@ -12,8 +12,8 @@ from packaging.version import InvalidVersion, Version
 from dsenv.context import Context
 from dsenv.errors import NoFitError
 from dsenv.fetch.urls import local_path
-from dsenv.inputs.root import PYPROJECT
-from dsenv.metadata.source_package import source_package_of
+from dsenv.inputs.gather import gather_package, requires_of_package
+from dsenv.metadata.source_package import read_source_package
 from dsenv.model.machine import Target
 from dsenv.model.parts import PARTS
 from dsenv.resolve.answer import Answer
@@ -33,7 +33,6 @@ from dsenv.stack.model import NO_FIXES, Fixes
 from dsenv.stack.problem import Problem
 from dsenv.table.combination import Combination
 from dsenv.util.progress import SILENT
-from dsenv.util.text import clean_text
 
 
 @dataclass(frozen=True)
@@ -122,16 +121,16 @@ class Packages:
         self._declare_drafts()
 
     def _declare_drafts(self) -> None:
-        """uv would read a local folder's pyproject.toml from the disk, where an edit has not been saved yet."""
+        """uv would read a local folder's requirements from the disk, where an edit has not been saved yet."""
+        drafts = self.context.drafts
         for wanted in self.problem.request.wanted:
             folder = local_path(wanted.url or "")
-            if folder and (draft := self.context.drafts.get(folder.resolve() / PYPROJECT)):
-                source = source_package_of({PYPROJECT: clean_text(draft)}, folder.name)
-                if source.requires is not None:
-                    metadata = KnownMetadata(
-                        wanted.name, source.version or "0", source.requires, source.requires_python
-                    )
-                    self.pypi.declare_draft(metadata)
+            declared = gather_package(folder, drafts) if folder and drafts else None
+            if folder and declared and not drafts.keys().isdisjoint(declared.files):
+                source = read_source_package(folder, drafts=drafts)
+                requires = source.requires or requires_of_package(folder, drafts, wanted.extras) or ()
+                metadata = KnownMetadata(wanted.name, source.version or "0", requires, source.requires_python)
+                self.pypi.declare_draft(metadata)
 
     def _python_packages_from_conda(self, problem: Problem, answer: Combination) -> Mapping[str, str]:
         """Return the Python packages that the user's conda packages bring. PyPI's packages must agree with them."""

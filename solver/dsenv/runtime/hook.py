@@ -296,6 +296,9 @@ def _note_job(process: int) -> None:
 
 def apply() -> None:
     """Apply the settings to this process. The environment's Python calls this as it starts."""
+    is_kernel = sys.argv[:1] == ["-m"] and "\0ipykernel" in _read("/proc/self/cmdline")
+    if is_kernel and _was_replaced():  # Jupyter stores a generation's path, and means the environment
+        _restart(f"{HOME}/bin/python")
     values = settings()
     restarted = os.environ.pop(_RESTARTED, "")
     searched = _entries("LD_LIBRARY_PATH")
@@ -304,12 +307,19 @@ def apply() -> None:
     folder, name = os.path.split(sys.executable)
     own_python = f"{PREFIX}/bin/{name}" if os.path.realpath(folder) == f"{PREFIX}/bin" else sys.executable
     if not restarted and (own_python != sys.executable or _entries("LD_LIBRARY_PATH") != searched):
+        os.environ[_RESTARTED] = "1"
         _restart(own_python)
     _note_job(os.getpid())
+    if is_kernel:  # it lives through `dsenv add`, and then finds the packages that are new
+        sys.path.append(SITE_PACKAGES.replace(PREFIX, HOME))
     if "PYTHONNOUSERSITE" in values:
         _drop_user_site()
     if values:
         prepare_for_builds()
+
+
+def _was_replaced() -> bool:
+    return os.path.exists(f"{OWN}/left") and os.path.realpath(f"{HOME}/bin") != f"{PREFIX}/bin"
 
 
 def set_variables(values: dict[str, str]) -> None:
@@ -364,10 +374,11 @@ def _restart(python: str) -> None:
     """Start again as `python`. The loader reads LD_LIBRARY_PATH only once. No user code has run yet."""
     program = os.path.realpath("/proc/self/exe")
     if not program.startswith(f"{HOME}/") or not os.path.basename(program).startswith("python"):
+        os.environ.pop(_RESTARTED, "")
         return  # Python is embedded in another program
     with open("/proc/self/cmdline", "rb") as stream:
         arguments = stream.read().split(b"\0")[1:-1]
-    os.execve(python, [os.fsencode(python), *arguments], {**os.environ, _RESTARTED: "1"})
+    os.execve(python, [os.fsencode(python), *arguments], os.environ)
 
 
 def _drop_user_site() -> None:

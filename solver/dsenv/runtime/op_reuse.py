@@ -1,4 +1,4 @@
-"""Link a DeepSpeed op from the object files of a smoke build that compiled exactly the same, instead of compiling it.
+"""Link a DeepSpeed op from the object files of a proof that compiled exactly the same, instead of compiling it.
 
 A copy lives in the environment as `_dsenv_op_reuse`. A job gets one wrapper from it, around torch's call of ninja. The
 objects are kept, and not the library, because the linker writes the environment's path into the library.
@@ -17,7 +17,7 @@ from typing import Any, Callable
 
 hook = __import__("_dsenv_hook")
 
-_STAMP = "dsenv-key"  # in a build folder: the key and the hash of a library that a smoke build's objects went into
+_STAMP = "dsenv-key"  # in a build folder: the key and the hash of a library that a proof's objects went into
 _COMPILER_VARIABLES = (
     "CPATH",
     "C_INCLUDE_PATH",
@@ -30,7 +30,7 @@ _COMPILER_VARIABLES = (
 
 
 def with_reuse(run_ninja: Callable[..., None]) -> Callable[..., None]:
-    """Wrap torch's function that runs ninja, so that it is skipped where a smoke build's objects can be used."""
+    """Wrap torch's function that runs ninja, so that it is skipped where a proof's objects can be used."""
 
     def run(build_directory: str, *arguments: Any, **options: Any) -> None:
         if not OpBuild(build_directory).reuse():
@@ -74,7 +74,7 @@ class OpBuild:
     def keep(self) -> None:
         """Keep the objects that ninja has just compiled.
 
-        Only a smoke build does, as dsenv has then checked the sources.
+        Only a proof does, as dsenv has then checked the sources.
         """
         if not self.key:
             return

@@ -25,7 +25,7 @@ _USUAL_GIGABYTES = 2
 
 @dataclass(frozen=True)
 class RecordedBuild:
-    """A stack whose smoke build passed, with torch from PyPI and the toolchain from conda-forge."""
+    """A stack whose proof passed, with torch from PyPI and the toolchain from conda-forge."""
 
     platform: str
     versions: dict[Part, Version]  # without `cuda` if it had no toolkit

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 Advance = Callable[[int], None]  # counts so many more units of a step as done
-FILES = "files"  # the unit of a step so slow that each file is worth a line, and an estimate of the rest
+FILES = "files"  # the unit of a step that compiles
+SECONDS = "seconds"  # that of a step which counts nothing, and is expected to take its total
 
 
 def ignore_progress(amount: int) -> None:
@@ -18,7 +19,7 @@ class Progress:
 
     @contextmanager
     def step(self, title: str, total: int | None = None, unit: str = "") -> Iterator[Advance]:
-        """Wrap one step of `total` units ("bytes", FILES, or "" for items), and yield its `advance` function."""
+        """Wrap one step of `total` units ("bytes", FILES, SECONDS, or "" for items), and yield its `advance`."""
         yield ignore_progress
 
     def warn(self, message: str) -> None:

@@ -75,7 +75,15 @@ def parse_toml(text: str, origin: str, code: str) -> dict[str, Any]:
     try:
         return tomli.loads(text)
     except (ValueError, RecursionError) as error:
+        refuse_merge_conflict(text, origin, code)
         raise InputError(code, f"{origin} is not valid TOML: {error}.") from error
+
+
+def refuse_merge_conflict(text: str, origin: str, code: str) -> None:
+    if marker := re.search(r"(?m)^(<{7}|>{7})( |$)", text):
+        line = text.count("\n", 0, marker.start()) + 1
+        hint = "Keep the lines that you want, and delete those that start with <<<<<<<, ======= and >>>>>>>."
+        raise InputError(code, f"{origin}:{line}: a merge has left a conflict here.", hint)
 
 
 def comma_list(values: Iterable[object]) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,7 +22,8 @@ from dsenv.install.state import Origin, read_origin
 from dsenv.lock.check.manifest import manifest_of
 from dsenv.lock.check.whole import why_stale
 from dsenv.lock.file import LockFile
-from dsenv.lock.format.read import read_locks
+from dsenv.lock.format.read import read_lock, read_locks
+from dsenv.lock.format.write import dump_lock
 from dsenv.lock.model import Locks
 from dsenv.lock.sources import SOURCE_CHANGED
 from dsenv.metadata.source_package import read_source_package
@@ -54,6 +55,14 @@ class Project:
     # It is given the locks before and after a solve, ahead of an installation that may be long.
     announce: Callable[[Locks, Locks], None] = lambda before, after: None
 
+    @property
+    def exists(self) -> bool:
+        return self._has_lock or bool(manifest_of(self.lock_file))
+
+    @property
+    def _has_lock(self) -> bool:
+        return self.lock_file.exists() and bool(self.lock_file.stat().st_size)
+
     def change(
         self,
         edit: Callable[[Editor], None],
@@ -66,9 +75,9 @@ class Project:
 
         `moving` names the packages, indexes and channels that may change their source.
         """
-        if not self.lock_file.exists() and not manifest_of(self.lock_file):
+        if not self.exists:
             message = f"There is no manifest here, and no lock at {self.lock_file}."
-            raise InputError("file-not-found", message, "Start a project with `dsenv init`.")
+            raise InputError("file-not-found", message, "Start with `dsenv lock`, or with `dsenv init`.")
         with LockFile.reserved(self.lock_file, self.context.progress) as file:
             before = file.locks()
             editor = Editor(self.lock_file, manifest_of(self.lock_file), before, self.env or self._origin.env, moving)
@@ -80,12 +89,20 @@ class Project:
                 return outcome
             return replace(outcome, report=self._apply(context, editor, file, outcome.locks, install=install))
 
-    def sync(self) -> ChangeOutcome:
+    def sync(self, *, may_solve: bool = True) -> ChangeOutcome:
         """Solve if the lock is behind its inputs, and then make the environment match the lock."""
-        before = read_locks(self.lock_file) if self.lock_file.exists() and self.lock_file.stat().st_size else {}
-        if not before or why_stale(self.lock_file, before, self.context.table):
+        before = read_locks(self.lock_file) if self._has_lock else {}
+        why = why_stale(self.lock_file, before, self.context.table) if before else "it has not been solved yet"
+        if why and not may_solve:
+            raise NoFitError("stale-lock", f"{self.lock_file} is behind its inputs: {why}.", "Run `dsenv lock`.")
+        if why:
             return self.change(lambda editor: None)
-        report = self._creator(self.context, before).create(self.generations, commit=nullcontext)
+        creator = self._creator(self.context, before)
+        if current := self.generations.current:
+            with suppress(InputError):  # its copy of the lock is damaged
+                if dump_lock(installed := read_lock(current.lock)) != dump_lock(creator.lock):
+                    self.announce({creator.lock.name: installed}, {creator.lock.name: creator.lock})
+        report = creator.create(self.generations, commit=nullcontext)
         return ChangeOutcome(before, before, (), api.diagnosed(self.context, report))
 
     def _solve(self, context: Context, editor: Editor, before: Locks, moving: Collection[str]) -> Locks:

@@ -12,6 +12,7 @@ from pathlib import Path
 from dsenv.errors import InputError, NoFitError
 from dsenv.install.environment import Environment
 from dsenv.install.generations.folder import Generations
+from dsenv.install.place import lock_file_of
 from dsenv.install.state import read_origin
 from dsenv.lock.copies import keep_copy
 from dsenv.lock.file import LockFile
@@ -24,7 +25,6 @@ from dsenv.util.text import read_text
 from dsenv.workspace.edit.drafts import Drafts
 from dsenv.workspace.edit.lists import shown
 from dsenv.workspace.edit.patches import Hunk, hunks_between, undone
-from dsenv.workspace.sync import lock_file_of
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class History:
     def roll_back(self, progress: Progress) -> RolledBack:
         """Undo the last change. That is itself a change, so a second rollback undoes the first."""
         generations = self.generations
-        lock_file = lock_file_of(generations.require_current())
+        lock_file = lock_file_of(generations, generations.require_current())
         with ExitStack() as held:
             if lock_file and lock_file.is_file():
                 held.enter_context(LockFile.reserved(lock_file, progress))
@@ -84,7 +84,7 @@ class History:
             last = self._last_change(left)
             restored = left if last.returns_to == left.prefix.name else generations.previous
             assert restored
-            if not lock_file or not lock_file.is_file() or lock_file_of(restored) != lock_file:
+            if not lock_file or not lock_file.is_file() or lock_file_of(generations, restored) != lock_file:
                 generations.switch_to(restored, progress)
                 return RolledBack(read_lock(left.lock), read_lock(restored.lock), [])
             files = self._undo(last, lock_file, left, restored, progress)

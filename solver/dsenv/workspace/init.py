@@ -17,7 +17,6 @@ from dsenv.inputs.manifest import (
     ENVIRONMENTS,
     REQUEST_KEYS,
     REQUIREMENTS,
-    SETUP_FILES,
     TARGET_KEYS,
     default_files,
     find_manifest,
@@ -25,7 +24,7 @@ from dsenv.inputs.manifest import (
     read_manifest,
 )
 from dsenv.inputs.read import read_inputs, recordable
-from dsenv.inputs.root import MANIFEST, PYPROJECT
+from dsenv.inputs.root import MANIFEST, PYPROJECT, SETUP_FILES
 from dsenv.lock.choose import DEFAULT
 from dsenv.lock.file import LockFile
 from dsenv.model.machine import Gpu, Target

@@ -10,7 +10,7 @@ from packaging.version import Version
 from dsenv.api import with_addresses_of
 from dsenv.context import Context
 from dsenv.fetch.index import IndexFile
-from dsenv.lock.graph import Key
+from dsenv.lock.graph import Key, asked_for
 from dsenv.lock.model import Locks, PypiFile
 from dsenv.lock.own_inputs import check_may_solve_from
 from dsenv.lock.why import Explainer
@@ -52,6 +52,7 @@ def find_outdated(context: Context, locks: Locks, name: str, base: Path) -> list
     upgraded = solve_environments(quiet, env_requests, {}, base, Upgrade(everything=True))
     others = tuple(lock for other, lock in upgraded.items() if other != name)
     explainer = Explainer(upgraded[name], base, context.table, others)
+    asked = asked_for(lock)
     indexes = Indexes(with_addresses_of(lock, base, context).downloads, lock.request, ())
 
     def row(file: PypiFile) -> Outdated | None:
@@ -66,7 +67,7 @@ def find_outdated(context: Context, locks: Locks, name: str, base: Path) -> list
         holds = (
             _holds(explainer, key, newest, releases.get(newest, [])) if allowed and Version(allowed) < newest else []
         )
-        is_asked = bool(file.links.asked) or file.name in PACKAGE_PARTS
+        is_asked = key in asked or file.name in PACKAGE_PARTS
         return Outdated(file.name, "pypi", file.release, allowed, str(newest), is_asked, tuple(holds))
 
     with context.progress.step("Asking for the newest releases"):

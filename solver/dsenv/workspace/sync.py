@@ -6,12 +6,13 @@ import os
 from pathlib import Path
 
 from dsenv.errors import DsenvError
-from dsenv.inputs.manifest import CONDA_FILES, REQUIREMENTS, SETUP_FILES
-from dsenv.inputs.root import LOCK, MANIFEST, PREFIX, PYPROJECT
+from dsenv.inputs.manifest import CONDA_FILES, REQUIREMENTS
+from dsenv.inputs.root import MANIFEST, PYPROJECT, SETUP_FILES
 from dsenv.install.environment import Environment
 from dsenv.install.generations.belongings import Belongings
+from dsenv.install.generations.folder import Generations
+from dsenv.install.place import former_place, lock_file_of
 from dsenv.install.state import read_origin
-from dsenv.install.toolkit.build_settings import read_settings
 from dsenv.lock.check.whole import why_stale
 from dsenv.lock.format.read import read_lock, read_locks
 from dsenv.lock.format.write import dump_lock
@@ -21,24 +22,15 @@ from dsenv.util.text import comma_list, noting_reads
 from dsenv.workspace import verdicts
 
 
-def lock_file_of(environment: Environment) -> Path | None:
-    """Return the lock that the environment was made from. A copy of a project does not follow the original's."""
-    origin = read_origin(environment)
-    if origin and not _was_moved(environment):
-        return Path(origin.lock_file) if origin.lock_file else None
-    return environment.home.with_name(LOCK) if environment.home.name == PREFIX else None
-
-
-def _was_moved(environment: Environment) -> bool:
-    return read_settings(environment).get("prefix") not in (None, str(environment.prefix), str(environment.home))
-
-
-def why_behind(environment: Environment, table: Table) -> str:
+def why_behind(generations: Generations, table: Table) -> str:
     """Return why the environment is not what the files describe, or "".
 
     That it is in step is remembered, with a note on what was installed by hand, for as long as the files are unchanged.
     """
-    lock_file = lock_file_of(environment)
+    environment = generations.require_current()
+    if former := former_place(generations, environment):
+        return f"The environment was made as {former}."
+    lock_file = lock_file_of(generations, environment)
     watched = [environment.origin, environment.settings, environment.prefix / "conda-meta"]
     watched += environment.prefix.glob("lib/python3.*/site-packages")
     if lock_file:
@@ -53,7 +45,7 @@ def why_behind(environment: Environment, table: Table) -> str:
             return why
         folders = [lock_file.parent / package.path for package in own_folders(read_lock(environment.lock))]
         watched += [*paths, *(folder / name for folder in folders for name in (PYPROJECT, *SETUP_FILES))]
-    verdicts.save(str(environment.prefix), note_on(environment), list(map(str, watched)))
+    verdicts.save(str(environment.prefix), str(generations.named.parent), note_on(environment), list(map(str, watched)))
     return ""
 
 
@@ -66,8 +58,6 @@ def note_on(environment: Environment) -> str:
 def _why_behind(environment: Environment, lock_file: Path, table: Table) -> str:
     origin = read_origin(environment)
     name = os.path.relpath(lock_file)
-    if _was_moved(environment):
-        return "The environment was made in another folder, and still uses that."
     try:
         locks = read_locks(lock_file)
         if why := why_stale(lock_file, locks, table):

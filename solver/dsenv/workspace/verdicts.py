@@ -13,22 +13,26 @@ from dsenv.runtime.hook import cache_folder
 _SEPARATOR = "\0"
 
 
-def load(prefix: str) -> str | None:
-    """Return the note on an environment that is in step, which may be "". Return None if that is not known."""
+def load(prefix: str, folder: str) -> str | None:
+    """Return the note on a generation that is in step, which may be "". Return None if that is not known.
+
+    `folder` holds the environment or the link to it. A copy of a project may still have the original's link.
+    """
     try:
         with open(_path(prefix), "rb") as stream:
             saved_for, note, states, *paths = os.fsdecode(stream.read()).split(_SEPARATOR)
     except (OSError, ValueError):
         return None
-    return note if saved_for == prefix and states == _states(paths) else None
+    return note if saved_for == f"{prefix} in {folder}" and states == _states(paths) else None
 
 
-def save(prefix: str, note: str, paths: list[str]) -> None:
+def save(prefix: str, folder: str, note: str, paths: list[str]) -> None:
     from pathlib import Path
 
     from dsenv.util.files import write_to_cache
 
-    write_to_cache(Path(_path(prefix)), os.fsencode(_SEPARATOR.join([prefix, note, _states(paths), *paths])))
+    fields = [f"{prefix} in {folder}", note, _states(paths), *paths]
+    write_to_cache(Path(_path(prefix)), os.fsencode(_SEPARATOR.join(fields)))
 
 
 def _path(prefix: str) -> str:

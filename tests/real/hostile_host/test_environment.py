@@ -16,7 +16,7 @@ from dsenv.fetch.downloads import DownloadCache
 from dsenv.fetch.settings.load import load_site
 from dsenv.metadata.releases import ReleaseReader
 from dsenv.proof.checks.probe import Task
-from dsenv.proof.ops.build import SmokeBuild
+from dsenv.proof.ops.build import OpsBuild
 from dsenv.proof.runner import LocalRunner
 from dsenv.util.progress import SILENT
 from tests.support.commands import ROOT, cli, cli_json, run, write
@@ -44,7 +44,7 @@ def failure(*arguments):
     return report["findings"][0]["code"], report["error"]
 
 
-def test_the_smoke_build_passes_and_says_what_it_did_not_prove(project):
+def test_the_proof_passes_and_says_what_it_did_not_prove(project):
     report = json.loads((project / "report.json").read_text())
     steps = {step["name"]: step for step in report["steps"]}
     assert (report["passed"], report["level"], report["stack"]["evidence"]) == (True, "build", "built")
@@ -79,7 +79,7 @@ print("loaded", optimizer.ds_opt_adam.__file__)
 
 
 def test_what_is_proven_is_what_the_job_runs(project):
-    """A job loads the smoke build's library, and that is byte for byte what DeepSpeed builds when left alone."""
+    """A job loads the proof's library, and that is byte for byte what DeepSpeed builds when left alone."""
 
     def first_step(**env):
         said = run(project / ".dsenv/bin/python", "-c", FIRST_STEP, env=env).stdout
@@ -108,7 +108,7 @@ def test_a_cuda_library_that_ctypes_finds_also_loads_without_torch(project):
 
 def test_the_zero_step_of_the_gpu_level_runs_on_the_cpu(project, tmp_path):
     task = Task(ops={"cpu_adam": "CPUAdamBuilder"}, reuse=True, zero=True)
-    smoke = SmokeBuild(project / ".dsenv/bin/python", task, LocalRunner(tmp_path), SILENT)
+    smoke = OpsBuild(project / ".dsenv/bin/python", task, LocalRunner(tmp_path), SILENT)
     smoke.probe("ZeRO", task)
     assert smoke.status("ZeRO offload step") == "passed", smoke.output
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from dsenv.cli import options
+from dsenv.cli.help import Command
 from dsenv.cli.machines import TargetOptions, target_options
 from dsenv.cli.render import text as render
 from dsenv.cli.terminal import Terminal, print_json, say
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 _python = click.option("--python", metavar="EXE", default="python", help="The environment's Python (the one on PATH).")
 
 
-@click.command()
+@click.command(cls=Command)
 @_python
 @click.option("-p", "--prefix", metavar="DIR", help="Put the toolchain here, and not into the environment's folder.")
 @options.smoke
@@ -29,7 +30,9 @@ _python = click.option("--python", metavar="EXE", default="python", help="The en
 def attach(
     python: str, prefix: str | None, smoke: bool, target: TargetOptions, site: Site, table: str | None, as_json: bool
 ) -> int:
-    """Give a venv or conda environment an nvcc and a g++ that fit it, and prove them. No package is touched.
+    """Give your venv or conda environment an nvcc and a g++ that fit.
+
+    DeepSpeed's ops are then built there, as a proof. No package is touched.
 
     \b
     Examples:
@@ -50,11 +53,11 @@ def attach(
     return int(report.failed)
 
 
-@click.command()
+@click.command(cls=Command)
 @_python
 @options.as_json
 def detach(python: str, as_json: bool) -> None:
-    """Take away the toolchain that `dsenv attach` gave an environment.
+    """Take away what `attach` gave an environment.
 
     \b
     Example:

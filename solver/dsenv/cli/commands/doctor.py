@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from dsenv.cli import options
+from dsenv.cli.help import Command
 from dsenv.cli.machines import TargetOptions, target_options
 from dsenv.cli.render import diagnosis as render_diagnosis
 from dsenv.cli.terminal import Terminal, print_json
@@ -18,10 +19,10 @@ if TYPE_CHECKING:
     from dsenv.fetch.site import Site
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("file", required=False, type=click.Path(allow_dash=True))
 @click.option("--python", metavar="EXE", help="Examine this Python's environment. The default is the `python` on PATH.")
-@click.option("--build", is_flag=True, help="Also run the smoke build there, in a temporary cache.")
+@click.option("--build", is_flag=True, help="Also build DeepSpeed's ops there, in a temporary cache.")
 @click.option(
     "--lock", type=click.Path(dir_okay=False, path_type=Path), help="Write a new lock for a working replacement."
 )
@@ -41,7 +42,9 @@ def doctor(
     table: str | None,
     as_json: bool,
 ) -> int:
-    """Name the root cause in a log (FILE, or - for stdin), or in a live environment. It changes nothing.
+    """Name the root cause in a log, or in any environment.
+
+    FILE is the log, or - for stdin. The doctor changes nothing.
 
     \b
     Examples:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from dsenv.cli import options
+from dsenv.cli.help import Command
 from dsenv.cli.render import diff as render_diff
 from dsenv.cli.render import text as render
 from dsenv.cli.terminal import Terminal, print_json, printable
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from dsenv.repair.fix import Repair
 
 
-class _WithCommand(click.Command):
+class _WithCommand(Command):
     """What follows `--` is the user's command, and never the lock."""
 
     def parse_args(self, context: click.Context, args: list[str]) -> list[str]:
@@ -61,10 +62,10 @@ def fix(
     as_json: bool,
     command: list[str],
 ) -> int:
-    """Find the smallest change that makes a failing proof pass, and write it to LOCK (default env.lock).
+    """Search for releases with which a failing proof passes.
 
-    A COMMAND of yours must then pass too. Your own pins never move. If no change is found, the lock and the
-    environment stay as they are.
+    The smallest change is written to LOCK (default env.lock). A COMMAND of yours must then pass too. Your own pins
+    never move. If no change is found, the lock and the environment stay as they are.
 
     \b
     Examples:

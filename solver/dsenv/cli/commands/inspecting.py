@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dsenv.cli import options
+from dsenv.cli.help import Command
 from dsenv.cli.render.text import columns
-from dsenv.cli.terminal import Terminal, print_json, printable, say
+from dsenv.cli.terminal import Terminal, print_json, printable, say, warn
 
 if TYPE_CHECKING:
     from dsenv.context import Context
@@ -62,7 +63,7 @@ def _open(lock: str, prefix: str, env: str | None, table: str | None, site: Site
         )
     opened = _Opened(context, path, locks, Explainer(chosen, path.resolve().parent, context.table, others))
     if not chosen.has_links:
-        say("warning", f"This lock does not say what its packages need. `{opened.solve_command()}` adds that.")
+        warn(f"This lock does not say what its packages need. `{opened.solve_command()}` adds that.")
     return opened
 
 
@@ -82,24 +83,22 @@ def _label(package: LockedFile) -> str:
     return f"{package.name} {package.version}".strip() + (" (conda)" if key_of(package)[0] == "conda" else "")
 
 
-def _data(package: LockedFile) -> dict[str, Any]:
-    from dsenv.lock.graph import key_of
-
-    kind, name = key_of(package)
+def _data(explainer: Explainer, key: Key) -> dict[str, Any]:
+    (kind, name), package = key, explainer.packages[key]
     return {
         "name": name,
         "version": package.version,
         "kind": kind,
         "source": package.source,
-        "asked": package.links.asked,
+        "asked": explainer.asked.get(key, ()),
     }
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("name")
 @_lock_options
 def why(name: str, as_json: bool, **place: Any) -> None:
-    """Tell why the package NAME is in the lock, and what keeps it from being newer. Offline.
+    """Tell why a package is there, and what keeps it from being newer.
 
     \b
     Examples:
@@ -115,7 +114,7 @@ def why(name: str, as_json: bool, **place: Any) -> None:
     needed_by = [{"name": other[1], "requirement": need} for other, need in explainer.dependents[key].items()]
     paths = [[step[1] for step in path] for path in explainer.paths(key)]
     found = {"env": explainer.lock.name, "reason": explainer.own_reason(key), "needed_by": needed_by, "paths": paths}
-    print_json(_data(explainer.packages[key]) | found | {"held_by": list(map(asdict, explainer.holds(key)))})
+    print_json(_data(explainer, key) | found | {"held_by": list(map(asdict, explainer.holds(key)))})
 
 
 def _why_lines(opened: _Opened, key: Key) -> Iterator[str]:
@@ -138,13 +137,15 @@ def _why_lines(opened: _Opened, key: Key) -> Iterator[str]:
         yield f"Nothing in the lock holds it back. If there is a newer one: {opened.solve_command('-P', key[1])}"
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("names", nargs=-1)
 @click.option("--invert", is_flag=True, help="Show what needs each package, and not what it needs.")
 @click.option("-d", "--depth", type=click.IntRange(0), default=100, help="Show only so many levels.")
 @_lock_options
 def tree(names: tuple[str, ...], invert: bool, depth: int, as_json: bool, **place: Any) -> None:
-    """Show what the lock's packages need of each other, from those that you asked for, or from NAMES. Offline.
+    """Show what the packages need of each other.
+
+    It starts from NAMES, or else from those that you asked for.
 
     \b
     Examples:
@@ -159,16 +160,15 @@ def tree(names: tuple[str, ...], invert: bool, depth: int, as_json: bool, **plac
         roots = [key for key in sorted(packages) if key[0] == "pypi" and not explainer.needs(key)]
     if not names and not invert:
         for key in sorted(packages, key=lambda key: (key[0] != "pypi", key[1])):
-            if packages[key].links.asked or (
-                key[0] == "pypi" and (explainer.own_reason(key) or not explainer.lock.has_links)
-            ):
+            has_own_reason = key not in explainer.asked and (explainer.own_reason(key) or not explainer.lock.has_links)
+            if packages[key].links.asked or (key[0] == "pypi" and has_own_reason):
                 roots.append(key)
     shown: set[Key] = set()
 
     def node(key: Key, requirement: str, levels: int) -> dict[str, Any]:
         """A package's own branches are given where it first appears."""
         is_repeated = key in shown and bool(edges[key])
-        found = _data(packages[key]) | {"requirement": requirement, "repeated": is_repeated, "children": []}
+        found = _data(explainer, key) | {"requirement": requirement, "repeated": is_repeated, "children": []}
         if levels and not is_repeated:
             shown.add(key)
             found["children"] = [node(other, need, levels - 1) for other, need in sorted(edges[key].items())]
@@ -194,36 +194,36 @@ def _tree_lines(node: dict[str, Any], branch: str, indent: str) -> Iterator[str]
         )
 
 
-@click.command("list")
+@click.command("list", cls=Command)
 @click.option("--asked", "only_asked", is_flag=True, help="Only the packages that you asked for.")
 @_lock_options
 def list_packages(only_asked: bool, as_json: bool, **place: Any) -> None:
-    """List the lock's packages: PyPI's, and then conda's. Offline.
+    """List the lock's packages: PyPI's, and then conda's.
 
     \b
     Example:
       dsenv list --asked
     """
     explainer = _open(**place).explainer
-    ordered = [
-        explainer.packages[key] for key in sorted(explainer.packages, key=lambda key: (key[0] != "pypi", key[1]))
-    ]
-    packages = [package for package in ordered if package.links.asked or not only_asked]
+    keys = sorted(explainer.asked if only_asked else explainer.packages, key=lambda key: (key[0] != "pypi", key[1]))
+    packages = [_data(explainer, key) for key in keys]
     if as_json:
-        print_json({"env": explainer.lock.name, "packages": list(map(_data, packages))})
+        print_json({"env": explainer.lock.name, "packages": packages})
         return
-    rows = [(package.name, package.version, package.source, ", ".join(package.links.asked)) for package in packages]
+    rows = [(data["name"], data["version"], data["source"], ", ".join(data["asked"])) for data in packages]
     _echo(columns([("package", "version", "from", "asked for as"), *rows], indent=""))
 
 
-@click.command()
+@click.command(cls=Command)
 @click.option(
     "--all", "everything", is_flag=True, help="Also show what you did not ask for and an upgrade cannot move."
 )
 @_lock_options
 @options.site
 def outdated(everything: bool, as_json: bool, **place: Any) -> None:
-    """Show the newer releases, how far an upgrade would get, and what holds each package back. It changes nothing.
+    """Show the newer releases, and what holds each package back.
+
+    It also tells how far an upgrade would get, and changes nothing.
 
     \b
     Example:

@@ -14,10 +14,11 @@ import click
 
 from dsenv.cli import options
 from dsenv.cli.commands.solving import flags_of, reading_project
+from dsenv.cli.help import Command
 from dsenv.cli.machines import TargetOptions, target_options
 from dsenv.cli.render import solved as render_solved
 from dsenv.cli.render import text as render
-from dsenv.cli.terminal import Terminal, print_json, printable, say
+from dsenv.cli.terminal import Terminal, is_verbose, print_json, print_lines, printable, say
 from dsenv.inputs.root import LOCK
 
 if TYPE_CHECKING:
@@ -29,14 +30,16 @@ if TYPE_CHECKING:
     from dsenv.workspace.edit.editor import Editor, Section
 
 
-@click.command()
+@click.command(cls=Command)
 @target_options
 @options.request
 @click.option("--env", metavar="NAME", help="Give the environment this name, or add it to the manifest.")
 @options.site
 @options.table
 def init(target: TargetOptions, request: Request, env: str | None, site: Site, table: str | None) -> None:
-    """Write the manifest: [tool.dsenv] in pyproject.toml, or dsenv.toml. An env.lock that is here lends its inputs.
+    """Write the project's settings into a manifest that you can edit.
+
+    That is [tool.dsenv] in pyproject.toml, or dsenv.toml. An env.lock that is here lends its inputs.
 
     \b
     Examples:
@@ -61,7 +64,7 @@ def init(target: TargetOptions, request: Request, env: str | None, site: Site, t
         flags = reading_project(context, flags, folder)
     written = NewManifest(context, folder, profiles).start(folder / LOCK, flags)
     click.echo(f"Wrote {' and '.join(map(os.path.relpath, written))}.", err=True)
-    say("hint", "Add packages with `dsenv add NAME`. Or lock and install it as it is: dsenv solve && dsenv create")
+    say("hint", "Add packages with `dsenv add NAME`. Or lock and install it as it is, with `dsenv sync`.")
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,7 @@ _change_options = options.group(
 )
 
 
-def _project_options(command: options.Command) -> options.Command:
+def project_options(command: options.Command) -> options.Command:
     shared = (options.lock_option, options.prefix, options.env, options.smoke, options.ignore_gpu, options.site)
     for decorate in reversed((*shared, options.table, options.as_json)):
         command = decorate(command)
@@ -112,23 +115,28 @@ def open_project(
     table: str | None = None,
     smoke: bool = True,
     ignore_gpu: bool = False,
+    installs: bool = True,
 ) -> Project:
     from dsenv.context import Context
     from dsenv.install.generations.folder import Generations
+    from dsenv.install.place import generations_to_change
     from dsenv.table.load import load_table
     from dsenv.workspace.change import Project
 
     context = Context(load_table(table), Terminal(), site)
-    return Project(context, options.lock_for(lock, prefix), Generations.at(prefix), env, smoke, ignore_gpu)
+    generations = generations_to_change(prefix, context.progress) if installs else Generations.at(prefix)
+    return Project(context, options.lock_for(lock, prefix), generations, env, smoke, ignore_gpu)
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("requirements", nargs=-1, required=True)
 @click.option("-e", "--editable", is_flag=True, help="These are folders to install in place.")
 @_change_options
-@_project_options
+@project_options
 def add(requirements: tuple[str, ...], editable: bool, how: _Options, as_json: bool, **place: Any) -> int:
-    """Add packages to the project's own file, lock them, and update the environment. On a failure, nothing changes.
+    """Add packages to your file, the lock and the environment.
+
+    On a failure, nothing changes.
 
     \b
     Examples:
@@ -145,15 +153,17 @@ def add(requirements: tuple[str, ...], editable: bool, how: _Options, as_json: b
             else:
                 editor.add(text, section, editable=editable)
 
-    return _change(open_project(**place), edit, how, as_json)
+    return _change(place, edit, how, as_json)
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("names", nargs=-1, required=True)
 @_change_options
-@_project_options
+@project_options
 def remove(names: tuple[str, ...], how: _Options, as_json: bool, **place: Any) -> int:
-    """Remove packages from the project's own file, its lock and the environment. On a failure, nothing changes.
+    """Remove packages from your file, the lock and the environment.
+
+    On a failure, nothing changes.
 
     \b
     Examples:
@@ -169,25 +179,34 @@ def remove(names: tuple[str, ...], how: _Options, as_json: bool, **place: Any) -
             else:
                 editor.remove(name, section)
 
-    return _change(open_project(**place), edit, how, as_json)
+    return _change(place, edit, how, as_json)
 
 
-def _change(project: Project, edit: Callable[[Editor], None], how: _Options, as_json: bool) -> int:
-    from dsenv.lock.diff import compare_all
-
+def _change(place: dict[str, Any], edit: Callable[[Editor], None], how: _Options, as_json: bool) -> int:
+    project = open_project(**place, installs=how.sync and not how.dry_run)
     project = announcing(project, on_stderr=as_json, dry_run=how.dry_run)
     outcome = project.change(edit, dry_run=how.dry_run, install=how.sync, moving=how.change_source)
+    status = show_outcome(project, outcome, as_json=as_json, dry_run=how.dry_run)
+    if outcome.report and outcome.report.packages_failed:
+        again = shlex.join(["dsenv", *sys.argv[1:], "--no-sync"])
+        say("hint", f"To search for releases that work: {again} && {fix_command(project, outcome.report)}")
+    return status
+
+
+def show_outcome(project: Project, outcome: ChangeOutcome, *, as_json: bool, dry_run: bool = False) -> int:
+    """Print what a change came to, and return the exit status."""
+    from dsenv.lock.diff import compare_all
+
     has_failed = bool(outcome.report and outcome.report.failed)
     if as_json:
         difference = compare_all(outcome.before or outcome.locks, outcome.locks, project.context.table)
         report = outcome.report.to_json() if outcome.report else None
-        is_written = not has_failed and not how.dry_run
+        is_written = not has_failed and not dry_run
         print_json({"written": is_written, "edits": outcome.notes, **asdict(difference), "report": report})
     else:
-        click.echo("\n".join(outcome_lines(outcome, dry_run=how.dry_run)))
-    if outcome.report and outcome.report.packages_failed:
-        again = shlex.join(["dsenv", *sys.argv[1:], "--no-sync"])
-        say("hint", f"To search for releases that work: {again} && {fix_command(project, outcome.report)}")
+        print_lines(outcome_lines(outcome, dry_run=dry_run))
+    if outcome.report:
+        options.remember_prefix(project.lock_file, project.generations)
     return int(has_failed)
 
 
@@ -196,28 +215,20 @@ def announcing(project: Project, *, on_stderr: bool, dry_run: bool = False) -> P
     table = project.context.table
 
     def announce(before: Locks, locks: Locks) -> None:
-        if before or dry_run:
-            builds = dict.fromkeys(render_solved.build_lines_of(locks, table))
-            known = set(render_solved.build_lines_of(before, table))
-            lines = [
-                *render_solved.change_lines(before, locks, table),
-                *(build for build in builds if build not in known),
-            ]
-        else:
-            lines = list(render_solved.stack_lines(locks, table))
-        click.echo("\n".join(lines), err=on_stderr)
+        print_lines(render_solved.solved_lines(before, locks, table, lists_all=dry_run), on_stderr=on_stderr)
 
     return replace(project, announce=announce)
 
 
 def outcome_lines(outcome: ChangeOutcome, *, dry_run: bool = False) -> Iterator[str]:
     report = outcome.report
-    if report and report.repeated:
-        yield "The environment is in a state that has passed its proof before."
+    if report and report.repeated and not is_verbose():
+        yield "The environment is up to date, and has passed its proof."
     elif report:
         yield from render.report_lines(report)
     if report and report.failed:
-        yield "Nothing was changed."
+        is_of_files = outcome.notes or outcome.before != outcome.locks
+        yield "Nothing was changed." if is_of_files else "The environment was left as it was."
     elif dry_run:
         yield from (f"In a real run: {printable(note)}" for note in outcome.notes)
         yield "Nothing was written."
@@ -226,4 +237,4 @@ def outcome_lines(outcome: ChangeOutcome, *, dry_run: bool = False) -> Iterator[
 
 
 def fix_command(project: Project, report: Report) -> str:
-    return options.command("fix", str(project.lock_file), os.path.relpath(project.generations.prefix), report.env)
+    return options.command("fix", str(project.lock_file), os.path.relpath(project.generations.named), report.env)

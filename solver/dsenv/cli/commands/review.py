@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from dsenv.cli import options
+from dsenv.cli.help import Command
 from dsenv.cli.machines import TargetOptions, target_options
 from dsenv.cli.render import diff as render_diff
 from dsenv.cli.render.diff import one_line
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from dsenv.lock.faults import KnownFault
 
 
-@click.command()
+@click.command(cls=Command)
 @options.lock
 @options.env
 @target_options
@@ -32,7 +33,9 @@ if TYPE_CHECKING:
 def check(
     lock: str, env: str | None, target: TargetOptions, online: bool, site: Site, table: str | None, as_json: bool
 ) -> int:
-    """Is LOCK whole, in step with its inputs, and true to its files and to the table?
+    """Check that a lock is whole, and in step with its inputs.
+
+    LOCK (default env.lock) must also be true to its files and to the table.
 
     With a target, it must also fit those machines. Without one, no GPU is looked for. Only --online uses the network.
 
@@ -89,7 +92,7 @@ def _standing_faults(lock: str, env: str | None, table: str | None) -> list[Know
     return [fault for fault in dict.fromkeys(faults) if not fault.is_refused]
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("old", type=click.Path())
 @click.argument("new", type=click.Path())
 @click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request.")
@@ -97,7 +100,7 @@ def _standing_faults(lock: str, env: str | None, table: str | None) -> list[Know
 @options.table
 @options.as_json
 def diff(old: str, new: str, markdown: bool, env: str | None, table: str | None, as_json: bool) -> None:
-    """Show what changed from the lock OLD to NEW, most important first.
+    """Show what changed between two locks, most important first.
 
     \b
     Example:
@@ -119,7 +122,7 @@ def diff(old: str, new: str, markdown: bool, env: str | None, table: str | None,
     click.echo("\n".join(lines).lstrip("\n") or "No changes.")
 
 
-@click.command()
+@click.command(cls=Command)
 @options.lock
 @options.env
 @click.option("-f", "--format", "name", type=click.Choice(list(FORMATS)), required=True)
@@ -136,7 +139,9 @@ def diff(old: str, new: str, markdown: bool, env: str | None, table: str | None,
 def export(
     lock: str, env: str | None, name: str, output: Path | None, base_image: str, include: tuple[str, ...], site: Site
 ) -> None:
-    """Write LOCK in another tool's format, with this site's addresses and no credentials.
+    """Write a lock in another tool's format, or as a container recipe.
+
+    It gets this site's addresses, and no credentials.
 
     \b
     Examples:

@@ -1,4 +1,4 @@
-"""The commands `detect`, `plan` and `solve`."""
+"""The commands `detect`, `plan`, `solve` and `lock`."""
 
 from __future__ import annotations
 
@@ -6,15 +6,17 @@ import os
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from dsenv.cli import options, redirect
+from dsenv.cli.help import Command
 from dsenv.cli.machines import TargetOptions, cluster_options, target_options
 from dsenv.cli.render import solved as render_solved
 from dsenv.cli.render import text as render
-from dsenv.cli.terminal import Terminal, print_json, print_to_stderr, printable, say
+from dsenv.cli.terminal import Terminal, print_json, print_lines, print_to_stderr, printable, warn
+from dsenv.errors import DsenvError
 from dsenv.inputs.root import LOCK
 
 if TYPE_CHECKING:
@@ -22,10 +24,11 @@ if TYPE_CHECKING:
     from dsenv.context import Context
     from dsenv.fetch.site import Site
     from dsenv.model.request import Request
+    from dsenv.workspace.change import Project
     from dsenv.workspace.environment_requests import Flags
 
 
-@click.command()
+@click.command(cls=Command)
 @cluster_options
 @options.table
 @options.as_json
@@ -48,7 +51,7 @@ def detect(cluster: Cluster | None, table: str | None, as_json: bool) -> None:
     machines = survey.machines if survey else (detect_machine(load_table(table), notes),)
     if not any(machine.gpus for machine in machines):
         where = "on any node" if survey else f"({'; '.join(notes)})"
-        say("warning", f"No NVIDIA GPU was found {where}. This profile gives an environment without GPU ops.")
+        warn(f"No NVIDIA GPU was found {where}. This profile gives an environment without GPU ops.")
     if not as_json:
         click.echo(dump_profile(machines), nl=False)
     elif survey:
@@ -84,7 +87,7 @@ def flags_of(
     return Flags(request, partial(target.resolve, table) if target.given else None, target.names_machines, env)
 
 
-@click.command()
+@click.command(cls=Command)
 @target_options
 @options.request
 @options.env
@@ -136,7 +139,7 @@ def plan(
         click.echo("\n".join((*heading, *render.plan_lines(found, context.table))))
 
 
-@click.command()
+@click.command(cls=Command)
 @target_options
 @options.request
 @click.option(
@@ -169,13 +172,13 @@ def solve(
     site: Site,
     table: str | None,
 ) -> None:
-    """Pick the stack, and pin every conda and PyPI package in a lock.
+    """Pick what fits the GPU and the project, and print it as a lock.
 
     With no inputs, it reads the project in this folder: its requirements, its code and its authors' notes.
 
     Over an existing lock, by -o or by >, it keeps every pin that still fits. Its target stays unless you give another,
-    and the packages and files that you name are added to its inputs. In a project with a manifest, a solve without a
-    target or inputs writes the project's env.lock.
+    and the packages and files that you name are added to its inputs. An upgrade writes the project's env.lock, as
+    does a solve without a target or inputs in a project with a manifest.
 
     \b
     Examples:
@@ -200,7 +203,9 @@ def solve(
     manifest = None if no_manifest or no_project else manifest_for(output, request.files)
     is_bare = manifest and not target.given and request == Request()
     is_scratch = prints_lock and redirected and not redirected.stat().st_size
-    if (dry_run and not output) or (is_bare and prints_lock and (not redirected or is_scratch)):
+    is_upgrade = (upgrade or packages) and not manifest and Path(options.in_project(LOCK)).exists()
+    is_of_project = (is_bare and (not redirected or is_scratch)) or (is_upgrade and not redirected)
+    if (dry_run and not output) or (prints_lock and is_of_project):
         output = Path(options.in_project(LOCK))
         prints_lock = prints_lock and redirect.is_redirected_to_file()
     if upgrade or packages:  # the newest release may be only minutes old
@@ -214,14 +219,44 @@ def solve(
     if not no_project and not manifest and (not before or replace_inputs):
         flags = reading_project(context, flags, base_of(output))
     locks = solve_for_file(context, output, before, manifest, flags, Upgrade(upgrade, packages, change_source))
-    click.echo("\n".join(render_solved.stack_lines(locks, context.table)), err=True)
     is_stdout = bool(output and redirected and output.resolve() == redirected)
     shown = Path(os.path.relpath(output)) if output and is_stdout else output
     if file and not dry_run:
         file.write(locks, redirect.overwrite_stdout if is_stdout else write_atomically)
     if prints_lock and not is_stdout:
         click.echo(dump_locks(locks), nl=False)
-    if before or dry_run:
-        lines = render_solved.change_lines(before, locks, context.table)
-        click.echo("\n".join(lines), err=not dry_run or is_stdout)
+    lines = render_solved.solved_lines(before, locks, context.table, lists_all=dry_run)
+    print_lines(lines, on_stderr=not dry_run or is_stdout)
     click.echo("Nothing was written." if dry_run else render_solved.summary(locks, shown), err=True)
+
+
+@click.command(cls=Command, params=[parameter for parameter in solve.params if parameter.name != "output"])
+@click.pass_context
+def lock(context: click.Context, /, **values: Any) -> None:
+    """Do as `solve` does, and write the project's env.lock.
+
+    \b
+    Examples:
+      dsenv lock --gpu h100 --driver 580.95.05
+      dsenv lock --upgrade
+    """
+    context.invoke(solve, **values, output=Path(options.in_project(LOCK)))
+
+
+def lock_for_this_machine(project: Project) -> None:
+    """Write a project's first lock, from what its folder holds."""
+    from dsenv.lock.file import LockFile
+    from dsenv.resolve.environments import Upgrade
+    from dsenv.workspace.environment_requests import Flags
+    from dsenv.workspace.solving import base_of, solve_for_file
+
+    context, path = project.context, project.lock_file
+    file = LockFile(path, context.progress)
+    try:
+        flags = reading_project(context, Flags(env=project.env), base_of(path))
+        locks = solve_for_file(context, path, file.locks(), None, flags, Upgrade())
+    except DsenvError as error:
+        error.hint = f"{error.hint} Such options go to `dsenv lock`.".strip() if "--" in error.hint else error.hint
+        raise
+    file.write(locks)
+    project.announce({}, locks)

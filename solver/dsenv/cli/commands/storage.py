@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from dsenv.cli import options
+from dsenv.cli.help import Command
 from dsenv.cli.render import text as render
 from dsenv.cli.terminal import Terminal, print_json, say
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from dsenv.fetch.site import Site
 
 
-@click.command()
+@click.command(cls=Command)
 @options.lock
 @options.env
 @click.option("-o", "--output", required=True, type=click.Path(path_type=Path), help="The bundle to write.")
@@ -43,7 +44,9 @@ def pack(
     site: Site,
     as_json: bool,
 ) -> None:
-    """Write one file that installs LOCK where there is no network, and print its sha256.
+    """Write one file that installs a lock where there is no network.
+
+    The file's sha256 is printed.
 
     \b
     Example:

@@ -12,9 +12,7 @@ if TYPE_CHECKING:
     from dsenv.table.model import Table
 
 
-def build_lines(
-    table: Table, stack: Stack, builds: Sequence[PlannedBuild], native: Mapping[str, Sequence[str]]
-) -> Iterator[str]:
+def build_lines(table: Table, builds: Sequence[PlannedBuild], native: Mapping[str, Sequence[str]]) -> Iterator[str]:
     for build in builds:
         if build.prebuilt:
             yield f"Prebuilt: {build.prebuilt}, from its project's releases"
@@ -25,8 +23,11 @@ def build_lines(
             archs = f" for {', '.join(build.archs)}" if build.archs else ""
             time = _time(build.minutes, table.gigabytes_to_compile(build.package))
             yield f"To compile: {f'{build.package} {build.version}'.strip()}{archs}, {time}"
+
+
+def ops_line(table: Table, stack: Stack) -> str:
     minutes = sum(table.ops[op].minutes for op in stack.ops if op in table.ops) * max(1, len(stack.arch_list))
-    yield f"To compile: DeepSpeed's {', '.join(stack.ops)}, {rough_time(minutes)} on one core"
+    return f"To compile: DeepSpeed's {', '.join(stack.ops)}, {rough_time(minutes)} on one core"
 
 
 def _time(minutes: int, gigabytes: int) -> str:

@@ -9,33 +9,46 @@ from typing import TYPE_CHECKING
 
 from dsenv.cli.render import diff as render_diff
 from dsenv.cli.render import text as render
-from dsenv.cli.render.builds import build_lines
-from dsenv.cli.terminal import printable
+from dsenv.cli.render.builds import build_lines, ops_line
+from dsenv.cli.terminal import is_verbose, printable
 
 if TYPE_CHECKING:
     from dsenv.lock.model import Locks
     from dsenv.table.model import Table
 
 
-def stack_lines(locks: Locks, table: Table) -> Iterator[str]:
+def solved_lines(before: Locks, locks: Locks, table: Table, *, lists_all: bool = False) -> Iterator[str]:
+    """Tell of a first lock's stack, and of what changes in a later one. `lists_all` adds a first one's packages."""
+    if not before or is_verbose():
+        yield from _stack_lines(locks, table)
+    if before or lists_all:
+        yield from change_lines(before, locks, table)
+    known = set() if is_verbose() else set(_build_lines(before, table))
+    yield from (line for line in dict.fromkeys(_build_lines(locks, table)) if line not in known)
+
+
+def _stack_lines(locks: Locks, table: Table) -> Iterator[str]:
     from dsenv.resolve.environments import differing
     from dsenv.util.text import short_list
 
     for name, lock in locks.items():
         if len(locks) > 1:
             yield f"[{name}]"
-        yield from render.stack_lines(lock.stack)
-        yield from build_lines_of({name: lock}, table)
+        if is_verbose():
+            yield from render.stack_lines(lock.stack)
+            yield ops_line(table, lock.stack)
+        else:
+            yield from render.brief_stack_lines(lock.stack)
     if apart := sorted(differing(locks.values()), key=lambda name: (name not in ("torch", "python"), name)):
         yield f"The environments differ in {short_list(apart)}. `dsenv why {apart[0]} --env NAME` tells why."
 
 
-def build_lines_of(locks: Locks, table: Table) -> Iterator[str]:
+def _build_lines(locks: Locks, table: Table) -> Iterator[str]:
     from dsenv.lock.model import planned_builds
 
     for lock in locks.values():
         native = {package.name: package.links.native for package in lock.python_packages if package.links.native}
-        yield from build_lines(table, lock.stack, planned_builds(lock), native)
+        yield from build_lines(table, planned_builds(lock), native)
 
 
 def change_lines(before: Locks, locks: Locks, table: Table) -> Iterator[str]:

@@ -1,15 +1,16 @@
-"""Plans, findings and smoke reports as text."""
+"""Plans, findings and reports of the proof as text."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
 
-from dsenv.cli.render.builds import build_lines
-from dsenv.cli.terminal import printable, styled
+from dsenv.cli.render.builds import build_lines, ops_line
+from dsenv.cli.terminal import is_verbose, printable, styled
 
 if TYPE_CHECKING:
     from dsenv.cluster.across import JobReport
@@ -63,6 +64,17 @@ def stack_lines(stack: Stack) -> Iterator[str]:
     yield f"Evidence: {_EVIDENCE[stack.evidence]}"
 
 
+def brief_stack_lines(stack: Stack) -> Iterator[str]:
+    """Yield the stack, each package that the user did not ask for, and the names of those that are held back."""
+    from dsenv.util.text import short_list
+
+    yield f"Stack: {stack}"
+    yield from columns([("+", added.requirement, _why_added(added)) for added in stack.added if added.install])
+    if limits := [added for added in stack.added if not added.install]:
+        listed = short_list([added.requirement for added in limits])
+        yield f"Held to {listed}. `dsenv why {limits[0].name}` tells why."
+
+
 def _why_added(added: Added) -> str:
     found = " (found by `dsenv fix`)" if added.by == "fix" else ""
     return printable(added.reason) + found
@@ -72,7 +84,8 @@ def plan_lines(plan: Plan, table: Table) -> Iterator[str]:
     for machine in plan.target.machines:
         yield f"For {machine.label}"
     yield from stack_lines(plan.stack)
-    yield from build_lines(table, plan.stack, plan.builds, plan.native)
+    yield from build_lines(table, plan.builds, plan.native)
+    yield ops_line(table, plan.stack)
     if reasons := [reason for reason in plan.not_newer if f"{reason}." not in plan.warnings]:
         yield "Why nothing newer:"
         for reason in reasons:
@@ -89,27 +102,40 @@ def finding_lines(finding: Finding) -> Iterator[str]:
 
 
 def report_lines(report: Report) -> Iterator[str]:
-    yield f"{report.prefix}{f' ({report.env})' if report.env else ''}: {report.stack}"
-    steps = [step for step in report.steps if step.name not in report.carried_over]
-    yield from columns([(styled(step.status), step.name, printable(step.detail)[:200]) for step in steps])
-    if report.carried_over:
-        yield "The other checks passed before, and this change cannot affect them. `dsenv verify` runs them all."
+    """Yield what failed, what passed and what is not proven. Only -v lists every check."""
+    place = os.path.relpath(report.prefix) if report.prefix.is_relative_to(os.getcwd()) else report.prefix
+    yield f"{place}{f' ({report.env})' if report.env else ''}: {report.stack}"
+    shown = [step for step in report.steps if is_verbose() or step.status == "failed"]
+    yield from columns([(styled(step.status), step.name, printable(step.detail)[:200]) for step in shown])
     if report.added:
         yield f"Installed, but not in the lock: {', '.join(report.added)}"
-    if report.repeated:
-        yield "Nothing has changed since this smoke build, so it was not run again. `dsenv verify` runs it."
     if report.passed:
-        yield f"Proven ({report.level} level): {_PROVEN[report.level]}."
+        yield from _passed_lines(report)
     if not report.failed:
         for gap in report.not_proven:
-            yield f"Not proven: {gap}."
+            yield f"Not proven: {printable(gap)}."
     elif report.level != "none":
-        yield "The smoke build passed, but the environment is no longer what the lock says. `dsenv create` restores it."
+        yield "The proof passed, but the environment is no longer what the lock says. `dsenv create` restores it."
     else:
         outcome = " The previous environment was left in place." if report.kept_previous else ""
-        what = "The ops work, and your packages do not" if report.packages_failed else "The smoke build failed"
-        yield f"{what}.{outcome}"
+        yield f"{'The proof failed' if report.failed_output else 'The ops work, and the proof failed'}.{outcome}"
         yield from _failure_lines(report)
+
+
+def _passed_lines(report: Report) -> Iterator[str]:
+    from dsenv.proof.report import SCRIPTS
+
+    ran = [step for step in report.steps if step.status == "passed" and step.name not in report.carried_over]
+    if report.repeated:
+        yield "Nothing has changed since the last proof. `dsenv verify` runs it again."
+    elif ran:
+        yield f"{styled('passed', 'Passed')}: {', '.join(dict.fromkeys(step.topic for step in ran))}."
+    if report.carried_over:
+        yield "The other checks passed before, and this change cannot affect them."
+    for step in ran:
+        if step.topic == SCRIPTS and step.detail:
+            yield f"The {printable(step.name)} work {printable(step.detail)}."
+    yield f"Proven ({report.level} level): {_PROVEN[report.level]}."
 
 
 def _failure_lines(report: Report) -> Iterator[str]:
@@ -126,7 +152,8 @@ def cluster_lines(report: ClusterReport) -> Iterator[str]:
     header = ("result", "level", "tested on", "stands for", "machine", "CPU")
     if report.kinds:
         yield from columns([header, *map(_kind_row, report.kinds)], indent="")
-    yield f"Packages: {printable(report.packages.detail)}."
+    if report.packages.status != "skipped":
+        yield f"Packages: {printable(report.packages.detail)}."
     for line in grouped_by_reason(report.unreached):
         yield f"Not reached: {printable(line)}."
     for kind in report.kinds:
@@ -164,7 +191,7 @@ def _node_lines(node: str, report: Report) -> Iterator[str]:
         for gap in report.not_proven:
             yield f"Not proven on {node}: {gap}."
     elif report.log:
-        yield f"The smoke build failed on {node}."
+        yield f"The proof failed on {node}."
         yield from _failure_lines(report)
     elif report.findings:
         yield f"{node}: {printable(report.error)}"

@@ -21,7 +21,7 @@ from dsenv.machine.detect import detect_machine
 from dsenv.model.finding import Finding
 from dsenv.model.machine import Target
 from dsenv.proof.checks.probe import Task
-from dsenv.proof.ops.build import SmokeBuild
+from dsenv.proof.ops.build import OpsBuild
 from dsenv.proof.prove import save_log
 from dsenv.proof.runner import LocalRunner, scratch_folder
 from dsenv.stack.request_checks import ALWAYS_BUILT
@@ -54,7 +54,7 @@ def examine(
             return environment, target
         _run_checks(trial, environment.torch, progress, has_gpu=has_gpu)
         if build:
-            _run_smoke_build(trial, progress, has_gpu=has_gpu)
+            _build_ops(trial, progress, has_gpu=has_gpu)
     return environment, target
 
 
@@ -109,21 +109,21 @@ def state_packages(facts: Facts, environment: LiveEnvironment) -> None:
         facts.state("colossalai", "0", f"{foreign} is importable as op_builder")
 
 
-def _run_smoke_build(trial: Trial, progress: Progress, *, has_gpu: bool) -> None:
+def _build_ops(trial: Trial, progress: Progress, *, has_gpu: bool) -> None:
     targets = sorted(trial.facts.gpus)
     ops = [trial.facts.table.ops[name] for name in ALWAYS_BUILT]
     task = Task(ops={op.name: op.builder for op in ops if targets or not op.cuda}, extensions="extensions")
     runner = LocalRunner(trial.scratch, {"PYTHONDONTWRITEBYTECODE": "1", "TRITON_CACHE_DIR": str(trial.scratch)})
-    build = SmokeBuild(trial.environment.python, task, runner, progress)
+    build = OpsBuild(trial.environment.python, task, runner, progress)
     build.run(targets, use_gpu=has_gpu)
     log_file = save_log(build.output, "doctor")
     if build.failed_output:
         read_output(trial.evidence, build.failed_output, with_facts=False)
         cause = first_error(build.failed_output)
         trial.evidence.unexplained.append(
-            Finding("failed", "error", "The smoke build fails.", cause, f"Full log: {log_file}")
+            Finding("failed", "error", "DeepSpeed's ops fail their build.", cause, f"Full log: {log_file}")
         )
         return
     gaps = "\n".join(f"Not proven: {gap}" for gap in build.not_proven())
-    message = f"The smoke build passed at the {build.level()} level."
+    message = f"DeepSpeed's ops passed at the {build.level()} level."
     trial.evidence.observed.append(Finding("smoke-passed", "note", message, gaps, ""))

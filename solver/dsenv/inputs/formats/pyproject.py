@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -56,7 +56,9 @@ class Pyproject:
         self._check_has_dependencies()
         if self.project["requires-python"]:
             self.declared.version_ranges["python"].append(self.project["requires-python"].text())
-        requirements = list(self._read_list(self.project["dependencies"] or self.dynamic["dependencies"]))
+        requirements = list(
+            self._read_list(self.project["dependencies"] or self.dynamic["dependencies"], "dependencies")
+        )
         requirements += read_poetry(self.poetry, self._locate, self.declared)
         for name in extras:
             requirements += self._read_extra(canonicalize_name(name))
@@ -67,17 +69,27 @@ class Pyproject:
                 member = f"{name} @ {folder.as_uri()}"
                 requirements.append(read_requirement(member, self.start, self.declared, editable=True))
         self.declared.requirements += map(self._with_uv_source, requirements)
-        self.declared.constraints += self._read_list(self.uv["constraint-dependencies"])
-        self.declared.overrides += self._read_list(self.uv["override-dependencies"])
+        self.declared.constraints += self._read_list(self.uv["constraint-dependencies"], "constraint-dependencies")
+        self.declared.overrides += self._read_list(self.uv["override-dependencies"], "override-dependencies")
         self._read_uv_settings()
         if self.uv["exclude-dependencies"]:
             self.declared.warn(self._locate("exclude-dependencies"), "tool.uv.exclude-dependencies is not honoured")
         self._warn_of_unchosen_deepspeed()
 
-    def _locate(self, needle: str) -> Location:
-        """Return the first line that holds `needle`. The TOML parser keeps no line numbers."""
-        at = self.text.find(needle)
-        return self.start if at < 0 else replace(self.start, line=self.text.count("\n", 0, at) + 1)
+    def read_groups(self, groups: Iterable[str]) -> None:
+        entries = [entry for name in groups for entry in self._read_group(canonicalize_name(name))]
+        self.declared.requirements += map(self._with_uv_source, entries)
+
+    def _locate(self, needle: str, key: str = "") -> Location:
+        """Return the first line that has `needle` outside a comment. The TOML parser keeps no line numbers.
+
+        With a `key`, the needle is a whole string in the list of that name.
+        """
+        text = re.sub(r"(?m)(^|\s)#.*", r"\1", self.text)
+        start = re.search(rf"""(?mi)^\s*["']?{re.escape(key)}["']?\s*=""", text)
+        pattern = re.compile(rf"""["']{re.escape(needle)}["']""" if key else re.escape(needle))
+        found = pattern.search(text, start.end() if start else 0)
+        return replace(self.start, line=text.count("\n", 0, found.start()) + 1) if found else self.start
 
     def _check_has_dependencies(self) -> None:
         if not (self.project or self.lists["group"] or self.poetry["dependencies"] or self.uv["workspace"]):
@@ -96,7 +108,7 @@ class Pyproject:
 
     def _read_extra(self, name: str) -> Iterator[Declared]:
         if self._choose("extra", name):
-            yield from self._read_list(self.lists["extra"][name])
+            yield from self._read_list(self.lists["extra"][name], name)
 
     @cached_property
     def _groups(self) -> DependencyGroupResolver:
@@ -120,11 +132,11 @@ class Pyproject:
             self.lists["group"][name].fail(str(errors.exceptions[0]).splitlines()[0].rstrip("."))
         for written, entry in zip(self.lists["group"][name], entries, strict=True):
             if isinstance(entry, Requirement):
-                yield from self._read_entry(written.text())
+                yield from self._read_entry(written.text(), name)
             else:
                 yield from self._read_group(canonicalize_name(entry.include_group), (*above, name))
 
-    def _read_list(self, entries: Element) -> Iterator[Declared]:
+    def _read_list(self, entries: Element, key: str) -> Iterator[Declared]:
         if isinstance(entries.value, dict):  # setuptools' {file = [...]}
             files = entries["file"]
             names = (files.text(),) if isinstance(files.value, str) else files.texts()
@@ -132,11 +144,11 @@ class Pyproject:
                 self.include(self.start.folder / name, self._locate(name), False)
             return
         for entry in entries:
-            yield from self._read_entry(entry.text())
+            yield from self._read_entry(entry.text(), key)
 
-    def _read_entry(self, text: str) -> Iterator[Declared]:
+    def _read_entry(self, text: str, key: str) -> Iterator[Declared]:
         """Yield one requirement. If it names the project itself, yield those of its extras instead."""
-        entry = read_requirement(text, self._locate(text), self.declared)
+        entry = read_requirement(text, self._locate(text, key), self.declared)
         own_name = canonicalize_name(self.project["name"].text(""))
         if entry.unnamed or parse_requirement(entry.text).name != own_name:
             yield entry

@@ -1,4 +1,4 @@
-"""Carry the object files of a smoke build through the build cache to the next environment that can use them.
+"""Carry the object files of a proof through the build cache to the next environment that can use them.
 
 Before an environment links one, it checks the object's key and hash.
 """

@@ -14,20 +14,21 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from dsenv.errors import InputError
 from dsenv.inputs.folders import all_files
+from dsenv.inputs.root import PREFIX
 from dsenv.install.environment import Environment
 from dsenv.install.generations import jobs
 from dsenv.install.generations.belongings import Belongings
 from dsenv.install.generations.migrate import OF_FORMAT_1, recover, swap
-from dsenv.install.toolkit.build_settings import read_settings
+from dsenv.install.toolkit.build_settings import made_as, read_settings
 from dsenv.model.arguments import as_path
 from dsenv.runtime.hook import GENERATIONS
 from dsenv.util.file_locks import exclusive_lock_on_all_nodes
-from dsenv.util.files import MARKER, remove
+from dsenv.util.files import MARKER, expand_home, remove
 from dsenv.util.log import log
 from dsenv.util.progress import Progress
 from dsenv.util.signals import uninterrupted
@@ -40,10 +41,18 @@ Commit = Callable[[], AbstractContextManager[None]]
 @dataclass(frozen=True)
 class Generations:
     prefix: Path
+    link: Path | None = field(default=None, compare=False)  # a project's .dsenv, if that leads here
 
     @classmethod
     def at(cls, path: str | Path) -> Generations:
-        return cls(Environment.at(as_path("prefix", path)).home)
+        named = Path(expand_home(as_path("prefix", path)))
+        link = named.parent.resolve() / PREFIX if named.name == PREFIX and named.is_symlink() else None
+        return cls(Environment.at(named).home, link)
+
+    @property
+    def named(self) -> Path:
+        """The path that the user knows it by."""
+        return self.link or self.prefix
 
     @property
     def whole(self) -> Environment:
@@ -66,11 +75,12 @@ class Generations:
 
     @property
     def previous(self) -> Environment | None:
-        """The generation that the current one has replaced."""
+        """The generation that the current one has replaced. One from before the folder was moved is of no use."""
         current = self.current
         if current is None or not current.predecessor.exists():
             return None
-        return self._installed(current.predecessor.read_text("ascii", "replace"))
+        previous = self._installed(current.predecessor.read_text("ascii", "replace"))
+        return previous if previous and made_as(previous) == self.prefix else None
 
     def _installed(self, name: str) -> Environment | None:
         generation = Environment(self.folder / name)
@@ -85,7 +95,7 @@ class Generations:
         if current:
             return current
         problem = "was not finished" if self.whole.is_ours else "is not a dsenv environment"
-        hint = "Run `dsenv create`, or name the environment with -p."
+        hint = "Run `dsenv sync` or `dsenv create`, or name the environment with -p."
         raise InputError("no-environment", f"{self.prefix} {problem}.", hint)
 
     @contextmanager

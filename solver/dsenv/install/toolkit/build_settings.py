@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 import shlex
+from pathlib import Path
 
 from dsenv.install.environment import Environment
 from dsenv.install.toolkit.cuda_links import link_all
 from dsenv.lock.format.write import dump_lock
-from dsenv.lock.model import Lock
+from dsenv.lock.model import Lock, editable_paths
 from dsenv.model.machine import PLATFORMS
 from dsenv.runtime.hook import TOOLCHAIN_PACKAGES
 from dsenv.util.files import PACKAGE, file_digest, text_digest
@@ -59,7 +60,7 @@ def toolchain_digest(lock: Lock) -> str:
     return text_digest(" ".join(sorted(file.sha256 for file in (*of_conda, *wheels))))
 
 
-def settings_for(environment: Environment, lock: Lock, cuda_home: str) -> dict[str, str]:
+def settings_for(environment: Environment, lock: Lock, cuda_home: str, base: Path) -> dict[str, str]:
     """Return what the environment's settings file must say.
 
     If it says anything else, the environment is out of date.
@@ -72,6 +73,7 @@ def settings_for(environment: Environment, lock: Lock, cuda_home: str) -> dict[s
         "arch_list": ";".join(lock.stack.arch_list),
         "cuda_home": cuda_home,
         "toolchain": toolchain_digest(lock),
+        "project": text_digest(str(base)) if editable_paths(lock) else "",  # an editable package holds its path
         "text_files": "own",  # without this, they are hard links into the cache
     }
 
@@ -81,6 +83,11 @@ def read_settings(environment: Environment) -> dict[str, str]:
         return {}
     pairs = [line.partition("=") for line in environment.settings.read_text("utf-8", "replace").splitlines()]
     return {key: value for key, equals, value in pairs if equals}
+
+
+def made_as(environment: Environment) -> Path:
+    """Return the path that the environment had when it was made. Its scripts and libraries hold that one."""
+    return Environment(Path(read_settings(environment).get("prefix", environment.prefix))).home
 
 
 def write(environment: Environment, lock: Lock, settings: dict[str, str]) -> None:

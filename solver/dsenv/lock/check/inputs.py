@@ -18,6 +18,7 @@ from dsenv.fetch.urls import fragment_options, local_path
 from dsenv.inputs.conda_specs import pypi_name
 from dsenv.inputs.declarations import Declared
 from dsenv.inputs.ds_config import ops_loaded_by
+from dsenv.inputs.gather import requires_of_package
 from dsenv.inputs.read import Inputs
 from dsenv.inputs.requirement import UNNAMED, UNSET_ADDRESS
 from dsenv.inputs.root import PYPROJECT
@@ -92,7 +93,10 @@ def _unmet_of_folders(lock: Lock, base: Path, request: Request) -> Iterator[str]
         extras = [extra for asked in map(parse_requirement, package.links.asked) for extra in asked.extras]
         overridden = set(map(name_in, request.overrides))
         installed = {canonicalize_name(file.name): "" for file in lock.conda} | locked_versions(lock)
-        for need in _unmet_by(installed, source.requires or (), ["", *extras], lock):
+        folder, requires = base / package.path / package.subdirectory, source.requires
+        if requires is None and not (folder / "setup.py").exists():  # that may do anything with a file that it reads
+            requires = tuple(requires_of_package(folder, {}, extras) or ())
+        for need in _unmet_by(installed, requires or (), ["", *extras], lock):
             if name_in(need) not in overridden:
                 yield f"{package.name} now requires {need}"
 

@@ -25,7 +25,6 @@ def import_as(script: str, module: str, roots: list[str], folder: str) -> list[E
 
     An import that needs the network does not stop the others. Return the errors of those.
     """
-    sys.dont_write_bytecode = True  # the project's folder stays as it is
     os.chdir(folder)
     sys.path[:0] = roots if module else [os.path.dirname(script), *roots]
     sys.argv = [script]

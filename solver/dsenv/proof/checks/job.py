@@ -20,7 +20,7 @@ from .entry import import_as
 from .explain import explain
 from .gpus import take_gpus
 from .lookups import Lookups
-from .process import Skipped, forget_launcher, leave
+from .process import Skipped, forget_launcher, keep_bytecode_out_of_projects, leave
 from .training import Setup
 
 MARK = "dsenv-check: "
@@ -41,7 +41,6 @@ class Check:
     script: dict[str, Any] = field(default_factory=dict)  # the arguments of `import_as`
     command: str = ""  # for a shell. It gets no job, and runs in `folder`.
     folder: str = ""
-    is_editable: bool = False  # its `imports` lie in the project's folder, which gets no bytecode
 
     @property
     def is_of_a_package(self) -> bool:
@@ -75,9 +74,7 @@ def main(checks: list[dict[str, Any]], gpu: bool, seconds: int, variables: dict[
         with contextlib.suppress(Skipped):
             take_gpus(checks[0]["ranks"])
     lookups, output = _watch(hidden)
-    writes_no_bytecode = sys.dont_write_bytecode
     for check in (Check(**fields) for fields in checks):
-        sys.dont_write_bytecode = writes_no_bytecode or check.is_editable
         _report(output, Result(check.name, "started"))
         # A rank that hangs is to speak before its launcher does.
         faulthandler.dump_traceback_later(seconds + (30 if check.framework else 0), exit=True, file=output)
@@ -103,6 +100,7 @@ def _watch(hidden: list[str]) -> tuple[Lookups, int]:
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     sys.argv = ["train.py"]  # some packages parse it on import
     network.cut_off()
+    keep_bytecode_out_of_projects()
     lookups = Lookups()
     sys.meta_path.insert(0, lookups)
     output = os.dup(1)  # a package may close or replace stdout

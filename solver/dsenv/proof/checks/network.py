@@ -52,7 +52,14 @@ def is_cause_of(error: BaseException) -> bool:
         link = link.__cause__ or (None if isinstance(link, _OF_BROKEN_CODE) else link.__context__)
     # nltk and its like swallow the refusal, and then miss what they were to download.
     misses_download = attempts and type(error) in (FileNotFoundError, LookupError)
-    return bool(misses_download) or any(_REFUSAL in str(link) for link in chain)
+    return bool(misses_download) or any(_REFUSAL in str(link) or _is_of_offline_hub(link) for link in chain)
+
+
+def _is_of_offline_hub(error: BaseException) -> bool:
+    """Hugging Face's libraries are told that they are offline, and so never try."""
+    return type(error).__name__ in ("OfflineModeIsEnabled", "LocalEntryNotFoundError") or (
+        isinstance(error, ConnectionError) and "Couldn't reach" in str(error)
+    )
 
 
 def _refuse_unless_local(host: str | bytes | None, port: object) -> None:

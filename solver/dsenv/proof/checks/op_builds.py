@@ -111,6 +111,13 @@ def compilers_at_once() -> int:
     return min(len(os.sched_getaffinity(0)) + 1, usable_memory() // BYTES_FOR_EACH_COMPILER)
 
 
+def has_room_for_two_probes() -> bool:
+    """Return whether one more op can be built in another process. It uses the cores that others leave idle."""
+    if os.environ.get("MAX_JOBS", "").isdigit():
+        return False
+    return usable_memory() // BYTES_FOR_EACH_COMPILER >= compilers_at_once() + COMPILERS_FOR_EACH_OP
+
+
 def usable_memory() -> int:
     """Return the machine's memory in bytes, or a cgroup's limit if that is lower, as on login nodes and in jobs."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]

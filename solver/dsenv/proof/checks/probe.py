@@ -1,4 +1,4 @@
-"""The checks of the smoke build. One run does a Task, and prints a line for each step.
+"""The checks of the ops. One run does a Task, and prints a line for each step.
 
 To add a check, write a method of Probe that returns a short result or raises, and call it through `step` in `run`.
 """
@@ -37,7 +37,7 @@ class Task:
     """What one run of the probe does."""
 
     ops: dict[str, str]  # each op's builder class
-    reuse: bool = False  # link the objects that an earlier smoke build compiled from the same
+    reuse: bool = False  # link the objects that an earlier proof compiled from the same
     keep: bool = False  # keep the objects that this one compiles
     extensions: str = ""  # where to build, if not in the environment's own extensions cache
     # A capability. The probe then takes the code path of a node that has such a GPU. Left alone on a machine without

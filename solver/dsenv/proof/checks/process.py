@@ -8,7 +8,8 @@ import os
 import re
 import socket
 import sys
-from typing import NoReturn
+from importlib.machinery import SourceFileLoader
+from typing import Any, NoReturn
 
 _OF_LAUNCHERS = re.compile(
     r"(SLURM|PMI|PMIX|ACCELERATE|TORCHELASTIC|MASTER|LOCAL|GROUP|ROLE|CROSS|MV2_COMM|OMPI_COMM|HYDRA)_.*"
@@ -18,6 +19,17 @@ _OF_LAUNCHERS = re.compile(
 
 class Skipped(Exception):
     """Raised by a check that cannot be made here, with the reason."""
+
+
+def keep_bytecode_out_of_projects() -> None:
+    """Write bytecode only for the environment's own files. A project's folder stays as it is."""
+    write, own = SourceFileLoader.set_data, os.path.join(sys.prefix, "")
+
+    def write_if_own(loader: SourceFileLoader, path: str, *arguments: Any, **options: Any) -> None:
+        if path.startswith(own):
+            write(loader, path, *arguments, **options)
+
+    SourceFileLoader.set_data = write_if_own  # type: ignore[assignment, method-assign]
 
 
 def forget_launcher() -> None:

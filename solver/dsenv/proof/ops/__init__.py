@@ -1,1 +1,1 @@
-"""The smoke build: compile DeepSpeed's ops, load them and run them."""
+"""The proof's first part: compile DeepSpeed's ops, load them and run them."""

@@ -1,8 +1,9 @@
-"""A smoke build: the probe's runs on the real GPU if there is one, and once for each target GPU."""
+"""The build of the ops: the probe's runs on the real GPU if there is one, and once for each target GPU."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -13,14 +14,23 @@ from dsenv.proof.ops.probe_run import ProbeRun, run_probe
 from dsenv.proof.report import Level, Status, Step
 from dsenv.proof.runner import Runner
 from dsenv.util.log import log
-from dsenv.util.progress import Progress
+from dsenv.util.progress import SECONDS, Progress
+from dsenv.util.threads import Workers, cores
+
+_CORES_FOR_AN_OP = 1.5  # most have two files, and one is the slower
 
 
-class SmokeBuild:
+class OpsBuild:
     """Collects the steps of the probe's runs. It stops at the first step that fails."""
 
-    def __init__(self, python: Path, base: Task, runner: Runner, progress: Progress) -> None:
-        """`base` holds what all runs share: the ops, where they are built, and whether objects are reused and kept."""
+    def __init__(
+        self, python: Path, base: Task, runner: Runner, progress: Progress, minutes: Mapping[str, float] = {}
+    ) -> None:
+        """`base` holds what all runs share: the ops, where they are built, and whether objects are reused and kept.
+
+        `minutes` says how long the ops take on one core, where that is not one minute.
+        """
+        self.minutes = minutes
         self.python = python
         self.base = base
         self.runner = runner
@@ -81,10 +91,26 @@ class SmokeBuild:
         if self.status(CPU_ADAM_STEP) == "skipped" and not self.failed_output:
             self._check_cpu_adam_without_cuda()
 
+    @contextmanager
+    def preparing_cpu(self, ops: dict[str, str]) -> Iterator[None]:
+        """Do as `prepare_cpu` does, while the block builds other ops."""
+        with Workers(1) as workers:
+            result = workers.submit(self._probe_cpu, ops)
+            yield
+            if not self.failed_output:
+                self._record_cpu(ops, result.result())
+
     def prepare_cpu(self, ops: dict[str, str]) -> None:
         """Learn whether DeepSpeed can train on this machine's CPU, and build those of `ops` that it has there."""
+        if not self.failed_output:
+            self._record_cpu(ops, self._probe_cpu(ops))
+
+    def _probe_cpu(self, ops: dict[str, str]) -> ProbeRun:
         task = replace(self.base, ops=ops, for_cpu=True, hide_gpu=self.runner.may_have_gpu, hide_triton=self.hid_triton)
-        self.probe("Building ops for training on this CPU", task)
+        return self._run_probe("Building ops for training on this CPU", task)
+
+    def _record_cpu(self, ops: dict[str, str], result: ProbeRun) -> None:
+        self._record(result)
         self.trains_on_cpu = self.status(CPU_STEP) == "passed"
         self.cpu_ops = [op for op in ops if self.status(op + FOR_CPU) == "passed"]
         if self.trains_on_cpu:  # its ops' steps say so
@@ -92,9 +118,10 @@ class SmokeBuild:
 
     def probe(self, title: str, task: Task) -> None:
         """Run the probe once, unless an earlier run has failed, and record its steps."""
-        if self.failed_output:
-            return
-        result = self._run_probe(title, task)
+        if not self.failed_output:
+            self._record(self._run_probe(title, task))
+
+    def _record(self, result: ProbeRun) -> None:
         self.gpus = self.gpus or result.gpus
         for step in result.steps:
             if step.status == "failed" or self.status(step.name) != "passed":
@@ -118,7 +145,7 @@ class SmokeBuild:
 
     def not_proven(self) -> tuple[str, ...]:
         if self.failed_output:
-            return ("anything: the smoke build failed",)
+            return ("anything: the proof failed",)
         if not self.targets:
             return ("GPU ops: the lock has no GPU target",)
         gaps = []
@@ -139,13 +166,14 @@ class SmokeBuild:
         return [target for target in targets if target != self.real_gpu]
 
     def _run_probe(self, title: str, task: Task) -> ProbeRun:
-        with self.progress.step(f"{self.runner.name}: {title}" if self.runner.name else title):
+        seconds = round(sum(self.minutes.get(op, 1) for op in task.ops) * 60 / min(cores(), _CORES_FOR_AN_OP))
+        with self.progress.step(f"{self.runner.name}: {title}" if self.runner.name else title, seconds, SECONDS):
             result = run_probe(self.python, task, self.runner)
         self.output += f"######## {title}\n{result.output}\n"
         # triton 3.2 cannot even be imported without a GPU. That says nothing about a node that has one.
         triton_found_no_gpu = not result.ok and "0 active drivers" in result.output
         if triton_found_no_gpu and not task.use_gpu and not task.hide_triton:
-            log.debug("decided: triton cannot be imported without a GPU, so it is hidden from the smoke build")
+            log.debug("decided: triton cannot be imported without a GPU, so it is hidden from the proof")
             self.hid_triton = True
             return self._run_probe(f"{title}, without triton", replace(task, hide_triton=True))
         return result

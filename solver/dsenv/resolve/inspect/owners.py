@@ -16,7 +16,7 @@ _MOST_NOTED = 40
 
 
 def providers(answer: Answer) -> dict[str, str]:
-    """Return the package of each top-level module. That of a package without a wheel is known only by its name."""
+    """Return the package of each top-level module. That of an sdist is known only by its name."""
     owners = answer.problem.table.packages.owners
     unread = {*answer.from_conda, *(answer.resolution.keys() - answer.wheels.keys())}
     by_name = {squeezed(name): name for name in unread}
@@ -24,6 +24,9 @@ def providers(answer: Answer) -> dict[str, str]:
         module: by_name[squeezed(module)] for module in answer.problem.project.needed if squeezed(module) in by_name
     }
     found |= {module: owner.name for module in owners for owner in owners[module] if owner.name in unread}
+    for package in answer.resolution.values():
+        if package.entry.is_direct and not package.entry.directory and answer.problem.project.needed:
+            found |= dict.fromkeys(answer.resolver.modules_at_address(package), package.name)
     for name in sorted(answer.wheels, key=lambda name: (name in answer.asked, name)):
         found |= dict.fromkeys(answer.resolver.indexes.read_wheel(answer.wheels[name]).modules, name)
     return found

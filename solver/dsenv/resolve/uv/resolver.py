@@ -23,7 +23,7 @@ from dsenv.fetch.index import IndexFile
 from dsenv.fetch.urls import file_name
 from dsenv.lock.check.integrity import INTEGRITY
 from dsenv.lock.model import PypiFile
-from dsenv.metadata.source_package import SourcePackage, read_source_package
+from dsenv.metadata.source_package import SourcePackage, modules_in, read_source_package
 from dsenv.metadata.wheel import read_wheel
 from dsenv.model.machine import Target
 from dsenv.model.request import FIND_LINKS, PYPI, Request
@@ -64,6 +64,7 @@ class PypiResolver:
         self.integrity = downloads.site.integrity
         self.yanked: dict[tuple[str, str], str] = {}  # the reason, by name and version
         self._metadata: dict[tuple[str, str], KnownMetadata] = {}
+        self._modules: dict[str, list[str]] = {}  # by address
         self._drafted: dict[str, KnownMetadata] = {}
         self._answers: dict[str, Resolution | NoFitError] = {}  # by query
 
@@ -142,6 +143,13 @@ class PypiResolver:
             return read_source_package(path, subdirectory).requires
         with ZipFile(path) as wheel:
             return read_wheel(wheel).requires
+
+    def modules_at_address(self, package: ResolvedPackage) -> list[str]:
+        """Return the top-level modules of a package from git, a URL or an archive."""
+        address = address_of(package, self.request)
+        if address not in self._modules:
+            self._modules[address] = modules_in(*fetch_source(self.downloads, address))
+        return self._modules[address]
 
     def _ask_uv_for_needs(self, package: ResolvedPackage, python: Version) -> list[str]:
         """Return the names of what the package needs. uv has run its setup.py, and does not tell the ranges."""

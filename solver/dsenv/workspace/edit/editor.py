@@ -16,7 +16,7 @@ from dsenv.errors import InputError
 from dsenv.fetch.urls import without_secrets
 from dsenv.inputs.conda_specs import parse_conda_spec
 from dsenv.inputs.declarations import Declarations, Declared, Location
-from dsenv.inputs.gather import FileKind, file_kind, gather
+from dsenv.inputs.gather import FileKind, editable_folders, file_kind, gather, gather_package
 from dsenv.inputs.manifest import ENVIRONMENTS, REQUEST_KEYS, Manifest, read_manifest
 from dsenv.inputs.rebase import rebased
 from dsenv.inputs.root import MANIFEST
@@ -46,6 +46,8 @@ from dsenv.workspace.edit.lists import (
 )
 
 _KEYS = ("packages", "editable", "conda", "group", "extra", "requirement")
+_MAIN_FILES = ("requirements", "base", "main", "common", "core")
+_FILES_OF_GROUPS = ("requirements-{}.txt", "requirements/{}.txt", "requirements_{}.txt", "{}-requirements.txt")
 
 
 @dataclass(frozen=True)
@@ -148,7 +150,7 @@ class Editor:
         """Return whether this machine's environment takes one of the lists. Without one, all environments must."""
         for name, request in self.requests.items():
             if self._env not in self.requests or name == self._env:
-                files = self._gather(request).files
+                files = [*self._own_files(), *self._gather(request).files]
                 own = [place for place in holders if not place.key or place.environment in ("", name)]
                 if not any(place.key or place.path in files for place in own):
                     return False
@@ -230,6 +232,8 @@ class Editor:
         key, value = ("group", section.group) if section.group else ("extra", section.extra)
         if isinstance(place, RequirementsFile):
             key, value = "requirement", os.path.relpath(place.path, self.base)
+        if isinstance(place, RequirementsFile) and self._is_in_any_environment(place):
+            return
         chosen = [entry for request in self.requests.values() for entry in getattr(request, REQUEST_KEYS[key])]
         if canonicalize_name(value) in map(canonicalize_name, chosen):
             return
@@ -242,7 +246,7 @@ class Editor:
 
     def _lists(self, section: Section) -> list[EditableList]:
         """Return the section's lists. The first is where a new requirement goes."""
-        files = self._files()
+        files, own = self._files(), self._own_files()
         pyprojects = [path for path, kind in files.items() if kind == "pyproject.toml"]
         plain = [path for path, kind in files.items() if kind == "requirements.txt"]
         if section == Section():
@@ -250,18 +254,24 @@ class Editor:
             lists += [RequirementsFile(self.drafts, path) for path in plain]
             in_all = [place for place in lists if self._is_in_every_environment(place)]
             keys = [*self._keys("packages", of_all=True), *self._keys("editable", of_all=True)]
-            ordered = [*in_all, *keys, *(place for place in lists if place not in in_all)]
+            # An installed project's author keeps each of its other files for one purpose, such as metrics.txt.
+            first = [place for place in in_all if not own or place.path in own or place.path.stem in _MAIN_FILES]
+            ordered = [*first, *keys, *(place for place in lists if place not in first)]
             # Filled, an empty list in pyproject.toml would hide the file that has the project's requirements.
             unused = [place for place in in_all if len(files) > 1 and place.path in pyprojects and not place.entries()]
             return sorted(ordered, key=lambda place: place in unused)
         name = section.group or section.extra
         if not re.fullmatch(r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", name, re.ASCII):
             raise InputError("bad-request", f"{name!r} cannot be the name of a group or an extra.")
-        if pyprojects:
-            table = ("dependency-groups",) if section.group else ("project", "optional-dependencies")
-            return [TomlList(self.drafts, pyprojects[0], (*table, name))]
+        table = ("dependency-groups",) if section.group else ("project", "optional-dependencies")
+        listed = [TomlList(self.drafts, path, (*table, name)) for path in pyprojects[:1]]
         named = [path for path in plain if name in re.split(r"[-_.]", path.stem)]
-        return [RequirementsFile(self.drafts, named[0] if named else self.base / f"requirements-{name}.txt")]
+        usual = [self.base / pattern.format(name) for pattern in _FILES_OF_GROUPS]
+        named += filter(Path.is_file, usual)
+        if listed and (listed[0].entries() or not named):
+            return [*listed]
+        new = usual[1] if (self.base / "requirements").is_dir() else usual[0]
+        return [RequirementsFile(self.drafts, named[0] if named else new)]
 
     def _main_lists(self, pyproject: Path) -> Iterator[EditableList]:
         document = parse_document(self.drafts, pyproject).unwrap()
@@ -274,16 +284,27 @@ class Editor:
             yield PoetryTable(self.drafts, pyproject)
 
     def _files(self) -> dict[Path, FileKind]:
-        """Return the input files that hold requirements: those that are named, and then those that they include."""
-        paths = [(self.base / name).resolve() for request in self.requests.values() for name in request.files]
+        """Return the files that hold requirements: the installed project's, the named ones, and those they include."""
+        paths = self._own_files()
+        paths += [(self.base / name).resolve() for request in self.requests.values() for name in request.files]
         paths += [path for declared in self._gathered() for path in declared.files]
         kinds = {path: file_kind(clean_text(self.drafts.read(path)), path.name) for path in paths}
         return {
             path: kind for path, kind in kinds.items() if not re.match(r"\s*Package\s+Version", self.drafts.read(path))
         }
 
+    def _own_files(self) -> list[Path]:
+        """Return the files with the project's own requirements, if it is installed in every environment."""
+        if not all(self.base in map(Path.resolve, editable_folders(declared)) for declared in self._gathered()):
+            return []
+        declared = gather_package(self.base, self.drafts.texts)
+        return list(declared.files) if declared else []
+
     def _is_in_every_environment(self, place: EditableList) -> bool:
-        return all(place.path in declared.files for declared in self._gathered())
+        return place.path in self._own_files() or all(place.path in declared.files for declared in self._gathered())
+
+    def _is_in_any_environment(self, place: EditableList) -> bool:
+        return any(place.path in declared.files for declared in self._gathered())
 
     def _gathered(self) -> list[Declarations]:
         return list(map(self._gather, dict.fromkeys(self.requests.values())))
@@ -313,7 +334,7 @@ class Editor:
                         TomlList(self.drafts, path, (*keys, listed)), Declared(name, Location(self.base)), {}
                     ):
                         return InputError("not-asked-for", message, f"Run `dsenv remove {flag} {listed} {name}`.")
-        for declared in self._gathered():
+        for declared in (*self._gathered(), *filter(None, [gather_package(self.base, self.drafts.texts)])):
             for entry in (*declared.requirements, *declared.conda):
                 if entry.name != name:
                     continue
