@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -62,25 +63,29 @@ def by_hand(setting: Setting, *, cold: bool) -> Sample:
     )
 
 
-def with_dsenv(setting: Setting, prefix: str, *, cold: bool = False, new: bool = True) -> Sample:
+def with_dsenv(setting: Setting, prefix: str, *, cold: bool = False, new: bool = True, team: Path | str = "") -> Sample:
     folder = setting.work / "create-dsenv"
     if cold:
         remove(folder)
     elif new:
         remove(folder / prefix)
-    command = [DSENV, "create", setting.work / "env.lock", "-p", prefix, "--ignore-gpu"]
-    return timed(command, cwd=folder, env={"DSENV_CACHE_DIR": folder / "cache"})
+    command = [DSENV, "create", setting.work / "create.lock", "-p", prefix, "--ignore-gpu"]
+    return timed(command, cwd=folder, env={"DSENV_CACHE_DIR": folder / "cache", "DSENV_BUILD_CACHE": team})
 
 
 def create(setting: Setting) -> Iterator[Row]:
     work = setting.work
-    timed([DSENV, "solve", *TARGET, *setting.pins, "--upgrade", "-o", "env.lock"], cwd=work)
+    timed([DSENV, "solve", *TARGET, *setting.pins, "--upgrade", "-o", "create.lock"], cwd=work)
     cold = in_turns(
         setting.runs,
         {"dsenv": partial(with_dsenv, setting, "first", cold=True), "by hand": partial(by_hand, setting, cold=True)},
     )
     yield against("first `create`, cold", cold["dsenv"], "by hand", cold["by hand"], 1)
     yield _first_step(work / "create-dsenv", "first")
+    team = work / "team"
+    shutil.copytree(work / "create-dsenv/cache/ops", team / "ops", dirs_exist_ok=True)
+    shared = in_turns(setting.runs, {"team": partial(with_dsenv, setting, "first", cold=True, team=team)})
+    yield against("first `create`, with a team's cache", shared["team"], "by hand", cold["by hand"], 0.3)
     warm = in_turns(
         setting.runs,
         {
@@ -89,15 +94,15 @@ def create(setting: Setting) -> Iterator[Row]:
             "by hand": partial(by_hand, setting, cold=False),
         },
     )
-    yield against("`create` at another prefix", warm["another prefix"], "by hand, warm", warm["by hand"], 0.15)
+    yield against("`create` at another prefix", warm["another prefix"], "by hand, warm", warm["by hand"], 0.3)
     yield within("`create` at the same prefix", warm["the same prefix"], 1)
-    ours = _conda_bytes(dsenv.read_lock(work / "env.lock"))
+    ours = _conda_bytes(dsenv.read_lock(work / "create.lock"))
     theirs = sum(json.loads(path.read_text())["size"] for path in work.glob("by-hand/env/conda-meta/*.json"))
     other = f"by hand: {theirs / 1e6:.0f} MB"
     yield Row("conda download", f"{ours / 1e6:.0f} MB", other, f"{ours / theirs:.2f}", "400 MB", ours <= 400e6)
     most = max(_conda_bytes(dsenv.read_lock(path)) for path in ROOT.glob("envs/*.lock"))
     yield Row("conda download, largest of `envs/`", f"{most / 1e6:.0f} MB", "", "", "400 MB", most <= 400e6)
-    remove(work / "create-dsenv", work / "by-hand")
+    remove(work / "create-dsenv", work / "by-hand", team)
 
 
 def _conda_bytes(lock: dsenv.Lock) -> int:

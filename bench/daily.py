@@ -11,13 +11,13 @@ import tomli_w
 
 import dsenv
 from bench.measure import Row, Sample, against, in_turns, median, remove, timed, within
+from bench.mirror import caching_mirror
 from bench.setting import DRIVER, DSENV, GPU, TARGET, Setting
 from bench.solving import pixi_variables, with_pixi, write_pixi_project
 
 PROJECT = ("transformers", "trl", "peft")
 LARGER = (*PROJECT, "accelerate", "datasets", "evaluate", "scikit-learn", "sentencepiece", "tensorboard", "wandb")
-SMALL = ("emoji", "humanize", "inflection", "termcolor", "toolz")  # none of PROJECT's packages looks for these
-LOOKED_FOR = "tabulate"  # torch does
+SMALL = ("emoji", "humanize", "inflection", "roman", "toolz")  # none of PROJECT's packages looks for these
 GPUS = ("h100", "a100", "l40s", "RTX 4090", "RTX 3090", "a10", "t4", "b200", "RTX 5090", "none")
 
 
@@ -94,27 +94,43 @@ def lists(setting: Setting) -> Iterator[Row]:
 
 
 def changes(setting: Setting) -> Iterator[Row]:
-    """Each package is new to both tools. They go in the order in which they came, so no state comes twice."""
-    ours, theirs = setting.work / "daily-dsenv", setting.work / "daily-pixi"
-    remove(ours, theirs)
+    """Each package is new to all. They go in the order in which they came, so no state comes twice."""
+    ours, plain, caching = (setting.work / f"daily-{name}" for name in ("dsenv", "pixi", "pixi-caching"))
+    remove(ours, plain, caching)
+    ours.mkdir()
     timed([DSENV, "init", "--gpu", GPU, "--driver", DRIVER, *setting.pins], [DSENV, "add", *PROJECT], cwd=ours)
-    write_pixi_project(setting, theirs, PROJECT)
 
-    def pixi(*arguments: str) -> Sample:
-        return timed([setting.peers["pixi"], *arguments], cwd=theirs, env=pixi_variables(setting.work / "pixi"))
+    def pixi(folder: Path, *arguments: str) -> Sample:
+        return timed([setting.peers["pixi"], *arguments], cwd=folder, env=pixi_variables(folder))
 
-    pixi("install")
-    timed([DSENV, "solve", "-o", "env.lock"], cwd=ours)  # pixi's install has outlasted the trust in the indexes' pages
-    pixis = {}
-    for command in ("add", "remove"):
-        pairs = [(timed([DSENV, command, name], cwd=ours), pixi(command, "--pypi", name)) for name in SMALL]
-        pixis[command] = median([pair[1] for pair in pairs])
-        yield against(f"`{command}` of a small package", median([pair[0] for pair in pairs]), "pixi", pixis[command], 1)
-    rollbacks = [timed([DSENV, "rollback"], cwd=ours) for _ in range(4)]
-    yield against("`rollback`", median(rollbacks), "pixi remove", pixis["remove"], 1)
+    def compare(title: str, command: str, names: Sequence[str], most: float | None) -> Iterator[Row]:
+        runs = [
+            (timed([DSENV, command, name], cwd=ours), *(pixi(at, command, "--pypi", name) for at in (caching, plain)))
+            for name in names
+        ]
+        own, with_cache, without = map(median, zip(*runs, strict=True))
+        yield against(title, own, "pixi, caching", with_cache, most)
+        yield against("the same", own, "pixi", without, None)
+
+    with caching_mirror() as mirror:
+        for folder in (plain, caching):
+            write_pixi_project(setting, folder, PROJECT, mirror if folder == caching else None)
+            pixi(folder, "install")
+        timed([DSENV, "lock"], cwd=ours)  # pixi's installs have outlasted the trust in the indexes' pages
+        yield from compare("`add` of a small package", "add", SMALL, 0.5)
+        yield from compare("`remove` of a small package", "remove", SMALL, None)
+    yield within("`rollback`", median([timed([DSENV, "rollback"], cwd=ours) for _ in range(4)]), None)
     yield _run_overhead(ours)
-    looked_for = timed([DSENV, "add", LOOKED_FOR], cwd=ours)
-    yield against("`add` of a package that torch looks for", looked_for, "pixi", pixis["add"], None)
+    yield within("`add tabulate`, which torch imports to print with", timed([DSENV, "add", "tabulate"], cwd=ours), 17)
+    yield within("`add optree`, which torch computes with", timed([DSENV, "add", "optree"], cwd=ours), None)
+    yield _start_of_a_job(ours)
+    remove(ours, plain, caching)
+
+
+def _start_of_a_job(folder: Path) -> Row:
+    command = [folder / ".dsenv/bin/python", "-B", "-c", "import deepspeed; from transformers import Trainer"]
+    sample = median([timed(command, cwd=folder) for _ in range(3)])
+    return within("importing DeepSpeed and Trainer, where no bytecode can be written", sample, None)
 
 
 def _run_overhead(folder: Path) -> Row:

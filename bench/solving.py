@@ -37,14 +37,15 @@ def pixi_variables(folder: Path) -> dict[str, object]:
     return {"PIXI_CACHE_DIR": folder / "cache", "PIXI_HOME": folder / "home", "PIXI_TLS_ROOT_CERTS": "system"}
 
 
-def write_pixi_project(setting: Setting, folder: Path, extras: Sequence[str]) -> None:
+def write_pixi_project(
+    setting: Setting, folder: Path, extras: Sequence[str], mirror: tuple[str, str] | None = None
+) -> None:
     folder.mkdir(exist_ok=True)
     (folder / "names.json").write_text("{}")  # a local name map keeps pixi off the internet
-    workspace = {
-        "channels": ["conda-forge"],
-        "platforms": ["linux-64"],
-        "conda-pypi-map": {"conda-forge": "names.json"},
-    }
+    channel = mirror[1] if mirror else "conda-forge"
+    workspace = {"channels": [channel], "platforms": ["linux-64"], "conda-pypi-map": {channel: "names.json"}}
+    if mirror:
+        workspace["pypi-options"] = {"index-url": mirror[0]}
     manifest = {
         "workspace": workspace,
         "dependencies": setting.toolchain,

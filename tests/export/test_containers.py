@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ from tests.support.commands import cli, commit_all, files_with, run, write
 from tests.support.packages import Index, source_tree
 
 SECRET = "Dummy7Secret9x4Qz"
-WHEEL = "dsenv-0.1.0-py3-none-any.whl"
+WHEEL = f"dsenv-{version('dsenv')}-py3-none-any.whl"
 
 
 @pytest.fixture

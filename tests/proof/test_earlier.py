@@ -41,6 +41,15 @@ def test_a_package_that_looks_for_the_new_one_is_proven_again(solve, code):
     ]
 
 
+@pytest.mark.parametrize(("name", "keeps_ops"), [("tabulate", True), ("optree", False)])
+def test_a_package_that_only_prints_has_just_the_imports_proven_again(solve, name, keeps_ops):
+    dsenv.create(solve())
+    proof = Path(".dsenv/dsenv/proof.json")  # the tiny torch looks for nothing
+    proof.write_text(proof.read_text().replace('"looked_for": [', f'"looked_for": ["{name}", '))
+    carried = dsenv.create(solve(wheel(name, {f"{name}.py": ""}))).carried_over
+    assert "import torch" not in carried and (CPU_ADAM_STEP in carried) == keeps_ops
+
+
 def test_a_package_that_leaned_on_a_removed_one_is_proven_again(solve):
     leaning = wheel("leaning", {"leaning.py": "__import__('pla' + 'in')"})
     assert dsenv.create(solve("plain", leaning)).passed

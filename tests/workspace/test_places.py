@@ -82,6 +82,9 @@ def test_a_path_with_a_space_gets_a_link(start, tmp_path):
 
 def test_only_the_first_prefix_is_remembered(start, tmp_path):
     assert "need no -p" in start("project", "-p", "../first")
+    Path(".dsenv").unlink()
+    cli("create", "--no-smoke", "-p", ".dsenv-beside")
+    cli("create", "--no-smoke", "-p", "../first")
     cli("create", "--no-smoke", "-p", "../second")
     assert Path(".dsenv").resolve() == tmp_path / "first"
     shutil.rmtree(tmp_path / "first")  # as a cluster clears its scratch space

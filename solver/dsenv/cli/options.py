@@ -50,7 +50,7 @@ prefix = click.option(
     default=PREFIX,
     type=click.Path(),
     callback=_project_prefix,
-    help="The environment's folder, if not the project's .dsenv. A project that has none yet remembers it.",
+    help="The environment's folder, if not .dsenv. A project without one remembers the first that lies outside it.",
 )
 lock = click.argument("lock", default=LOCK, type=click.Path(), callback=_project_lock, is_eager=True)
 lock_option = click.option(
@@ -262,13 +262,19 @@ def lock_for(lock: str, prefix: str) -> Path:
 
 
 def remember_prefix(lock: str | Path, generations: Generations) -> None:
-    """Make an environment elsewhere the project's own, if it is of the project's lock and the project has none."""
+    """Make an environment outside the project its own, if it is of the project's lock and the project has none.
+
+    One that --env names is one of several, and so is not the project's own.
+    """
     from dsenv.cli.terminal import say
     from dsenv.install.place import link_from
 
     usual = Path(in_project(PREFIX))
     is_of_project = os.path.abspath(lock) == os.path.abspath(in_project(LOCK))
-    if is_of_project and generations.current and not os.path.lexists(usual) and link_from(usual, generations.prefix):
+    is_outside = not generations.prefix.is_relative_to(usual.parent.resolve())
+    if not is_of_project or not is_outside or is_given("env") or os.path.lexists(usual):
+        return
+    if generations.current and link_from(usual, generations.prefix):
         say("note", f"{usual} now leads to {generations.prefix}, so later commands need no -p.")
 
 

@@ -240,7 +240,7 @@ class Creator:
         if not report or not self._is_settled_by_lock or Belongings(base).packages != Belongings(new).packages:
             return None
         change = change_between(base.prefix, old, new.prefix, self.lock, changed_packages(base, old, self.lock))
-        return EarlierProof(report.results, change) if change else None
+        return EarlierProof(report.results, change, self.context.table.packages.only_for_printing) if change else None
 
     def _circumstances(self, environment: Environment) -> dict[str, str]:
         """Return all that the proof depends on, apart from the environment's files."""

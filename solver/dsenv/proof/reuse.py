@@ -85,16 +85,20 @@ def check_key(check: Check) -> str:
 class EarlierProof:
     results: dict[str, Any]  # as a report has them
     change: PackageChange
+    only_for_printing: Collection[str]  # packages that can affect an import, and no op or training run
 
     def result_of(self, check: Check, subjects: Collection[str]) -> dict[str, Any] | None:
         """Return the check's earlier result, if it still holds."""
         result: dict[str, Any] | None = self.results["checks"].get(check_key(check))
-        return result if result and not self.change.affects(subjects, result["looked_for"]) else None
+        if not result:
+            return None
+        looked_for = set(result["looked_for"]).difference(self.only_for_printing if check.framework else ())
+        return None if self.change.affects(subjects, looked_for) else result
 
     def ops(self, for_cpu: Collection[str]) -> dict[str, Any] | None:
         """Return the earlier build of the ops, if it still holds. `for_cpu` names the ops that training here needs."""
         build: dict[str, Any] = self.results["ops"]
         of_stack = [result for result in self.results["checks"].values() if set(result["subjects"]) <= set(_OF_OPS)]
-        looked_for = [name for result in of_stack for name in result["looked_for"]]
+        looked_for = {name for result in of_stack for name in result["looked_for"]}.difference(self.only_for_printing)
         is_affected = not looked_for or self.change.affects(_OF_OPS, looked_for)
         return None if is_affected or build["asked_for_cpu"] != sorted(for_cpu) else build

@@ -55,6 +55,7 @@ class Extras:
 class PackageRows:
     backends: tuple[Backend, ...]
     needs_gpu: re.Pattern[str]  # matches the error of an import that cannot work without a GPU
+    only_for_printing: tuple[str, ...]  # whether these are there changes no op and no training run
     lazy_parts: Mapping[str, tuple[str, ...]]  # by module: what `import` alone does not load
     owners: Mapping[str, tuple[Requirement, ...]]  # by module: the packages that have it, the usual one first
     implied: Mapping[str, tuple[str, ...]]  # by dotted name: the packages that it needs, and that nothing declares
@@ -87,9 +88,11 @@ class PackageRows:
 
 
 def read_package_rows(root: Element) -> PackageRows:
+    imports = root["imports"].only("needs-gpu", "only-for-printing")
     return PackageRows(
         backends=tuple(_backend(key, row) for key, row in root["backend"].items()),
-        needs_gpu=root["imports"].only("needs-gpu")["needs-gpu"].pattern(),
+        needs_gpu=imports["needs-gpu"].pattern(),
+        only_for_printing=imports["only-for-printing"].words(str),
         lazy_parts={key.text(): _lazy_parts(row) for key, row in root["lazy"].items()},
         owners={key.text(): row.words(_requirement) for key, row in root["module"].items()},
         implied={key.text(): row.words(str) for key, row in root["implied"].items()},
