@@ -5,16 +5,20 @@ from __future__ import annotations
 import json
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
 from dsenv.errors import InputError
+from dsenv.fetch import query_cache
 from dsenv.metadata.record import as_in_record, read_record
 from dsenv.util.files import file_digest
 from dsenv.util.threads import for_each_in_parallel
+
+Digest = Callable[[str | Path], str]
+_WORTH_REMEMBERING = 10 << 20
 
 
 class RecordedFile(NamedTuple):
@@ -64,17 +68,26 @@ def conda_files(prefix: Path, record_name: str) -> list[RecordedFile]:
     return files
 
 
-def matches_record(path: str | Path, recorded: Iterable[str]) -> bool:
+def remembered_digest(path: str | Path) -> str:
+    """Return a file's sha256. A large one is a link into the cache, and is read again only once it was written to."""
+    status = os.stat(path)
+    if status.st_size < _WORTH_REMEMBERING or status.st_nlink == 1:
+        return file_digest(path)
+    key = ("digest", status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
+    return str(query_cache.cached(key, query_cache.FOREVER, lambda: file_digest(path)))
+
+
+def matches_record(path: str | Path, recorded: Iterable[str], digest: Digest = file_digest) -> bool:
     """Return whether the file has one of these sha256 hashes. RECORD files spell them in base64, and a few in hex."""
     try:
-        in_hex = file_digest(path)
+        in_hex = digest(path)
     except OSError:
         return False
 
     return any(sha256 in (in_hex, as_in_record(in_hex)) for sha256 in recorded)
 
 
-def altered_files(root: Path, files: Iterable[RecordedFile]) -> dict[str, str]:
+def altered_files(root: Path, files: Iterable[RecordedFile], digest: Digest = file_digest) -> dict[str, str]:
     """Return the paths that are missing or differ from their record, each with its package's name."""
     records: dict[str, list[RecordedFile]] = defaultdict(list)  # two packages may ship the same path
     for file in files:
@@ -85,7 +98,7 @@ def altered_files(root: Path, files: Iterable[RecordedFile]) -> dict[str, str]:
 
     def compare(path: str) -> None:
         hashes = [record.sha256 for record in records[path] if record.sha256]
-        is_intact = matches_record(f"{root}/{path}", hashes) if hashes else os.path.lexists(f"{root}/{path}")
+        is_intact = matches_record(f"{root}/{path}", hashes, digest) if hashes else os.path.lexists(f"{root}/{path}")
         if not is_intact:
             altered.add(path)
 

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from dsenv.util.files import unlink_from_others, walk
+from dsenv.util.files import walk
 from dsenv.util.threads import for_each_in_parallel
 
 _SAMPLE_BYTES = 8000  # as for git, a file is text unless these have a null byte
@@ -23,15 +23,20 @@ def files_under(folder: Path) -> Iterator[str]:
 
 
 def _unshare_if_text(path: str) -> None:
-    if _is_shared_text(path):
-        unlink_from_others(path)
-
-
-def _is_shared_text(path: str) -> bool:
-    if not os.path.lexists(path):
-        return False
-    status = os.lstat(path)
+    """No job uses the environment yet, so the file may be missing for a moment. It keeps its time, for its bytecode."""
+    try:
+        status = os.lstat(path)
+    except FileNotFoundError:
+        return
     if not stat.S_ISREG(status.st_mode) or status.st_nlink == 1:
-        return False
-    with open(path, "rb", buffering=0) as stream:
-        return b"\0" not in stream.read(_SAMPLE_BYTES)
+        return
+    with open(path, "rb", buffering=0) as original:
+        start = original.read(_SAMPLE_BYTES)
+        if b"\0" in start:
+            return
+        text = start + original.read() if status.st_size > len(start) else start
+    os.unlink(path)
+    with open(path, "xb") as copy:
+        copy.write(text)
+    os.chmod(path, stat.S_IMODE(status.st_mode))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))

@@ -15,7 +15,7 @@ from dsenv.fetch import uv
 from dsenv.fetch.downloads import UNPACKED
 from dsenv.install.environment import Environment
 from dsenv.install.package_source import PackageSource
-from dsenv.install.records import altered_files, wheel_files
+from dsenv.install.records import altered_files, remembered_digest, wheel_files
 from dsenv.lock.locate import downloaded_files
 from dsenv.lock.model import CondaFile, Lock
 from dsenv.model.machine import PLATFORMS
@@ -83,7 +83,7 @@ class WheelInstaller:
         packages = [package for package in self.lock.python_packages if only is None or package.name in only]
         wheels = {package.name: self.source.path(package) for package in packages if package.is_wheel} | dict(built)
         self._install_through_cache(wheels)
-        altered = altered_files(self.site_packages, wheel_files(self.site_packages, only))
+        altered = altered_files(self.site_packages, wheel_files(self.site_packages, only), remembered_digest)
         if names := sorted(wheels.keys() & altered.values()):
             self._reinstall_without_cache({name: wheels[name] for name in names})
         self._note_unpacked(only)
