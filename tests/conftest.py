@@ -60,6 +60,7 @@ def sandbox(request, tmp_path, monkeypatch):
     monkeypatch.setenv("DSENV_HTTP_BACKOFF", "0.01")
     monkeypatch.setenv("UV_HTTP_RETRIES", "0")
     point_at(monkeypatch, "http://127.0.0.1:9")
+    monkeypatch.setenv("DSENV_RELEASES_URL", "http://127.0.0.1:9")
     hide_real_gpu(monkeypatch, tmp_path / "host")
 
     def no_library():

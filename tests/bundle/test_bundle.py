@@ -115,7 +115,7 @@ def test_spaces_and_accents_work_everywhere_but_in_the_prefix(solve, tmp_path, m
     project("the folder", "from-folder")
     dsenv.write_lock(solve("plain==1.0", "kernels", "./the folder"), "my env.lock")
     cli("pack", "my env.lock", "-o", "my bundle", "--no-dsenv")
-    assert "error[bad-prefix]" in cli("create", "my env.lock", status=2).stderr
+    assert "error[bad-prefix]" in cli("create", "my env.lock", "-p", "env", status=2).stderr
     for source, prefix in ((["my env.lock"], "été"), (["--from", "my bundle"], "hôte")):
         cli("create", *source, "--no-smoke", "-p", tmp_path / prefix)
         assert plain_version(tmp_path / prefix) == "1.0"

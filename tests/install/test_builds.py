@@ -53,7 +53,7 @@ def lock(solve):
 
 
 def create(*arguments, **options):
-    return cli("create", "--no-smoke", *arguments, **options).stderr
+    return cli("create", "--no-smoke", "-v", *arguments, **options).stderr
 
 
 @pytest.fixture
@@ -68,7 +68,7 @@ def other_machine(tmp_path):
 def test_it_is_compiled_once_and_only_for_the_target(lock, compiled):
     said = create(env={"TINY_SKIP_CUDA_BUILD": "TRUE"})
     calls = compiled(whole=True)
-    assert sorted(call.split()[0] for call in calls) == ALL and "4 of 4 files" in said
+    assert sorted(call.split()[0] for call in calls) == ALL and "Compiling 4 files" in said
     assert all(call.endswith("--threads 1 -gencode arch=compute_80,code=sm_80") for call in calls if ".cu" in call)
     assert "Building" not in create("-p", "second") and not compiled()
     run("second/bin/python", "-c", "import flash_attn")

@@ -56,7 +56,7 @@ class TestDownloads:
 
         monkeypatch.setattr("dsenv.proof.ops.build.run_probe", run_probe)
         dsenv.create(lock)
-        assert seen == [whole]
+        assert set(seen) == {whole}
 
     def test_a_cache_of_uvs_that_lost_its_files_is_filled_again(self, solve, create, tmp_path):
         lock = solve("plain")
@@ -163,8 +163,8 @@ class TestReplacing:
             "Building kernels",
             "Building ops",
         ):
-            with start("create") as child:
-                next(line for line in child.stderr if moment in line)
+            with start("create", "-v") as child:
+                next(line for line in child.stderr if moment in line and line.endswith(" ...\n"))
                 child.send_signal(how)
                 assert child.wait(60) == {signal.SIGKILL: -9, signal.SIGINT: 130}[how], moment
             assert run(".dsenv/bin/python", "-c", "import plain; print(plain.__version__)").stdout == "1.0\n", moment
@@ -184,7 +184,7 @@ class TestReplacing:
             drafts = [path.with_name("partial") for path in paths if not path.exists()]
             return len(drafts) == 1 and drafts[0].exists() and drafts[0].stat().st_size > 100_000
 
-        with start("create", "--no-smoke") as child:
+        with start("create", "--no-smoke", "-v") as child:
             next(line for line in child.stderr if "Building deepspeed" in line)
             wait_until(only_one_is_unfinished, "the other downloads")  # they go on beside the build
             child.send_signal(how)

@@ -29,7 +29,7 @@ def test_a_crash_a_hang_and_an_exit_hide_nothing(solve, monkeypatch):
     assert report.failed and not report.passed
     assert "signal 6" in steps["import crasher"].detail and "hung for 3 s" in steps["import hanger"].detail
     assert "SystemExit" in steps["import quitter"].detail and "libmpi" in steps["import mpi4py"].detail
-    assert steps["your imports"].detail == "3 packages: torch, deepspeed, plain"
+    assert steps["your imports"].detail == "torch, deepspeed, plain"
     assert "old-user 1.0 and base-lib 3.0 are at odds." in [finding.message for finding in report.findings]
 
 

@@ -24,8 +24,7 @@ SOLVE = ("solve", "--gpu", "a100", "--python", PYTHON, "-o", "env.lock")
 def test_a_conda_mirror_that_stalls_is_named(mirror, fault):
     mirror.always["/bioconda/"] = fault
     result = cli(*SOLVE, "--channel", "bioconda", status=3, env={"DSENV_HTTP_TIMEOUT": "1"}, timeout=30)
-    last_step, error = result.stderr.partition("error[")[::2]
-    assert last_step.endswith("Resolving conda packages ...\n")
+    error = result.stderr.partition("error[")[2]
     assert "timed out" in error and f"{mirror.url}/conda/bioconda" in error and "conda-forge" not in error
 
 

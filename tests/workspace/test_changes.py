@@ -141,7 +141,7 @@ def test_a_run_that_is_up_to_date_imports_little(installed):
 def test_a_copy_of_the_project_does_not_edit_the_original(installed, tmp_path):
     run("cp", "-a", ".", tmp_path / "copy")
     before = state()
-    assert "made in another folder" in cli("run", "--no-sync", "true", cwd=tmp_path / "copy").stderr
+    assert "was made as" in cli("run", "--no-sync", "true", cwd=tmp_path / "copy").stderr
     cli("add", "other", "--no-smoke", cwd=tmp_path / "copy")
     assert state() == before
     assert run(tmp_path / "copy/.dsenv/bin/tool").stdout.startswith(str(tmp_path / "copy"))

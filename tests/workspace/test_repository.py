@@ -213,7 +213,7 @@ class TestFix:
         solved()
         status, said = in_process("fix", "--", "python", "scripts/train.py", "--late")
         assert status == 0 and locked_versions(dsenv.read_lock("env.lock"))["client"] == "0.8", said
-        assert said.count("Trying") == 1
+        assert "Tried: client<0.9." in said
         cli("run", "--no-sync", "python", "scripts/train.py", "--late")
 
     @pytest.mark.parametrize(("flags", "what"), [("--data gone", "data"), ("--greedy", "memory"), ("--wrong", "code")])
@@ -221,7 +221,7 @@ class TestFix:
         solved()
         before = Path("env.lock").read_text()
         status, said = in_process("fix", "--", "python", "scripts/train.py", *flags.split())
-        assert status == 1 and f"fails on your {what}" in said and "Trying" not in said
+        assert status == 1 and f"fails on your {what}" in said and "Tried" not in said
         assert Path("env.lock").read_text() == before
 
 

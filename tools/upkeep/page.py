@@ -60,7 +60,7 @@ def _result(record: dict[str, Any]) -> str:
 def builds_page(builds: dict[str, Any]) -> str:
     records = builds.get("stack", {}).values()
     stacks = [
-        [*_parts(record), record["ops"].replace(" ", ", "), _result(record), record["date"]]
+        [*_parts(record), record["ops"].replace(" ", ", "), _result(record)]
         for record in records
         if "site-toolkit" not in record
     ]
@@ -70,7 +70,6 @@ def builds_page(builds: dict[str, Any]) -> str:
             record.get("project", ""),
             _result(record),
             "; ".join(record.get("checks", ())),
-            record["date"],
         ]
         for record in records
         if "site-toolkit" in record
@@ -95,9 +94,9 @@ def builds_page(builds: dict[str, Any]) -> str:
     return "\n".join(
         (
             _INTRODUCTION,
-            markdown_table((*_TITLES, "ops", "result", "date"), stacks),
+            markdown_table((*_TITLES, "ops", "result"), stacks),
             _CUDA_11,
-            markdown_table((*_TITLES, "project", "result", "its checks that passed", "date"), on_cuda_11),
+            markdown_table((*_TITLES, "project", "result", "its checks that passed"), on_cuda_11),
             _FORBIDDEN,
             markdown_table(("rule", *_TITLES, "first error"), forbidden),
             _BOUNDARIES,

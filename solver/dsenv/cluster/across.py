@@ -30,7 +30,7 @@ from dsenv.proof.report import Status
 from dsenv.util import process
 from dsenv.util.first_error import first_error
 from dsenv.util.progress import Progress
-from dsenv.util.text import short_list
+from dsenv.util.text import counted, short_list
 from dsenv.util.variables import number_in
 
 _USUAL_PORT = 29500
@@ -82,7 +82,7 @@ def _run(environment: Environment, launcher: Launcher, nodes: list[Node], progre
     job = Job(launcher, environment.home / "bin/python", launcher.passed_on(), port)
     has_gpus = all(node.machine.gpus and node.may_have_gpu for node in nodes)
     job.backend = "nccl" if has_gpus else "gloo"
-    with progress.step(f"Looking at {len(nodes)} nodes"):
+    with progress.step(f"Looking at {counted(len(nodes), 'node')}"):
         broken, found = _look_at(job, [node.name for node in nodes], read_settings(environment).get("identity", ""))
     names = (*job.facts, *(name for finding in broken for name in finding.nodes))
     if broken:
@@ -91,7 +91,7 @@ def _run(environment: Environment, launcher: Launcher, nodes: list[Node], progre
         return _skipped("fewer than two nodes have a free GPU")
     _choose_master(job)
     devices = _devices(job)
-    with progress.step(f"Running a job on {len(job.facts)} nodes"), _program_on_nodes(job) as program:
+    with progress.step(f"Running a job on {counted(len(job.facts), 'node')}"), _program_on_nodes(job) as program:
         seconds = launcher.timeout + 4 * job.patience
         ended = launcher.start(
             JobToStart(job.python, (program, "rank"), devices, job.master, port, job.patience, seconds)
@@ -103,7 +103,8 @@ def _run(environment: Environment, launcher: Launcher, nodes: list[Node], progre
         with progress.step("Testing the nodes in pairs"):
             found = _causes(job, ended, found)
         return JobReport("failed", f"{len(speeds)} of {ranks} ranks passed", names, _grouped(found), log=log)
-    detail = f"{ranks} ranks on {len(names)} nodes got right results by {job.backend}, at {min(speeds) / 1e9:.3g} GB/s"
+    who = f"{counted(ranks, 'rank')} on {counted(len(names), 'node')}"
+    detail = f"{who} got right results by {job.backend}, at {min(speeds) / 1e9:.3g} GB/s"
     gaps: tuple[str, ...] = (
         () if has_gpus else ("NCCL between the nodes: gloo stood in for it, as not all of them have a GPU to use",)
     )

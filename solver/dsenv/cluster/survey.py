@@ -17,7 +17,7 @@ from dsenv.runtime.hook import cpu_key
 from dsenv.table.model import Table
 from dsenv.util import process
 from dsenv.util.log import log
-from dsenv.util.text import bullet_list, short_list
+from dsenv.util.text import bullet_list, counted, short_list
 from dsenv.util.threads import in_parallel
 
 NODES_AT_ONCE = 64
@@ -77,7 +77,7 @@ def survey_nodes(context: Context, launcher: Launcher) -> Survey:
         finally:
             advance(1)
 
-    with context.progress.step(f"Asking {len(usable)} nodes", len(usable)) as advance:
+    with context.progress.step(f"Asking {counted(len(usable), 'node')}", len(usable)) as advance:
         nodes = [node for node in in_parallel(ask, usable, NODES_AT_ONCE) if node]
     unreached = {name: problem for name, problem in problems.items() if problem}
     if not nodes:

@@ -17,6 +17,7 @@ from dsenv.install.wheels import WheelInstaller, unpack
 from dsenv.lock.format.write import dump_lock
 from dsenv.lock.locate import Download, download_name, downloaded_files
 from dsenv.lock.model import Lock, LockedFile
+from dsenv.util.text import counted
 from dsenv.util.threads import Workers, cores
 
 _WORTH_UNPACKING_EARLY = 10 << 20
@@ -75,7 +76,7 @@ class Installer:
                 wait_for(for_early_builds)
                 cached_builds = self.builder.build_and_install(self.early_recipes)
             count = sum(package.is_wheel for package in lock.python_packages)
-            with self.progress.step(f"Installing {count} wheels"):
+            with self.progress.step(f"Installing {counted(count, 'wheel')}"):
                 unpackers.wait()
                 for_largest.wait()
                 self.wheels.install_locked(cached_builds)

@@ -16,6 +16,7 @@ from dsenv.lock.model import DirectPackage, LockedFile
 from dsenv.util.files import file_digest
 from dsenv.util.log import log
 from dsenv.util.progress import Advance, Progress
+from dsenv.util.text import counted
 from dsenv.util.threads import Workers, in_parallel
 
 _CONNECTIONS = 8
@@ -92,7 +93,7 @@ def downloading(
         yield lambda files: None
         return
     total = sum(download.size for download in downloads)
-    with progress.step(f"Fetching {len(downloads)} files", total or None, "bytes") as advance:
+    with progress.step(f"Fetching {counted(len(downloads), 'file')}", total or None, "bytes") as advance:
 
         def fetch(download: Download) -> None:
             on_arrival(source.fetch(download, advance))

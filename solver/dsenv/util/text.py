@@ -90,6 +90,10 @@ def comma_list(values: Iterable[object]) -> str:
     return ", ".join(map(str, values))
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
 def short_list(names: Sequence[str]) -> str:
     """Join up to four names. Of more, give three and a count."""
     if len(names) <= 4:

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import sys
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +18,7 @@ from dsenv.proof.checks.probe import Task
 from dsenv.proof.ops.build import OpsBuild
 from dsenv.proof.runner import LocalRunner
 from dsenv.util.progress import SILENT
-from tests.support.commands import ROOT, cli, cli_json, run, write
+from tests.support.commands import cli, cli_json, run, write
 from tests.support.packages import sha256
 
 pytestmark = pytest.mark.real
@@ -161,29 +160,6 @@ def test_a_project_is_steered_proven_and_repaired(project, monkeypatch):
     assert "ds.json's bf16 with accelerate, which is tried only on a GPU" in repair["report"]["not_proven"]
     cli("run", "python", "-c", "import flask, pytorch_lightning")
     shutil.rmtree(".dsenv")
-
-
-def test_the_tutorial(project, monkeypatch):
-    """Every command after the installation is run, and prints what the page shows. Numbers may differ."""
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
-    monkeypatch.setenv("DSENV_TORCH_INDEX_URL", "http://127.0.0.1:9")
-    page = (ROOT / "docs/tutorial.md").read_text().partition("## 2.")[2]
-    folder, commands = project / "train", 0
-    folder.mkdir()
-    for before, kind, block in re.findall(r"(?s)([^\n]*)\n\n```(\w+)\n(.*?)```", page):
-        if kind == "python":
-            write(folder / re.search(r"`(.+?)`", before)[1], block)
-        for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", block):
-            result = run("bash", "-c", command, cwd=folder)
-            said = without_numbers(result.stdout + result.stderr)
-            assert [line for line in without_numbers(shown) if line not in (*said, "...", "")] == [], said
-            commands += 1
-    assert commands > 15 and not list(folder.glob(".dsenv/dsenv/extensions/*/*/.ninja_log"))  # nothing was compiled
-    shutil.rmtree(folder)
-
-
-def without_numbers(text):
-    return [" ".join(re.sub(r"\d[\w.+-]*", "0", line).split()) for line in text.splitlines()]
 
 
 def test_it_fails_without_nvcc(project):

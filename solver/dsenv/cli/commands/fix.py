@@ -9,8 +9,8 @@ import click
 
 from dsenv.cli import options
 from dsenv.cli.help import Command
-from dsenv.cli.render import diff as render_diff
 from dsenv.cli.render import text as render
+from dsenv.cli.render.solved import change_lines
 from dsenv.cli.terminal import Terminal, print_json, printable
 
 if TYPE_CHECKING:
@@ -96,7 +96,6 @@ def fix(
 
 
 def _success_lines(repair: Repair, lock: str, table: str | None, dry_run: bool) -> Iterator[str]:
-    from dsenv.lock.diff import compare
     from dsenv.table.load import load_table
 
     assert repair.report
@@ -104,7 +103,8 @@ def _success_lines(repair: Repair, lock: str, table: str | None, dry_run: bool) 
     if repair.lock is repair.before:
         yield f"{lock} passes as it is, so there is nothing to fix."
         return
-    yield from map(printable, render_diff.text_lines(compare(repair.before, repair.lock, load_table(table))))
+    yield f"Tried: {'; '.join(repair.tried)}."
+    yield from change_lines({"": repair.before}, {"": repair.lock}, load_table(table))
     yield "This change passes. Nothing was written." if dry_run else f"{lock} and the environment now have this change."
 
 

@@ -104,7 +104,8 @@ def finding_lines(finding: Finding) -> Iterator[str]:
 def report_lines(report: Report) -> Iterator[str]:
     """Yield what failed, what passed and what is not proven. Only -v lists every check."""
     place = os.path.relpath(report.prefix) if report.prefix.is_relative_to(os.getcwd()) else report.prefix
-    yield f"{place}{f' ({report.env})' if report.env else ''}: {report.stack}"
+    if is_verbose() or not report.carried_over:
+        yield f"{place}{f' ({report.env})' if report.env else ''}: {report.stack}"
     shown = [step for step in report.steps if is_verbose() or step.status == "failed"]
     yield from columns([(styled(step.status), step.name, printable(step.detail)[:200]) for step in shown])
     if report.added:
@@ -135,7 +136,8 @@ def _passed_lines(report: Report) -> Iterator[str]:
     for step in ran:
         if step.topic == SCRIPTS and step.detail:
             yield f"The {printable(step.name)} work {printable(step.detail)}."
-    yield f"Proven ({report.level} level): {_PROVEN[report.level]}."
+    if is_verbose() or not report.carried_over:
+        yield f"Proven ({report.level} level): {_PROVEN[report.level]}."
 
 
 def _failure_lines(report: Report) -> Iterator[str]:

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from dsenv.runtime.source_build import RUNNING
 from dsenv.util.progress import FILES, Progress
+from dsenv.util.text import counted
 from dsenv.util.threads import Workers
 
 T = TypeVar("T")
@@ -39,7 +40,9 @@ def _follow(future: Future[T], note: Path, text: str, package: str, progress: Pr
     if not waiting:
         return
     earlier = f" ({run['earlier']} were compiled earlier)" if run["earlier"] else ""
-    with progress.step(f"Compiling {len(waiting)} files of {package}{earlier}", len(waiting), FILES) as advance:
+    with progress.step(
+        f"Compiling {counted(len(waiting), 'file')} of {package}{earlier}", len(waiting), FILES
+    ) as advance:
         has_ended = False
         while waiting and not has_ended:
             wait([future], _SECONDS_BETWEEN_LOOKS)

@@ -46,7 +46,7 @@ def refuse_while_used(of_format_1: Environment) -> None:
     """The Python of such an environment does not hold on to its own files, so a switch would change them under it."""
     if process := local_process(of_format_1):
         message = (
-            f"Process {process} runs from {of_format_1.home}. An earlier dsenv made that environment, and it cannot "
+            f"Process {process} runs from {of_format_1.home}. That environment is of format 1, and cannot "
             "be kept for the process while it is updated. Nothing was changed."
         )
         raise NoFitError("environment-in-use", message, "Wait for the process, or choose another place with -p.")

@@ -20,6 +20,7 @@ PYPI_CONFLICT = "pypi-conflict"
 NO_METADATA = "no-metadata"
 CONFLICT_HEADLINE = "The PyPI packages cannot be resolved together:"
 _MOST_SENTENCES = 4
+_MANY_RANGES = re.compile(r"(?:all|one) of: ([\w.-]+)[<>=]\S*(?: \1(?:,?[<>=][^\s,]*)+){2,}")
 _MOST_WORDS = 50
 _BUILD_FAILED = re.compile(r"Failed to (?:download and )?build `([\w.-]+)(?:==([^`]+)| @ ([^`]+))`")
 _UNLISTED = re.compile(r"there is no version of|was not found in the package registry|only \S+ is available")
@@ -114,6 +115,7 @@ def _short_explanation(said: str) -> list[str]:
     """Return the sentences of uv's explanation. Of a long chain, only the first and the last ones are kept."""
     chain, *hints = re.split(r"\n\s*hint: ", said.partition("No solution found")[2].partition("\n")[2])
     chain = " ".join(chain.split()).removeprefix("cause: ")
+    chain = _MANY_RANGES.sub(r"several ranges of \1", chain)
     sentences = re.split(r"(?<=\.) (?=And because|Because)", chain)
     if len(sentences) > _MOST_SENTENCES:
         sentences = [sentences[0], "...", *sentences[-2:]]
