@@ -45,7 +45,8 @@ from dsenv.table.load import load_table, shipped_table
 from dsenv.util import process
 from dsenv.util.text import parse_toml, read_text
 from dsenv.util.yaml_text import parse_yaml
-from dsenv.workspace.edit.editor import Editor, Section
+from dsenv.workspace.edit.editor import Editor
+from dsenv.workspace.edit.project_lists import Section
 from tests.support.commands import ROOT, SAMPLES, write
 from tests.support.elf import library
 

@@ -38,6 +38,11 @@ class TestHelp:
         assert way in cli(word, "numpy", status=2).stderr
 
 
+def test_another_tools_option_points_the_way():
+    assert "--group dev" in cli("add", "--dev", "pytest", status=2).stderr
+    assert "`dsenv lock`" in cli("sync", "--gpu", "h100", status=2).stderr
+
+
 def test_a_fault_of_dsenv_has_a_status_of_its_own():
     assert errors._as_dsenv_error(KeyError("x")).exit_status == 70
 
@@ -68,6 +73,16 @@ class TestEveryDay:
         write("requirements.txt", "plain\n")
         assert [line.split()[0] for line in self.said(cli("lock"))] == ["No", "Locked"]
         assert "has machine code for 8.0" in cli("lock", "-v").stderr
+
+    def test_named_inputs_say_what_they_leave_unread(self):
+        write("requirements.txt", "other\n")
+        write("train.py", "")
+        assert "yourself: requirements.txt, train.py" in solve_here("plain").stderr
+
+    def test_run_takes_a_python_file(self):
+        solve_here("plain")
+        write("show.py", "import plain; print(plain.__version__)")
+        assert cli("run", "--no-smoke", "show.py").stdout == "2.0\n"
 
     def test_a_passed_proof_is_a_few_lines(self, ops_pass):
         solve_here("plain")

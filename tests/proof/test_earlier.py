@@ -45,7 +45,7 @@ def test_a_package_that_looks_for_the_new_one_is_proven_again(solve, code):
 def test_a_package_that_only_prints_has_just_the_imports_proven_again(solve, name, keeps_ops):
     dsenv.create(solve())
     proof = Path(".dsenv/dsenv/proof.json")  # the tiny torch looks for nothing
-    proof.write_text(proof.read_text().replace('"looked_for": [', f'"looked_for": ["{name}", '))
+    proof.write_text(proof.read_text().replace('"looked_for": ["', f'"looked_for": ["{name}", "'))
     carried = dsenv.create(solve(wheel(name, {f"{name}.py": ""}))).carried_over
     assert "import torch" not in carried and (CPU_ADAM_STEP in carried) == keeps_ops
 

@@ -7,7 +7,8 @@ import tomli
 
 import dsenv
 from dsenv.inputs.manifest import find_manifest
-from dsenv.workspace.edit.editor import Editor, Section
+from dsenv.workspace.edit.editor import Editor
+from dsenv.workspace.edit.project_lists import Section
 from tests.support.commands import cli, write
 from tests.support.packages import source_tree
 from tests.workspace.conftest import PYPROJECT
@@ -39,7 +40,7 @@ class TestPyproject:
     def test_a_group_is_made_and_chosen(self, project):
         editor = edited(("add", "other", Section(group="dev")), ("add", "tool", Section(group="Dev")))
         assert '[dependency-groups]\ndev = [\n    "other",\n    "tool",\n]' in project.read_text()
-        assert editor.requests[""].groups == ("dev",)
+        assert editor.lists.requests[""].groups == ("dev",)
         with pytest.raises(dsenv.InputError) as raised:
             edited(("remove", "other", MAIN))
         assert raised.value.hint == "Run `dsenv remove --group dev other`."
@@ -48,9 +49,12 @@ class TestPyproject:
         for name, text in source_tree("lib", "1").items():
             write(f"libs/lib/{name}", text)
         editor = edited(("add_conda", "hmmer"), ("add_conda", "hmmer>=3"), ("add", "./libs/lib", MAIN))
-        assert (editor.requests[""].conda, editor.requests[""].requirements) == (("hmmer>=3",), ("./libs/lib",))
+        assert (editor.lists.requests[""].conda, editor.lists.requests[""].requirements) == (
+            ("hmmer>=3",),
+            ("./libs/lib",),
+        )
         editor = edited(("remove_conda", "hmmer"), ("remove", "lib", MAIN))
-        assert not editor.requests[""].conda and not editor.requests[""].requirements
+        assert not editor.lists.requests[""].conda and not editor.lists.requests[""].requirements
 
     def test_dotted_keys_are_edited_rightly_or_not_at_all(self):
         text = 'project.name = "me"\nproject.dependencies = ["plain"]\ntool.dsenv.gpu = "none"\n'
@@ -117,7 +121,7 @@ class TestRequirementsFile:
         write("requirements.txt", "plain\n")
         editor = edited(("add", "tool", Section(group="dev")))
         assert Path("requirements-dev.txt").read_text() == "tool\n"
-        assert editor.requests[""].files == ("requirements.txt", "requirements-dev.txt")
+        assert editor.lists.requests[""].files == ("requirements.txt", "requirements-dev.txt")
 
     @pytest.mark.parametrize("text", ["a\n--index-url x", "--pre", "a # b", "a @ https://example.org/a\\", "a=1", ""])
     def test_what_is_no_requirement_is_not_written(self, text):
@@ -139,7 +143,7 @@ class TestRequirementsFile:
 def test_a_file_that_cannot_be_edited_is_named():
     write("dsenv.toml", "requirement = 'environment.yml'")
     write("environment.yml", "dependencies:\n  - pip:\n    - plain\n")
-    assert edited(("add", "other", MAIN)).requests[""].requirements == ("other",)
+    assert edited(("add", "other", MAIN)).lists.requests[""].requirements == ("other",)
     with pytest.raises(dsenv.InputError) as raised:
         edited(("remove", "plain", MAIN))
     assert "environment.yml:3" in raised.value.hint

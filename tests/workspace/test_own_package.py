@@ -56,6 +56,18 @@ def test_a_group_goes_to_the_file_or_the_table_that_is_there():
     assert dsenv.check() == [] and not list(Path().glob("*.txt"))
 
 
+def test_it_is_installed_anew_for_a_new_command_and_not_for_a_new_requirement():
+    project(".", "mine", ["plain"])
+    solve_here("-e", ".")
+    cli("sync", "--no-smoke")
+    cli("add", "other", "--no-smoke")
+    assert cli("run", "true").stderr == ""
+    before = Path(".dsenv/bin").resolve()
+    write("pyproject.toml", Path("pyproject.toml").read_text() + "[project.scripts]\nbye = 'mine:main'\n")
+    assert "other commands" in cli("run", "--no-smoke", "true").stderr and Path(".dsenv/bin").resolve() != before
+    assert cli("run", "true").stderr == ""
+
+
 def test_its_requirements_count_as_asked_for():
     project(".", "mine", ["plain<2"])
     solve_here("-e", ".")

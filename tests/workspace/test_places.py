@@ -57,11 +57,23 @@ def test_a_renamed_or_copied_project_works_after_one_sync(start, tmp_path, old, 
 
 
 @pytest.mark.parametrize("options", [(), ("-p", "../scratch")])
-def test_run_in_a_copy_never_uses_the_originals_code(start, tmp_path, options):
+def test_a_copy_never_uses_or_changes_the_originals_environment(start, tmp_path, options):
     start("old", *options)
     run("cp", "-a", tmp_path / "old", tmp_path / "new")
     os.chdir(tmp_path / "new")
+    assert "has no earlier state here" in cli("rollback", status=1).stderr
     assert code_and_prefix()[0].is_relative_to(tmp_path / "new")
+
+
+def test_a_copy_of_a_renamed_project_leaves_it_its_environment(start, tmp_path):
+    start("old", "-p", "../scratch")
+    shutil.move(tmp_path / "old", tmp_path / "new")
+    run("cp", "-a", tmp_path / "new", tmp_path / "copy")
+    for name, is_own in (("copy", False), ("new", True)):
+        os.chdir(tmp_path / name)
+        code, prefix, _ = code_and_prefix()
+        assert code.is_relative_to(tmp_path / name) and prefix.is_relative_to(tmp_path / "scratch") == is_own
+    assert "nothing-to-roll-back" in cli("rollback", status=1).stderr
 
 
 def test_without_a_sync_a_renamed_environment_is_refused_by_name(start, tmp_path):

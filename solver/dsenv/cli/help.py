@@ -36,11 +36,31 @@ _ELSEWHERE = {
     "venv": "Use `dsenv sync`.",
     "pip": "Use `dsenv add NAME`, `dsenv remove NAME` or `dsenv list`.",
     "clean": "Use `dsenv cache prune`.",
+    "version": "Use `dsenv --version`.",
     "help": "Use `dsenv --help`, or `dsenv COMMAND --help`.",
 }
 
 
+# The same for the options, with their commands.
+_OPTIONS_ELSEWHERE = {
+    ("sync", "--frozen"): "`dsenv create` installs the lock as it is.",
+    ("run shell", "--frozen --locked"): "Use `dsenv sync --locked` or `dsenv create`, and then --no-sync.",
+    ("add remove", "--dev"): "Use --group dev.",
+    ("lock solve", "--check --locked"): "Use `dsenv check`.",
+    ("sync run shell create", "--gpu --driver --python --extra --group --upgrade -U"): "Give that to `dsenv lock`.",
+}
+
+
 class Command(click.Command):
+    def parse_args(self, context: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(context, args)
+        except click.NoSuchOption as error:
+            for (commands, flags), way in _OPTIONS_ELSEWHERE.items():
+                if self.name in commands.split() and error.option_name in flags.split():
+                    raise click.UsageError(f"`{self.name}` has no {error.option_name}. {way}", context) from error
+            raise
+
     def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
         records = {}
         for parameter in self.get_params(context):

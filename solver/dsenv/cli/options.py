@@ -50,7 +50,7 @@ prefix = click.option(
     default=PREFIX,
     type=click.Path(),
     callback=_project_prefix,
-    help="The environment's folder, if not .dsenv. A project without one remembers the first that lies outside it.",
+    help="The environment's folder (.dsenv). If there is no .dsenv yet, a folder outside the project is remembered.",
 )
 lock = click.argument("lock", default=LOCK, type=click.Path(), callback=_project_lock, is_eager=True)
 lock_option = click.option(

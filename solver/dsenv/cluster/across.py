@@ -109,7 +109,7 @@ def _run(environment: Environment, launcher: Launcher, nodes: list[Node], progre
         () if has_gpus else ("NCCL between the nodes: gloo stood in for it, as not all of them have a GPU to use",)
     )
     gaps += tuple(f"some GPUs of {node}" for node in devices if has_gpus and _has_more_gpus(job, node, devices[node]))
-    status: Status = "failed" if any(one.finding.severity == "error" for one in found) else "passed"
+    status: Status = "failed" if any(fault.finding.severity == "error" for fault in found) else "passed"
     return JobReport(status, detail, names, _grouped(found), gaps, min(speeds), log)
 
 
@@ -142,7 +142,9 @@ def _look_at(job: Job, nodes: list[str], identity: str) -> tuple[list[NodeFindin
             broken.append(NodeFinding((node,), finding))
         elif job.backend == "gloo" or answer["gpus"].get("gpus"):
             job.facts[node] = NodeFacts(**answer)
-    found = [NodeFinding((node,), one) for node, facts in job.facts.items() for one in faults_of(facts, job.backend)]
+    found = [
+        NodeFinding((node,), fault) for node, facts in job.facts.items() for fault in faults_of(facts, job.backend)
+    ]
     return broken, [*_differences(job, identity), *found]
 
 
@@ -208,14 +210,14 @@ def _program_on_nodes(job: Job) -> Iterator[str]:
 def _causes(job: Job, ended: process.ProcessResult, found: list[NodeFinding]) -> list[NodeFinding]:
     """Return what was found before, with the causes of the job's failure in front."""
     suspects = {"interface-wrong", *(("hostname-loopback",) if job.backend == "gloo" else ())}
-    known = [one for one in found if one.finding.code in suspects]
-    causes = [replace(one, finding=replace(one.finding, severity="error")) for one in known]
+    known = [fault for fault in found if fault.finding.code in suspects]
+    causes = [replace(fault, finding=replace(fault.finding, severity="error")) for fault in known]
     causes = causes or list(_crashes(job, ended.output)) or network_faults(job)
-    if not causes and not any(one.finding.severity == "error" for one in found):
+    if not causes and not any(fault.finding.severity == "error" for fault in found):
         evidence = first_error(ended.output) or ended.why_it_failed()
         finding = Finding("job-fails", "error", "Each pair of nodes works, and the whole job does not.", evidence, "")
         causes = [NodeFinding(tuple(job.facts), finding)]
-    return [*causes, *(one for one in found if one not in known)]
+    return [*causes, *(fault for fault in found if fault not in known)]
 
 
 def _crashes(job: Job, output: str) -> Iterator[NodeFinding]:
@@ -235,6 +237,6 @@ def _crashes(job: Job, output: str) -> Iterator[NodeFinding]:
 
 def _grouped(findings: list[NodeFinding]) -> tuple[NodeFinding, ...]:
     nodes: dict[Finding, list[str]] = {}
-    for one in findings:
-        nodes.setdefault(one.finding, []).extend(one.nodes)
+    for fault in findings:
+        nodes.setdefault(fault.finding, []).extend(fault.nodes)
     return tuple(NodeFinding(tuple(names), finding) for finding, names in nodes.items())

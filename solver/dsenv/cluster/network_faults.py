@@ -36,7 +36,7 @@ def _call(job: Job, node: str, ports: list[int], visitors: int, peer: str, targe
 
 
 def _other_addresses(job: Job, node: str, tried: str) -> list[str]:
-    return [one for one in job.facts[node].interfaces.values() if one != tried and not one.startswith("127.")]
+    return [other for other in job.facts[node].interfaces.values() if other != tried and not other.startswith("127.")]
 
 
 def _of_master(job: Job) -> Iterator[NodeFinding]:
@@ -88,7 +88,7 @@ def _of_sockets(job: Job) -> Iterator[NodeFinding]:
         return [_state(calls[pair]) == _state(calls[pair[::-1]]) == OPEN for pair in pairs]
 
     for node, pair in group_by_pairs(list(job.facts), test).outsiders.items():
-        caller, called = next(one for one in (pair, pair[::-1]) if _state(calls[one]) != OPEN)
+        caller, called = next(way for way in (pair, pair[::-1]) if _state(calls[way]) != OPEN)
         yield NodeFinding((node,), _of_link(job, caller, called, calls[caller, called]))
 
 
@@ -132,7 +132,8 @@ def _of_collectives(job: Job) -> Iterator[NodeFinding]:
 
 
 def _cure(job: Job, pair: Pair) -> str:
-    for setting in _NCCL_CURES if job.backend == "nccl" else ():
+    cures = _NCCL_CURES if job.backend == "nccl" else ()
+    for setting in cures:
         name, _, value = setting.partition("=")
         if not exchange(job, pair, {name: value}):
             return f"They work with {setting}. Have the node's InfiniBand checked."

@@ -15,8 +15,9 @@ from pathlib import Path
 
 from dsenv.cluster.launcher import JobToStart, as_one_command
 from dsenv.errors import InputError, SurroundingsError
+from dsenv.machine.host import has_device_files
 from dsenv.model.machine import NODE_NAME
-from dsenv.proof.runner import LocalRunner, scratch_folder
+from dsenv.proof.runner import scratch_folder
 from dsenv.runtime.hook import FORWARDED_KEEP, deepspeed_env_files
 from dsenv.util import process
 from dsenv.util.text import read_text
@@ -116,7 +117,7 @@ class Ssh:
 
     def passed_on(self) -> dict[str, str]:
         """The launcher passes NCCL's variables on only from a machine that has a GPU."""
-        prefixes = ("PYTHON", "MV2", "UCX", *(("NCCL",) if LocalRunner(Path()).may_have_gpu else ()))
+        prefixes = ("PYTHON", "MV2", "UCX", *(("NCCL",) if has_device_files() else ()))
         of_files: dict[str, str] = {}
         for file in map(Path, deepspeed_env_files()):
             of_files |= parse_deepspeed_env(file.read_text("utf-8", "replace"), str(file)) if file.is_file() else {}

@@ -15,7 +15,10 @@ def launcher(prefix: str) -> tuple[str, ...]:
 
 
 def start(prefix: str, command: list[str]) -> None:
-    """Become the command, in the environment."""
+    """Become the command, in the environment. A Python file that is no program is given to its Python."""
+    script = command[0]
+    if script.endswith(".py") and os.path.isfile(script) and not ("/" in script and os.access(script, os.X_OK)):
+        command = ["python", *command]
     become([*launcher(prefix), *command])
 
 

@@ -28,8 +28,8 @@ def generations_to_change(prefix: str | Path, progress: Progress) -> Generations
     if named.name != PREFIX:
         return generations
     former = former_place(generations, current) if current else None
-    if named.is_symlink() and former and former != named and former.is_symlink():
-        progress.warn(f"{generations.prefix} belongs to {former.parent}, so this copy gets an environment of its own.")
+    if generations.link and former and former != named and (former.is_symlink() or generations.is_link_a_copy):
+        progress.warn(f"This is a copy of the project that {generations.prefix} belongs to. It gets a new environment.")
         named.unlink()
     if not named.is_symlink() and why_unusable(named) and (current or not named.exists()):
         _move_out(named, progress)
@@ -56,6 +56,7 @@ def link_from(link: Path, place: Path) -> bool:
     """Make the link, and keep git from taking it. Return False where the project cannot have one."""
     try:
         link.symlink_to(place)
+        Generations.at(link).note_link()
         if run_git(link.parent, "-c", "core.fsmonitor=false", "check-ignore", "-q", link.name).status == 1:
             excluded = link.parent / run_git(link.parent, "rev-parse", "--git-path", "info/exclude").stdout.strip()
             excluded.parent.mkdir(exist_ok=True)

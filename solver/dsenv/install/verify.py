@@ -51,7 +51,7 @@ def compare_with_lock(environment: Environment, progress: Progress) -> Compariso
         step = Step("packages", "failed", "; ".join(drift.changed))
     else:
         step = Step("packages", "passed", "as locked", topic="the comparison with the lock")
-    # The release c86ba9b put this module into environments. It compiled cpu_adam's two files as one.
+    # An environment of format 1 may have this module, which compiled cpu_adam's two files as one.
     has_merged_ops = (environment.site_packages(lock.stack.python) / "_dsenv_thrift.py").exists()
     return Comparison(lock, step, drift.added, (_UNPROVEN_OPS,) if has_merged_ops else ())
 

@@ -78,8 +78,8 @@ class LockFile:
 
     def _both_sides(self) -> Locks:
         self.progress.warn(
-            f"{self.path} holds a merge conflict. It keeps the inputs of both sides, and where they differ on one "
-            "package, the first side's."
+            f"{self.path} had a merge conflict. The inputs of both sides are kept, and where they differ on one "
+            "package, those of the first side, which git calls ours."
         )
         ours, theirs = (
             parse_locks(_MERGE_CONFLICT.sub(rf"\g<{side}>", self.text), str(self.path)) for side in ("ours", "theirs")

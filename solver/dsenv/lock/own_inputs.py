@@ -75,7 +75,8 @@ def check_may_solve_from(lock: Lock, base: Path, drafts: Mapping[Path, str], nam
     A solve quotes its inputs, and asks the indexes for the names in them. What the user has just `named` is theirs.
     """
     confirmed = {text for key in INPUT_LISTS for text in getattr(named, key, ())}
-    for text in (text for key in INPUT_LISTS for text in getattr(lock.request, key)):
+    texts = [text for key in INPUT_LISTS for text in getattr(lock.request, key)]
+    for text in texts:
         if "${" in text and text not in confirmed and not _is_an_address(text):
             message = f"The lock's input {text!r} has a variable, whose value would be sent or written down."
             raise InputError("unconfirmed-input", message, "If it is yours, name it on the command line again.")

@@ -139,7 +139,7 @@ class Explainer:
         for dependent, need in self.dependents[key].items():
             for clause in need.split(" and "):
                 if _has_ceiling(kind, clause):
-                    yield Hold("package", f"{dependent[1]} {self.packages[dependent].version} needs {clause}", clause)
+                    yield Hold("package", f"{_named(self.packages[dependent])} needs {clause}", clause)
         for added in self.lock.stack.added:
             if added.name == name and _has_ceiling("pypi", added.requirement):
                 finder = "`dsenv fix` found" if added.by == "fix" else f"{_FINDERS[added.by]} sets"
@@ -190,6 +190,10 @@ class Explainer:
             for entry in entries
             if entry.name and marker_may_apply(parse_requirement(entry.text).marker, platform)
         ]
+
+
+def _named(package: LockedFile) -> str:
+    return f"{package.name} {package.version}".rstrip()
 
 
 def _release(package: LockedFile) -> str:

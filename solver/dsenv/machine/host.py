@@ -15,6 +15,11 @@ from dsenv.model.machine import PLATFORMS
 DEVICE_FILES = ("dev/nvidiactl", "dev/dxg", "proc/driver/nvidia")
 
 
+def has_device_files() -> bool:
+    """Return whether this machine may have a GPU."""
+    return any(system_path(path).exists() for path in DEVICE_FILES)
+
+
 def system_path(path: str) -> Path:
     """Return a path under /proc, /sys or /usr. DSENV_SYSTEM_ROOT points detection at a copy of those trees."""
     return Path(os.environ.get("DSENV_SYSTEM_ROOT", "/"), path)

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import configparser
 import contextlib
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from email.parser import HeaderParser
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
@@ -19,6 +22,10 @@ from dsenv.util.schema import Element
 from dsenv.util.text import clean_text, parse_toml
 
 _WANTED = re.compile(r"pyproject\.toml|setup\.py|setup\.cfg|PKG-INFO|([^/]+/)?[^/]+\.egg-info/requires\.txt")
+_INSTALLED_FACTS = (
+    "project.version project.scripts project.gui-scripts project.entry-points tool.setuptools tool.hatch.build "
+    "tool.poetry.version tool.poetry.scripts tool.poetry.packages tool.pdm.build tool.flit tool.uv.build-backend"
+)
 _DEFAULT_TOOLS = ("setuptools>=40.8.0", "wheel")
 
 
@@ -38,7 +45,16 @@ def read_source_package(path: Path, subdirectory: str = "", drafts: Mapping[Path
     files = read_files(path, _WANTED, subdirectory)
     if drafts and (draft := drafts.get((path / subdirectory / "pyproject.toml").resolve())):
         files["pyproject.toml"] = clean_text(draft)
-    return source_package_of(files, path.name, is_tree=path.is_dir())
+    return source_package_of(files, os.path.relpath(path) if path.is_dir() else path.name, is_tree=path.is_dir())
+
+
+def installed_facts(folder: Path) -> list[object]:
+    """Return what decides a source tree's version, commands and packages. Its requirements in TOML are left out."""
+    files = read_files(folder, _WANTED)
+    pyproject = parse_toml(files.get("pyproject.toml", ""), os.path.relpath(folder / "pyproject.toml"), "bad-package")
+    root = Element(pyproject, "pyproject.toml", "bad-package")
+    facts = [reduce(getitem, keys.split("."), root).value for keys in _INSTALLED_FACTS.split()]
+    return [*facts, files.get("setup.py"), files.get("setup.cfg")]
 
 
 def modules_in(path: Path, subdirectory: str) -> list[str]:
@@ -56,7 +72,7 @@ def source_package_of(files: Mapping[str, str], origin: str, *, is_tree: bool = 
 
     In a tree that was unpacked from an sdist, pyproject.toml may have been edited since PKG-INFO was written.
     """
-    pyproject = _checked_pyproject(files.get("pyproject.toml", ""), f"pyproject.toml of {origin}")
+    pyproject = _checked_pyproject(files.get("pyproject.toml", ""), f"{origin}/pyproject.toml")
     project = pyproject.get("project", {})
     info = HeaderParser().parsestr(files.get("PKG-INFO", ""))
     setup_py = files.get("setup.py", "")

@@ -34,7 +34,8 @@ def run_on_ranks(proof: ProjectProof, why_no_nccl: str) -> list[CheckOutcome]:
 
 def _between_ranks(proof: ProjectProof, planned: PlannedCheck, found: Blame) -> Blame:
     """Look for the setting with which the collectives work."""
-    for setting, cause in _CURES.items() if proof.device.is_gpu else ():
+    cures = _CURES if proof.device.is_gpu else {}
+    for setting, cause in cures.items():
         name, _, value = setting.partition("=")
         check = replace(planned.check, name=f"collectives with {setting}", variables={name: value})
         if proof.run_training(replace(planned, check=check)).status == "passed":

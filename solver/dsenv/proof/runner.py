@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Protocol
 
 from dsenv.machine import readers
-from dsenv.machine.host import DEVICE_FILES, system_path
+from dsenv.machine.host import has_device_files
 from dsenv.util import process
 from dsenv.util.files import cache_dir
 
@@ -46,7 +46,7 @@ class LocalRunner:
 
     @property
     def may_have_gpu(self) -> bool:
-        return any(system_path(path).exists() for path in DEVICE_FILES)
+        return has_device_files()
 
     def run(self, command: Sequence[str], stdin: str, seconds: float) -> process.ProcessResult:
         env = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"} | dict(self.env)

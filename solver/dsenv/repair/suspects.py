@@ -119,7 +119,7 @@ class Suspects:
         owners = self.problem.table.packages.owners.get(blame.missing) or self._optional_needs_with(blame.missing)
         importers = (blame.importer,) if blame.importer else ()
         reason = f"{blame.importer or self.failure.check} needs the module {blame.missing}, and does not declare that"
-        if owner := next((one for one in owners if one.name in self.versions), next(iter(owners), None)):
+        if owner := next((known for known in owners if known.name in self.versions), next(iter(owners), None)):
             yield Move((Added(str(owner), reason, "fix", importers, install=owner.name not in self.versions),))
 
     def _for_advised_package(self) -> Iterator[Move]:

@@ -172,7 +172,8 @@ def with_facts(problem: Problem, facts: Iterable[Fact]) -> Problem:
 
 def _beside(problem: Problem, facts: Iterable[Fact], versions: Versions) -> Problem:
     """Return the problem with the checks that the facts give, where the other packages have these versions."""
-    for case in (case for fact in facts if isinstance(fact, Clash) for case in fact.cases):
+    cases = [case for fact in facts if isinstance(fact, Clash) for case in fact.cases]
+    for case in cases:
         others = [party for party in case.open_parties if party.name not in PACKAGE_PARTS]
         if 0 < len(others) < len(case.open_parties) and all(party.is_in(versions) for party in others):
             problem = problem.adding(_check(case))

@@ -280,8 +280,9 @@ class _Confirmer:
         found = {}
         for name, active in self._active(declared, roots).items():
             found[name] = tuple(sorted(set(map(without_marker_and_address, active))))
-        for package in (package for package, requires in stated.items() if requires is not None):
-            self._compare_needs(package.name, set(package.links.needs), set(found[package.name]))
+        for package, requires in stated.items():
+            if requires is not None:
+                self._compare_needs(package.name, set(package.links.needs), set(found[package.name]))
         return found
 
     def _confirm_tools(self, recipe: BuildRecipe) -> None:

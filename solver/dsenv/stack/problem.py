@@ -130,9 +130,6 @@ class Problem:
     def with_extension(self, wanted: WantedExtension) -> Problem:
         return replace(self.adding(*wanted.checks()), extensions={**self.extensions, wanted.name: wanted})
 
-    def admits(self, answer: Combination) -> bool:
-        return all(check.holds(answer) for check in self.checks)
-
     def without(self, *givens: Given) -> Problem:
         """Drop every check that comes from one of `givens`."""
         return self.with_checks(check for check in self.checks if check.given not in givens)

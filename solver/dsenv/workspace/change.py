@@ -106,9 +106,9 @@ class Project:
         return ChangeOutcome(before, before, (), api.diagnosed(self.context, report))
 
     def _solve(self, context: Context, editor: Editor, before: Locks, moving: Collection[str]) -> Locks:
-        manifest, previous = editor.manifest, before
+        manifest, previous = editor.lists.manifest, before
         if not manifest:
-            previous = {name: replace(before[name], request=request) for name, request in editor.requests.items()}
+            previous = {name: replace(before[name], request=request) for name, request in editor.lists.requests.items()}
         locks = solve_over(context, previous, manifest, Flags(), editor.base, Upgrade(change_source=moving))
         for wanted in editor.ranges:
             _require_range(wanted, locks, editor.base)

@@ -5,13 +5,16 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from dsenv.context import Context
 from dsenv.errors import DsenvError
+from dsenv.inputs.manifest import default_files
 from dsenv.inputs.rebase import rebased
 from dsenv.model.request import Request
+from dsenv.util.text import short_list
 from dsenv.workspace.environment_requests import Flags, requests_from_lock
 
 
@@ -21,11 +24,11 @@ def with_project(context: Context, flags: Flags, base: Path) -> tuple[Flags, tup
     What the flags say of the project replaces what was found of that kind.
     """
     given = flags.request
+    here = Path.cwd()
     if given.files or given.requirements or given.editables or given.conda:
-        return flags, ()
+        return flags, _unread(given, here)
     from dsenv.inputs.source.discover import discover
 
-    here = Path.cwd()
     named = [os.path.relpath(base / name, here) for name in given.entries]
     found = discover(here, named, context.table.packages.owners)
     own = rebased(found.request, here, base)
@@ -43,6 +46,19 @@ def with_project(context: Context, flags: Flags, base: Path) -> tuple[Flags, tup
         freezes = rebased(Request(files=found.freezes), here, base).files
         request = _without_broken_freezes(context, replace(flags, request=request), freezes, base)
     return replace(flags, request=request), tuple(_lines(rebased(request, base, here), found.passed_over))
+
+
+def _unread(given: Request, here: Path) -> tuple[str, ...]:
+    """Return a line on what the project here has, and the inputs that were named leave out."""
+    unread: list[str] = []
+    if not given.files and not given.editables:
+        with suppress(DsenvError):
+            unread += default_files(here)
+    if not given.entries:
+        unread += sorted(path.name for path in here.glob("*train*.py"))
+    if not unread:
+        return ()
+    return (f"Not read, as you name the inputs yourself: {short_list(unread)} (see -r and --entry).",)
 
 
 def _without_broken_freezes(context: Context, flags: Flags, freezes: tuple[str, ...], base: Path) -> Request:

@@ -12,7 +12,7 @@ from pathlib import Path
 from dsenv.errors import InputError, NoFitError
 from dsenv.install.environment import Environment
 from dsenv.install.generations.folder import Generations
-from dsenv.install.place import lock_file_of
+from dsenv.install.place import former_place, lock_file_of
 from dsenv.install.state import read_origin
 from dsenv.lock.copies import keep_copy
 from dsenv.lock.file import LockFile
@@ -62,7 +62,7 @@ class History:
         current = self.generations.current
         if before == self.generations.whole:  # of format 1. If it was replaced, it has become a generation.
             before = self.generations.previous
-        if not before or not current:
+        if not before or not current or former_place(self.generations, current):
             return
         last, text, edits = self._saved(), file.text, _edits_in(drafts, file.path.resolve().parent)
         is_waiting = last and last.returns_to == last.led_to == before.prefix.name and not last.is_rollback
@@ -75,6 +75,9 @@ class History:
     def roll_back(self, progress: Progress) -> RolledBack:
         """Undo the last change. That is itself a change, so a second rollback undoes the first."""
         generations = self.generations
+        if former := former_place(generations, generations.require_current()):
+            message = f"The environment was made as {former}, and has no earlier state here."
+            raise NoFitError("nothing-to-roll-back", message, "Run `dsenv sync`.")
         lock_file = lock_file_of(generations, generations.require_current())
         with ExitStack() as held:
             if lock_file and lock_file.is_file():

@@ -13,6 +13,7 @@ from dsenv.install.generations.belongings import Belongings
 from dsenv.install.generations.folder import Generations
 from dsenv.install.place import former_place, lock_file_of
 from dsenv.install.state import read_origin
+from dsenv.install.toolkit.build_settings import editables_digest, read_settings
 from dsenv.lock.check.whole import why_stale
 from dsenv.lock.format.read import read_lock, read_locks
 from dsenv.lock.format.write import dump_lock
@@ -65,6 +66,9 @@ def _why_behind(environment: Environment, lock_file: Path, table: Table) -> str:
         wanted = [lock for lock in locks.values() if len(locks) == 1 or not origin or origin.env in ("", lock.name)]
         if dump_lock(read_lock(environment.lock)) not in map(dump_lock, wanted):
             return f"The environment is behind {name}."
+        installed_as = read_settings(environment).get("project")
+        if installed_as and installed_as != editables_digest(read_lock(environment.lock), lock_file.resolve().parent):
+            return "A package that is installed in place has another version, other commands or other packages."
         if replaced := Belongings(environment).replaced():
             return f"Another release of {comma_list(replaced)} was installed by hand than {name} has."
     except DsenvError as error:

@@ -242,7 +242,7 @@ def outdated(everything: bool, as_json: bool, **place: Any) -> None:
     if rows:
         _echo(columns([("package", "locked", "upgrade", "newest", "held back because"), *rows], indent=""))
     if len(shown) < len(found):
-        click.echo(f"Of what you did not ask for, {len(found) - len(shown)} more cannot move. --all shows that too.")
+        click.echo(f"Held back, and not asked for: {len(found) - len(shown)} more. --all shows them.")
     if any(row.allowed != row.version for row in found):
         say("hint", f"Upgrade them all: {opened.solve_command('-U')}")
     elif not found:

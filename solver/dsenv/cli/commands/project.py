@@ -27,7 +27,8 @@ if TYPE_CHECKING:
     from dsenv.model.request import Request
     from dsenv.proof.report import Report
     from dsenv.workspace.change import ChangeOutcome, Project
-    from dsenv.workspace.edit.editor import Editor, Section
+    from dsenv.workspace.edit.editor import Editor
+    from dsenv.workspace.edit.project_lists import Section
 
 
 @click.command(cls=Command)
@@ -79,7 +80,7 @@ class _Options:
     change_source: tuple[str, ...]
 
     def section(self) -> Section:
-        from dsenv.workspace.edit.editor import Section
+        from dsenv.workspace.edit.project_lists import Section
 
         if "" in (self.group, self.extra):
             raise click.UsageError("A group or an extra needs a name.")
@@ -201,7 +202,7 @@ def show_outcome(project: Project, outcome: ChangeOutcome, *, as_json: bool, dry
     if as_json:
         difference = compare_all(outcome.before or outcome.locks, outcome.locks, project.context.table)
         report = outcome.report.to_json() if outcome.report else None
-        is_written = not has_failed and not dry_run
+        is_written = not has_failed and not dry_run and bool(outcome.notes or outcome.before != outcome.locks)
         print_json({"written": is_written, "edits": outcome.notes, **asdict(difference), "report": report})
     else:
         print_lines(outcome_lines(outcome, dry_run=dry_run))

@@ -47,9 +47,10 @@ def sync(locked: bool, as_json: bool, **place: Any) -> int:
       dsenv sync
       dsenv sync -p /scratch/me/train
     """
-    project = announcing(open_project(**place), on_stderr=as_json)
+    project = announcing(open_project(**place, installs=False), on_stderr=as_json)
     if not locked and not project.exists:
         solving.lock_for_this_machine(project)
+    project = announcing(open_project(**place), on_stderr=as_json)
     outcome = project.sync(may_solve=not locked)
     status = show_outcome(project, outcome, as_json=as_json)
     if outcome.report and outcome.report.packages_failed:

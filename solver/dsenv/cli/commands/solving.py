@@ -128,8 +128,9 @@ def plan(
     plans = {
         name: plan_stack(context, env_request.target, env_request.request) for name, env_request in env_requests.items()
     }
-    for warning in (warning for found in plans.values() for warning in found.warnings):
-        context.progress.warn(warning)
+    for found in plans.values():
+        for warning in found.warnings:
+            context.progress.warn(warning)
     if as_json:
         by_name = {name: found.to_json() for name, found in plans.items()}
         print_json({"environments": by_name} if len(plans) > 1 else by_name.popitem()[1])

@@ -169,8 +169,8 @@ def _job_lines(job: JobReport) -> Iterator[str]:
 
     if job.status != "skipped":
         yield f"The job across the nodes {styled(job.status)}: {printable(job.detail)}."
-    for one in job.findings:
-        yield from finding_lines(replace(one.finding, message=f"{short_list(one.nodes)}: {one.finding.message}"))
+    for fault in job.findings:
+        yield from finding_lines(replace(fault.finding, message=f"{short_list(fault.nodes)}: {fault.finding.message}"))
     for gap in job.not_proven:
         yield f"Not proven: {printable(gap)}."
     if job.status == "failed" and job.log:

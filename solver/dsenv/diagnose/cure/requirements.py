@@ -17,8 +17,9 @@ from dsenv.model.requirements import parse_requirement
 def requirements_against(facts: Facts, faults: Sequence[Finding]) -> list[str]:
     """Return requirements that rule the faults out, and pins on the other packages that have a part in them."""
     needs: dict[str, str] = {}
-    for need in (need for fault in faults for need in _needs(facts, fault)):
-        needs.setdefault(parse_requirement(need).name, need)
+    for fault in faults:
+        for need in _needs(facts, fault):
+            needs.setdefault(parse_requirement(need).name, need)
     for fault in faults:
         if isinstance(fault, PackageFinding):
             for name in fault.packages:

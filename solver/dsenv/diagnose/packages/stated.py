@@ -99,7 +99,8 @@ def stated_requirement(failure: Failure, facts: Facts, names: PackageNames) -> P
                 return finding(name, f"{name}>{version}", "", what)
             return finding(name, "", CLASH, what, f"pip install --upgrade {name}")
     says_so = failure.kind in _OF_IMPORTS or re.search(r"install|metadata", text)
-    for found in (found for pattern in _ABSENT if says_so for found in pattern.finditer(text)):
+    mentions = [found for pattern in _ABSENT for found in pattern.finditer(text)] if says_so else []
+    for found in mentions:
         if (name := package(found)) and name != caller:
             if name in facts.known:
                 what = f"{name} is needed. {with_version(facts, name)} is listed, so it is broken or in another Python"

@@ -146,8 +146,9 @@ class _Walk:
     def _read(self, file: Path, *, is_needed: bool) -> Iterator[tuple[Path, bool]]:
         """Note what the file takes from other packages. Yield each own file that it imports, and whether it must."""
         module, name = self.parsed.module(file), os.path.relpath(file, self.base)
-        for folder in self._folders_above(file) if module.path_words else ():
-            added = [(folder / word.lstrip("/")).resolve() for word in module.path_words]
+        if module.path_words:
+            folders = self._folders_above(file)
+            added = [(folder / word.lstrip("/")).resolve() for folder in folders for word in module.path_words]
             self._on_path += [path for path in added if path.is_relative_to(self.top) and path not in self._on_path]
             self._roots.clear()
         foreign = set()

@@ -34,7 +34,8 @@ class BuildCache:
     def find_wheel(self, keys: Sequence[str]) -> Path | None:
         """Return a wheel that was kept under one of the keys, and that still has the hash that it had then."""
         for folder in self.folders:
-            for wheel in (wheel for key in keys for wheel in sorted(folder.glob(f"built/{key}/*/*.whl"))):
+            wheels = [wheel for key in keys for wheel in sorted(folder.glob(f"built/{key}/*/*.whl"))]
+            for wheel in wheels:
                 if _has_hash(wheel, wheel.parent.name):
                     _note_use(wheel.parent)
                     return wheel

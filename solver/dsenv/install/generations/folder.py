@@ -34,6 +34,7 @@ from dsenv.util.progress import Progress
 from dsenv.util.signals import uninterrupted
 
 CURRENT = "current"
+_LINK = "link"
 # Writes the files that go with a switch, and puts them back if the block that it opens fails.
 Commit = Callable[[], AbstractContextManager[None]]
 
@@ -53,6 +54,17 @@ class Generations:
     def named(self) -> Path:
         """The path that the user knows it by."""
         return self.link or self.prefix
+
+    def note_link(self) -> None:
+        """Note which link is the project's own. A rename keeps its inode, and a copy has another."""
+        if self.link:
+            with suppress(OSError):
+                (self.folder / _LINK).write_text(str(self.link.lstat().st_ino))
+
+    @property
+    def is_link_a_copy(self) -> bool:
+        note = self.folder / _LINK
+        return bool(self.link and note.exists() and note.read_text() != str(self.link.lstat().st_ino))
 
     @property
     def whole(self) -> Environment:
@@ -75,12 +87,14 @@ class Generations:
 
     @property
     def previous(self) -> Environment | None:
-        """The generation that the current one has replaced. One from before the folder was moved is of no use."""
+        """The generation that the current one has replaced. One from before it was moved is of no use."""
         current = self.current
         if current is None or not current.predecessor.exists():
             return None
         previous = self._installed(current.predecessor.read_text("ascii", "replace"))
-        return previous if previous and made_as(previous) == self.prefix else None
+        if not previous or made_as(previous) != self.prefix:
+            return None
+        return previous if previous.project == current.project or previous.project.exists() else None
 
     def _installed(self, name: str) -> Environment | None:
         generation = Environment(self.folder / name)
@@ -169,6 +183,7 @@ class Generations:
                 self._leave_format_1(generation, progress)
             else:
                 self._show(generation.prefix.name, progress)
+        self.note_link()
         self._prune(progress)
 
     def _show(self, name: str, progress: Progress) -> None:
@@ -237,7 +252,7 @@ class Generations:
         belongings = Belongings(generation)
         if generation.left.exists():
             files = list(filter(belongings.is_late, belongings.files()))
-        else:  # an earlier dsenv has switched away from it, and may have left the user's files behind
+        else:  # nothing says when it was left, so the user's files may not have gone along
             files = [path for path in belongings.files() if not os.path.lexists(current.prefix / path)]
         belongings.carry_files(files, Belongings(current), progress)
 

@@ -10,6 +10,7 @@ from dsenv.install.environment import Environment
 from dsenv.install.toolkit.cuda_links import link_all
 from dsenv.lock.format.write import dump_lock
 from dsenv.lock.model import Lock, editable_paths
+from dsenv.metadata.source_package import installed_facts
 from dsenv.model.machine import PLATFORMS
 from dsenv.runtime.hook import TOOLCHAIN_PACKAGES
 from dsenv.util.files import PACKAGE, file_digest, text_digest
@@ -60,6 +61,12 @@ def toolchain_digest(lock: Lock) -> str:
     return text_digest(" ".join(sorted(file.sha256 for file in (*of_conda, *wheels))))
 
 
+def editables_digest(lock: Lock, base: Path) -> str:
+    """Hash what installing a folder in place writes down: its path, and what its files say beyond its requirements."""
+    folders = [(base / path).resolve() for path in editable_paths(lock)]
+    return text_digest(repr([(str(folder), installed_facts(folder)) for folder in folders])) if folders else ""
+
+
 def settings_for(environment: Environment, lock: Lock, cuda_home: str, base: Path) -> dict[str, str]:
     """Return what the environment's settings file must say.
 
@@ -73,7 +80,7 @@ def settings_for(environment: Environment, lock: Lock, cuda_home: str, base: Pat
         "arch_list": ";".join(lock.stack.arch_list),
         "cuda_home": cuda_home,
         "toolchain": toolchain_digest(lock),
-        "project": text_digest(str(base)) if editable_paths(lock) else "",  # an editable package holds its path
+        "project": editables_digest(lock, base),
         "text_files": "own",  # without this, they are hard links into the cache
     }
 
@@ -95,7 +102,7 @@ def write(environment: Environment, lock: Lock, settings: dict[str, str]) -> Non
     site_packages = environment.site_packages(lock.stack.python)
     hook = shlex.join([str(environment.python), "-I", "-S", str(site_packages / "_dsenv_hook.py")])
     home = environment.home
-    label = re.sub(r"[^\w.+@-]", "", home.parent.name if home.name.startswith(".") else home.name)
+    label = re.sub(r"[^\w.+@-]|-[0-9a-f]{8}$", "", home.parent.name if home.name.startswith(".") else home.name)
     words = {"root": str(prefix), "home": str(home), "label": f"({label}) "}
     files = {
         # .pth files run in the order of their names. The hook comes first, as it may restart Python.

@@ -53,4 +53,4 @@ class SiteToolkit:
 
     def _in_library_folders(self, pattern: str) -> list[Path]:
         patterns = [f"{folder}/{pattern}" for folder in ("lib64", "lib", "lib/*-linux-gnu")]
-        return [path for root in self._roots for one in patterns for path in sorted(root.glob(one)) if path.exists()]
+        return [path for root in self._roots for glob in patterns for path in sorted(root.glob(glob)) if path.exists()]

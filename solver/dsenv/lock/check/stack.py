@@ -143,8 +143,9 @@ def _file_problems(lock: Lock, rows: Combination) -> Iterator[str]:
     floors |= {file.file: Version(file.version) for file in lock.conda if _SYSROOT.fullmatch(file.file)}
     if "torch" in rows:
         floors[f"torch {lock.stack.torch}"] = rows["torch"].glibc
-    for name in (name for name, floor in floors.items() if floor > glibc):
-        yield f"it says that glibc {glibc} will do, and {name} needs {floors[name]}"
+    for name, floor in floors.items():
+        if floor > glibc:
+            yield f"it says that glibc {glibc} will do, and {name} needs {floor}"
     for file in lock.conda:
         if not _fits(file, platform, python):
             yield f"{file.file} is not for Python {python} on {platform}"

@@ -147,7 +147,7 @@ def _refuse_common_damage(text: str, origin: str) -> None:
     if marker := re.search(r"^(<{7}|>{7})( |$)", text, re.MULTILINE):
         line = text.count("\n", 0, marker.start()) + 1
         message = f"{origin}:{line}: holds merge conflict markers."
-        raise InputError(BAD_LOCK, message, "Take either side, then solve again.")
+        raise InputError(BAD_LOCK, message, f"`dsenv solve -o {shlex.quote(origin)}` merges the two sides.")
     if stated := re.search(r"^format: *(\d{1,9}) *$", text, re.MULTILINE):
         Element({"format": stated[1]}, origin, BAD_LOCK).check_format(FORMAT)  # before its layout is judged
     elif not re.search(r"^[\"']?format\b", text, re.MULTILINE):
@@ -165,7 +165,8 @@ def _request(inputs: Element) -> Request:
     values: dict[str, Any] = {key: inputs[key].texts() for key in schema.INPUT_LISTS}
     values |= {key: inputs[key].text("") for key in schema.INPUT_TEXTS}
     values |= {key: inputs[key].flag() for key in schema.INPUT_FLAGS}
-    for entry in (entry for key in schema.INPUT_LISTS for entry in inputs[key]):
+    entries = [entry for key in schema.INPUT_LISTS for entry in inputs[key]]
+    for entry in entries:
         if _VARIABLE_IN_ADDRESS.search(entry.text()):
             entry.fail("has a variable inside an address, whose value would be sent there", _SOLVE_AGAIN)
     inputs["cuda_home"].matching(r"/[\w.+@/-]*", "an absolute path without spaces", default="")

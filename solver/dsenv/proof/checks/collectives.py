@@ -27,7 +27,7 @@ def check(device: Any) -> None:
 
     rank, size = distributed.get_rank(), distributed.get_world_size()
     shares = [(torch.arange(_CHECKED, device=device) % 7 + other + 1).float() for other in range(size)]
-    summed, sent, gathered = shares[rank].clone(), shares[rank].clone(), [torch.zeros_like(one) for one in shares]
+    summed, sent, gathered = shares[rank].clone(), shares[rank].clone(), [torch.zeros_like(share) for share in shares]
     distributed.all_reduce(summed)
     distributed.broadcast(sent, size - 1)
     distributed.all_gather(gathered, shares[rank])

@@ -109,7 +109,7 @@ def _prepares(statement: ast.stmt, statements: list[ast.stmt]) -> bool:
 
 def _changes_the_process(statement: ast.stmt) -> bool:
     inner = statement.body if isinstance(statement, (ast.If, ast.For)) else [statement]
-    return all(isinstance(one, (ast.Expr, ast.Assign, ast.AugAssign)) and _is_of_process(one) for one in inner)
+    return all(isinstance(part, (ast.Expr, ast.Assign, ast.AugAssign)) and _is_of_process(part) for part in inner)
 
 
 def _is_of_process(statement: Any) -> bool:

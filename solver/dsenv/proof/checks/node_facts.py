@@ -79,8 +79,10 @@ def _needs_ipv6(with_ipv4: dict[str, str]) -> bool:
 
 def _infiniband(folder: str) -> list[str]:
     """Many Ethernet cards are listed there too, and so are ports that are down."""
+    if not os.path.isdir(folder):
+        return []
     found = []
-    for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
+    for name in sorted(os.listdir(folder)):
         port = f"{folder}/{name}/ports/1"
         if "Ethernet" not in _text(f"{port}/link_layer") and "DOWN" not in _text(f"{port}/state"):
             found.append(name)

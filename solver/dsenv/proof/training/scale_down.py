@@ -78,7 +78,7 @@ def scale_down(original: DsConfig, table: Table, run: Run, device: Device, torch
     for path in _NOT_FOR_A_TINY_JOB:
         if _is_on(_remove(config, path)):
             left_out.append(f"{path}, which a tiny job cannot use")
-    while setting := next((one for one in table.settings if one.op not in device.ops and one.is_in(config)), None):
+    while setting := next((row for row in table.settings if row.op not in device.ops and row.is_in(config)), None):
         if _remove(config, setting.drop) is None:
             break
         left_out.append(f"{setting.drop}, as the op {setting.op} was not built for this machine")

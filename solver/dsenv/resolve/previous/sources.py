@@ -48,7 +48,7 @@ class KeptSources:
     @property
     def by_address(self) -> list[DirectPackage]:
         """The packages that had an address of their own, and no longer have it in the request."""
-        return [one for one in (self.lock.direct if self.lock else ()) if one.name not in self.released]
+        return [package for package in (self.lock.direct if self.lock else ()) if package.name not in self.released]
 
     @property
     def _files(self) -> list[PypiFile]:
