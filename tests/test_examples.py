@@ -124,7 +124,7 @@ def follow(workstation, serve, tmp_path, host, monkeypatch):
         "jupyter lab": "true",
         # What has to be so beforehand:
         "^(?=dsenv doctor --lock)": "rm env.lock && ",
-        "^(?=dsenv pack.* --built)": "dsenv create && ",
+        "^(?=dsenv pack.* --built)": "rm -rf .dsenv && dsenv create && ",
         "^(?=dsenv rollback)": "dsenv sync && dsenv add other && ",
         "^(?=dsenv verify)": f"dsenv create && dsenv create -p {tmp_path}/scratch && ",
         "^(?=dsenv (?:create|why).* --env (\\w+))": r"dsenv lock --env \1 --gpu a100 && ",
@@ -166,7 +166,8 @@ class TestThePages:
         failures = [follow("git checkout .") or follow(line) for line in to_run]
         assert len(to_run) > 30 and not any(failures), "".join(failures)
 
-    def test_the_python_api(self, workstation, capsys):
+    def test_the_python_api(self, workstation, host, capsys):
+        stand_in_smi(host / "bin", [("NVIDIA H100 80GB HBM3", "9.0")], "580.95.05")
         exec(blocks("reference/api.md", "python")[0].replace('"3.12"', repr(PYTHON)), {})
         assert "transformers" in [file.name for file in dsenv.read_lock("env.lock").pypi]
         assert "False none" in capsys.readouterr().out  # the tiny DeepSpeed builds no op

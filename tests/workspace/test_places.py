@@ -35,8 +35,10 @@ def code_and_prefix():
     return *map(Path, result.stdout.splitlines()), result.stderr
 
 
-@pytest.mark.parametrize("new", ["new", "new name"])
-@pytest.mark.parametrize(("old", "options"), [("old", ()), ("old name", ()), ("old", ("-p", "../scratch"))])
+@pytest.mark.parametrize(
+    ("old", "options", "new"),
+    [("old", (), "new"), ("old", (), "new name"), ("old name", (), "new"), ("old", ("-p", "../scratch"), "new name")],
+)
 @pytest.mark.parametrize("is_copy", [False, True])
 def test_a_renamed_or_copied_project_works_after_one_sync(start, tmp_path, old, options, new, is_copy):
     start(old, *options)

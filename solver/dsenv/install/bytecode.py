@@ -16,12 +16,18 @@ from dsenv.install.records import wheel_files
 from dsenv.lock.model import Lock
 from dsenv.util import process
 from dsenv.util.files import cache_part, link_or_copy, walk
+from dsenv.util.threads import cores, in_parallel
+
+_FILES_IN_A_BATCH = 1000
 
 
 def compile_all(environment: Environment, lock: Lock) -> None:
     """Compile what has no bytecode yet. Some packages ship files that are not Python, so a failure passes."""
     site_packages = environment.site_packages(lock.stack.python)
-    process.run([environment.python, "-I", "-S", "-m", "compileall", "-qq", "-j0", site_packages])
+    paths = [entry.path for entry in walk(site_packages) if entry.name.endswith(".py")]
+    batches = [paths[start : start + _FILES_IN_A_BATCH] for start in range(0, len(paths), _FILES_IN_A_BATCH)]
+    command = [str(environment.python), "-I", "-S", "-m", "compileall", "-qq", "-i", "-"]
+    in_parallel(lambda batch: process.run(command, stdin="\n".join(batch)), batches, cores())
 
 
 def take_from_cache(environment: Environment, lock: Lock, only: Collection[str] | None = None) -> None:

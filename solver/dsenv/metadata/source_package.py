@@ -50,7 +50,7 @@ def read_source_package(path: Path, subdirectory: str = "", drafts: Mapping[Path
 
 def installed_facts(folder: Path) -> list[object]:
     """Return what decides a source tree's version, commands and packages. Its requirements in TOML are left out."""
-    files = read_files(folder, _WANTED)
+    files = read_files(folder, _WANTED) if folder.is_dir() else {}
     pyproject = parse_toml(files.get("pyproject.toml", ""), os.path.relpath(folder / "pyproject.toml"), "bad-package")
     root = Element(pyproject, "pyproject.toml", "bad-package")
     facts = [reduce(getitem, keys.split("."), root).value for keys in _INSTALLED_FACTS.split()]

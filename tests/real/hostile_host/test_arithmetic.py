@@ -57,11 +57,13 @@ def test_it_fails_on_0_17_6_even_if_the_lock_accepts_that(create):
     assert step["status"] == "failed" and "(ZeRO-2) ends" in step["detail"]
 
 
+@pytest.mark.faults
 def test_it_passes_on_0_17_5(create):
     step = create("deepspeed==0.17.5")[TRAINING]
     assert step["status"] == "passed" and "of plain PyTorch" in step["detail"]
 
 
+@pytest.mark.faults
 def test_it_passes_on_0_18_3_and_a_trainer_that_did_not_run_is_skipped(create):
     steps = create("deepspeed==0.18.3", "transformers")
     assert steps[TRAINING]["status"] == "passed" and "of plain PyTorch" in steps[TRAINING]["detail"]

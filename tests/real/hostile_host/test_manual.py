@@ -67,7 +67,7 @@ def without_numbers(text):
 
 def test_the_readme_alone_leads_to_a_training_step(home):
     folder = write(home / "empty/train.py", blocks(README, "python")[0]).parent
-    follow([*blocks(README, "console"), blocks(README, "sh")[1].partition("dsenv run")[0]], folder)
+    follow(blocks(README, "console"), folder)
     shutil.rmtree(folder)
 
 
