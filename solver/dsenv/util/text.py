@@ -79,9 +79,13 @@ def parse_toml(text: str, origin: str, code: str) -> dict[str, Any]:
         raise InputError(code, f"{origin} is not valid TOML: {error}.") from error
 
 
+def line_of_merge_conflict(text: str) -> int | None:
+    marker = re.search(r"(?m)^(<{7}|>{7})( |$)", text)
+    return text.count("\n", 0, marker.start()) + 1 if marker else None
+
+
 def refuse_merge_conflict(text: str, origin: str, code: str) -> None:
-    if marker := re.search(r"(?m)^(<{7}|>{7})( |$)", text):
-        line = text.count("\n", 0, marker.start()) + 1
+    if line := line_of_merge_conflict(text):
         hint = "Keep the lines that you want, and delete those that start with <<<<<<<, ======= and >>>>>>>."
         raise InputError(code, f"{origin}:{line}: a merge has left a conflict here.", hint)
 

@@ -80,12 +80,16 @@ class Pyproject:
         entries = [entry for name in groups for entry in self._read_group(canonicalize_name(name))]
         self.declared.requirements += map(self._with_uv_source, entries)
 
+    @cached_property
+    def _without_comments(self) -> str:
+        return re.sub(r"(?m)(^|\s)#.*", r"\1", self.text)
+
     def _locate(self, needle: str, key: str = "") -> Location:
         """Return the first line that has `needle` outside a comment. The TOML parser keeps no line numbers.
 
         With a `key`, the needle is a whole string in the list of that name.
         """
-        text = re.sub(r"(?m)(^|\s)#.*", r"\1", self.text)
+        text = self._without_comments
         start = re.search(rf"""(?mi)^\s*["']?{re.escape(key)}["']?\s*=""", text)
         pattern = re.compile(rf"""["']{re.escape(needle)}["']""" if key else re.escape(needle))
         found = pattern.search(text, start.end() if start else 0)

@@ -28,7 +28,7 @@ from dsenv.model.profile import read_machine
 from dsenv.model.request import RULE_NAME, TORCH_INDEXES, Request
 from dsenv.stack.model import EVIDENCES, FINDERS, Added, Stack, with_added
 from dsenv.util.schema import Element
-from dsenv.util.text import read_text
+from dsenv.util.text import line_of_merge_conflict, read_text
 from dsenv.util.variables import VARIABLE
 from dsenv.util.yaml_text import parse_yaml
 
@@ -144,8 +144,7 @@ def _refuse_common_damage(text: str, origin: str) -> None:
     """Name what a shell, git or a copy did to the file, as a YAML error would not."""
     if not text.strip():
         raise InputError(BAD_LOCK, f"{origin} is empty.", "Solve again with -o. That starts from what it last held.")
-    if marker := re.search(r"^(<{7}|>{7})( |$)", text, re.MULTILINE):
-        line = text.count("\n", 0, marker.start()) + 1
+    if line := line_of_merge_conflict(text):
         message = f"{origin}:{line}: holds merge conflict markers."
         raise InputError(BAD_LOCK, message, f"`dsenv solve -o {shlex.quote(origin)}` merges the two sides.")
     if stated := re.search(r"^format: *(\d{1,9}) *$", text, re.MULTILINE):

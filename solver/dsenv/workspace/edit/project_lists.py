@@ -94,7 +94,7 @@ class ProjectLists:
         if section == Section():
             lists = [place for path in pyprojects for place in self._main_lists(path)]
             lists += [RequirementsFile(self.drafts, path) for path in plain]
-            in_all = [place for place in lists if self._is_in_every_environment(place)]
+            in_all = [place for place in lists if place.path in own or self._is_in_every_environment(place)]
             keys = [*self.of_key("packages", of_all=True), *self.of_key("editable", of_all=True)]
             # An installed project's author keeps each of its other files for one purpose, such as metrics.txt.
             first = [place for place in in_all if not own or place.path in own or place.path.stem in _MAIN_FILES]
@@ -143,7 +143,7 @@ class ProjectLists:
         return list(declared.files) if declared else []
 
     def _is_in_every_environment(self, place: EditableList) -> bool:
-        return place.path in self._own_files() or all(place.path in declared.files for declared in self._gathered())
+        return all(place.path in declared.files for declared in self._gathered())
 
     def is_in_any_environment(self, place: EditableList) -> bool:
         return any(place.path in declared.files for declared in self._gathered())
