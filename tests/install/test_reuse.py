@@ -9,7 +9,7 @@ import dsenv
 from dsenv.install import state
 from dsenv.install.environment import Environment
 from dsenv.install.toolkit.build_settings import toolchain_digest
-from dsenv.runtime.hook import TOOLCHAIN_PACKAGES
+from dsenv.runtime.settings import TOOLCHAIN_PACKAGES
 from tests.support.commands import cli, plain_version, write
 from tests.support.packages import source_tree
 from tests.support.registry import PYTHON

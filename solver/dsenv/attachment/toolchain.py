@@ -15,6 +15,7 @@ from dsenv.diagnose.live.environment import LiveEnvironment
 from dsenv.fetch.conda_install import link_archives
 from dsenv.install.environment import Environment
 from dsenv.install.package_source import PackageSource, downloading, missing_files
+from dsenv.install.toolkit.build_settings import RUNTIME
 from dsenv.install.toolkit.cuda_links import link_all, link_cuda, write_nvcc_script
 from dsenv.lock.model import CondaFile
 from dsenv.model.machine import PLATFORMS
@@ -26,9 +27,7 @@ from dsenv.util.files import PACKAGE, file_digest, text_digest
 
 FORMAT = 1
 _UNBUNDLED_HEADERS = ("pybind11", "fmt")
-_RUNTIME = {
-    f"_dsenv_{name}.py": PACKAGE / f"runtime/{name}.py" for name in ("hook", "attached", "build_lock", "op_reuse")
-}
+_RUNTIME = RUNTIME | {"_dsenv_attached.py": PACKAGE / "runtime/attached.py"}
 
 
 def code_folder(place: Environment) -> Path:

@@ -18,7 +18,7 @@ from dsenv.errors import InputError, SurroundingsError
 from dsenv.machine.host import has_device_files
 from dsenv.model.machine import NODE_NAME
 from dsenv.proof.runner import scratch_folder
-from dsenv.runtime.hook import FORWARDED_KEEP, deepspeed_env_files
+from dsenv.runtime.settings import FORWARDED_KEEP, deepspeed_env_files
 from dsenv.util import process
 from dsenv.util.text import read_text
 

@@ -13,7 +13,7 @@ from dsenv.machine import readers
 from dsenv.machine.detect import machine_from_reading
 from dsenv.machine.host import DEVICE_FILES, glibc_of, platform_of
 from dsenv.model.machine import Machine
-from dsenv.runtime.hook import cpu_key
+from dsenv.runtime.settings import cpu_key
 from dsenv.table.model import Table
 from dsenv.util import process
 from dsenv.util.log import log

@@ -37,7 +37,7 @@ from dsenv.proof.prove import Proof, checks_digest
 from dsenv.proof.report import Report
 from dsenv.proof.reuse import EarlierProof, change_between
 from dsenv.proof.runner import LocalRunner, Runner, scratch_folder
-from dsenv.runtime.hook import node_key
+from dsenv.runtime.settings import node_key
 from dsenv.util.log import log
 from dsenv.util.signals import uninterrupted
 from dsenv.util.text import read_text

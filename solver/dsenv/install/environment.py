@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from dsenv.install.launch import launcher
-from dsenv.runtime.hook import GENERATIONS
+from dsenv.runtime.settings import GENERATIONS
 from dsenv.util.files import MARKER, expand_home, remove, write_atomically
 from dsenv.util.schema import Element
 

@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 from dsenv.errors import DsenvError
-from dsenv.runtime.hook import GENERATIONS
+from dsenv.runtime.settings import GENERATIONS
 from dsenv.util import process
 from dsenv.util.files import cache_dir, text_digest, write_privately
 

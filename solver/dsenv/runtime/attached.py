@@ -11,14 +11,15 @@ import sys
 import zlib
 
 hook = __import__("_dsenv_hook")
+settings = __import__("_dsenv_settings")
 _NOT_FOR_BUILDS = ("DSENV_PREFIX", "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONNOUSERSITE")
 
 
-def settings() -> dict[str, str]:
-    values = {name: value for name, value in hook.settings().items() if name not in _NOT_FOR_BUILDS}
+def variables() -> dict[str, str]:
+    values = {name: value for name, value in settings.variables().items() if name not in _NOT_FOR_BUILDS}
     if "PATH" in values:  # the toolchain's other programs must not hide the environment's
-        others = [entry for entry in values["PATH"].split(":") if not entry.startswith(f"{hook.PREFIX}/")]
-        values["PATH"] = ":".join([f"{hook.OWN}/bin", *others, f"{hook.PREFIX}/bin"])
+        others = [entry for entry in values["PATH"].split(":") if not entry.startswith(f"{settings.PREFIX}/")]
+        values["PATH"] = ":".join([f"{settings.OWN}/bin", *others, f"{settings.PREFIX}/bin"])
     return values
 
 
@@ -40,8 +41,8 @@ def apply() -> None:
     """Apply the settings to this process, unless the toolchain was made for another torch."""
     if os.environ.get("DSENV_DETACHED"):
         return
-    if _has_same_torch(hook.fixed_settings()):
-        hook.set_variables(settings())
+    if _has_same_torch(settings.fixed_settings()):
+        settings.set_variables(variables())
         hook.prepare_for_builds()
     else:
         sys.meta_path.insert(0, _WarnOnBuild())

@@ -15,7 +15,7 @@ import shutil
 import subprocess
 from typing import Any, Callable
 
-hook = __import__("_dsenv_hook")
+settings = __import__("_dsenv_settings")
 
 _STAMP = "dsenv-key"  # in a build folder: the key and the hash of a library that a proof's objects went into
 _COMPILER_VARIABLES = (
@@ -50,7 +50,7 @@ class OpBuild:
         self.library = f"{folder}/{link[1]}" if link else ""
         self.objects = link[2].split() if link else []
         self.key = _key(build_file) if link else ""
-        self.kept_in = f"{hook.OWN}/ops/{self.key}"
+        self.kept_in = f"{settings.OWN}/ops/{self.key}"
 
     def reuse(self) -> bool:
         """Make the library from kept objects, unless it is made from them already. Return whether that worked."""
@@ -117,27 +117,27 @@ class OpBuild:
 
 def _key(build_file: str) -> str:
     """Return a hash of all that the objects depend on, or "" unless this is a DeepSpeed op built by our compiler."""
-    site_packages = os.path.realpath(hook.SITE_PACKAGES)
+    site_packages = os.path.realpath(settings.SITE_PACKAGES)
     tree = f"{site_packages}/deepspeed/ops/csrc"
     sources = [os.path.realpath(path) for path in re.findall(r"(?m)^build \S+\.o: \w*compile (.+)", build_file)]
     is_deepspeeds = bool(sources) and all(path.startswith(f"{tree}/") for path in sources)
-    if not is_deepspeeds or f"cxx = {hook.PREFIX}/bin/" not in build_file:
+    if not is_deepspeeds or f"cxx = {settings.PREFIX}/bin/" not in build_file:
         return ""
-    inputs = [build_file, hook.fixed_settings()["toolchain"]]
+    inputs = [build_file, settings.fixed_settings()["toolchain"]]
     if "=native" in build_file:
-        inputs.append(hook.cpu_key())
+        inputs.append(settings.cpu_key())
     inputs += [os.environ.get(name, "") for name in _COMPILER_VARIABLES]
     # The lock's own files are in the toolchain setting. These show what was installed by hand, and a site's toolkit.
     inputs += sorted(name for name in os.listdir(site_packages) if re.match(r"(torch-|nvidia|cuda).*\.dist-info", name))
-    records = sorted(os.listdir(f"{hook.PREFIX}/conda-meta"))
-    inputs += [name for name in records if re.fullmatch(hook.TOOLCHAIN_PACKAGES, name.rsplit("-", 2)[0])]
+    records = sorted(os.listdir(f"{settings.PREFIX}/conda-meta"))
+    inputs += [name for name in records if re.fullmatch(settings.TOOLCHAIN_PACKAGES, name.rsplit("-", 2)[0])]
     inputs += [f"{path} {_sha256(path)}" for path in _shadowing_headers(site_packages)]
     for nvcc in re.findall(r"(?m)^nvcc = (.+)", build_file):
         inputs.append(str(os.path.getsize(nvcc)) if os.path.exists(nvcc) else "")
     for path in sorted(glob.glob(f"{tree}/**/*.[ch]*", recursive=True)):
         if not path.endswith(".pyc"):
             inputs.append(f"{path} {_sha256(path)}")
-    portable = "\n".join(inputs).replace(hook.SITE_PACKAGES, site_packages).replace(hook.PREFIX, "PREFIX")
+    portable = "\n".join(inputs).replace(settings.SITE_PACKAGES, site_packages).replace(settings.PREFIX, "PREFIX")
     return hashlib.sha256(portable.encode("utf-8", "replace")).hexdigest()
 
 
@@ -146,8 +146,8 @@ def _shadowing_headers(site_packages: str) -> list[str]:
     names = {"omp.h", *map(os.path.basename, glob.glob(f"{site_packages}/torch/include/*"))}
     paths = []
     for name in sorted(names):
-        paths += glob.glob(f"{hook.PREFIX}/include/{name}")
-        paths += sorted(glob.glob(f"{hook.PREFIX}/include/{name}/**/*.h*", recursive=True))
+        paths += glob.glob(f"{settings.PREFIX}/include/{name}")
+        paths += sorted(glob.glob(f"{settings.PREFIX}/include/{name}/**/*.h*", recursive=True))
     return paths
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import zlib
 
-from dsenv.runtime.hook import cache_folder
+from dsenv.runtime.settings import cache_folder
 
 _SEPARATOR = "\0"
 

@@ -12,7 +12,7 @@ from dsenv.proof.checks.gpus import BUSY
 from dsenv.proof.node import NodeFacts, act, faults_of, said_in
 from dsenv.proof.runner import LocalRunner
 from dsenv.proof.shipping import run_shipped
-from dsenv.runtime.hook import is_shared
+from dsenv.runtime.settings import is_shared
 
 
 def has_usable_gpu(trial: Trial) -> bool:

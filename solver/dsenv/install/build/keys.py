@@ -9,7 +9,7 @@ from dsenv.install.package_source import PackageSource
 from dsenv.install.toolkit.build_settings import toolchain_digest
 from dsenv.lock.model import BuildRecipe, CondaFile, DirectPackage, Lock, PypiFile
 from dsenv.metadata.build_facts import BuildFacts, read_build_facts
-from dsenv.runtime.hook import cpu_key
+from dsenv.runtime.settings import cpu_key
 from dsenv.util.files import text_digest
 
 _METHOD = "1"  # raise it when the same inputs would give another wheel

@@ -23,7 +23,7 @@ from dsenv.install.records import conda_files, installed_wheels, wheel_files
 from dsenv.lock.format.read import read_lock
 from dsenv.lock.model import Lock, locked_versions, python_of
 from dsenv.model.requirements import marker_applies, parse_declared
-from dsenv.runtime.hook import GENERATIONS
+from dsenv.runtime.settings import GENERATIONS
 from dsenv.util.files import MARKER, link_or_copy
 from dsenv.util.progress import Progress
 

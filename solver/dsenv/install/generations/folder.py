@@ -26,7 +26,7 @@ from dsenv.install.generations.belongings import Belongings
 from dsenv.install.generations.migrate import OF_FORMAT_1, recover, swap
 from dsenv.install.toolkit.build_settings import made_as, read_settings
 from dsenv.model.arguments import as_path
-from dsenv.runtime.hook import GENERATIONS
+from dsenv.runtime.settings import GENERATIONS
 from dsenv.util.file_locks import exclusive_lock_on_all_nodes
 from dsenv.util.files import MARKER, expand_home, remove
 from dsenv.util.log import log

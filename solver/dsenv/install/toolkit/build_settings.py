@@ -12,17 +12,19 @@ from dsenv.lock.format.write import dump_lock
 from dsenv.lock.model import Lock, editable_paths
 from dsenv.metadata.source_package import installed_facts
 from dsenv.model.machine import PLATFORMS
-from dsenv.runtime.hook import TOOLCHAIN_PACKAGES
+from dsenv.runtime.settings import TOOLCHAIN_PACKAGES
 from dsenv.util.files import PACKAGE, file_digest, text_digest
 
-_RUNTIME = {f"_dsenv_{name}.py": PACKAGE / f"runtime/{name}.py" for name in ("hook", "build_lock", "op_reuse")}
+RUNTIME = {
+    f"_dsenv_{name}.py": PACKAGE / f"runtime/{name}.py" for name in ("settings", "hook", "build_lock", "op_reuse")
+}
 _ACTIVATE = """\
 # Source this file from sh, bash or zsh. `deactivate` takes it back.
 if [ -n "${{_DSENV_UNDO:-}}" ]; then eval "$_DSENV_UNDO"; fi
 # An interactive shell follows each change of the environment. A script stays with what it has activated.
 case $- in
-    *i*) _dsenv_root={home}; _dsenv_code="$({hook})" || return 1 ;;
-    *) _dsenv_root={root}; _dsenv_code="$({hook} $$)" || return 1 ;;
+    *i*) _dsenv_root={home}; _dsenv_code="$({command})" || return 1 ;;
+    *) _dsenv_root={root}; _dsenv_code="$({command} $$)" || return 1 ;;
 esac
 eval "$_dsenv_code"
 _dsenv_conda_prefix="${{_dsenv_conda_prefix-${{CONDA_PREFIX:-}}}}"
@@ -46,7 +48,7 @@ deactivate() {{
 }}
 hash -r 2>/dev/null || true
 """
-_CONDA_ACTIVATE = 'eval "$({hook} --conda)"\n'
+_CONDA_ACTIVATE = 'eval "$({command} --conda)"\n'
 _CONDA_DEACTIVATE = 'eval "${_DSENV_UNDO:-}"\nunset _DSENV_UNDO\n'
 
 
@@ -75,7 +77,7 @@ def settings_for(environment: Environment, lock: Lock, cuda_home: str, base: Pat
     return {
         "identity": text_digest(dump_lock(lock) + cuda_home),
         "prefix": str(environment.prefix),
-        "runtime": text_digest(" ".join(map(file_digest, _RUNTIME.values()))),
+        "runtime": text_digest(" ".join(map(file_digest, RUNTIME.values()))),
         "triplet": f"{PLATFORMS[lock.target.platform]}-conda-linux-gnu",
         "arch_list": ";".join(lock.stack.arch_list),
         "cuda_home": cuda_home,
@@ -100,18 +102,20 @@ def made_as(environment: Environment) -> Path:
 def write(environment: Environment, lock: Lock, settings: dict[str, str]) -> None:
     prefix = environment.prefix
     site_packages = environment.site_packages(lock.stack.python)
-    hook = shlex.join([str(environment.python), "-I", "-S", str(site_packages / "_dsenv_hook.py")])
+    command = shlex.join([str(environment.python), "-I", "-S", str(site_packages / "_dsenv_settings.py")])
     home = environment.home
     label = re.sub(r"[^\w.+@-]|-[0-9a-f]{8}$", "", home.parent.name if home.name.startswith(".") else home.name)
     words = {"root": str(prefix), "home": str(home), "label": f"({label}) "}
     files = {
         # .pth files run in the order of their names. The hook comes first, as it may restart Python.
         site_packages / "0-dsenv.pth": "import _dsenv_hook; _dsenv_hook.apply()\n",
-        environment.activate: _ACTIVATE.format(hook=hook, **{key: shlex.quote(word) for key, word in words.items()}),
-        prefix / "etc/conda/activate.d/zz-dsenv.sh": _CONDA_ACTIVATE.format(hook=hook),
+        environment.activate: _ACTIVATE.format(
+            command=command, **{key: shlex.quote(word) for key, word in words.items()}
+        ),
+        prefix / "etc/conda/activate.d/zz-dsenv.sh": _CONDA_ACTIVATE.format(command=command),
         prefix / "etc/conda/deactivate.d/zz-dsenv.sh": _CONDA_DEACTIVATE,
     }
-    files |= {site_packages / name: original.read_text(encoding="utf-8") for name, original in _RUNTIME.items()}
+    files |= {site_packages / name: original.read_text(encoding="utf-8") for name, original in RUNTIME.items()}
     for path, text in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)  # it may be a hard link into another generation

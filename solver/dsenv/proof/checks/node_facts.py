@@ -117,8 +117,9 @@ def _is_free(port: int) -> bool:
 
 
 def _identity() -> str:
-    hook: Any = sys.modules.get("_dsenv_hook")
-    return str(hook.fixed_settings().get("identity", "")) if hook else ""
+    # In an environment that dsenv 0.1 made, the settings are a part of the hook.
+    settings: Any = sys.modules.get("_dsenv_settings") or sys.modules.get("_dsenv_hook")
+    return str(settings.fixed_settings().get("identity", "")) if settings else ""
 
 
 def _of_torch() -> dict[str, Any]:
