@@ -169,7 +169,7 @@ class TestNvme:
         project = proof.of_project(proof.device_after(borrowed.build(proof)))
         outcomes = shown(in_parallel(project.run_training, list(project.plan.checks()), cores()))
         assert_passed(outcomes, "NVMe")
-        assert not [gap for outcome in outcomes for gap in outcome.gaps if "swapped nothing" in gap]
+        assert not [why for outcome in outcomes for _, why in outcome.gaps if "swapped nothing" in why]
 
 
 class TestFailing:

@@ -37,6 +37,15 @@ def test_why_and_tree_and_list_need_no_network(locked, mirror):
     assert len(cli("list").stdout.splitlines()) == 1 + len(locked.conda) + len(locked.pypi) and not mirror.log
 
 
+def test_an_answer_from_a_stale_lock_says_so(locked):
+    assert not cli("list").stderr
+    write("requirements.txt", "modern\n")
+    answer = cli("why", "old-web")
+    assert "old-web 1.0" in answer.stdout and "env.lock, which is behind its inputs" in answer.stderr
+    write("requirements.txt", "not a requirement\n")
+    assert "old-web" in cli("list").stdout
+
+
 def test_each_cause_is_told(locked, table, tmp_path):
     def causes(name, lock=locked):
         explainer = Explainer(lock, tmp_path / "project", table)

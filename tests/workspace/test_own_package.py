@@ -68,6 +68,14 @@ def test_it_is_installed_anew_for_a_new_command_and_not_for_a_new_requirement():
     assert cli("run", "true").stderr == ""
 
 
+def test_an_extra_goes_with_the_folder_that_had_it():
+    project(".", "mine", ["plain"], "[project.optional-dependencies]\nfast = ['tool']\n")
+    solve_here("-e", ".", "--extra", "fast")
+    edit("remove", "plain")
+    assert locked("tool")
+    assert "Removed the extra fast" in edit("remove", "mine") and not locked("tool") and dsenv.check() == []
+
+
 def test_its_requirements_count_as_asked_for():
     project(".", "mine", ["plain<2"])
     solve_here("-e", ".")

@@ -157,7 +157,7 @@ class BoundaryFinder:
         with self.context.progress.step(f"{boundary.check}, with {boundary.package} {release}"):
             lock = self._lock(boundary, release)
             verdict = self._workbench_for(lock).rerun(lock, boundary.check)
-        said = verdict.failure.blame.error if verdict.failure else " ".join(verdict.gaps)
+        said = verdict.failure.blame.error if verdict.failure else " ".join(why for _, why in verdict.gaps)
         if boundary.fails.search(said):
             return re.sub(r"\S+://\S+|(?<![\w.:/])/(?:[^\s/'\"]+/)+", "", said)[:200]
         if not verdict.passed and not (verdict.failure and verdict.failure.blame.is_wrong_result):

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +16,6 @@ from dsenv.util.text import read_text
 BAD_CONFIG = "bad-ds-config"
 _SECTIONS = ("zero_optimization", "optimizer", "scheduler", "fp16", "bf16")
 _OWN_KEYS = (*_SECTIONS, "train_batch_size", "train_micro_batch_size_per_gpu")
-LOOKS_LIKE_CONFIG = re.compile(rb"zero_optimization|train_micro_batch_size_per_gpu|distributed_type\W+DEEPSPEED")
-_ENDINGS = (".json", ".hjson", ".yaml", ".yml")
-_MOST_DEPTH = 4
-_MOST_ENTRIES = 5000
-_MOST_BYTES = 1 << 15
 
 
 def read_ds_config(name: str, base: Path) -> DsConfig:
@@ -131,38 +125,3 @@ def _find_named_file(named: Element, path: Path, base: Path) -> Path:
     if not existing:
         named.fail(f"{named.text()} does not exist")
     return existing[0]
-
-
-def find_ds_configs(base: Path) -> list[str]:
-    """Return the files under `base` that look like DeepSpeed configs. The search is bounded, and may miss some."""
-    found = []
-    for count, path in enumerate(_files_under(base)):
-        if count == _MOST_ENTRIES:
-            break
-        if path.suffix in _ENDINGS and _looks_like_config(path):
-            found.append(os.path.relpath(path))
-    return found
-
-
-def _files_under(base: Path) -> Iterator[Path]:
-    """Yield the folders and files, the shallowest first. Hidden folders and environments are not entered."""
-    folders = [base]
-    for _ in range(_MOST_DEPTH):
-        deeper = []
-        for folder in folders:
-            _, subfolders, files = next(os.walk(folder), ("", [], []))
-            if "pyvenv.cfg" in files or "conda-meta" in subfolders:
-                continue
-            yield folder
-            yield from (folder / name for name in sorted(files))
-            deeper += [folder / name for name in sorted(subfolders) if not name.startswith((".", "node_modules"))]
-        folders = deeper
-
-
-def _looks_like_config(path: Path) -> bool:
-    try:
-        return (
-            path.is_file() and path.stat().st_size < _MOST_BYTES and bool(LOOKS_LIKE_CONFIG.search(path.read_bytes()))
-        )
-    except OSError:
-        return False

@@ -15,7 +15,7 @@ from dsenv.install.environment import Environment
 from dsenv.install.records import wheel_files
 from dsenv.lock.model import Lock
 from dsenv.util import process
-from dsenv.util.files import cache_part, link_or_copy, walk
+from dsenv.util.files import cache_part, drafting, link_or_copy, walk
 from dsenv.util.threads import cores, in_parallel
 
 _FILES_IN_A_BATCH = 1000
@@ -66,6 +66,6 @@ def _put(source: str, target: str) -> None:
         if os.path.exists(target) and os.stat(target).st_mtime_ns == os.stat(source).st_mtime_ns:
             return
         os.makedirs(os.path.dirname(target), exist_ok=True)
-        draft = f"{target}.{os.getpid()}"
-        link_or_copy(source, draft)
-        os.replace(draft, target)
+        with drafting(Path(target)) as draft:
+            link_or_copy(source, draft)
+            os.replace(draft, target)

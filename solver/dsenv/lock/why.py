@@ -29,7 +29,7 @@ from dsenv.table.model import Table
 _PART_OF_CONDA: dict[str, Part] = {"python": "python", "gxx": "gxx", "cuda-nvcc-impl": "cuda", "cuda-nvcc": "cuda"}
 _OTHER_NAMES = {"g++": "gxx", "nvcc": "cuda-nvcc-impl", "cuda": "cuda-nvcc-impl", "pytorch": "torch"}
 
-_FINDERS = {"rule": "a rule", "fix": "`dsenv fix`", "code": "your code", "notes": "a note", "time": "a date"}
+_FINDERS = {"rule": "dsenv", "fix": "`dsenv fix`", "code": "your code", "notes": "a note", "time": "a date"}
 
 
 class Explainer:

@@ -37,7 +37,7 @@ class CheckOutcome:
     status: Status
     detail: str
     seconds: float = 0
-    gaps: tuple[str, ...] = ()  # what is not proven
+    gaps: Sequence[tuple[str, str]] = ()  # what is not proven, and why
     blame: Blame | None = None  # of a failure
     output: str = ""
     subjects: Sequence[str] = ()  # the packages that it is about
@@ -135,7 +135,7 @@ class ProjectProof:
         for at, outcome in zip(failed, alone, strict=True):
             outcomes[at] = outcome
             if outcome.status == "passed":
-                gap = f"{outcome.check.name} after your other packages: that failed, and it imports alone"
+                gap = (f"{outcome.check.name} after your other packages", "that failed, and it imports alone")
                 outcomes[at] = replace(outcome, gaps=(gap,))
         return outcomes
 
@@ -165,7 +165,7 @@ class ProjectProof:
         detail = f"{libraries.count} read"
         if libraries.with_gpu_code:
             detail += f"; code for each target GPU in {', '.join(libraries.with_gpu_code)}"
-        gaps = tuple(f"a part of {fault.package}: {fault.text}" for fault in faults)
+        gaps = tuple((f"a part of {fault.package}", fault.text) for fault in faults)
         return [CheckOutcome(check, "passed", detail, round(time.monotonic() - start, 1), gaps)]
 
     def _failed_libraries(self, fault: LibraryFault) -> CheckOutcome:
@@ -249,7 +249,7 @@ class ProjectProof:
     def _judged(self, planned: PlannedCheck, result: Result, output: str) -> CheckOutcome:
         check = planned.check
         if result.status == "passed":
-            gaps = tuple(f"{check.name}: {gap}" for gap in result.gaps)
+            gaps = tuple((check.name, gap) for gap in result.gaps)
             detail = how_it_is_run(check) if check.script else result.detail
             return CheckOutcome(check, "passed", detail, result.seconds, gaps, output=output)
         if result.status == "skipped":
@@ -275,4 +275,4 @@ class ProjectProof:
 
 
 def skipped(check: Check, reason: str) -> CheckOutcome:
-    return CheckOutcome(check, "skipped", reason, gaps=(f"{check.name}: {reason}",))
+    return CheckOutcome(check, "skipped", reason, gaps=[(check.name, reason)])

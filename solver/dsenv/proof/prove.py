@@ -214,12 +214,14 @@ def _topic(check: Check) -> str:
 
 def _gaps(outcomes: Sequence[CheckOutcome]) -> list[str]:
     """Return what the checks left unproven. What holds for every training run is said once."""
-    trainings = [outcome for outcome in outcomes if outcome.check.framework]
-    reasons = [[gap.removeprefix(f"{outcome.check.name}: ") for gap in outcome.gaps] for outcome in trainings]
-    shared = [reason for reason in reasons[0] if all(reason in own for own in reasons)] if len(trainings) > 1 else []
-    said_once = {f"{outcome.check.name}: {reason}" for outcome in trainings for reason in shared}
-    others = [gap for outcome in outcomes for gap in outcome.gaps if gap not in said_once]
-    return [*(f"every training run: {reason}" for reason in shared), *others]
+    trainings = [{why for _, why in outcome.gaps} for outcome in outcomes if outcome.check.framework]
+    shared = set.intersection(*trainings) if len(trainings) > 1 else set()
+    gaps = []
+    for outcome in outcomes:
+        for what, why in outcome.gaps:
+            is_shared = outcome.check.framework and why in shared
+            gaps.append(f"{'every training run' if is_shared else what}: {why}")
+    return list(dict.fromkeys(gaps))
 
 
 def _findings(failures: Sequence[CheckOutcome]) -> tuple[Finding, ...]:

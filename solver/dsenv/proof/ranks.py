@@ -28,7 +28,7 @@ def run_on_ranks(proof: ProjectProof, why_no_nccl: str) -> list[CheckOutcome]:
     if connected.blame:
         return [replace(connected, blame=_between_ranks(proof, planned[0], connected.blame))]
     if why_no_nccl:
-        connected = replace(connected, gaps=(*connected.gaps, f"NCCL: gloo stood in for it, as {why_no_nccl}"))
+        connected = replace(connected, gaps=(*connected.gaps, ("NCCL", f"gloo stood in for it, as {why_no_nccl}")))
     return [connected, *map(proof.run_training, planned[1:])]
 
 

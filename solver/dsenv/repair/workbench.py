@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -33,7 +34,7 @@ class Verdict:
 
     passed: bool = False
     failure: FailedCheck | None = None
-    gaps: tuple[str, ...] = ()
+    gaps: Sequence[tuple[str, str]] = ()
 
 
 class Workbench:
@@ -83,9 +84,8 @@ class Workbench:
         # A DeepSpeed that cannot train here would pass by being left out.
         if outcome is None or (self._device.runs_deepspeed and not device.runs_deepspeed):
             return Verdict()
-        if outcome.blame and outcome.blame.own_fault:  # it has got further, and the whole proof will tell
-            return Verdict(passed=True)
-        if outcome.blame:
+        # With a fault of the user's own, it has got further, and the whole proof will tell.
+        if outcome.blame and not outcome.blame.own_fault:
             return Verdict(failure=FailedCheck(check, outcome.blame))
         return Verdict(passed=True, gaps=outcome.gaps)
 

@@ -166,7 +166,8 @@ def _objectors(answer: Answer, part: Part, release: Version) -> list[str]:
 
 def demand(part: Part, release: Version, objectors: list[str]) -> StackCheck:
     """Return the pin that stands for what some packages need of torch or DeepSpeed."""
-    label = f"{part} {release} (for {', '.join(objectors) or 'your other packages'})"
+    need = f"for {', '.join(objectors)}" if objectors else "which your other packages resolve to"
+    label = f"{part} {release} ({need})"
     return pin(part, Given("package", label), lambda stack: stack[part].release == release)
 
 

@@ -107,7 +107,7 @@ def warn_if_behind(context: Context, locks: Locks, manifest: Manifest) -> None:
 
 
 def _mention_ds_configs(context: Context, manifest: Manifest | None) -> None:
-    from dsenv.inputs.ds_config import find_ds_configs
+    from dsenv.inputs.source.entries import find_ds_configs
 
     if found := find_ds_configs(Path.cwd()):
         where = f"under `ds-config` in {manifest.name}" if manifest else "with --ds-config FILE"

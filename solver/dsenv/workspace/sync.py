@@ -60,14 +60,14 @@ def _why_behind(environment: Environment, lock_file: Path, table: Table) -> str:
     origin = read_origin(environment)
     name = os.path.relpath(lock_file)
     try:
-        locks = read_locks(lock_file)
+        locks, installed = read_locks(lock_file), read_lock(environment.lock)
         if why := why_stale(lock_file, locks, table):
             return f"{name} is behind its inputs: {why}."
         wanted = [lock for lock in locks.values() if len(locks) == 1 or not origin or origin.env in ("", lock.name)]
-        if dump_lock(read_lock(environment.lock)) not in map(dump_lock, wanted):
+        if dump_lock(installed) not in map(dump_lock, wanted):
             return f"The environment is behind {name}."
         installed_as = read_settings(environment).get("project")
-        if installed_as and installed_as != editables_digest(read_lock(environment.lock), lock_file.resolve().parent):
+        if installed_as and installed_as != editables_digest(installed, lock_file.resolve().parent):
             return "A package that is installed in place has another version, other commands or other packages."
         if replaced := Belongings(environment).replaced():
             return f"Another release of {comma_list(replaced)} was installed by hand than {name} has."

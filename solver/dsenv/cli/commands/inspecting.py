@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -43,6 +44,7 @@ def _open(lock: str, prefix: str, env: str | None, table: str | None, site: Site
     from dsenv.errors import DsenvError
     from dsenv.install.generations.folder import Generations
     from dsenv.install.pick import pick_environment
+    from dsenv.lock.check.whole import why_stale
     from dsenv.lock.format.read import read_locks
     from dsenv.lock.why import Explainer
     from dsenv.table.load import load_table
@@ -62,6 +64,9 @@ def _open(lock: str, prefix: str, env: str | None, table: str | None, site: Site
             f"This is the environment {chosen.name}. --env names another: {', '.join(other.name for other in others)}.",
         )
     opened = _Opened(context, path, locks, Explainer(chosen, path.resolve().parent, context.table, others))
+    with suppress(DsenvError):  # the lock can answer, whatever is wrong with its inputs
+        if why := why_stale(path, locks, context.table):
+            warn(f"This answer is from {path}, which is behind its inputs: {why}. `dsenv sync` updates it.")
     if not chosen.has_links:
         warn(f"This lock does not say what its packages need. `{opened.solve_command()}` adds that.")
     return opened

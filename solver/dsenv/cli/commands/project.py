@@ -231,7 +231,7 @@ def outcome_lines(outcome: ChangeOutcome, *, dry_run: bool = False) -> Iterator[
         is_of_files = outcome.notes or outcome.before != outcome.locks
         yield "Nothing was changed." if is_of_files else "The environment was left as it was."
     elif dry_run:
-        yield from (f"In a real run: {printable(note)}" for note in outcome.notes)
+        yield from (f"Without --dry-run: {printable(note)}" for note in outcome.notes)
         yield "Nothing was written."
     else:
         yield from map(printable, outcome.notes)

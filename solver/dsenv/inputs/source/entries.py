@@ -7,9 +7,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from dsenv.errors import InputError
-from dsenv.inputs.ds_config import LOOKS_LIKE_CONFIG, read_ds_config
+from dsenv.inputs.ds_config import read_ds_config
 from dsenv.inputs.source.shell import commands_in
 from dsenv.inputs.source.tree import Tree
 
@@ -24,6 +25,7 @@ _ASIDE = re.compile(
     r"|(^|/)(test_[^/]*|eval[^/]*|setup\.py)$"
 )
 _EXAMPLE = re.compile(r"(?i)(^|/)(examples?|recipes|tutorials?|tools|demos?)/")
+_LOOKS_LIKE_CONFIG = re.compile(r"zero_optimization|train_micro_batch_size_per_gpu|distributed_type\W+DEEPSPEED")
 _CONFIG = re.compile(r"[\w./-]+\.(?:h?json|ya?ml)\b")
 
 
@@ -93,27 +95,36 @@ class Scripts:
         """Return the config that the entries' commands name most often, or else the project's other files."""
         launches = [launch for launch in self.launches if launch.script in entries]
         named = Counter(file for launch in launches for file in self._files_in(launch.command, launch.place))
-        through = [file for file in (*named, *entries) if not self._is_config(file)]
+        through = [file for file in (*named, *entries) if not _is_config(self.tree, file)]
         indirect = Counter(other for file in through for other in self._files_in(self.tree.text(file), file))
         for counts in (named, indirect):
-            if best := next((file for file, _ in counts.most_common() if self._is_config(file)), None):
+            if best := next((file for file, _ in counts.most_common() if _is_config(self.tree, file)), None):
                 return best
         others = [*self._texts, *(file for file in self.tree.files if file.endswith((".yaml", ".yml")))]
         lines = [(line, file) for file in others[:_MOST_TEXTS] for line in _lines_about_deepspeed(self.tree.text(file))]
         anywhere = Counter(found for line, file in lines for found in self._files_in(line, file))
-        return next((file for file, _ in anywhere.most_common(20) if self._is_config(file)), None)
+        return next((file for file, _ in anywhere.most_common(20) if _is_config(self.tree, file)), None)
 
     def _files_in(self, text: str, place: str) -> Iterator[str]:
         return filter(None, (self.tree.find(written, place) for written in _CONFIG.findall(text)))
 
-    def _is_config(self, file: str) -> bool:
-        if file.endswith(".py") or not LOOKS_LIKE_CONFIG.search(self.tree.text(file).encode()):
-            return False
-        try:
-            read_ds_config(file, self.tree.root)
-        except InputError:
-            return False
-        return True
+
+def find_ds_configs(base: Path) -> list[str]:
+    """Return the DeepSpeed configs under `base`. The search is short, as that may be any folder."""
+    tree = Tree.of(base, may_be_large=True, most_entries=5_000)
+    return [
+        file for file in tree.files if file.endswith((".json", ".hjson", ".yaml", ".yml")) and _is_config(tree, file)
+    ]
+
+
+def _is_config(tree: Tree, file: str) -> bool:
+    if file.endswith(".py") or not _LOOKS_LIKE_CONFIG.search(tree.text(file)):
+        return False
+    try:
+        read_ds_config(file, tree.root)
+    except InputError:
+        return False
+    return True
 
 
 def _scripts_named(words: list[str]) -> Iterator[str]:

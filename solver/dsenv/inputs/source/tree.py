@@ -12,7 +12,6 @@ from pathlib import Path, PurePosixPath
 from dsenv.errors import InputError
 
 MOST_PYTHON_FILES = 25_000
-_MOST_ENTRIES = 100_000
 _MOST_IN_A_FOLDER = 2_000  # a larger one without code holds data
 _MOST_BYTES = 1 << 20
 _NOT_OWN = ("__pycache__", "node_modules", "site-packages", "build", "dist")
@@ -25,7 +24,7 @@ class Tree:
     files: tuple[str, ...]  # from the root, the shallowest first
 
     @classmethod
-    def of(cls, root: Path, *, may_be_large: bool = False) -> Tree:
+    def of(cls, root: Path, *, may_be_large: bool = False, most_entries: int = 100_000) -> Tree:
         """Hidden folders, links to folders, environments and other repositories are not entered."""
         files: list[str] = []
         folders, python_files = [""], 0
@@ -41,7 +40,7 @@ class Tree:
                 message = f"{root} has over {MOST_PYTHON_FILES:,} Python files, which is more than dsenv reads."
                 hint = "Name the script with --entry FILE, or the requirements with -r FILE, or pass --no-project."
                 raise InputError("project-too-large", message, hint)
-            if len(files) + len(folders) > _MOST_ENTRIES:  # the rest lies deep, among data
+            if len(files) + len(folders) > most_entries:  # the rest lies deep, among data
                 break
             own = [name for name in sorted(subfolders) if not name.startswith(".") and name not in _NOT_OWN]
             folders += [f"{folder}{name}/" for name in own if not (root / folder / name).is_symlink()]

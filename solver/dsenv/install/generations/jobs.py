@@ -14,7 +14,7 @@ from pathlib import Path
 
 from dsenv.errors import NoFitError
 from dsenv.install.environment import Environment
-from dsenv.runtime.hook import host_key, start_time
+from dsenv.runtime.settings import host_key, start_time
 from dsenv.util.variables import number_in
 
 _LONGEST_JOB_DAYS = 30
@@ -42,12 +42,12 @@ def possible_user(generation: Environment) -> str:
     return ""
 
 
-def refuse_while_used(of_format_1: Environment) -> None:
-    """The Python of such an environment does not hold on to its own files, so a switch would change them under it."""
-    if process := local_process(of_format_1):
+def refuse_while_used(environment: Environment) -> None:
+    """Guard a change that the environment's processes would not survive: a move, or the switch away from format 1."""
+    if process := local_process(environment):
         message = (
-            f"Process {process} runs from {of_format_1.home}. That environment is of format 1, and cannot "
-            "be kept for the process while it is updated. Nothing was changed."
+            f"Process {process} runs from {environment.home}, and this update would take its files away. "
+            "Nothing was changed."
         )
         raise NoFitError("environment-in-use", message, "Wait for the process, or choose another place with -p.")
 

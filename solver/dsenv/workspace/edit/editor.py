@@ -138,6 +138,11 @@ class Editor:
         for place, at in reversed(found):
             place.change(at, None)
             self._note(f"Removed {name} from {place.label}.")
+        for place in self.lists.of_key("extra", of_all=True):  # they may have been those of a folder that is gone now
+            for at, extra in reversed(list(enumerate(place.entries()))):
+                if not self.lists.offers_extra(extra):
+                    place.change(at, None)
+                    self._note(f"Removed the extra {extra} from {place.label}.")
 
     def remove_conda(self, spec: str) -> None:
         name = parse_conda_spec(spec).name

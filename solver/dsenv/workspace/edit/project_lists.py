@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -147,6 +148,14 @@ class ProjectLists:
 
     def is_in_any_environment(self, place: EditableList) -> bool:
         return any(place.path in declared.files for declared in self._gathered())
+
+    def offers_extra(self, extra: str) -> bool:
+        """Return whether some environment has an input with that extra."""
+        for request in self.requests.values():
+            with suppress(InputError):
+                gather(replace(request, groups=(), extras=(extra,)), self.base, "linux-64", self.drafts.texts)
+                return True
+        return False
 
     def _gathered(self) -> list[Declarations]:
         return list(map(self._gather, dict.fromkeys(self.requests.values())))
