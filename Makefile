@@ -17,12 +17,12 @@ demo: .venv/installed
 # Quick: real py-rattler and uv, against tiny registries on loopback.
 test: .venv/installed-dev
 	$(BIN)/python -m compileall -q solver # where Python is told to write no bytecode, each command would compile dsenv anew
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 # The slower tests against the tiny registries: installs, builds, interrupts and sweeps.
 test-journeys: .venv/installed-dev
 	$(BIN)/python -m compileall -q solver
-	$(BIN)/pytest -n 2 -m "journey and not cluster and not peers"
+	$(BIN)/pytest -n 2 --dist worksteal -m "journey and not cluster and not peers" --durations=10
 
 # One real environment from the real registries, and real faults in it.
 test-real: .venv/installed-dev
@@ -62,7 +62,7 @@ test-job: .venv/installed-dev
 test-containers: .venv/installed-dev
 	$(BIN)/pytest -m containers --durations=0
 
-# Real toolkits in Debian's layout, conda's and that of PyPI's wheels. It needs root. Not part of CI.
+# Real toolkits in Debian's layout, conda's and that of PyPI's wheels, and a stack on CUDA 11. It needs root. Not part of CI.
 test-toolkits: .venv/installed-dev
 	$(BIN)/pytest -m toolkits --durations=0
 
