@@ -9,7 +9,7 @@ from tests.support.commands import cli, cli_json, hide_real_gpu, write
 from tests.support.server import Server
 from tools import cuda11
 
-pytestmark = pytest.mark.toolkits
+pytestmark = [pytest.mark.toolkits, pytest.mark.registries]
 
 
 def test_torch_1_13_builds_its_ops_for_an_rtx_4090_from_the_label(tmp_path, monkeypatch):
