@@ -14,6 +14,7 @@ from dsenv.lock.model import Lock
 from dsenv.model.parts import PACKAGE_PARTS
 from dsenv.proof.blame import Blame, blame
 from dsenv.proof.checks.job import Check, Result
+from dsenv.proof.checks.process import room_for_cpu_ranks
 from dsenv.proof.commands import lacking_input, run_command, users_own_fault
 from dsenv.proof.imports import excuse, import_check
 from dsenv.proof.installed import Installed
@@ -187,7 +188,8 @@ class ProjectProof:
                 return carried
             return self.run_training(planned)
 
-        return in_parallel(train, self._trainings, self._at_once)
+        at_once = self._at_once if self.device.is_gpu else max(1, min(self._at_once, room_for_cpu_ranks()))
+        return in_parallel(train, self._trainings, at_once)
 
     def run_training(self, planned: PlannedCheck) -> CheckOutcome:
         with self.context.progress.step(f"{self._where}{planned.check.name[0].upper()}{planned.check.name[1:]}"):

@@ -18,7 +18,7 @@ from dsenv.proof.checks.probe import Task
 from dsenv.proof.ops.build import OpsBuild
 from dsenv.proof.runner import LocalRunner
 from dsenv.util.progress import SILENT
-from tests.support.commands import cli, cli_json, run, write
+from tests.support.commands import DSENV, cli, cli_json, run, write
 from tests.support.packages import sha256
 
 pytestmark = pytest.mark.real
@@ -51,6 +51,22 @@ def test_the_proof_passes_and_says_what_it_did_not_prove(project):
     assert steps["cpu_adam steps"]["status"] == "passed" and steps["gpu"]["status"] == "skipped"
     assert steps["cpu_adam for 8.9"]["detail"] == "compiled, linked and loaded"
     assert "running on a GPU" in report["not_proven"][0]
+
+
+def test_the_proof_leaves_nothing_in_shared_memory(project):
+    start, end = ((project / name).stat().st_mtime for name in ("env.lock", "report.json"))
+    left = [path for path in Path("/dev/shm").glob("deepspeed*") if start < path.stat().st_mtime < end]
+    assert start < end and not left
+
+
+@pytest.mark.faults
+@pytest.mark.parametrize(("size", "status"), [("64m", "passed"), ("8m", "skipped")])
+def test_the_shared_memory_of_a_container_is_not_blamed_on_the_packages(project, size, status):
+    script = f'mount -t tmpfs -o size={size} tmpfs /dev/shm && "$@"'
+    said = run("unshare", "--mount", "sh", "-c", script, "sh", *DSENV, "create", "-p", project / size, "--json")
+    shutil.rmtree(project / size)
+    steps = {step["name"]: step for step in json.loads(said.stdout)["steps"]}
+    assert steps["training with DeepSpeed"]["status"] == status
 
 
 def test_the_lock_is_short_and_the_toolchain_lean(project):

@@ -20,7 +20,7 @@ from .entry import import_as
 from .explain import explain
 from .gpus import take_gpus
 from .lookups import Lookups
-from .process import Skipped, forget_launcher, keep_bytecode_out_of_projects, leave
+from .process import Skipped, forget_launcher, keep_bytecode_out_of_projects, leave, room_for_cpu_ranks
 from .training import Setup
 
 MARK = "dsenv-check: "
@@ -139,6 +139,8 @@ def _start_training(check: Check, setup: Setup, hidden: list[str]) -> Result:
     folders = {"HF_HOME": os.path.abspath("hub"), "HF_DATASETS_CACHE": os.path.abspath("datasets")}
     os.environ.update(folders, OMP_NUM_THREADS="1", **check.variables)
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    if setup.configs and not setup.gpu and room_for_cpu_ranks() < setup.ranks:
+        raise Skipped("/dev/shm is too small or too full for DeepSpeed's ranks on a CPU")
     launcher = _framework(check).launcher(setup)
     if not launcher:
         return _train(check, setup)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import importlib
 import os
 import re
+import shutil
 import socket
 import sys
 from importlib.machinery import SourceFileLoader
@@ -15,6 +17,9 @@ _OF_LAUNCHERS = re.compile(
     r"(SLURM|PMI|PMIX|ACCELERATE|TORCHELASTIC|MASTER|LOCAL|GROUP|ROLE|CROSS|MV2_COMM|OMPI_COMM|HYDRA)_.*"
     r"|RANK|NODE_RANK|WORLD_SIZE|MPI_LOCAL.*"
 )
+# On a CPU, DeepSpeed gives each rank a buffer of 66 MiB in /dev/shm. A tiny model does with less, as under Docker.
+_LEAST_BUFFER = 60 << 20
+_own_ports: list[int] = []
 
 
 class Skipped(Exception):
@@ -47,9 +52,15 @@ def free_local_port() -> int:
             listener.bind(("127.0.0.1", 0))
             listener.listen()
             socket.create_connection(listener.getsockname(), timeout=10).close()
-            return int(listener.getsockname()[1])
+            _own_ports.append(listener.getsockname()[1])
     except OSError as error:
         raise Skipped(f"a job needs the loopback interface, which does not work here ({error})") from error
+    return _own_ports[-1]
+
+
+def room_for_cpu_ranks() -> int:
+    """Return how many of DeepSpeed's ranks on a CPU fit into /dev/shm. One more would crash."""
+    return shutil.disk_usage("/dev/shm").free // _LEAST_BUFFER if os.path.isdir("/dev/shm") else 0
 
 
 def become_rank_0() -> None:
@@ -59,7 +70,7 @@ def become_rank_0() -> None:
 
 
 def leave(status: int) -> NoReturn:
-    """Exit at once, and end what this process has started.
+    """Exit at once, end what this process has started, and free the memory that DeepSpeed would leave in /dev/shm.
 
     No destructor runs: that of a half-built optimizer would print the misleading `ds_opt_adam` error.
     """
@@ -73,4 +84,8 @@ def leave(status: int) -> NoReturn:
             child.terminate()
         for child in psutil.wait_procs(children, timeout=0.5)[1]:
             child.kill()
+    for port in _own_ports:
+        for buffer in glob.glob(f"/dev/shm/deepspeed_allreduce_buffer_{os.getuid()}_127.0.0.1_{port}_*"):
+            with contextlib.suppress(OSError):
+                os.unlink(buffer)
     os._exit(status)
