@@ -116,6 +116,6 @@ def within(work: str, ours: Sample, seconds: float | None) -> Row:
 
 
 def table(rows: Iterable[Row]) -> str:
-    lines = ["| work | dsenv | beside | ratio | target | |", "|---|---|---|---|---|---|"]
+    lines = ["| work | dsenv | beside | ratio | aim | |", "|---|---|---|---|---|---|"]
     lines += [f"| {row.work} | {row.ours} | {row.other} | {row.ratio} | {row.target} | {row.verdict} |" for row in rows]
     return "\n".join(lines)

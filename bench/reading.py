@@ -44,6 +44,6 @@ def reading(setting: Setting) -> Iterator[Row]:
         _write_project(folder, count)
         contenders = {"without": partial(_solve, folder, "-r", "requirements.txt"), "with": partial(_solve, folder)}
         first, warm = in_turns(1, contenders), in_turns(setting.runs, contenders)
-        for title, found, most in (("for the first time", first, None), ("again", warm, seconds)):
+        for title, found in (("for the first time", first), ("again", warm)):
             added = Sample(found["with"].seconds - warm["without"].seconds, 0)
-            yield within(f"reading {count:,} Python files {title}", added, most)
+            yield within(f"reading {count:,} Python files {title}", added, seconds)
