@@ -52,6 +52,7 @@ def create(project):
     shutil.rmtree(project / "arithmetic")
 
 
+@pytest.mark.faults
 def test_it_fails_on_0_17_6_even_if_the_lock_accepts_that(create):
     step = create("deepspeed==0.17.6", "--accept", "zero-2-last-micro-batch", status=1)[TRAINING]
     assert step["status"] == "failed" and "(ZeRO-2) ends" in step["detail"]
