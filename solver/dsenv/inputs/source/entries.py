@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from dsenv.inputs.source.shell import commands_in
 from dsenv.inputs.source.tree import Tree
 
 _MOST_TEXTS = 1500  # files that are searched for commands, and scripts that are looked into
+_LARGEST_CONFIG = 1 << 15  # bytes. A larger file holds data.
 _LAUNCH = re.compile(r"\b(deepspeed|torchrun|accelerate|python[\d.]*|srun)\b[^\0]*?(\.py\b| -m )")
 _DISTRIBUTED = re.compile(r"\b(deepspeed|torchrun|accelerate|torch\.distributed)\b")
 _FOR_TRAINING = re.compile(r"(?i)train|fine_?tun|(\b|_)(sft|rlhf|grpo|dpo|ppo|rl|distill)(\b|_)")
@@ -112,9 +114,9 @@ class Scripts:
 def find_ds_configs(base: Path) -> list[str]:
     """Return the DeepSpeed configs under `base`. The search is short, as that may be any folder."""
     tree = Tree.of(base, may_be_large=True, most_entries=5_000)
-    return [
-        file for file in tree.files if file.endswith((".json", ".hjson", ".yaml", ".yml")) and _is_config(tree, file)
-    ]
+    named = [file for file in tree.files if file.endswith((".json", ".hjson", ".yaml", ".yml"))]
+    small = [file for file in named if os.path.isfile(base / file) and os.path.getsize(base / file) < _LARGEST_CONFIG]
+    return [file for file in small if _is_config(tree, file)]
 
 
 def _is_config(tree: Tree, file: str) -> bool:

@@ -130,15 +130,20 @@ class Editor:
     def remove(self, name: str, section: Section) -> None:
         """Remove every requirement on a package from the section. Refuse if there is none that can be edited."""
         wanted = as_declared(name, Path.cwd())
-        found = [
-            (place, at) for place in self.lists.of_section(section) for at in entries_for(place, wanted, self._names)
-        ]
+        found = []
+        for place in self.lists.of_section(section):
+            found += [(place, at, entry) for at, entry in entries_for(place, wanted, self._names).items()]
         if not found:
             raise self.lists.not_asked_for(wanted.name or name, section)
-        for place, at in reversed(found):
+        for place, at, _ in reversed(found):
             place.change(at, None)
             self._note(f"Removed {name} from {place.label}.")
-        for place in self.lists.of_key("extra", of_all=True):  # they may have been those of a folder that is gone now
+        if any(has_address(entry) for _, _, entry in found):
+            self._drop_orphaned_extras()
+
+    def _drop_orphaned_extras(self) -> None:
+        """Remove the extras that only a folder had which is gone now."""
+        for place in self.lists.of_key("extra", of_all=True):
             for at, extra in reversed(list(enumerate(place.entries()))):
                 if not self.lists.offers_extra(extra):
                     place.change(at, None)
