@@ -1,5 +1,7 @@
 """The user's own DeepSpeed config, or accelerate's."""
 
+import json
+
 import pytest
 
 from tests.support.commands import cli, cli_json, write
@@ -45,6 +47,14 @@ def test_accelerates_yaml_has_the_settings_or_names_the_file():
 def test_a_file_that_is_no_config_is_named(text):
     write("ds.json", text)
     assert "ds.json" in cli("plan", *TARGET, "--ds-config", "ds.json", status=2).stderr
+
+
+def test_a_large_file_of_results_is_not_taken_for_a_config(mirror):
+    config = {"zero_optimization": {"stage": 2}}
+    write("ds.json", json.dumps(config))
+    write("results.json", json.dumps(config | {"losses": [0.123456789] * 5000}))
+    said = cli("solve", *TARGET, "-o", "env.lock").stderr
+    assert "ds.json" in said and "results.json" not in said
 
 
 def test_check_minds_only_a_change_that_needs_another_op(mirror):

@@ -76,6 +76,16 @@ def test_an_extra_goes_with_the_folder_that_had_it():
     assert "Removed the extra fast" in edit("remove", "mine") and not locked("tool") and dsenv.check() == []
 
 
+def test_removing_a_plain_package_does_not_take_a_mistyped_extra_along():
+    project(".", "mine", ["plain"], "[project.optional-dependencies]\nfast = ['tool']\n")
+    manifest = write("dsenv.toml", "editable = ['.']\nextra = ['fast']\npackages = ['other']\n")
+    solve_here()
+    mistyped = manifest.read_text().replace("fast", "fats")
+    write(manifest, mistyped)
+    assert "fats" in cli("remove", "other", "--no-sync", status=2).stderr
+    assert manifest.read_text() == mistyped
+
+
 def test_its_requirements_count_as_asked_for():
     project(".", "mine", ["plain<2"])
     solve_here("-e", ".")
