@@ -154,6 +154,12 @@ def test_another_environment_reuses_the_ops_and_still_checks_them(project):
     assert "a-header-that-was-edited.h" in run("other/bin/python", "-c", load, status=1).stderr
 
 
+def trained_with(report, framework):
+    """The settings with which that framework's run of ds.json has passed."""
+    passed = {step["name"]: step["detail"] for step in report["steps"] if step["status"] == "passed"}
+    return passed[f"training with {framework} and ds.json"].split(";")[0]
+
+
 @pytest.mark.faults
 def test_a_project_is_steered_proven_and_repaired(project, monkeypatch):
     """Lightning 1.9 needs a setuptools that a rule knows of. No rule knows that Flask 2.0 needs Werkzeug 2."""
@@ -169,11 +175,15 @@ def test_a_project_is_steered_proven_and_repaired(project, monkeypatch):
 
     repair = cli_json("fix")
     assert [added["requirement"] for added in repair["added"]] == ["werkzeug<3"]
-    steps = {step["name"]: step["detail"] for step in repair["report"]["steps"] if step["status"] == "passed"}
-    for framework in ("DeepSpeed", "accelerate", "Trainer", "peft or trl"):
-        assert steps[f"training with {framework} and ds.json"].startswith("ZeRO-1")
-    assert steps["training with DeepSpeed and ds.json"].startswith("ZeRO-1 with bf16")
-    assert "ds.json's bf16 with accelerate, which is tried only on a GPU" in repair["report"]["not_proven"]
+    # The pin has brought partners of its own time, which can run DeepSpeed only on a GPU.
+    frameworks = ("accelerate", "Trainer", "peft or trl")
+    assert trained_with(repair["report"], "DeepSpeed").startswith("ZeRO-1 with bf16")
+    assert {trained_with(repair["report"], framework) for framework in frameworks} == {"no DeepSpeed"}
+    assert any("accelerate 0.18.0 can do that only on a GPU" in gap for gap in repair["report"]["not_proven"])
+
+    report = cli_json("add", "transformers>=4.50", "accelerate>=1.4", "peft>=0.15")["report"]
+    assert all(trained_with(report, framework).startswith("ZeRO-1") for framework in frameworks)
+    assert "ds.json's bf16 with accelerate, which is tried only on a GPU" in report["not_proven"]
     cli("run", "python", "-c", "import flask, pytorch_lightning")
     shutil.rmtree(".dsenv")
 
