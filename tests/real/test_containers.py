@@ -126,7 +126,7 @@ def test_the_dockerfile(root):
     assert "Give the build UV_INDEX as a secret" in said
     try:
         said, container = build()
-        assert re.search(r"(?m)^\W*passed .*training with DeepSpeed", said, re.IGNORECASE), said
+        assert re.search(r"(?m)^Passed: .*training", said), said
         here = train(container)
         assert_is_clean(Path(run(*buildah, "mount", container).stdout.strip()))
         assert SECRET not in run(*buildah, "inspect", "--type", "image", "train").stdout
