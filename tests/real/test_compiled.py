@@ -95,11 +95,12 @@ def python(code, prefix=".dsenv"):
 
 def test_causal_conv1d_is_built_for_one_architecture_and_only_once():
     solve(*A100, "causal-conv1d")
-    steps, _ = create()
+    steps, said = create("-v")
     assert "causal-conv1d" in steps["your imports"] and "causal-conv1d" in steps["libraries"]
+    assert "Building causal" in said and "files of causal" in said
     shutil.rmtree(".dsenv")
-    steps, said = create("-p", "second")
-    assert "causal-conv1d" in steps["your imports"] and "Building causal" not in said and "Compiling" not in said
+    steps, said = create("-v", "-p", "second")
+    assert "causal-conv1d" in steps["your imports"] and "Building causal" not in said and "files of causal" not in said
     assert steps["fused_adam for 8.0"].startswith("reused")
     with open(python("import torch, causal_conv1d_cuda as it; print(it.__file__)", "second"), "rb") as library:
         assert gpu_code(library).machine_code == {(8, 0)}
