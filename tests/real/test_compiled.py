@@ -1,6 +1,7 @@
 """Real compiled packages. Each is fetched first, and is then built and imported without a network."""
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -97,10 +98,11 @@ def test_causal_conv1d_is_built_for_one_architecture_and_only_once():
     solve(*A100, "causal-conv1d")
     steps, said = create("-v")
     assert "causal-conv1d" in steps["your imports"] and "causal-conv1d" in steps["libraries"]
-    assert "Building causal" in said and "files of causal" in said
+    assert "Building causal" in said and re.search(r"Compiling \d+ files of causal", said)
     shutil.rmtree(".dsenv")
     steps, said = create("-v", "-p", "second")
-    assert "causal-conv1d" in steps["your imports"] and "Building causal" not in said and "files of causal" not in said
+    assert "causal-conv1d" in steps["your imports"]
+    assert not re.search("Building causal|Compiling (?!bytecode)", said), said
     assert steps["fused_adam for 8.0"].startswith("reused")
     with open(python("import torch, causal_conv1d_cuda as it; print(it.__file__)", "second"), "rb") as library:
         assert gpu_code(library).machine_code == {(8, 0)}
